@@ -1,0 +1,66 @@
+// The run-time sizes of a graph or module, and arithmetic on extents.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "kiln/extent.h"
+
+namespace kiln {
+
+// No tensor has more elements, so an element count times a dtype's size cannot overflow.
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+struct Symbol {
+  // The numbers are stored in modules: append only.
+  enum class Kind : uint8_t {
+    Dim,       // Read from the shape of an argument.
+    Variable,  // Set while the plan runs: a loop counter, or a size that depends on data.
+    Sum,       // The rest are `left OP right`, over earlier symbols.
+    Product,
+    Quotient,  // Rounded down; 0 if `right` is 0.
+    Minimum,
+    Maximum,
+  };
+  Kind kind = Kind::Dim;
+  std::string name;  // Dims only.
+  Extent left, right;
+
+  bool is_derived() const { return kind > Kind::Variable; }
+  bool operator==(const Symbol&) const = default;
+};
+
+// The value of a derived symbol from those of its operands. Overflow is a Value error.
+int64_t apply(Symbol::Kind kind, int64_t left, int64_t right);
+
+// Append-only. Arithmetic folds numbers and merges equal expressions, so that extents which are
+// equal by construction compare equal.
+class Symbols {
+ public:
+  Extent dim(const std::string& name);
+  Extent variable();
+
+  Extent add(Extent left, Extent right);
+  Extent subtract(Extent left, Extent right) { return add(left, multiply(right, -1)); }
+  Extent multiply(Extent left, Extent right);
+  Extent divide(Extent left, Extent right);
+  Extent divide_up(Extent left, Extent right) { return divide(add(left, add(right, -1)), right); }
+  Extent minimum(Extent left, Extent right);
+  Extent maximum(Extent left, Extent right);
+  Extent product(std::span<const Extent> extents);
+
+  const std::vector<Symbol>& all() const { return symbols_; }
+  // "3", "n", "4*n", "max(n - 1, 0)".
+  std::string to_string(Extent extent) const;
+
+ private:
+  Extent derive(Symbol::Kind kind, Extent left, Extent right);
+
+  std::vector<Symbol> symbols_;
+  std::map<std::tuple<Symbol::Kind, Extent, Extent>, int> derived_;
+};
+
+}  // namespace kiln

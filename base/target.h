@@ -1,0 +1,32 @@
+// What the compiler needs to know about a device. All of it is part of the cache key.
+#pragma once
+
+#include <string>
+
+#include "kiln/device.h"
+
+namespace kiln {
+
+struct Target {
+  Device device;
+  // CPU: "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4". CUDA: "sm_90". OpenCL: the names and
+  // versions of the platform, device and driver.
+  std::string architecture;
+  bool has_fma = true;
+
+  // CPU only.
+  int vector_bytes = 16;
+  bool has_vector_math = true;  // libmvec of glibc 2.35 or later.
+
+  // CUDA and OpenCL only.
+  int processors = 1;  // Multiprocessors, or compute units.
+  int max_block = 1024;
+  int shared_bytes = 48 * 1024;  // What a block may declare statically.
+  int max_parameters = 500;      // Of eight bytes each.
+  bool has_f64 = true;
+  bool has_atomics64 = true;
+
+  bool operator==(const Target&) const = default;
+};
+
+}  // namespace kiln

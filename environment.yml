@@ -1,0 +1,41 @@
+# The whole toolchain. `./dev` creates it in .toolchain/ on first use.
+channels: [conda-forge]
+dependencies:
+  # Build
+  - bazel=7.7.1
+  - gxx_linux-64=14
+  - fmt=12
+  - cli11
+  - dlpack
+  - xxhash
+  - libsqlite
+  - gtest=1.17
+  - gmock=1.17
+  # The in-process host compiler. PoCL 7.1 ties LLVM to version 19.
+  - clangdev=19.1.7
+  - llvmdev=19.1.7
+  - lld=19.1.7
+  - openblas
+  # GPUs
+  - cuda-version=13.0
+  - cuda-nvrtc-dev
+  - cuda-driver-dev
+  - cuda-cudart-dev
+  - libcublas-dev
+  - libcusolver-dev
+  - opencl-headers
+  - ocl-icd
+  - pocl-cpu=7.1
+  # Python, and the oracles of the tests
+  - python=3.12
+  - pip
+  - nanobind=2.12
+  - numpy
+  - scipy
+  - mpmath
+  - pytest
+  # Lint
+  - buildifier
+  - clang-tools=19.1.7
+  - ruff
+  - mypy

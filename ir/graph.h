@@ -1,0 +1,137 @@
+// The graph IR: immutable SSA nodes in an arena, in topological order, merged as they are added.
+// Nothing is implicit here: broadcasts and casts are nodes, which the builder inserts.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/symbols.h"
+#include "ir/pointwise.h"
+#include "kiln/device.h"
+#include "kiln/dtype.h"
+#include "kiln/error.h"
+
+namespace kiln::ir {
+
+using NodeId = int32_t;
+class Graph;
+
+// Each comment gives the operands, then the fields of Node that the op uses.
+enum class Op : uint8_t {
+  Input,     // (); integers {position in Graph::inputs}.
+  Constant,  // (); bytes: the elements, row-major. A filled array is a broadcast scalar.
+  Iota,      // (): i64[n] holding 0, 1, ... n - 1.
+  Size,      // (); extents {e}: the i64 scalar e.
+  Pointwise,  // (operands, each of the node's shape); function.
+
+  // Views. The result's shape is the node's.
+  Reshape,    // (x)
+  Transpose,  // (x); integers: for each axis of the result, the axis of x.
+  Broadcast,  // (x), by NumPy's rule. Only a static 1 is stretched.
+  Slice,      // (x); for each axis, extents: the start, integers: the step. Always in range.
+
+  Concatenate,  // (pieces); integers {axis}.
+  Reduce,       // (x); reduction; integers: the axes, ascending, which are dropped. Same dtype.
+  Cumulative,   // (x); reduction; integers {axis}. Inclusive.
+
+  // NumPy's indexing by integer arrays, which a pass rewrites to Gather and Scatter. The arrays
+  // share one shape. integers {position, axes...}: they index those axes of x, and their own axes
+  // stand at `position` in the result.
+  Index,        // (x, arrays...)
+  IndexUpdate,  // (x, updates, arrays...); reduction. `updates` has the shape Index would give.
+
+  // There is one integer operand for each axis of x, of the result's (or the updates') shape; an
+  // axis that is merely carried along is indexed by a broadcast Iota. Negative indices wrap, and
+  // those out of range raise. integers: for each operand, the axis that its error names.
+  Gather,   // (x, indices...)
+  Scatter,  // (x, updates, indices...); reduction. With Reduction::Assign no index may repeat.
+
+  Matmul,  // (a[batch..., m, k], b[batch..., k, n]), with equal batch shapes. Not bool.
+
+  // These work on the last axis or two, and are batched over the rest.
+  ArgSort,          // (x): i64, stable, ascending, NaN last.
+  Cholesky,         // (a): the lower factor, from a's lower triangle; all NaN on failure.
+  TriangularSolve,  // (a[n, n], b[n, k]); integers {lower, unit diagonal}.
+  Lu,               // (a). Two results: L and U packed, and i64 `rows`, with a[rows] = L @ U.
+
+  Transfer,  // (x), to the node's device.
+  Check,     // (x, bool array): x, or an error if any is false. integers {ErrorKind}; bytes: text.
+  Measure,   // (i64 scalar): the same scalar. extents {v}: it also sets the variable v, and is
+             // live whenever a live node's extents depend on v.
+
+  // (carries..., sequences..., captures...); integers {carries, sequences, flags}; bodies {body}.
+  // The body takes the same list, with one row of each sequence, and returns (carries...,
+  // rows...). The results are the last carries and the stacked rows. extents {trip count}, except
+  // with kLoopWhile: that runs while its first carry, a bool scalar, holds, and has no sequences
+  // or rows.
+  Loop,
+  Branch,  // (bool scalar, captures...); bodies {if true, if false}, which take the captures.
+  Result,  // (Lu, Loop or Branch); integers {position}. The operand's own type means nothing.
+};
+
+inline constexpr int64_t kLoopReverse = 1;  // Visits, and stacks, the rows from last to first.
+inline constexpr int64_t kLoopWhile = 2;
+
+// On bool only Minimum (all) and Maximum (any) occur. Over nothing, each gives its identity.
+// Assign is for IndexUpdate, where the last update wins, and for Scatter.
+enum class Reduction : uint8_t { Assign, Sum, Product, Minimum, Maximum };
+
+struct Node {
+  Op op = Op::Input;
+  DType dtype = DType::F64;
+  Shape shape;
+  std::vector<NodeId> operands;
+  Function function = Function::Add;
+  Reduction reduction = Reduction::Assign;
+  std::vector<int64_t> integers;
+  std::vector<Extent> extents;
+  std::shared_ptr<const std::string> bytes;
+  std::vector<std::shared_ptr<const Graph>> bodies;
+  // Before placement only inputs and transfers may have one. After it every node does, the same
+  // as its operands' unless it is a transfer, and a body's nodes have their owner's.
+  Device device;
+  // Which of the user's ops this came from, for run-time errors; -1 if none. Passes carry it along.
+  // It is no part of a node's identity.
+  int32_t origin = -1;
+};
+
+struct Input {
+  // The caller gives up the memory of a State or Donated input, so an output may overwrite it.
+  enum class Role : uint8_t { Argument, State, Donated };
+  std::string name;
+  NodeId node;
+  Role role = Role::Argument;
+};
+
+struct Output {
+  std::string name;
+  NodeId node;
+  int updates = -1;  // The position of the State input whose next value this is, or -1.
+};
+
+class Graph {
+ public:
+  explicit Graph(std::string name = "main",
+                 std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>());
+
+  // Returns the id of an equal node if there is one. Operands must already be in the graph.
+  NodeId add(Node node);
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+
+  // Which nodes the outputs need. Inputs are always live.
+  std::vector<bool> live() const;
+
+  std::string name;
+  std::shared_ptr<Symbols> symbols;  // Shared with the bodies of loops and branches.
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+
+ private:
+  std::vector<Node> nodes_;
+  std::unordered_multimap<size_t, NodeId> by_hash_;
+};
+
+}  // namespace kiln::ir

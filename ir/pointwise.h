@@ -1,0 +1,51 @@
+// The table of pointwise functions: one row says all that Kiln knows about one function.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace kiln::ir {
+
+// A row of the table. Only the rows that passes and printers must recognise have names here; the
+// table lists them first, in this order. Unless noted, operands and result share one dtype.
+enum class Function : uint8_t {
+  Add,                // Integers wrap, in all arithmetic. No arithmetic takes bool.
+  Subtract,
+  Multiply,
+  Divide,             // Floats only.
+  Negative,
+  MultiplyAdd,        // a * b + c, rounded once where the target has the instruction.
+  TruncatedQuotient,  // C's / and % on integers. Whoever builds one rules out a zero divisor
+  TruncatedRemainder,  // and the minimum over -1.
+  And,                // Integers and bool, as are Or and Xor.
+  Or,
+  Xor,
+  ShiftLeft,          // Whoever builds a shift keeps the count below the width.
+  ShiftRight,
+  Less,               // Comparisons give bool.
+  LessEqual,
+  Equal,
+  NotEqual,
+  Minimum,            // NaN if either operand is.
+  Maximum,
+  Where,              // (bool, a, b)
+  Cast,               // To the node's dtype. Out-of-range floats give an unspecified integer.
+  Bitcast,            // To the node's dtype, of the same size; not bool.
+};
+
+struct FunctionInfo {
+  std::string_view name;  // NumPy's or SciPy's, where they have one.
+  int arity;
+  int cost;  // Roughly cycles for a vector of them: add 1, divide 4, exp 16.
+  // In generated code: a C operator ("+"), or the name of a real function ("exp") that <math.h>,
+  // CUDA and OpenCL all have. Empty for the rows from Minimum to Bitcast and for MultiplyAdd,
+  // which the printer spells itself, and for composite functions, which a pass expands.
+  std::string_view spelling;
+};
+
+const FunctionInfo& info(Function function);
+std::optional<Function> find_function(std::string_view name);
+
+}  // namespace kiln::ir

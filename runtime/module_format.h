@@ -1,0 +1,164 @@
+// A compiled module as plain data: all that the code generator and the runtime share.
+// Enumerators are stored by number: append only.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/symbols.h"
+#include "base/target.h"
+#include "kiln/dtype.h"
+#include "kiln/error.h"
+
+namespace kiln::format {
+
+// The code for one device. Everything else names a device by its position in Module::units.
+struct Unit {
+  Target target;
+  std::string source;  // Empty if the device runs no kernel. Stored only for OpenCL.
+  std::string binary;  // A shared object, a cubin, or an OpenCL program binary.
+  // CPU only. The binary exports `void* kiln_imports[]`, which the loader fills with these
+  // functions of libmvec or libm.
+  std::vector<std::string> imports;
+};
+
+// Dense and row-major. On a GPU it starts on a 16-byte boundary; on the CPU, on an element's.
+struct Buffer {
+  enum class Kind : uint8_t {
+    Input,      // The caller's. Written only if it is also an output's buffer.
+    Output,     // Fresh on each call.
+    Constant,   // Holds `data`.
+    Temporary,  // Undefined at the start of a call. Several values may use it in turn.
+  };
+  Kind kind = Kind::Temporary;
+  int unit = 0;
+  Extent bytes;  // May depend on a variable, and then is known only after the Measure that sets it.
+  std::string data;
+};
+
+struct Port {
+  std::string name;
+  DType dtype = DType::F64;
+  Shape shape;     // An input's dynamic extents are a number times a Dim.
+  int buffer = 0;  // No two outputs share one.
+};
+
+struct Input : Port {
+  enum class Role : uint8_t { Argument, State, Donated };
+  Role role = Role::Argument;
+};
+
+// If the buffer is a State or Donated input's, the output is computed in place.
+struct Output : Port {
+  int updates = -1;  // The position of the State input whose next value this is, or -1.
+};
+
+// Something that can go wrong in a call. `message` is plain text, in which "{value}" stands for
+// Status::value and "{size}" for the value of `size`.
+struct Check {
+  ErrorKind kind = ErrorKind::Value;
+  std::string message;
+  Extent size;
+  int origin = -1;  // Which of the user's ops, for the source position; -1 if none.
+};
+
+// Zero when a call starts. The first kernel to fail a check claims `check` with an atomic
+// compare-and-swap, then writes `value`. Kernels go on, within bounds, after a failure.
+struct Status {
+  int32_t check;  // One more than the position in Module::checks.
+  int32_t unused;
+  int64_t value;
+};
+
+// Calls task(context, i) for each i in [0, count), on any threads, and waits for all.
+using ParallelFor = void (*)(void (*task)(void* context, int64_t i), void* context, int64_t count);
+
+// A CPU entry point gets the addresses of all the module's buffers and the values of all its
+// symbols, by position, and reads only the buffers that its Launch lists.
+using HostEntry = void (*)(void* const* buffers, const int64_t* symbols, Status* status,
+                           ParallelFor parallel_for);
+
+// A GPU kernel takes a pointer for each of `buffers`, an int64 for each of `symbols`, and last, if
+// `can_fail`, a pointer to the Status. A grid of zero blocks is skipped.
+struct Launch {
+  int unit = 0;
+  std::string entry;
+  std::vector<int> buffers;
+  std::vector<int> symbols;
+  bool can_fail = false;
+  Extent grid = 1;  // GPU only, as is `block`.
+  int block = 1;
+  Extent bytes_moved;  // By the compiler's model: each buffer read once and written once.
+};
+
+// Within a device, or between any two.
+struct Copy {
+  int from = 0, to = 0;
+  Extent bytes;
+};
+
+// A batched routine of BLAS, LAPACK, cuBLAS or cuSOLVER, with the meaning of the graph op of its
+// name. Operands are left unchanged, and any size may be zero. Never on OpenCL.
+struct LibraryCall {
+  enum class Routine : uint8_t {
+    // buffers {a, b, c}; sizes {batch, m, n, k}; flags {a is stored transposed, b is, a is one
+    // matrix for the whole batch, b is}.
+    Matmul,
+    Cholesky,         // buffers {a, factor}; sizes {batch, n}.
+    TriangularSolve,  // buffers {a, b, x}; sizes {batch, n, k}; flags {lower, unit diagonal}.
+    Lu,               // buffers {a, packed, rows}; sizes {batch, n}.
+    ArgSort,          // buffers {x, order}; sizes {batch, n}. CPU only, and any dtype.
+  };
+  Routine routine = Routine::Matmul;
+  int unit = 0;
+  DType dtype = DType::F64;
+  std::vector<int> buffers;
+  std::vector<Extent> sizes;
+  std::vector<int> flags;
+};
+
+// Waits for the i64 scalar in `buffer`, and sets a variable, and all derived from it, to that.
+struct Measure {
+  int buffer = 0;
+  int symbol = 0;
+};
+
+// Fails the call, before any later step starts, if `size` is not positive while `work` is.
+struct Require {
+  Extent size, work;
+  int check = 0;
+};
+
+struct Step;
+
+// With a `condition`, a buffer holding one bool, runs while that is true. Otherwise runs `count`
+// times, with the variable `counter` going up from zero; no symbol is derived from a counter.
+struct Loop {
+  Extent count;
+  int counter = -1;
+  int condition = -1;
+  std::vector<Step> body;
+};
+
+struct Branch {
+  int condition = 0;  // A buffer holding one bool.
+  std::vector<Step> if_true, if_false;
+};
+
+struct Step {
+  std::variant<Launch, Copy, LibraryCall, Measure, Require, Loop, Branch> action;
+};
+
+struct Module {
+  std::string name;
+  std::vector<Unit> units;
+  std::vector<Symbol> symbols;
+  std::vector<Buffer> buffers;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::vector<Check> checks;
+  std::vector<Step> steps;  // In effect, one after another.
+};
+
+}  // namespace kiln::format
