@@ -35,6 +35,9 @@ struct Buffer {
   int unit = 0;
   Extent bytes;  // May depend on a variable, and then is known only after the Measure that sets it.
   std::string data;
+  // A hint for a small CUDA Input or Temporary that holds one value, which kernels touch about once
+  // and never atomically: if it comes from or goes to the host, let it stay in mapped host memory.
+  bool mapped = false;
 };
 
 struct Port {

@@ -1,0 +1,109 @@
+#include "base/shared_library.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/fail.h"
+
+namespace kiln {
+namespace {
+
+link_map* own_link_map() {
+  Dl_info info{};
+  void* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_link_map), &info, &map, RTLD_DL_LINKMAP);
+  return static_cast<link_map*>(map);
+}
+
+std::vector<std::string> loader_folders() {
+  Dl_serinfo size{};
+  if (dlinfo(own_link_map(), RTLD_DI_SERINFOSIZE, &size) != 0) return {};
+  std::vector<Dl_serinfo> storage(size.dls_size / sizeof(Dl_serinfo) + 1, size);
+  dlinfo(own_link_map(), RTLD_DI_SERINFO, storage.data());
+  const Dl_serpath* entries = storage.front().dls_serpath;
+  std::vector<std::string> folders(size.dls_cnt);
+  for (unsigned i = 0; i < size.dls_cnt; ++i) folders[i] = entries[i].dls_name;
+  return folders;
+}
+
+}  // namespace
+
+const std::string& own_path() {
+  static const std::string kPath = [] {
+    const std::string name = own_link_map()->l_name;
+    std::error_code ignored;
+    return std::filesystem::canonical(name.empty() ? "/proc/self/exe" : name, ignored).string();
+  }();
+  return kPath;
+}
+
+std::vector<std::string> library_folders() {
+  std::vector<std::string> folders = loader_folders();
+  for (const auto& [variable, suffix] :
+       {std::pair{"CONDA_PREFIX", "/lib"}, {"CUDA_HOME", "/lib64"}, {"CUDA_HOME", "/lib"}}) {
+    const char* root = std::getenv(variable);
+    if (root != nullptr && *root != '\0') folders.push_back(std::string(root) + suffix);
+  }
+  folders.emplace_back("/usr/local/cuda/lib64");
+  // In a Python installation, other packages lie beside Kiln's.
+  if (const size_t end = own_path().rfind("-packages/"); end != std::string::npos) {
+    for (const char* pattern : {"nvidia/*/lib", "scipy_openblas32/lib"}) {
+      const auto found = matching_paths(own_path().substr(0, end) + "-packages", pattern);
+      folders.insert(folders.end(), found.begin(), found.end());
+    }
+  }
+  return folders;
+}
+
+std::vector<std::string> matching_paths(std::string_view folder, std::string_view pattern) {
+  std::string escaped;
+  for (const char letter : folder) {
+    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) escaped += '\\';
+    escaped += letter;
+  }
+  glob_t matches{};
+  glob(escaped.append("/").append(pattern).c_str(), 0, nullptr, &matches);
+  std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  globfree(&matches);
+  return paths;
+}
+
+SharedLibrary::SharedLibrary(std::initializer_list<std::string> names, std::string_view advice) {
+  std::string cause;
+  const auto try_open = [&](const std::string& path) {
+    handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ == nullptr) cause = dlerror();
+    return handle_ != nullptr;
+  };
+  for (const std::string& name : names) {
+    if (try_open(name)) return;
+    for (const std::string& folder : library_folders()) {
+      const std::filesystem::path path = std::filesystem::path(folder) / name;
+      std::error_code ignored;
+      if (exists(path, ignored) && try_open(path)) return;
+    }
+  }
+  fail(ErrorKind::Device, "{}; {}", cause, advice);
+}
+
+void* SharedLibrary::find(const std::string& symbol) const {
+  return dlsym(handle_, symbol.c_str());
+}
+
+void* SharedLibrary::require(const std::string& symbol) const {
+  void* address = find(symbol);
+  if (address == nullptr) fail(ErrorKind::Device, "{} is too old: it has no {}", path(), symbol);
+  return address;
+}
+
+std::string SharedLibrary::path() const {
+  link_map* map = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map));
+  return map->l_name;
+}
+
+}  // namespace kiln

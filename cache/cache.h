@@ -1,0 +1,36 @@
+// The cache: a writable file over any number of read-only ones. It knows nothing of graphs. Any
+// number of threads and processes may use one at once.
+#pragma once
+
+#include "cache/location.h"
+#include "cache/store.h"
+
+namespace kiln::cache {
+
+inline constexpr size_t kMaxNameBytes = 1024;
+
+class Cache {
+ public:
+  explicit Cache(Location location) : location_(std::move(location)) {}
+  explicit Cache(const std::string& setting) : Cache(Location(setting)) {}
+
+  // These two only save time, so a failure is a warning, given once, and then a miss.
+  std::optional<std::string> find(const Key& key) const;
+  void put(const Key& key, std::string_view label, std::string_view bytes) const;
+
+  // Failures of these are File errors.
+  std::string find_named(std::string_view name) const;
+  void put_named(std::string_view name, std::string_view label, std::string_view bytes) const;
+
+  // The writable file. A File error if there is none.
+  const std::string& path() const;
+
+ private:
+  // Runs `action` on the writable file. If that is damaged, sets it aside and tries a new one.
+  void use_writable(Connection::Mode mode, int patience,
+                    const std::function<void(Store&)>& action) const;
+
+  Location location_;
+};
+
+}  // namespace kiln::cache

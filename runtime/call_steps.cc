@@ -1,0 +1,161 @@
+#include <utility>
+
+#include "base/fail.h"
+#include "runtime/call.h"
+#include "runtime/plan.h"
+
+namespace kiln::runtime {
+
+void Call::run(const std::vector<format::Step>& steps) {
+  for (const format::Step& step : steps) {
+    if (timings_ != nullptr) {
+      run_timed(step);
+    } else {
+      std::visit([this](const auto& action) { run(action); }, step.action);
+    }
+  }
+}
+
+void Call::run(const format::Launch& launch) {
+  const bool on_host = launch.unit == executable_.host;
+  if (on_host) finish_downloads();
+  if (!on_host && frame()(launch.grid) <= 0) return;
+  Workspace::Lane& lane = workspace_->lanes[launch.unit];
+  if (!lane.status && (on_host || launch.can_fail)) lane.status = lane.queue->new_status();
+  lane.queue->launch(*executable_.programs[launch.unit], executable_.entries.find(&launch)->second,
+                     launch, frame(), lane.status.get());
+  ++launches_;
+  lane.unchecked |= launch.can_fail;
+  if (on_host) check_status(lane);
+}
+
+void Call::run(const format::Copy& copy) {
+  const int64_t bytes = frame()(copy.bytes);
+  move_bytes(unit_of(copy.to), frame().buffers[copy.to], unit_of(copy.from),
+             frame().buffers[copy.from], bytes);
+}
+
+void Call::run(const format::LibraryCall& call) {
+  if (call.unit == executable_.host) finish_downloads();
+  queue(call.unit).call_library(executable_.programs[call.unit].get(), call, frame());
+  ++launches_;
+}
+
+void Call::run(const format::Measure& measure) {
+  const auto size = read<int64_t>(measure.buffer);
+  if (size < 0 || size > kMaxElements) {
+    fail(ErrorKind::Value, "{}: a size computed from the data is {}, which is not from 0 to {}",
+         module_.name, size, kMaxElements);
+  }
+  // Buffers may be replaced, so no device may still be using one.
+  for (const Workspace::Lane& lane : workspace_->lanes) lane.queue->wait();
+  frame().symbols[measure.symbol] = size;
+  derive_symbols();
+  reserve();
+}
+
+void Call::run(const format::Require& require) {
+  if (frame()(require.size) > 0 || frame()(require.work) <= 0) return;
+  check_statuses();
+  executable_.raise(require.check, 0, frame());
+}
+
+// Flushing makes each trip's launches a run of their own, which a GPU can replay.
+void Call::run(const format::Loop& loop) {
+  const int64_t count = frame()(loop.count);
+  flush();
+  for (int64_t i = 0; loop.condition >= 0 ? read<uint8_t>(loop.condition) != 0 : i < count; ++i) {
+    if (loop.counter >= 0) frame().symbols[loop.counter] = i;
+    run(loop.body);
+    flush();
+  }
+}
+
+void Call::run(const format::Branch& branch) {
+  run(read<uint8_t>(branch.condition) != 0 ? branch.if_true : branch.if_false);
+}
+
+void Call::run_timed(const format::Step& step) {
+  const auto work = [&] { std::visit([this](const auto& action) { run(action); }, step.action); };
+  const auto measure = [&](int unit, int64_t bytes) {
+    for (const Workspace::Lane& lane : workspace_->lanes) lane.queue->wait();
+    const double seconds = queue(unit).time(work);
+    StepTime& total = (*timings_)[&step];
+    total.runs += 1;
+    total.seconds += seconds;
+    total.bytes_moved += bytes;
+  };
+  std::visit(Overloaded{[&](const format::Launch& launch) {
+                          measure(launch.unit, frame()(launch.bytes_moved));
+                        },
+                        [&](const format::Copy& copy) {
+                          const int from = unit_of(copy.from);
+                          const int to = unit_of(copy.to);
+                          measure(from == executable_.host ? to : from,
+                                  frame()(copy.bytes) * (from == to ? 2 : 1));
+                        },
+                        [&](const format::LibraryCall& call) {
+                          int64_t bytes = 0;
+                          for (const int each : call.buffers) {
+                            bytes += frame()(module_.buffers[each].bytes);
+                          }
+                          measure(call.unit, bytes);
+                        },
+                        [&](const auto&) { work(); }},
+             step.action);
+}
+
+void Call::derive_symbols() {
+  for (size_t i = 0; i < module_.symbols.size(); ++i) {
+    const Symbol& symbol = module_.symbols[i];
+    if (symbol.is_derived()) {
+      frame().symbols[i] = apply(symbol.kind, frame()(symbol.left), frame()(symbol.right));
+    }
+  }
+}
+
+// What a kernel computes after a failed check means nothing, so it must not steer the plan.
+template <typename T>
+T Call::read(int buffer) {
+  T value{};
+  Queue& source = queue(unit_of(buffer));
+  finish_downloads();
+  source.download(&value, frame().buffers[buffer], sizeof value);
+  source.wait();
+  check_statuses();
+  return value;
+}
+
+void Call::move_bytes(int to_unit, void* to, int from_unit, const void* from, int64_t bytes) {
+  if (from_unit == executable_.host) {
+    finish_downloads();
+  } else if (to_unit == executable_.host && !workspace_->lanes[from_unit].downloading) {
+    finish_downloads();  // Another device's may be bound for the same place.
+    workspace_->lanes[from_unit].downloading = true;
+  }
+  transfer(queue(to_unit), to, queue(from_unit), from, bytes);
+}
+
+void Call::finish_downloads() {
+  for (Workspace::Lane& lane : workspace_->lanes) {
+    if (!std::exchange(lane.downloading, false)) continue;
+    check_status(lane);
+    lane.queue->wait();
+  }
+}
+
+void Call::check_status(Workspace::Lane& lane) {
+  if (!std::exchange(lane.unchecked, false)) return;
+  const format::Status status = lane.queue->read_status(lane.status.get());
+  if (status.check != 0) executable_.raise(status.check - 1, status.value, frame());
+}
+
+void Call::check_statuses() {
+  for (Workspace::Lane& lane : workspace_->lanes) check_status(lane);
+}
+
+void Call::flush() {
+  for (const Workspace::Lane& lane : workspace_->lanes) lane.queue->flush();
+}
+
+}  // namespace kiln::runtime

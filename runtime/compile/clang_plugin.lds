@@ -1,0 +1,1 @@
+{ global: kiln_clang_compile; local: *; };

@@ -1,0 +1,139 @@
+// What a back end implements: a Context for each device, the Programs loaded on it, and Queues.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "runtime/block_cache.h"
+#include "runtime/module_format.h"
+#include "runtime/spares.h"
+
+namespace kiln::runtime {
+
+// The addresses of a module's buffers and the values of its symbols, in one call.
+struct Frame {
+  std::vector<void*> buffers;
+  std::vector<int64_t> symbols;
+
+  int64_t operator()(Extent extent) const {
+    if (extent.is_static()) return extent.factor;
+    return apply(Symbol::Kind::Product, extent.factor, symbols[extent.symbol]);
+  }
+};
+
+// A unit's binary, loaded.
+class Program : public std::enable_shared_from_this<Program> {
+ public:
+  virtual ~Program() = default;
+  // A handle that lives as long as the program, for Queue::launch.
+  virtual void* entry(const std::string& name) = 0;
+};
+
+class Context;
+
+// One caller's work on a device, done in order, and after all that any caller finished asking for.
+class Queue {
+ public:
+  explicit Queue(Context& context) : context_(context) {}
+  virtual ~Queue() = default;
+
+  // All other calls come between these two. `stream` is the caller's, or null. After `end`, the
+  // device uses no host memory of the caller's, and device memory may be freed.
+  virtual void begin(void* /*stream*/) {}
+  virtual void end() {}
+
+  virtual Memory allocate(int64_t bytes);
+  // Host memory that kernels can address, valid until `end`. Null if there is none to spare.
+  virtual void* map(int64_t /*bytes*/) { return nullptr; }
+
+  virtual void launch(Program& program, void* entry, const format::Launch& launch,
+                      const Frame& frame, void* status) = 0;
+  virtual void call_library(Program* program, const format::LibraryCall& call,
+                            const Frame& frame) = 0;
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  // The host's memory may change as soon as this returns.
+  virtual void upload(void* to, const void* from, int64_t bytes) = 0;
+  // The host's memory has the data only after `wait`.
+  virtual void download(void* to, const void* from, int64_t bytes) = 0;
+
+  // Starts the launches that have been held back to be sent together.
+  virtual void flush() {}
+  virtual void wait() {}
+
+  // A zeroed format::Status, and its contents once the work so far is done.
+  virtual Memory new_status();
+  virtual format::Status read_status(const void* status);
+
+  // The seconds that the device spends on what `work` asks of this queue.
+  virtual double time(const std::function<void()>& work);
+
+  Context& context() const { return context_; }
+
+ private:
+  Context& context_;
+};
+
+// An open device. It is thread-safe, and lives until the process ends.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  const Target& target() const { return target_; }
+  virtual std::shared_ptr<Program> load(const format::Unit& unit) = 0;
+
+  virtual BlockCache& pool() = 0;
+  virtual Memory allocate(int64_t bytes) { return pool().allocate(bytes); }
+  // Host memory that this device copies to fastest.
+  virtual Memory allocate_for_download(int64_t bytes);
+  // Gives all unused memory back to the system.
+  virtual void trim() { pool().trim(); }
+
+  // The CUcontext and CUstream, or the cl_context and cl_command_queue, that Kiln works in.
+  virtual void* native_context() const { return nullptr; }
+  virtual void* native_stream() const { return nullptr; }
+  // CUDA only: what is asked of the stream `then` from now on waits for all in `first` so far.
+  virtual void order_streams(void* /*first*/, void* /*then*/) {}
+
+ protected:
+  explicit Context(Target target) : target_(std::move(target)) {}
+
+ private:
+  friend class Lease;
+  virtual std::unique_ptr<Queue> new_queue() = 0;
+
+  const Target target_;
+  Spares<Queue> queues_;
+};
+
+// A queue of a context, begun. Without `end`, as when an error unwinds, the destructor waits for
+// the device, so declare a lease after the host memory that it touches.
+class Lease {
+ public:
+  Lease() = default;
+  explicit Lease(Context& context, void* stream = nullptr) { begin(context, stream); }
+  Lease(Lease&&) = default;
+  ~Lease() { abandon(); }
+
+  void begin(Context& context, void* stream);
+  void end();
+  void abandon() noexcept;
+  Queue& operator*() const { return *queue_; }
+  Queue* operator->() const { return queue_.get(); }
+
+ private:
+  std::unique_ptr<Queue> queue_;
+};
+
+// Copies between the memories of two queues' devices, and counts a transfer if they differ. Data
+// for the host from another device is there only after `source.wait()`.
+void transfer(Queue& target, void* to, Queue& source, const void* from, int64_t bytes);
+
+// What kiln::stats() reports.
+struct Counters {
+  std::atomic<int64_t> compiles, cache_hits, launches, transfers, transfer_bytes;
+};
+Counters& counters();
+
+}  // namespace kiln::runtime

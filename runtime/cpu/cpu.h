@@ -1,0 +1,19 @@
+// The host as a device. All that depends on x86-64 is behind this header.
+#pragma once
+
+#include <optional>
+
+#include "kiln/system.h"
+#include "runtime/context.h"
+
+namespace kiln::runtime::cpu {
+
+Context& context();
+DeviceInfo describe();
+
+// 1 for "x86-64", up to 4 for "x86-64-v4".
+std::optional<int> level_of(const std::string& architecture);
+Target target_for(const std::string& architecture);
+int suitability(const format::Unit& unit);
+
+}  // namespace kiln::runtime::cpu

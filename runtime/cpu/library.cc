@@ -1,0 +1,217 @@
+#include "runtime/cpu/library.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+
+#include "base/dispatch.h"
+#include "base/shared_library.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/library_call.h"
+
+namespace kiln::runtime::cpu {
+namespace {
+
+using Routine = format::LibraryCall::Routine;
+
+// The values that the CBLAS standard gives its enumerators.
+constexpr int kRowMajor = 101, kPlain = 111, kTransposed = 112, kUpper = 121, kLower = 122;
+constexpr int kGeneralDiagonal = 131, kUnitDiagonal = 132, kLeft = 141;
+
+class OpenBlas {
+ public:
+  OpenBlas() {
+    // The setting is the whole process's, so it is left alone unless the user asked.
+    if (std::getenv("KILN_THREADS") != nullptr) {
+      function<void (*)(int)>("openblas_set_num_threads")(thread_count());
+    }
+  }
+
+  template <typename Pointer>
+  Pointer function(const std::string& name) const {
+    const std::string prefixed = "scipy_" + name;
+    return library_.function<Pointer>(library_.find(prefixed) != nullptr ? prefixed : name);
+  }
+
+ private:
+  SharedLibrary library_{{"libscipy_openblas.so", "libopenblas.so.0"},
+                         "large matrices need OpenBLAS: install your system's libopenblas, or "
+                         "scipy-openblas32 from PyPI"};
+};
+
+template <typename T>
+struct Blas {
+  using Gemm = void (*)(int layout, int op_a, int op_b, int m, int n, int k, T alpha, const T* a,
+                        int lead_a, const T* b, int lead_b, T beta, T* c, int lead_c);
+  using Trsm = void (*)(int layout, int side, int triangle, int op, int diagonal, int m, int n,
+                        T alpha, const T* a, int lead_a, T* b, int lead_b);
+  using Potrf = void (*)(const char* triangle, const int* n, T* a, const int* lead, int* info,
+                         size_t triangle_length);
+  using Getrf = void (*)(const int* m, const int* n, T* a, const int* lead, int* pivots, int* info);
+
+  static const Blas& get() {
+    static const Blas kInstance;
+    return kInstance;
+  }
+
+  OpenBlas library;
+  std::string letter = sizeof(T) == 4 ? "s" : "d";
+  Gemm gemm = library.function<Gemm>("cblas_" + letter + "gemm");
+  Trsm trsm = library.function<Trsm>("cblas_" + letter + "trsm");
+  Potrf potrf = library.function<Potrf>(letter + "potrf_");
+  Getrf getrf = library.function<Getrf>(letter + "getrf_");
+};
+
+// OpenBLAS has threads of its own for a large matrix. Small ones are spread over Kiln's.
+template <typename Body>
+void for_each_matrix(int64_t batch, double operations_each, Body body) {
+  constexpr double kChunkOperations = 1 << 18;
+  const auto chunk = operations_each > kChunkOperations
+                         ? batch
+                         : static_cast<int64_t>(kChunkOperations / (operations_each + 256)) + 1;
+  parallel_each((batch + chunk - 1) / chunk, [&](int64_t first) {
+    for (int64_t i = first * chunk; i < std::min(batch, (first + 1) * chunk); ++i) body(i);
+  });
+}
+
+template <typename T>
+void matmul(const Operands<T>& operands) {
+  const MatmulShape shape(operands);
+  T* c = operands.buffer(2);
+  if (shape.stride_c == 0 || shape.k == 0) {
+    std::fill_n(c, shape.batch * shape.stride_c, T{0});
+    return;
+  }
+  const auto gemm = Blas<T>::get().gemm;
+  for_each_matrix(shape.batch, 1.0 * shape.m * shape.n * shape.k, [&](int64_t i) {
+    gemm(kRowMajor, shape.transpose_a ? kTransposed : kPlain,
+         shape.transpose_b ? kTransposed : kPlain, shape.m, shape.n, shape.k, 1,
+         operands.buffer(0) + i * shape.stride_a, shape.lead_a,
+         operands.buffer(1) + i * shape.stride_b, shape.lead_b, 0, c + i * shape.stride_c, shape.n);
+  });
+}
+
+// LAPACK is column-major, so it sees the lower triangle as the upper.
+template <typename T>
+void cholesky(const Operands<T>& operands, int n) {
+  const int64_t area = int64_t{n} * n;
+  const auto potrf = Blas<T>::get().potrf;
+  for_each_matrix(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
+    const T* a = operands.buffer(0) + i * area;
+    T* factor = operands.buffer(1) + i * area;
+    for (int64_t row = 0; row < n; ++row) {
+      std::fill_n(std::copy_n(a + row * n, row + 1, factor + row * n), n - row - 1, T{0});
+    }
+    int info = 0;
+    potrf("U", &n, factor, &n, &info, 1);
+    // A NaN anywhere reaches the last element, but not every LAPACK reports it.
+    if (info != 0 || std::isnan(factor[area - 1])) std::fill_n(factor, area, T{NAN});
+  });
+}
+
+template <typename T>
+void triangular_solve(const Operands<T>& operands, int n) {
+  const int k = operands.size(2);
+  if (k == 0) return;
+  const auto trsm = Blas<T>::get().trsm;
+  for_each_matrix(operands.batch(), 1.0 * n * n * k, [&](int64_t i) {
+    T* x = operands.buffer(2) + i * n * k;
+    std::copy_n(operands.buffer(1) + i * n * k, int64_t{n} * k, x);
+    trsm(kRowMajor, kLeft, operands.flag(0) ? kLower : kUpper, kPlain,
+         operands.flag(1) ? kUnitDiagonal : kGeneralDiagonal, n, k, 1,
+         operands.buffer(0) + i * n * n, n, x, k);
+  });
+}
+
+template <typename T>
+void transpose_in_place(T* matrix, int64_t n) {
+  constexpr int64_t kTile = 16;
+  for (int64_t left = 0; left < n; left += kTile) {
+    for (int64_t row = left; row < n; ++row) {
+      for (int64_t column = left; column < std::min(left + kTile, row); ++column) {
+        std::swap(matrix[row * n + column], matrix[column * n + row]);
+      }
+    }
+  }
+}
+
+template <typename T>
+void lu(const Operands<T>& operands, int n) {
+  const int64_t area = int64_t{n} * n;
+  const auto getrf = Blas<T>::get().getrf;
+  std::vector<int> pivots(operands.batch() * n);
+  for_each_matrix(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
+    T* packed = operands.buffer(1) + i * area;
+    std::copy_n(operands.buffer(0) + i * area, area, packed);
+    int info = 0;
+    transpose_in_place(packed, n);
+    getrf(&n, &n, packed, &n, &pivots[i * n], &info);
+    transpose_in_place(packed, n);
+    int64_t* rows = operands.template buffer<int64_t>(2) + i * n;
+    std::iota(rows, rows + n, 0);
+    for (int row = 0; row < n; ++row) {
+      std::swap(rows[row], rows[std::clamp(pivots[i * n + row], 1, n) - 1]);
+    }
+  });
+}
+
+template <typename T>
+void linear_algebra(Routine routine, const Operands<T>& operands) {
+  const int n = operands.size(1);
+  if (operands.batch() == 0 || n == 0) return;
+  if (routine == Routine::Matmul) matmul(operands);
+  if (routine == Routine::Cholesky) cholesky(operands, n);
+  if (routine == Routine::TriangularSolve) triangular_solve(operands, n);
+  if (routine == Routine::Lu) lu(operands, n);
+}
+
+// An unsigned number that orders as NumPy orders `value`: the zeros are equal, and NaN is last.
+template <typename T>
+uint64_t sort_key(T value) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(value)) return ~uint64_t{0};
+    const auto bits = std::bit_cast<uint64_t>(value + 0.0);
+    return (bits & kSign) != 0 ? ~bits : bits | kSign;
+  } else {
+    return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kSign : 0);
+  }
+}
+
+void argsort(const format::LibraryCall& call, const Frame& frame) {
+  using Entry = std::pair<uint64_t, int64_t>;  // The position breaks ties, so the sort is stable.
+  const int64_t batch = frame(call.sizes[0]);
+  const int64_t n = frame(call.sizes[1]);
+  if (batch == 0 || n == 0) return;
+  const int64_t chunks = std::min({batch, batch * n / 2048 + 1, int64_t{thread_count()}});
+  const Memory scratch = allocate_memory(chunks * n * int64_t{sizeof(Entry)});
+  parallel_each(chunks, [&](int64_t chunk) {
+    Entry* entries = static_cast<Entry*>(scratch.get()) + chunk * n;
+    for (int64_t row = batch * chunk / chunks; row < batch * (chunk + 1) / chunks; ++row) {
+      dispatch(call.dtype, [&]<typename T>() {
+        const T* x = Operands<T>(call, frame).buffer(0) + row * n;
+        for (int64_t i = 0; i < n; ++i) entries[i] = {sort_key(x[i]), i};
+      });
+      std::sort(entries, entries + n);
+      int64_t* order = Operands<int64_t>(call, frame).buffer(1) + row * n;
+      for (int64_t i = 0; i < n; ++i) order[i] = entries[i].second;
+    }
+  });
+}
+
+}  // namespace
+
+void call_library(const format::LibraryCall& call, const Frame& frame) {
+  if (call.routine == Routine::ArgSort) {
+    argsort(call, frame);
+  } else if (call.dtype == DType::F32) {
+    linear_algebra(call.routine, Operands<float>(call, frame));
+  } else {
+    linear_algebra(call.routine, Operands<double>(call, frame));
+  }
+}
+
+}  // namespace kiln::runtime::cpu

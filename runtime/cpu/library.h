@@ -1,0 +1,10 @@
+// Library calls on the host: OpenBLAS, opened on first need, and sorting.
+#pragma once
+
+#include "runtime/context.h"
+
+namespace kiln::runtime::cpu {
+
+void call_library(const format::LibraryCall& call, const Frame& frame);
+
+}  // namespace kiln::runtime::cpu

@@ -1,0 +1,30 @@
+// NVIDIA GPUs, through the driver API.
+#pragma once
+
+#include <optional>
+
+#include "kiln/system.h"
+#include "runtime/context.h"
+
+namespace kiln::runtime::cuda {
+
+Context& context(Device device);
+std::vector<DeviceInfo> list();
+
+struct Architecture {
+  int capability;  // 90 for 9.0.
+  bool is_ptx;     // "compute_90" as opposed to "sm_90".
+};
+std::optional<Architecture> parse_architecture(const std::string& name);
+
+// For the largest common GPU of that architecture. Opens no driver.
+Target target_for(Device device, const std::string& architecture);
+
+// How well code for `architecture` suits a GPU of `capability`; nothing if it cannot run there.
+std::optional<int> suitability(Architecture architecture, int capability);
+int suitability(const format::Unit& unit);
+
+// CUDA C for the kernels that a unit needs, beside its own, if it has a factorisation or a solve.
+std::string_view library_kernels();
+
+}  // namespace kiln::runtime::cuda

@@ -1,0 +1,50 @@
+// One GPU: its primary context, the stream that orders all of Kiln's work on it, and its memory.
+#pragma once
+
+#include "runtime/context.h"
+#include "runtime/cuda/driver.h"
+
+namespace kiln::runtime::cuda {
+
+class Gpu : public Context {
+ public:
+  Gpu(Target target, CUdevice device);
+
+  std::shared_ptr<Program> load(const format::Unit& unit) override;
+  // A block is ready, and is freed, in the order of stream().
+  BlockCache& pool() override { return blocks_; }
+  Memory allocate_for_download(int64_t bytes) override;
+  void trim() override;
+  void* native_context() const override { return context_; }
+  void* native_stream() const override { return stream_; }
+  void order_streams(void* first, void* then) override;
+
+  CUcontext context() const { return context_; }
+  CUstream stream() const { return stream_; }
+
+  // These three need the context to be current.
+  std::shared_ptr<CUevent_st> new_event(unsigned flags = CU_EVENT_DISABLE_TIMING) const;
+  // Pinned host memory, which kernels reach at the same address.
+  Memory allocate_mapped(int64_t bytes) const;
+  // A zeroed format::Status in mapped memory. It may be dropped while kernels still have it.
+  Memory new_status();
+
+ private:
+  std::unique_ptr<Queue> new_queue() override;
+  void* acquire_block(int64_t bytes);
+  void release_block(void* block);
+  void* acquire_pinned(int64_t bytes);
+  void release_pinned(void* block, int64_t bytes);
+
+  CUcontext context_ = nullptr;
+  CUstream stream_ = nullptr;
+  CUmemoryPool pool_ = nullptr;  // Null if the device has no stream-ordered allocator.
+  BlockCache blocks_, pinned_;
+
+  ForkSafeMutex status_mutex_;
+  std::vector<Memory> status_pages_;
+  std::vector<format::Status*> free_statuses_;
+  std::vector<format::Status*> dropped_statuses_;  // Kernels in the stream may yet write these.
+};
+
+}  // namespace kiln::runtime::cuda

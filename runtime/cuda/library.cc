@@ -1,0 +1,273 @@
+#include "runtime/cuda/library.h"
+
+#include <cublas_v2.h>
+#include <cusolverDn.h>
+
+#include <algorithm>
+
+#include "runtime/library_call.h"
+
+namespace kiln::runtime::cuda {
+namespace {
+
+using Routine = format::LibraryCall::Routine;
+
+// Picks the single or the double version of a routine, in a struct template over T.
+#define KILN_IMPORT_TYPED(member, prefix, name)                                               \
+  std::conditional_t<sizeof(T) == 4, decltype(&prefix##S##name), decltype(&prefix##D##name)>  \
+      member = library.template function<decltype(member)>(sizeof(T) == 4 ? #prefix "S" #name \
+                                                                          : #prefix "D" #name)
+
+template <typename T>
+struct Cublas {
+  SharedLibrary library{{"libcublas.so.13", "libcublas.so.12"},
+                        "large matrices on CUDA need cuBLAS: install the CUDA toolkit and set "
+                        "CUDA_HOME, or install nvidia-cublas from PyPI"};
+  KILN_IMPORT(cublasCreate);
+  KILN_IMPORT(cublasDestroy);
+  KILN_IMPORT(cublasSetStream);
+  KILN_IMPORT_TYPED(gemm, cublas, gemm_v2);
+  KILN_IMPORT_TYPED(gemm_batched, cublas, gemmStridedBatched);
+  KILN_IMPORT_TYPED(trsm, cublas, trsm_v2);
+  KILN_IMPORT_TYPED(trsm_batched, cublas, trsmBatched);
+  KILN_IMPORT_TYPED(getrf_batched, cublas, getrfBatched);
+};
+
+template <typename T>
+struct Cusolver {
+  SharedLibrary library{{"libcusolver.so.12", "libcusolver.so.11"},
+                        "large factorisations on CUDA need cuSOLVER: install the CUDA toolkit and "
+                        "set CUDA_HOME, or install nvidia-cusolver from PyPI"};
+  KILN_IMPORT(cusolverDnCreate);
+  KILN_IMPORT(cusolverDnDestroy);
+  KILN_IMPORT(cusolverDnSetStream);
+  KILN_IMPORT_TYPED(potrf_size, cusolverDn, potrf_bufferSize);
+  KILN_IMPORT_TYPED(potrf, cusolverDn, potrf);
+  KILN_IMPORT_TYPED(potrf_batched, cusolverDn, potrfBatched);
+  KILN_IMPORT_TYPED(getrf_size, cusolverDn, getrf_bufferSize);
+  KILN_IMPORT_TYPED(getrf, cusolverDn, getrf);
+};
+
+template <typename Library>
+const Library& opened() {
+  static const Library kInstance;
+  return kInstance;
+}
+
+void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorKind::OutOfMemory : ErrorKind::Device,
+       "cuBLAS failed with status {}", static_cast<int>(status));
+}
+
+void check(cusolverStatus_t status) {
+  if (status == CUSOLVER_STATUS_SUCCESS) return;
+  fail(status == CUSOLVER_STATUS_ALLOC_FAILED ? ErrorKind::OutOfMemory : ErrorKind::Device,
+       "cuSOLVER failed with status {}", static_cast<int>(status));
+}
+
+// A library's handle, made on first use and pointed at the site's stream.
+template <typename Object>
+class Handle {
+ public:
+  template <typename Create, typename Destroy, typename SetStream>
+  Object* get(const Site& site, Create create, Destroy destroy, SetStream set_stream) {
+    if (!handle_) {
+      Object* handle = nullptr;
+      check(create(&handle));
+      handle_ = own(site.context, handle, destroy);
+    }
+    check(set_stream(handle_.get(), site.stream));
+    return handle_.get();
+  }
+
+ private:
+  std::shared_ptr<Object> handle_;
+};
+
+}  // namespace
+
+class Libraries {
+ public:
+  cublasHandle_t blas(const Site& site) {
+    const auto& api = opened<Cublas<float>>();
+    return blas_.get(site, api.cublasCreate, api.cublasDestroy, api.cublasSetStream);
+  }
+  cusolverDnHandle_t solver(const Site& site) {
+    const auto& api = opened<Cusolver<float>>();
+    return solver_.get(site, api.cusolverDnCreate, api.cusolverDnDestroy, api.cusolverDnSetStream);
+  }
+
+ private:
+  Handle<cublasContext> blas_;
+  Handle<cusolverDnContext> solver_;
+};
+
+namespace {
+
+// The libraries are column-major, so they see each of Kiln's matrices transposed.
+template <typename T>
+class Routines {
+ public:
+  Routines(Libraries& libraries, const Site& site, Operands<T> operands)
+      : libraries_(libraries), site_(site), operands_(operands) {}
+
+  void run(Routine routine) {
+    if (batch_ == 0 || n_ == 0) return;
+    if (batch_ > INT_MAX) fail(ErrorKind::Value, "a batch of {} matrices is too large", batch_);
+    if (routine == Routine::Matmul) matmul();
+    if (routine == Routine::Cholesky) cholesky();
+    if (routine == Routine::TriangularSolve) triangular_solve();
+    if (routine == Routine::Lu) lu();
+  }
+
+ private:
+  static constexpr T kOne = 1, kZero = 0;
+
+  // c' = b' a'.
+  void matmul() {
+    const MatmulShape shape(operands_);
+    const T* a = operands_.buffer(0);
+    const T* b = operands_.buffer(1);
+    T* c = operands_.buffer(2);
+    if (shape.stride_c == 0) return;
+    if (shape.k == 0) {
+      cuda::check(driver().cuMemsetD8Async(device_address(c), 0,
+                                           shape.batch * shape.stride_c * sizeof(T), site_.stream),
+                  "clear a matrix");
+      return;
+    }
+    const cublasOperation_t op_a = shape.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasOperation_t op_b = shape.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+    cublasHandle_t handle = libraries_.blas(site_);
+    if (shape.batch == 1) {
+      check(blas().gemm(handle, op_b, op_a, shape.n, shape.m, shape.k, &kOne, b, shape.lead_b, a,
+                        shape.lead_a, &kZero, c, shape.n));
+    } else {
+      check(blas().gemm_batched(handle, op_b, op_a, shape.n, shape.m, shape.k, &kOne, b,
+                                shape.lead_b, shape.stride_b, a, shape.lead_a, shape.stride_a,
+                                &kZero, c, shape.n, shape.stride_c, static_cast<int>(shape.batch)));
+    }
+  }
+
+  // x' a' = b'.
+  void triangular_solve() {
+    const int k = operands_.size(2);
+    if (k == 0) return;
+    const int64_t stride = int64_t{n_} * k;
+    T* a = operands_.buffer(0);
+    T* x = operands_.buffer(2);
+    site_.queue.copy(x, operands_.buffer(1), batch_ * stride * int64_t{sizeof(T)});
+    const auto triangle = operands_.flag(0) ? CUBLAS_FILL_MODE_UPPER : CUBLAS_FILL_MODE_LOWER;
+    const auto diagonal = operands_.flag(1) ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
+    cublasHandle_t handle = libraries_.blas(site_);
+    if (prefers_batched()) {
+      check(blas().trsm_batched(handle, CUBLAS_SIDE_RIGHT, triangle, CUBLAS_OP_N, diagonal, k, n_,
+                                &kOne, pointers(a, area_), n_, pointers(x, stride), k,
+                                static_cast<int>(batch_)));
+      return;
+    }
+    for (int64_t i = 0; i < batch_; ++i) {
+      check(blas().trsm(handle, CUBLAS_SIDE_RIGHT, triangle, CUBLAS_OP_N, diagonal, k, n_, &kOne,
+                        a + i * area_, n_, x + i * stride, k));
+    }
+  }
+
+  void cholesky() {
+    constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
+    T* a = column_major_input();
+    int* info = scratch<int>(batch_);
+    cusolverDnHandle_t handle = libraries_.solver(site_);
+    if (prefers_batched()) {
+      check(solver().potrf_batched(handle, kLower, n_, pointers(a, area_), n_, info,
+                                   static_cast<int>(batch_)));
+    } else {
+      int size = 0;
+      check(solver().potrf_size(handle, kLower, n_, a, n_, &size));
+      T* work = scratch<T>(size);
+      for (int64_t i = 0; i < batch_; ++i) {
+        check(solver().potrf(handle, kLower, n_, a + i * area_, n_, work, size, info + i));
+      }
+    }
+    launch(typed("factor"), batch_ * area_, operands_.buffer(1), a, info, int64_t{n_});
+  }
+
+  void lu() {
+    T* a = column_major_input();
+    int* info = scratch<int>(batch_);
+    int* pivots = scratch<int>(batch_ * n_);
+    if (prefers_batched()) {
+      check(blas().getrf_batched(libraries_.blas(site_), n_, pointers(a, area_), n_, pivots, info,
+                                 static_cast<int>(batch_)));
+    } else {
+      cusolverDnHandle_t handle = libraries_.solver(site_);
+      int size = 0;
+      check(solver().getrf_size(handle, n_, n_, a, n_, &size));
+      T* work = scratch<T>(size);
+      for (int64_t i = 0; i < batch_; ++i) {
+        check(solver().getrf(handle, n_, n_, a + i * area_, n_, work, pivots + i * n_, info + i));
+      }
+    }
+    launch(typed("transpose"), batch_ * area_, operands_.buffer(1), a, int64_t{n_});
+    launch("rows", batch_, operands_.buffer(2), pivots, int64_t{n_});
+  }
+
+  // The batched routines are made for many small matrices.
+  bool prefers_batched() const { return batch_ > 1 && n_ <= 128 * batch_; }
+  static const Cublas<T>& blas() { return opened<Cublas<T>>(); }
+  static const Cusolver<T>& solver() { return opened<Cusolver<T>>(); }
+  static std::string typed(const std::string& name) {
+    return name + (sizeof(T) == 4 ? "_float" : "_double");
+  }
+
+  template <typename Element>
+  Element* scratch(int64_t count) {
+    return static_cast<Element*>(site_.queue.scratch(count * int64_t{sizeof(Element)}));
+  }
+
+  T* column_major_input() {
+    T* copy = scratch<T>(batch_ * area_);
+    launch(typed("transpose"), batch_ * area_, copy, operands_.buffer(0), int64_t{n_});
+    return copy;
+  }
+
+  T** pointers(T* first, int64_t stride) {
+    T** table = scratch<T*>(batch_);
+    launch("pointers", batch_, table, first, stride * int64_t{sizeof(T)});
+    return table;
+  }
+
+  // One of library_kernels().
+  template <typename... Arguments>
+  void launch(const std::string& name, int64_t count, Arguments... arguments) {
+    if (site_.program == nullptr) fail(ErrorKind::File, "the module has no code for its GPU");
+    auto* kernel = static_cast<CUfunction>(site_.program->entry("kiln_library_" + name));
+    std::array<void*, 1 + sizeof...(Arguments)> addresses{&count,
+                                                          static_cast<void*>(&arguments)...};
+    const auto grid = static_cast<unsigned>(std::min<int64_t>(count / 256 + 1, 1 << 16));
+    cuda::check(driver().cuLaunchKernel(kernel, grid, 1, 1, 256, 1, 1, 0, site_.stream,
+                                        addresses.data(), nullptr),
+                "launch a kernel");
+  }
+
+  Libraries& libraries_;
+  const Site& site_;
+  const Operands<T> operands_;
+  const int64_t batch_ = operands_.batch();
+  const int n_ = operands_.size(1);
+  const int64_t area_ = int64_t{n_} * n_;
+};
+
+}  // namespace
+
+void call_library(std::shared_ptr<Libraries>& libraries, const Site& site,
+                  const format::LibraryCall& call, const Frame& frame) {
+  if (!libraries) libraries = std::make_shared<Libraries>();
+  if (call.dtype == DType::F32) {
+    Routines<float>(*libraries, site, {call, frame}).run(call.routine);
+  } else {
+    Routines<double>(*libraries, site, {call, frame}).run(call.routine);
+  }
+}
+
+}  // namespace kiln::runtime::cuda

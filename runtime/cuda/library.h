@@ -1,0 +1,20 @@
+// Library calls on a GPU: cuBLAS and cuSOLVER, each opened on first need.
+#pragma once
+
+#include "runtime/cuda/stream_queue.h"
+
+namespace kiln::runtime::cuda {
+
+// Where a call runs. The context is current, and `program` holds library_kernels().
+struct Site {
+  StreamQueue& queue;
+  CUcontext context;
+  CUstream stream;
+  Program* program;
+};
+
+// `libraries` keeps the handles, which serve one caller at a time, from one call to the next.
+void call_library(std::shared_ptr<Libraries>& libraries, const Site& site,
+                  const format::LibraryCall& call, const Frame& frame);
+
+}  // namespace kiln::runtime::cuda

@@ -1,0 +1,211 @@
+#include "runtime/cuda/stream_queue.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/cpu/memory.h"
+#include "runtime/cuda/library.h"
+
+namespace kiln::runtime::cuda {
+namespace {
+
+constexpr int64_t kStagingBytes = int64_t{2} << 20;
+constexpr int64_t kChunkBytes = int64_t{8} << 20;
+constexpr size_t kLongestRun = 256;
+
+}  // namespace
+
+StreamQueue::StreamQueue(Gpu& gpu) : Queue(gpu), gpu_(gpu), launcher_(gpu.context()) {
+  const Current current(gpu_.context());
+  event_ = gpu_.new_event();
+  staging_ = gpu_.allocate_mapped(kStagingBytes);
+}
+
+// Memory is allocated and freed in the order of the GPU's own stream. So a caller's stream waits
+// for that before it uses anything, and that waits for the caller's before anything is freed.
+void StreamQueue::begin(void* stream) {
+  driver();  // Refuses a forked child before it touches the parent's pinned memory.
+  stream_ = stream != nullptr ? static_cast<CUstream>(stream) : gpu_.stream();
+  behind_ = stream_ != gpu_.stream();
+  if (idle_) staged_ = 0;
+  idle_ = false;
+  mapped_ = 0;
+  mapped_in_use_ = false;
+  if (staged_ > kStagingBytes / 2) wait();
+}
+
+void StreamQueue::end() {
+  flush();
+  if (!idle_ && stream_ != gpu_.stream()) {
+    const Current current = enter();
+    order(stream_, gpu_.stream());
+  }
+  scratch_.clear();
+}
+
+void StreamQueue::order(CUstream first, CUstream then) {
+  check(driver().cuEventRecord(event_.get(), first), "order two streams");
+  check(driver().cuStreamWaitEvent(then, event_.get(), 0), "order two streams");
+}
+
+Current StreamQueue::enter() {
+  flush();
+  idle_ = false;
+  return Current(gpu_.context());
+}
+
+void StreamQueue::flush() {
+  if (!behind_ && launcher_.waiting() == 0) return;
+  const Current current(gpu_.context());
+  if (behind_) order(gpu_.stream(), stream_);
+  behind_ = false;
+  launcher_.send(stream_);
+}
+
+void StreamQueue::wait() {
+  if (idle_) return;
+  const Current current = enter();
+  check(driver().cuStreamSynchronize(stream_), "finish the work on the GPU");
+  idle_ = true;
+  for (const Delivery& delivery : deliveries_) {
+    std::memcpy(delivery.to, delivery.from, delivery.bytes);
+  }
+  deliveries_.clear();
+  staged_ = mapped_;
+}
+
+Memory StreamQueue::allocate(int64_t bytes) {
+  behind_ = stream_ != gpu_.stream();
+  return gpu_.allocate(bytes);
+}
+
+void* StreamQueue::scratch(int64_t bytes) {
+  scratch_.push_back(allocate(bytes));
+  flush();
+  return scratch_.back().get();
+}
+
+void* StreamQueue::stage(int64_t bytes) {
+  const int64_t size = (bytes / 256 + 1) * 256;
+  if (bytes > kLargestStaged || staged_ + size > kStagingBytes) return nullptr;
+  staged_ += size;
+  return static_cast<char*>(staging_.get()) + staged_ - size;
+}
+
+void* StreamQueue::map(int64_t bytes) {
+  void* address = stage(bytes);
+  if (address != nullptr) mapped_ = staged_;
+  return address;
+}
+
+bool StreamQueue::is_mapped(const void* address) const {
+  return device_address(address) - device_address(staging_.get()) < kStagingBytes;
+}
+
+void StreamQueue::launch(Program& program, void* entry, const format::Launch& launch,
+                         const Frame& frame, void* status) {
+  idle_ = false;
+  mapped_in_use_ = true;
+  launcher_.add(program, static_cast<CUfunction>(entry), frame(launch.grid), launch.block);
+  for (const int buffer : launch.buffers) {
+    launcher_.add_argument(device_address(frame.buffers[buffer]));
+  }
+  for (const int symbol : launch.symbols) launcher_.add_argument(frame.symbols[symbol]);
+  if (launch.can_fail) launcher_.add_argument(device_address(status));
+  if (launcher_.waiting() == kLongestRun) flush();
+}
+
+void StreamQueue::call_library(Program* program, const format::LibraryCall& call,
+                               const Frame& frame) {
+  const Current current = enter();
+  mapped_in_use_ = true;
+  cuda::call_library(libraries_, {*this, gpu_.context(), stream_, program}, call, frame);
+}
+
+// Either side may be mapped host memory, so the driver is left to tell from the addresses.
+void StreamQueue::copy(void* to, const void* from, int64_t bytes) {
+  const Current current = enter();
+  mapped_in_use_ = true;
+  check(driver().cuMemcpyAsync(device_address(to), device_address(from), bytes, stream_),
+        "copy on the GPU");
+}
+
+void StreamQueue::upload(void* to, const void* from, int64_t bytes) {
+  if (is_mapped(to)) {
+    if (mapped_in_use_) wait();
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  const Current current = enter();
+  if (void* staged = stage(bytes)) {
+    std::memcpy(staged, from, bytes);
+    check(driver().cuMemcpyHtoDAsync(device_address(to), staged, bytes, stream_), "upload");
+  } else {
+    upload_in_chunks(to, from, bytes);
+  }
+}
+
+// While one chunk crosses the bus the other is filled, and other callers' kernels go on running.
+void StreamQueue::upload_in_chunks(void* to, const void* from, int64_t bytes) {
+  if (!upload_stream_) {
+    chunks_ = gpu_.allocate_mapped(2 * kChunkBytes);
+    CUstream stream = nullptr;
+    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+    upload_stream_ = own(gpu_.context(), stream, driver().cuStreamDestroy);
+  }
+  CUstream stream = upload_stream_.get();
+  order(stream_, stream);
+  for (int64_t done = 0; done < bytes; done += kChunkBytes) {
+    const int64_t size = std::min(kChunkBytes, bytes - done);
+    char* chunk = static_cast<char*>(chunks_.get()) + done % (2 * kChunkBytes);
+    cpu::copy_memory(chunk, static_cast<const char*>(from) + done, size);
+    if (done > 0) check(driver().cuStreamSynchronize(stream), "upload");
+    check(driver().cuMemcpyHtoDAsync(device_address(to) + done, chunk, size, stream), "upload");
+  }
+  check(driver().cuStreamSynchronize(stream), "upload");
+}
+
+void StreamQueue::download(void* to, const void* from, int64_t bytes) {
+  if (is_mapped(from)) {
+    wait();
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  const Current current = enter();
+  // Into memory that is not pinned, each copy would wait on its own.
+  void* staged = stage(bytes);
+  if (staged == nullptr && !deliveries_.empty()) {
+    wait();  // An earlier download to the same place must not arrive later.
+    idle_ = false;
+  }
+  check(driver().cuMemcpyDtoHAsync(staged != nullptr ? staged : to, device_address(from), bytes,
+                                   stream_),
+        "download");
+  if (staged != nullptr) deliveries_.push_back({to, staged, bytes});
+}
+
+Memory StreamQueue::new_status() {
+  const Current current(gpu_.context());
+  return gpu_.new_status();
+}
+
+format::Status StreamQueue::read_status(const void* status) {
+  wait();
+  return *static_cast<const format::Status*>(status);
+}
+
+double StreamQueue::time(const std::function<void()>& work) {
+  const Current current = enter();
+  const auto start = gpu_.new_event(CU_EVENT_DEFAULT);
+  const auto stop = gpu_.new_event(CU_EVENT_DEFAULT);
+  check(driver().cuEventRecord(start.get(), stream_), "start a timer");
+  work();
+  flush();
+  check(driver().cuEventRecord(stop.get(), stream_), "stop a timer");
+  check(driver().cuEventSynchronize(stop.get()), "finish the work on the GPU");
+  float milliseconds = 0;
+  check(driver().elapsed_time(&milliseconds, start.get(), stop.get()), "read a timer");
+  return milliseconds / 1000.0;
+}
+
+}  // namespace kiln::runtime::cuda

@@ -1,0 +1,72 @@
+// One caller's work on a GPU, in the GPU's own stream or in the caller's.
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/launcher.h"
+
+namespace kiln::runtime::cuda {
+
+class Libraries;
+
+class StreamQueue : public Queue {
+ public:
+  // Copies up to this size go through the queue's own pinned memory.
+  static constexpr int64_t kLargestStaged = int64_t{128} << 10;
+
+  explicit StreamQueue(Gpu& gpu);
+
+  void begin(void* stream) override;
+  void end() override;
+  Memory allocate(int64_t bytes) override;
+  void* map(int64_t bytes) override;
+  void launch(Program& program, void* entry, const format::Launch& launch, const Frame& frame,
+              void* status) override;
+  void call_library(Program* program, const format::LibraryCall& call, const Frame& frame) override;
+  void copy(void* to, const void* from, int64_t bytes) override;
+  void upload(void* to, const void* from, int64_t bytes) override;
+  void download(void* to, const void* from, int64_t bytes) override;
+  void flush() override;
+  void wait() override;
+  Memory new_status() override;
+  format::Status read_status(const void* status) override;
+  double time(const std::function<void()>& work) override;
+
+  // Device memory that lasts until `end`, ready in the stream. For library calls.
+  void* scratch(int64_t bytes);
+
+ private:
+  struct Delivery {
+    void* to;
+    const void* from;
+    int64_t bytes;
+  };
+
+  // Makes the context current, with the stream ready for one more operation.
+  Current enter();
+  void order(CUstream first, CUstream then);
+  void* stage(int64_t bytes);
+  bool is_mapped(const void* address) const;
+  void upload_in_chunks(void* to, const void* from, int64_t bytes);
+
+  Gpu& gpu_;
+  CUstream stream_ = nullptr;
+  bool behind_ = false;  // The caller's stream has yet to wait for the GPU's own.
+  bool idle_ = false;    // Nothing was asked since the last `wait`.
+  std::shared_ptr<CUevent_st> event_;
+  Launcher launcher_;
+  std::shared_ptr<Libraries> libraries_;
+  std::vector<Memory> scratch_;
+
+  // Pinned memory is handed out from the front, and is reused only after a `wait`.
+  Memory staging_;
+  int64_t staged_ = 0;
+  int64_t mapped_ = 0;          // Where the last `map` since `begin` ended.
+  bool mapped_in_use_ = false;  // The GPU has been given work since `begin` that may read it.
+  std::vector<Delivery> deliveries_;
+
+  // For large uploads, which take turns between two pinned chunks in a stream of their own.
+  std::shared_ptr<CUstream_st> upload_stream_;
+  Memory chunks_;
+};
+
+}  // namespace kiln::runtime::cuda

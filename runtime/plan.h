@@ -1,0 +1,29 @@
+// Walking a module's plan, and checking that a module makes sense.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "runtime/module_format.h"
+
+namespace kiln::runtime {
+
+inline constexpr int kMaxPlanDepth = 80;
+
+// One visitor made of several lambdas.
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+
+// Each step, and then the steps inside it.
+void for_each_step(const std::vector<format::Step>& steps,
+                   const std::function<void(const format::Step&)>& visit);
+
+// A File error unless every position, count and enumerator in the module is in range, so that the
+// executor may index without checking. What the binaries do cannot be checked.
+void validate(const format::Module& module);
+
+std::string_view name_of(format::LibraryCall::Routine routine);
+
+}  // namespace kiln::runtime

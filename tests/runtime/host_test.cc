@@ -1,0 +1,138 @@
+// The thread pool and the compilers. Nothing here needs a GPU.
+#include <atomic>
+#include <cmath>
+#include <thread>
+
+#include "runtime/compile/compile.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/cuda/cuda.h"
+#include "runtime/devices.h"
+#include "tests/runtime/sketch.h"
+#include "tests/runtime/support.h"
+
+namespace kiln::test {
+namespace {
+
+namespace cpu = runtime::cpu;
+
+// Finishes only if `count` threads are in the loop at once.
+void meet(int count) {
+  std::atomic<int> arrived = 0;
+  cpu::parallel_each(count, [&](int64_t) {
+    for (++arrived; arrived < count;) std::this_thread::yield();
+  });
+}
+
+TEST(ThreadPool, RunsEachIndexOnceForManyCallersAndNestedLoops) {
+  cpu::set_thread_count(5);
+  on_threads(6, [](int thread) {
+    for (int count = 0; count < 200; ++count) {
+      std::vector<int> visits(count * size_t{3});
+      cpu::parallel_each(count, [&](int64_t i) {
+        cpu::parallel_each(3, [&](int64_t j) { visits[3 * i + j] += thread + 1; });
+      });
+      ASSERT_EQ(visits, std::vector(visits.size(), thread + 1));
+    }
+  });
+  cpu::set_thread_count(0);
+}
+
+TEST(ThreadPool, WakesFromSleepAndStartsAgainAfterAFork) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer allows no new thread after a fork";
+#endif
+  cpu::set_thread_count(3);
+  meet(3);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  meet(3);
+  EXPECT_TRUE(in_child([] { meet(3); }));
+  cpu::set_thread_count(0);
+}
+
+TEST(ThreadPool, FollowsTheEnvironmentAndTheAffinityMask) {
+  const auto count_with = [](const char* setting) {
+    setenv("KILN_THREADS", setting, 1);
+    return cpu::thread_count();
+  };
+  EXPECT_TRUE(in_child([&] {
+    expect_error(ErrorKind::Value, "KILN_THREADS must be", [&] { count_with("many"); });
+    EXPECT_EQ(count_with("7"), 7);
+  }));
+  EXPECT_TRUE(in_child([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    EXPECT_EQ(count_with(""), 1);
+  }));
+}
+
+TEST(Clang, ThreadsCompileAtOnceAndEachGetsItsOwnCode) {
+  on_threads(32, [](int thread) {
+    EXPECT_EQ(numbers(adder("cpu", thread).build()(Numbers{100})[0]), Numbers{100 + thread});
+  });
+}
+
+TEST(Clang, CallsImportsAndLibmButNeverContracts) {
+  Sketch sketch("cpu", "x86-64");
+  sketch.add(sketch.kernel({sketch.input("x", 2), sketch.output(2)}, 1,
+                           "b[0] = __builtin_floor(((double (*)(double))kiln_imports[0])(a[0]));"
+                           "float p = a[1], q = a[0] + 4, r = p * q; b[1] = p * q - r;"));
+  format::Unit& unit = sketch.module.units[0];
+  unit.source.insert(0, "extern \"C\" { void* kiln_imports[1]; }\n");
+  unit.imports = {"exp"};
+  for (const Target& target : {unit.target, runtime::target_for("cpu")}) {
+    unit.target = target;
+    EXPECT_EQ(numbers(sketch.build()(Numbers{3, 2396747})[0]), (Numbers{20, 0}));
+  }
+}
+
+TEST(Compilers, ReportBadSourceAndBadArchitectures) {
+  for (const auto& [device, architecture] : {std::pair{"cpu", "x86-64-v4"}, {"cuda", "sm_90"}}) {
+    Sketch sketch(device, architecture);
+    sketch.add(sketch.kernel({sketch.output(1)}, 1, "a[0] = nonsense;"));
+    expect_error(ErrorKind::Internal, "nonsense", [&] { sketch.compiled(); });
+  }
+  expect_error(ErrorKind::Value, "unknown architecture 'sm_90; rm'",
+               [] { Sketch("cuda", "sm_90; rm"); });
+  expect_error(ErrorKind::Value, "cannot compile for sm_20",
+               [] { adder("cuda", 1, "sm_20").compiled(); });
+}
+
+TEST(Nvrtc, MakesCubinsAndPtxAndReportsResources) {
+  EXPECT_EQ(runtime::target_for("cuda", "sm_90").processors, 132);
+  EXPECT_THAT(adder("cuda", 1, "compute_80").compiled().units[0].binary,
+              testing::HasSubstr(".target sm_80"));
+  format::Unit unit = adder("cuda", 1, "sm_90").compiled().units[0];
+  EXPECT_THAT(unit.binary, testing::StartsWith("\177ELF"));
+  unit.source += R"(
+      extern "C" __global__ __launch_bounds__(1024, 2) void spiller(double* x) {
+        __shared__ double table[100];
+        double held[64];
+        _Pragma("unroll") for (int i = 0; i < 64; ++i) held[i] = x[i];
+        table[threadIdx.x] = x[0] = 1;
+        __syncthreads();
+        _Pragma("unroll") for (int i = 0; i < 64; ++i) x[i] = held[63 - i] * table[i];
+      })";
+  unit.source += runtime::cuda::library_kernels();
+  const auto kernels = runtime::cuda_resources(unit);
+  EXPECT_EQ(kernels.size(), 8);
+  for (const runtime::KernelResources& kernel : kernels) {
+    EXPECT_GT(kernel.registers, 0);
+    EXPECT_EQ(kernel.spill_bytes > 0, kernel.entry == "spiller") << kernel.entry;
+    EXPECT_EQ(kernel.shared_bytes, kernel.entry == "spiller" ? 800 : 0);
+  }
+}
+
+TEST(Cuda, PrefersTheNewestCubinThatRunsAndThenPtx) {
+  const auto on_sm_86 = [](const char* name) {
+    const auto architecture = runtime::cuda::parse_architecture(name);
+    return architecture ? runtime::cuda::suitability(*architecture, 86).value_or(-1) : -2;
+  };
+  EXPECT_GT(on_sm_86("sm_86"), on_sm_86("sm_80"));
+  EXPECT_GT(on_sm_86("sm_80"), on_sm_86("compute_86"));
+  EXPECT_GT(on_sm_86("compute_86"), on_sm_86("compute_75"));
+  for (const char* name : {"sm_75", "sm_89", "sm_90", "compute_89"}) EXPECT_EQ(on_sm_86(name), -1);
+}
+
+}  // namespace
+}  // namespace kiln::test
