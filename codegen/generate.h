@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/schedule_overrides.h"
-#include "ir/program.h"
+#include "ir/kernel/program.h"
 #include "runtime/module_format.h"
 
 namespace kiln::codegen {

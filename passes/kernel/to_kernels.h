@@ -5,7 +5,7 @@
 
 #include "base/target.h"
 #include "ir/graph.h"
-#include "ir/program.h"
+#include "ir/kernel/program.h"
 
 namespace kiln::passes {
 

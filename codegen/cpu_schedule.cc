@@ -1,0 +1,144 @@
+// The CPU's schedule: vectors across rows where columns are short, along columns where they are
+// long, and fixed chunks of rows, so that results do not depend on the number of threads.
+#include <algorithm>
+#include <bit>
+
+#include "codegen/schedule.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::estimate;
+using ir::Expr;
+using Vectorize = ScheduleOverrides::Vectorize;
+
+constexpr ir::Dependence kRowOrColumn = ir::bit(ir::kRow) | ir::bit(ir::kColumn);
+constexpr int64_t kShortestVectorRow = 8;
+constexpr int64_t kStackBytes = 256 << 10;
+constexpr int64_t kChunkCycles = 12000;  // Worth waking a thread for.
+constexpr int64_t kMostChunks = 128;
+
+// The lanes of one register, for the kernel's widest float, or else its widest value.
+int native_width(const ir::Kernel& kernel, const Target& target) {
+  int floats = 0;
+  int integers = 2;
+  for (const Expr part : ir::subexpressions(ir::roots_of(kernel))) {
+    if (part->is_index() || !part->depends_on(kRowOrColumn)) continue;
+    int& widest = is_float(part->dtype) ? floats : integers;
+    widest = std::max(widest, size_of(part->dtype));
+  }
+  return std::min(target.vector_bytes / (floats > 0 ? floats : integers), 16);
+}
+
+// The width that leaves least work, counting the scalar tail. Light loops take several registers at
+// once, which gives their totals several accumulators.
+int best_width(Extent length, int native, int64_t cost) {
+  const int widest = std::min(cost <= 6 ? 4 * native : cost <= 48 ? 2 * native : native, 32);
+  if (!length.is_static()) return std::min(widest, 2 * native);
+  const auto work = [&](int width) {
+    return length.factor / width * std::max(width / native, 1) + length.factor % width;
+  };
+  int best = 1;
+  for (int width = 2; width <= widest; width *= 2) {
+    const int64_t slack = width > native ? length.factor / 256 : 0;
+    if (width <= length.factor && work(width) <= work(best) + slack) best = width;
+  }
+  return best;
+}
+
+void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides& overrides,
+                   Schedule& schedule) {
+  int64_t longest = 1;
+  int64_t row_cost = 0;
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    longest = std::max(longest, estimate(loop.columns));
+    const int64_t all = cost_of(loop, kRowOrColumn);
+    row_cost += estimate(loop.columns) < kShortestVectorRow
+                    ? all * loop.columns.factor
+                    : all - cost_of(loop, ir::bit(ir::kColumn));
+  }
+  // Beside long columns, several rows go together only if they have costly work of their own.
+  bool across = longest < kShortestVectorRow || (row_cost >= 12 && longest <= 16 * row_cost);
+  if (overrides.vectorize != Vectorize::Best) {
+    across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
+  }
+  if (across) {
+    schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX);
+    if (overrides.width > 0) schedule.row_width = overrides.width;
+  }
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    const bool is_long = estimate(loop.columns) >= kShortestVectorRow;
+    const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
+    const int64_t cost = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
+    schedule.along_columns.push_back(along);
+    schedule.widths.push_back(!along                ? 1
+                              : overrides.width > 0 ? overrides.width
+                                                    : best_width(loop.columns, native, cost));
+  }
+}
+
+void place_locals(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides,
+                  Schedule& schedule) {
+  int64_t used = 0;
+  for (size_t i = 0; i < kernel.loops.size(); ++i) {
+    for (const Expr access : accesses_of(kernel.loops[i])) {
+      const ir::Buffer& buffer = program.buffers[access->buffer()];
+      if (buffer.kind != ir::Buffer::Kind::Local || schedule.homes.contains(access->buffer()))
+        continue;
+      const int64_t bytes = bytes_of(buffer) * schedule.row_width;
+      if (buffer.shape[0] != 1 && (overrides.no_on_chip || used + bytes > kStackBytes)) {
+        move_to_memory(access->buffer(), kernel, program);
+      } else {
+        used += bytes;
+        schedule.homes[access->buffer()] = Home::Private;
+      }
+    }
+  }
+}
+
+// The fewest rows that a chunk should have, or 0 if the kernel must stay in one.
+int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int native) {
+  double cycles = 0;
+  int64_t rows = 1;
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    const int64_t columns = estimate(loop.columns);
+    cycles +=
+        static_cast<double>(columns) * static_cast<double>(cost_of(loop, kRowOrColumn)) / native;
+    for (const ir::Statement& statement : loop.statements) {
+      if (!statement.is_shared()) continue;
+      // Each chunk clears a part of its own, which is later combined.
+      const Extent size = program.elements(statement.place->buffer());
+      if (!size.is_static()) return 0;
+      rows = std::max(rows, 16 * size.factor / columns);
+    }
+  }
+  return std::max(rows, static_cast<int64_t>(kChunkCycles / cycles));
+}
+
+}  // namespace
+
+Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
+                          const ScheduleOverrides& overrides) {
+  Schedule schedule;
+  const int native = native_width(kernel, program.targets[kernel.unit]);
+  choose_widths(kernel, native, overrides, schedule);
+  place_locals(kernel, program, overrides, schedule);
+
+  Symbols& symbols = program.symbols;
+  if (const int64_t shortest = shortest_chunk(kernel, program, native); shortest > 0) {
+    const Extent chunks =
+        symbols.divide(kernel.rows, std::max<int64_t>(shortest, schedule.row_width));
+    schedule.grid = symbols.maximum(symbols.minimum(chunks, kMostChunks), 1);
+    if (schedule.grid.is_static()) schedule.grid = std::bit_floor<uint64_t>(schedule.grid.factor);
+    if (overrides.grid > 0 && kernel.rows != 1) schedule.grid = overrides.grid;
+  }
+  schedule.chunk_rows = kernel.rows;
+  if (schedule.grid != 1) {
+    const Extent vectors =
+        symbols.divide_up(kernel.rows, symbols.multiply(schedule.grid, schedule.row_width));
+    schedule.chunk_rows = symbols.multiply(vectors, schedule.row_width);
+  }
+  return schedule;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,139 @@
+#include "codegen/generate.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "base/fail.h"
+#include "codegen/launch_printer.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::Op;
+
+class Generator {
+ public:
+  Generator(ir::Program& program, std::span<const Schedule> schedules, const MemoryPlan& memory)
+      : program_(program), schedules_(schedules), memory_(memory) {
+    for (const Target& target : program.targets) units.emplace_back(target);
+  }
+
+  std::vector<format::Step> generate(const std::vector<PlannedStep>& planned) {
+    std::vector<format::Step> steps;
+    for (const PlannedStep& step : planned) {
+      if (step.step == nullptr) {
+        steps.push_back({launch(step)});
+      } else if (const auto* control = std::get_if<ir::Control>(&step.step->action)) {
+        const int condition = control->condition < 0 ? -1 : memory_.slots[control->condition];
+        std::vector<format::Step> first = generate(step.bodies[0]);
+        if (control->op == Op::Loop) {
+          steps.push_back(
+              {format::Loop{control->count, control->counter, condition, std::move(first)}});
+        } else {
+          steps.push_back({format::Branch{condition, std::move(first), generate(step.bodies[1])}});
+        }
+      } else {
+        steps.push_back(call(std::get<ir::Call>(step.step->action)));
+      }
+    }
+    return steps;
+  }
+
+  std::deque<TranslationUnit> units;
+
+ private:
+  LaunchContext context(int unit) {
+    return {program_, schedules_, memory_, units[unit], text("launch{}", launches_++)};
+  }
+
+  // Static sizes and those of one symbol add up as they are. The rest are left out, since a sum of
+  // symbols would be one more for each call to compute.
+  Extent bytes_moved(std::span<const ir::BufferId> buffers, Extent total = 0) {
+    for (const ir::BufferId buffer : buffers) {
+      if (memory_.slots[buffer] < 0) continue;
+      const Extent bytes = size_in_bytes(program_, buffer);
+      if (bytes.symbol == total.symbol) total = program_.symbols.add(total, bytes);
+      if (bytes.symbol != total.symbol && ir::estimate(bytes) > ir::estimate(total)) total = bytes;
+    }
+    return total;
+  }
+
+  format::Launch launch(const PlannedStep& step) {
+    const bool on_host = program_.targets[step.unit].device.is_host();
+    format::Launch launch = on_host ? print_cpu_launch(step, context(step.unit))
+                                    : print_gpu_launch(step, context(step.unit));
+    for (const Sequence& sequence : step.sequences) {
+      for (const ir::Step* inner : sequence.steps) {
+        const ir::Footprint footprint = ir::footprint_of(program_, *inner);
+        launch.bytes_moved =
+            bytes_moved(footprint.writes, bytes_moved(footprint.reads, launch.bytes_moved));
+      }
+    }
+    return launch;
+  }
+
+  format::Step call(const ir::Call& call) {
+    std::vector<int> buffers;
+    for (const auto* list : {&call.reads, &call.writes}) {
+      for (const ir::BufferId buffer : *list) buffers.push_back(memory_.slots[buffer]);
+    }
+    if (call.op == Op::Check) return {format::Require{call.sizes[0], call.sizes[1], call.flags[0]}};
+    if (call.op == Op::Measure) return {format::Measure{buffers[0], call.sizes[0].symbol}};
+    if (call.op == Op::Transfer) {
+      return {format::Copy{buffers[0], buffers[1], size_in_bytes(program_, call.writes[0])}};
+    }
+    const DType dtype = program_.buffers[call.reads[0]].dtype;
+    const bool on_opencl = program_.targets[call.unit].device.backend == Backend::OpenCl;
+    if (call.op == Op::Matmul && (on_opencl || !is_float(dtype))) {
+      format::Launch launch = print_gpu_matmul(call, context(call.unit));
+      launch.buffers = buffers;
+      launch.bytes_moved = bytes_moved(call.writes, bytes_moved(call.reads));
+      return {std::move(launch)};
+    }
+    ensure(!on_opencl, "a pass expands what OpenCL has no library for");
+    using Routine = format::LibraryCall::Routine;
+    const Routine routine = call.op == Op::Matmul     ? Routine::Matmul
+                            : call.op == Op::Cholesky ? Routine::Cholesky
+                            : call.op == Op::Lu       ? Routine::Lu
+                            : call.op == Op::ArgSort  ? Routine::ArgSort
+                                                      : Routine::TriangularSolve;
+    return {format::LibraryCall{routine, call.unit, dtype, buffers, call.sizes, call.flags}};
+  }
+
+  ir::Program& program_;
+  std::span<const Schedule> schedules_;
+  const MemoryPlan& memory_;
+  int launches_ = 0;
+};
+
+}  // namespace
+
+format::Module generate(ir::Program program, const ScheduleOverrides& overrides) {
+  const std::vector<Schedule> schedules = schedule_program(program, overrides);
+  const std::vector<PlannedStep> planned = plan_launches(program, schedules, overrides);
+  MemoryPlan memory = plan_memory(program, planned);
+  Generator generator(program, schedules, memory);
+
+  format::Module module{.name = program.name, .steps = generator.generate(planned)};
+  for (const TranslationUnit& unit : generator.units) {
+    module.units.push_back(
+        {.target = unit.target, .source = unit.source(), .imports = unit.imports});
+  }
+  module.symbols = program.symbols.all();
+  module.buffers = std::move(memory.buffers);
+  const auto port = [&](const ir::Port& port) {
+    return format::Port{port.name, program.buffers[port.buffer].dtype, port.shape,
+                        memory.slots[port.buffer]};
+  };
+  for (const ir::Port& input : program.inputs) {
+    module.inputs.push_back({port(input), static_cast<format::Input::Role>(input.role)});
+  }
+  for (const ir::Port& output : program.outputs)
+    module.outputs.push_back({port(output), output.updates});
+  for (const ir::Check& check : program.checks) {
+    module.checks.push_back({check.kind, check.message, check.size, check.origin});
+  }
+  return module;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,26 @@
+// The functions and types through which GPU threads cooperate. Each call declares its helper, once,
+// and returns its name.
+#pragma once
+
+#include "codegen/translation_unit.h"
+
+namespace kiln::codegen {
+
+// `T f(T value, int span, int stride, T* scratch)`: every thread of the block calls it, and gets
+// the reduction over the threads of its own run of `span` that are a multiple of `stride` away. If
+// `needs_scratch`, `scratch` is shared memory with an element for each thread.
+std::string declare_reduce(TranslationUnit& unit, ir::Reduction reduction, DType dtype);
+bool needs_scratch(const TranslationUnit& unit, int span);
+
+// `void f(T* address, T value)`, for elements of four or eight bytes.
+std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
+                           bool in_shared);
+
+// A union of `at[width]`, and `raw[pieces]` of the type `piece`, which move in one access each.
+struct Pack {
+  std::string name, piece;
+  int pieces;
+};
+Pack declare_pack(TranslationUnit& unit, DType dtype, int width);
+
+}  // namespace kiln::codegen

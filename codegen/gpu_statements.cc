@@ -1,0 +1,154 @@
+#include "codegen/gpu_statements.h"
+
+#include <optional>
+
+#include "codegen/gpu_helpers.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::Expr;
+using ir::Statement;
+using Form = Statement::Kind;
+
+class StatementPrinter {
+ public:
+  StatementPrinter(int width, const GpuStatements& context)
+      : width_(width),
+        context_(context),
+        print_(context.printer),
+        expressions_(*print_.program.expressions),
+        lane_(expressions_.variable(ir::kLane, width)) {}
+
+  void print_packed(const ir::ColumnLoop& loop) {
+    const std::vector<Expr> roots = ir::roots_of(loop);
+    print_.hoist(roots, ir::bit(ir::kLane), 1);
+    std::vector<std::pair<Expr, std::string>> loaded;
+    for (const Expr part : ir::subexpressions(roots)) {
+      if (part->kind != ir::Expression::Kind::Load || start_of_pack(part) == nullptr) continue;
+      loaded.emplace_back(part, declare(part));
+      move(part, loaded.back().second, true);
+    }
+    for (const Statement& statement : loop.statements) {
+      if (statement.kind == Form::Store && start_of_pack(statement.place) != nullptr) {
+        stored_[statement.place] = declare(statement.place);
+      }
+    }
+    {
+      print_.out.line("#pragma unroll");
+      const auto each_lane = print_.open_loop(lane_);
+      for (const auto& [load, pack] : loaded) print_.bind(load, pack + ".at[lane]");
+      print(loop);
+    }
+    for (const Statement& statement : loop.statements) {
+      if (stored_.contains(statement.place)) move(statement.place, stored_[statement.place], false);
+    }
+  }
+
+  void print(const ir::ColumnLoop& loop) {
+    // The lanes of a row all compute its scalars, and the first writes them for the rest.
+    const bool is_repeated = loop.columns == 1 && context_.schedule.lanes > 1;
+    std::vector<std::string> values;
+    for (const Statement& statement : loop.statements) {
+      values.push_back(statement.kind == Form::Running ? "" : print_(statement.value));
+      if (statement.place != nullptr) print_.hoist(statement.place->operands, 0, 1);
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Statement& statement = loop.statements[i];
+      if (statement.place == nullptr) continue;
+      std::optional<Printer::Scope> first;
+      if (is_repeated && (statement.kind == Form::Total || !in_registers(statement.place))) {
+        first.emplace(print_.open("if (member == 0)"));
+      }
+      write(statement, values[i], is_repeated);
+    }
+  }
+
+ private:
+  bool in_registers(Expr access) const {
+    return print_.program.buffers[access->buffer()].kind == ir::Buffer::Kind::Local &&
+           !context_.shared.holds(access->buffer());
+  }
+
+  // The position of lane 0, if the lanes are neighbours from an aligned one on.
+  Expr start_of_pack(Expr access) {
+    // Without a barrier between them, accesses of two types might be taken not to alias.
+    if (in_registers(access) || (access->operands.size() == 2 && context_.schedule.lanes == 1))
+      return nullptr;
+    const Expr start = expressions_.add(access->operands[0], expressions_.scale(lane_, -1));
+    const bool is_pack =
+        !start->depends_on(ir::bit(ir::kLane)) && ir::divisor_of(start) % width_ == 0;
+    return is_pack ? start : nullptr;
+  }
+
+  std::string declare(Expr access) {
+    std::string name = print_.fresh_name("pack");
+    print_.out.line("{} {};", declare_pack(print_.unit, access->dtype, width_).name, name);
+    return name;
+  }
+
+  void move(Expr access, const std::string& name, bool loads) {
+    const Pack pack = declare_pack(print_.unit, access->dtype, width_);
+    const Dialect& dialect = print_.unit.dialect;
+    const std::string first =
+        print_.element(print_.program.load(access->buffer(), {start_of_pack(access)}));
+    const std::string pointer = text(
+        "(({}{}{}*)&{})",
+        context_.shared.holds(access->buffer()) ? dialect.shared_pointer : dialect.global_pointer,
+        loads ? "const " : "", pack.piece, first);
+    for (int i = 0; i < pack.pieces; ++i) {
+      if (loads) print_.out.line("{0}.raw[{1}] = {2}[{1}];", name, i, pointer);
+      if (!loads) print_.out.line("{2}[{1}] = {0}.raw[{1}];", name, i, pointer);
+    }
+  }
+
+  void write(const Statement& statement, const std::string& value, bool alone_in_row) {
+    const Expr place = statement.place;
+    const bool collides =
+        statement.kind == Form::Scatter ||
+        (statement.kind == Form::RowScatter && context_.schedule.lanes > 1 && !alone_in_row);
+    if (stored_.contains(place)) {
+      print_.out.line("{}.at[lane] = {};", stored_[place], value);
+    } else if (statement.kind == Form::Store) {
+      print_.store(place, value);
+    } else if (statement.kind == Form::Running) {
+      print_.running(statement);
+    } else if (!collides) {
+      print_.accumulate(place, statement.reduction, value);
+    } else if (const auto table = context_.tables.find(place->buffer());
+               table != context_.tables.end()) {
+      const int copies = context_.schedule.tables.at(place->buffer());
+      const std::string first = print_.element(
+          print_.program.load(table->second, {expressions_.scale(place->operands[0], copies)}));
+      print_.out.line("{}(&{}{}, {});",
+                      declare_atomic(print_.unit, statement.reduction, place->dtype, true), first,
+                      copies == 1 ? "" : text(" + thread % {}", copies), value);
+    } else {
+      const bool in_shared = context_.shared.holds(place->buffer());
+      const std::string element = print_.element(place);
+      print_.out.line("{}(&{}, {});",
+                      declare_atomic(print_.unit, statement.reduction, place->dtype, in_shared),
+                      element, value);
+    }
+  }
+
+  const int width_;
+  const GpuStatements& context_;
+  Printer& print_;
+  ir::Expressions& expressions_;
+  const Expr lane_;
+  std::map<Expr, std::string> stored_;  // The packs that gather what a store writes.
+};
+
+}  // namespace
+
+void print_gpu_statements(const ir::ColumnLoop& loop, int width, const GpuStatements& context) {
+  StatementPrinter printer(width, context);
+  if (width > 1) {
+    printer.print_packed(loop);
+  } else {
+    printer.print(loop);
+  }
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,211 @@
+#include "codegen/schedule.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::BufferId;
+using ir::Expr;
+using ir::Statement;
+using Form = Statement::Kind;
+using Kind = ir::Expression::Kind;
+
+// A total too long for the stack accumulates straight into its chunk's part.
+constexpr int64_t kLongestStackTotal = 4096;
+
+class Scheduler {
+ public:
+  Scheduler(ir::Program& program, const ScheduleOverrides& overrides)
+      : program_(program), expressions_(*program.expressions), overrides_(overrides) {}
+
+  std::vector<ir::Step> schedule(std::vector<ir::Step> steps) {
+    std::vector<ir::Step> scheduled;
+    for (ir::Step& step : steps) {
+      if (auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
+        for (const Expr part : ir::subexpressions(ir::roots_of(*kernel))) {
+          require_dtype(part->dtype, program_.targets[kernel->unit]);
+        }
+        add(std::move(*kernel), scheduled);
+        continue;
+      }
+      if (auto* control = std::get_if<ir::Control>(&step.action)) {
+        for (auto& body : control->bodies) body = schedule(std::move(body));
+      }
+      scheduled.push_back(std::move(step));
+    }
+    return scheduled;
+  }
+
+  std::vector<Schedule> schedules;
+
+ private:
+  bool on_host(const ir::Kernel& kernel) const {
+    return program_.targets[kernel.unit].device.is_host();
+  }
+
+  void add(ir::Kernel kernel, std::vector<ir::Step>& steps) {
+    Schedule schedule = on_host(kernel) ? schedule_for_cpu(kernel, program_, overrides_)
+                                        : schedule_for_gpu(kernel, program_, overrides_);
+    std::map<Extent, ir::Kernel> combines;
+    for (ir::ColumnLoop& loop : kernel.loops) {
+      for (Statement& statement : loop.statements) {
+        if (!statement.is_shared()) continue;
+        const BufferId target = statement.place->buffer();
+        const bool is_long = on_host(kernel) && is_column_total(statement) &&
+                             loop.columns.factor > kLongestStackTotal;
+        if (statement.kind == Form::Scatter && !on_host(kernel) &&
+            !schedule.tables.contains(target)) {
+          if (statement.fresh) add(fill(target, statement.reduction), steps);
+        } else if (schedule.grid != 1 || is_long) {
+          ir::Kernel& combine = combines[program_.elements(target)];
+          combine.unit = kernel.unit;
+          split(statement, schedule, is_long, combine);
+        }
+      }
+    }
+    kernel.number = static_cast<int>(schedules.size());
+    schedules.push_back(std::move(schedule));
+    steps.push_back({std::move(kernel)});
+    for (auto& [size, combine] : combines) add(std::move(combine), steps);
+  }
+
+  ir::Kernel fill(BufferId buffer, ir::Reduction reduction) {
+    const Extent size = program_.elements(buffer);
+    const Statement store = {
+        .place = program_.load(buffer, {expressions_.variable(ir::kRow, size)}),
+        .value = expressions_.identity(reduction, program_.buffers[buffer].dtype)};
+    return {
+        .unit = program_.buffers[buffer].unit, .rows = size, .loops = {program_.loop(1, {store})}};
+  }
+
+  // Gives each block a part of its own, and has `combine` reduce the parts in a fixed order.
+  void split(Statement& statement, Schedule& schedule, bool in_memory, ir::Kernel& combine) {
+    const BufferId target = statement.place->buffer();
+    const DType dtype = statement.place->dtype;
+    const Extent size = program_.elements(target);
+    const bool continues = statement.kind == Form::Scatter && !statement.fresh;
+    if (in_memory) {
+      statement.kind = Form::Scatter;
+      if (ir::would_drift(statement.reduction, dtype, INT64_MAX)) {
+        statement.value = expressions_.cast(statement.value, DType::F64);
+      }
+    }
+    const BufferId parts = program_.add(
+        {.dtype = statement.value->dtype, .shape = {schedule.grid, size}, .unit = combine.unit});
+    statement.place = program_.load(parts, statement.place->operands);
+    statement.fresh = true;
+    if (schedule.tables.contains(target)) schedule.tables[parts] = schedule.tables[target];
+
+    combine.rows = size;
+    const Expr row = expressions_.variable(ir::kRow, size);
+    const auto part = [&](int slot) {
+      const Expr which =
+          schedule.grid == 1 ? expressions_.number(0) : expressions_.variable(slot, schedule.grid);
+      return program_.load(
+          parts, {expressions_.add(expressions_.multiply(which, expressions_.size(size)), row)});
+    };
+    Expr total = nullptr;
+    if (on_host(combine)) {
+      combine.loops.resize(1, program_.loop(1, {}));
+      total = expressions_.cast(
+          expressions_.fold(statement.reduction, schedule.grid, part(ir::kSerial)), dtype);
+    } else {
+      if (combine.loops.empty())
+        combine.loops = {program_.loop(schedule.grid, {}), program_.loop(1, {})};
+      const BufferId local = program_.add({ir::Buffer::Kind::Local, dtype, {1}, combine.unit});
+      total = program_.load(local, {expressions_.number(0), row});
+      combine.loops[0].statements.push_back(
+          {Form::RowTotal, total, part(ir::kColumn), statement.reduction});
+    }
+    const Expr place = program_.load(target, {row, row});
+    combine.loops.back().statements.push_back(
+        {continues ? Form::RowScatter : Form::Store, place, total, statement.reduction});
+  }
+
+  ir::Program& program_;
+  ir::Expressions& expressions_;
+  const ScheduleOverrides& overrides_;
+};
+
+}  // namespace
+
+std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides) {
+  Scheduler scheduler(program, overrides);
+  program.steps = scheduler.schedule(std::move(program.steps));
+  return std::move(scheduler.schedules);
+}
+
+void require_dtype(DType dtype, const Target& target) {
+  if (dtype != DType::F64 || target.has_f64) return;
+  fail(ErrorKind::Device, "{} lacks cl_khr_fp64, which f64 needs: use f32, or another device",
+       target.device.name());
+}
+
+Extent part_size(BufferId buffer, const Schedule& schedule, ir::Program& program) {
+  return schedule.grid == 1 ? program.elements(buffer) : program.buffers[buffer].shape[1];
+}
+
+Expr own_part(Expr place, const Schedule& schedule, ir::Program& program) {
+  if (schedule.grid == 1) return place;
+  ir::Expressions& expressions = *program.expressions;
+  const Expr start =
+      expressions.multiply(expressions.variable(ir::kBlock, schedule.grid),
+                           expressions.size(part_size(place->buffer(), schedule, program)));
+  return program.load(place->buffer(), {expressions.add(start, place->operands[0])});
+}
+
+std::vector<Expr> accesses_of(const ir::ColumnLoop& loop) {
+  std::vector<Expr> accesses = ir::subexpressions(ir::roots_of(loop));
+  std::erase_if(accesses, [](Expr part) { return part->kind != Kind::Load; });
+  for (const Statement& statement : loop.statements) {
+    if (statement.place != nullptr) accesses.push_back(statement.place);
+  }
+  return accesses;
+}
+
+int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner) {
+  int64_t once = 0;
+  int64_t serial = 0;
+  int64_t trips = 0;
+  for (const Expr part : ir::subexpressions(ir::roots_of(loop))) {
+    if (part->kind == Kind::Fold) trips = std::max(trips, ir::estimate(part->extent));
+    if (!part->depends_on(inner)) continue;
+    (part->depends_on(ir::bit(ir::kSerial)) ? serial : once) += ir::cost_of(part);
+  }
+  for (const Statement& statement : loop.statements) {
+    if (statement.kind == Form::Running) trips = std::max(trips, ir::estimate(statement.serial));
+    once += statement.place != nullptr && statement.place->depends_on(ir::kIndirect) ? 12 : 1;
+  }
+  return once + (serial + 1) * trips;
+}
+
+bool has_serial_loop(const ir::ColumnLoop& loop) {
+  const auto is_fold = [](Expr part) { return part->kind == Kind::Fold; };
+  return std::ranges::count(loop.statements, Form::Running, &Statement::kind) > 0 ||
+         std::ranges::any_of(ir::subexpressions(ir::roots_of(loop)), is_fold);
+}
+
+bool is_column_total(const Statement& statement) {
+  return statement.kind == Form::Total && statement.place->depends_on(ir::bit(ir::kColumn));
+}
+
+int64_t bytes_of(const ir::Buffer& local) { return local.shape[0].factor * size_of(local.dtype); }
+
+void move_to_memory(BufferId local, ir::Kernel& kernel, ir::Program& program) {
+  ir::Expressions& expressions = *program.expressions;
+  const int64_t size = program.buffers[local].shape[0].factor;
+  program.buffers[local].kind = ir::Buffer::Kind::Temporary;
+  program.buffers[local].shape = {kernel.rows, size};
+  ir::Rewriter rewriter(expressions, [&](Expr load) {
+    if (load->buffer() != local) return load;
+    const Expr row = load->operands[1];
+    return program.load(local,
+                        {expressions.add(expressions.scale(row, size), load->operands[0]), row});
+  });
+  for (ir::ColumnLoop& loop : kernel.loops) ir::rewrite(loop, rewriter);
+}
+
+}  // namespace kiln::codegen

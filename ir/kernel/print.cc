@@ -1,0 +1,191 @@
+// The kernel IR as text for people. It is not parsed back.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstring>
+
+#include "base/dispatch.h"
+#include "ir/kernel/program.h"
+
+namespace kiln::ir {
+namespace {
+
+using Kind = Expression::Kind;
+
+std::string_view name_of(Reduction reduction) {
+  constexpr std::string_view kNames[] = {"set", "sum", "prod", "min", "max"};
+  return kNames[static_cast<int>(reduction)];
+}
+
+std::string_view name_of_call(Op op) {
+  const std::unordered_map<Op, std::string_view> names = {
+      {Op::Transfer, "transfer"}, {Op::Matmul, "matmul"}, {Op::ArgSort, "argsort"},
+      {Op::Cholesky, "cholesky"}, {Op::Lu, "lu"},         {Op::TriangularSolve, "triangular_solve"},
+      {Op::Measure, "measure"},   {Op::Check, "require"}};
+  return names.at(op);
+}
+
+class ProgramPrinter {
+ public:
+  explicit ProgramPrinter(const Program& program) : program_(program) {}
+
+  std::string print(const std::vector<Step>& steps, int depth) {
+    for (const Step& step : steps) {
+      depth_ = depth;
+      std::visit([this](const auto& action) { print(action); }, step.action);
+    }
+    return text_;
+  }
+
+ private:
+  void line(const std::string& text) { text_ += std::string(2 * depth_, ' ') + text + '\n'; }
+  std::string size(Extent extent) const { return program_.symbols.to_string(extent); }
+  std::string device(int unit) const { return program_.targets[unit].device.name(); }
+
+  std::string buffer(BufferId id) const {
+    const Buffer& buffer = program_.buffers[id];
+    if (!buffer.name.empty()) return buffer.name;
+    return fmt::format("{}{}", buffer.kind == Buffer::Kind::Local ? "local" : "%", id);
+  }
+
+  std::string buffers(const std::vector<BufferId>& ids) const {
+    std::vector<std::string> names;
+    names.reserve(ids.size());
+    for (const BufferId id : ids) names.push_back(buffer(id));
+    return fmt::format("{}", fmt::join(names, ", "));
+  }
+
+  std::string affine(Expr index) {
+    std::vector<std::string> terms;
+    for (const auto& [atom, coefficient] : terms_of(index)) {
+      terms.push_back(coefficient == 1 ? text(atom)
+                                       : fmt::format("{}*{}", coefficient, text(atom)));
+    }
+    if (index->number != 0 || terms.empty()) terms.push_back(std::to_string(index->number));
+    return fmt::format("{}", fmt::join(terms, " + "));
+  }
+
+  std::string spell(Expr e) {
+    std::vector<std::string> operands;
+    if (e->kind == Kind::Affine) return affine(e);
+    for (const Expr operand : e->operands) operands.push_back(text(operand));
+    const auto call = [&](std::string_view name) {
+      return fmt::format("{}({})", name, fmt::join(operands, ", "));
+    };
+    switch (e->kind) {
+      case Kind::Constant:
+        return dispatch(e->dtype, [&]<typename T>() {
+          T element;
+          std::memcpy(&element, &e->number, sizeof element);
+          return fmt::format("{}", +element);
+        });
+      case Kind::Apply:
+        return call(e->function == Function::Cast ? name_of(e->dtype) : info(e->function).name);
+      case Kind::Load:
+        return fmt::format("{}[{}]", buffer(e->buffer()), operands[0]);
+      case Kind::Fold:
+        return fmt::format("{} over k < {} of {}", name_of(e->reduction), size(e->extent),
+                           operands[0]);
+      case Kind::Variable:
+        return e->number == kRow ? "row" : e->number == kColumn ? "column" : "k";
+      case Kind::Symbol:
+        return size(Extent::of_symbol(static_cast<int>(e->number)));
+      case Kind::FromIndex:
+        return call("i64");
+      case Kind::Guarded:
+        return operands[0];
+      case Kind::Assert:
+        return call("assert");
+      case Kind::Quotient:
+        return call("quotient");
+      case Kind::Remainder:
+        return call("remainder");
+      case Kind::Product:
+        return call("product");
+      case Kind::Minimum:
+        return call("min");
+      default:
+        return call("checked");
+    }
+  }
+
+  // Computations get a line and a name each; leaves and loads are spelled where they are used.
+  std::string text(Expr e) {
+    if (e->kind != Kind::Apply && e->kind != Kind::Fold && e->kind != Kind::Checked)
+      return spell(e);
+    if (const auto found = names_.find(e); found != names_.end()) return found->second;
+    const std::string definition = spell(e);
+    const std::string name = fmt::format("v{}", values_++);
+    line(fmt::format("{} = {}", name, definition));
+    return names_[e] = name;
+  }
+
+  void print(const Statement& statement) {
+    constexpr std::string_view kForms[] = {"",       "",        "running ", "row ", "row scatter ",
+                                           "total ", "scatter "};
+    const std::string value = text(statement.value);
+    if (statement.place == nullptr) {
+      line(value);
+    } else if (statement.kind == Statement::Kind::Store) {
+      line(fmt::format("{} = {}", text(statement.place), value));
+    } else {
+      line(fmt::format("{} = {}{} of {}", text(statement.place),
+                       kForms[static_cast<int>(statement.kind)], name_of(statement.reduction),
+                       value));
+    }
+  }
+
+  void print(const Kernel& kernel) {
+    const Footprint footprint = footprint_of(program_, kernel);
+    line(fmt::format("kernel {} on {}: for row < {}", kernels_++, device(kernel.unit),
+                     size(kernel.rows)));
+    ++depth_;
+    line(fmt::format("# reads {}; writes {}", buffers(footprint.reads), buffers(footprint.writes)));
+    if (!kernel.reason.empty()) line("# not fused earlier: " + kernel.reason);
+    names_.clear();
+    values_ = 0;
+    for (const ColumnLoop& loop : kernel.loops) {
+      const int indent = loop.columns == 1 ? 0 : 1;
+      if (indent > 0) line(fmt::format("for column < {}", text(loop.count)));
+      depth_ += indent;
+      for (const Statement& statement : loop.statements) print(statement);
+      depth_ -= indent;
+      std::erase_if(names_,
+                    [](const auto& entry) { return entry.first->depends_on(bit(kColumn)); });
+    }
+  }
+
+  void print(const Call& call) {
+    line(fmt::format("{} on {}: {} -> {}", name_of_call(call.op), device(call.unit),
+                     buffers(call.reads), buffers(call.writes)));
+  }
+
+  void print(const Control& control) {
+    const int depth = depth_;
+    if (control.condition >= 0) {
+      line(
+          fmt::format("{} {}", control.op == Op::Loop ? "while" : "if", buffer(control.condition)));
+    } else {
+      line(fmt::format("for {} < {}", size(Extent::of_symbol(control.counter)),
+                       size(control.count)));
+    }
+    print(control.bodies[0], depth + 1);
+    if (control.op == Op::Loop) return;
+    depth_ = depth;
+    line("else");
+    print(control.bodies[1], depth + 1);
+  }
+
+  const Program& program_;
+  std::string text_;
+  std::unordered_map<Expr, std::string> names_;
+  int depth_ = 0, kernels_ = 0, values_ = 0;
+};
+
+}  // namespace
+
+std::string to_string(const Program& program) {
+  return ProgramPrinter(program).print(program.steps, 0);
+}
+
+}  // namespace kiln::ir

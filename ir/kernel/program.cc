@@ -1,0 +1,134 @@
+#include "ir/kernel/program.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace kiln::ir {
+namespace {
+
+void sort_unique(std::vector<int>& numbers) {
+  std::ranges::sort(numbers);
+  numbers.erase(std::ranges::unique(numbers).begin(), numbers.end());
+}
+
+std::vector<int> united(const std::vector<int>& left, const std::vector<int>& right) {
+  std::vector<int> all;
+  std::ranges::set_union(left, right, std::back_inserter(all));
+  return all;
+}
+
+bool intersect(const std::vector<int>& left, const std::vector<int>& right) {
+  return std::ranges::any_of(left, [&](int id) { return std::ranges::binary_search(right, id); });
+}
+
+Footprint sorted(Footprint footprint) {
+  sort_unique(footprint.reads);
+  sort_unique(footprint.writes);
+  return footprint;
+}
+
+}  // namespace
+
+BufferId Program::add(Buffer buffer) {
+  buffers.push_back(std::move(buffer));
+  return static_cast<BufferId>(buffers.size()) - 1;
+}
+
+int64_t estimate(Extent extent) {
+  constexpr int64_t kTypicalDynamicSize = 1 << 17;
+  if (extent.is_static()) return extent.factor;
+  return std::min(std::abs(extent.factor), kMaxElements / kTypicalDynamicSize) *
+         kTypicalDynamicSize;
+}
+
+bool would_drift(Reduction reduction, DType dtype, int64_t terms) {
+  constexpr int64_t kLongestPlainSum = 64;
+  return reduction == Reduction::Sum && dtype == DType::F32 && terms > kLongestPlainSum;
+}
+
+std::vector<Expr> roots_of(const Statement& statement) {
+  std::vector<Expr> roots = {statement.value};
+  if (statement.place != nullptr) {
+    roots.insert(roots.end(), statement.place->operands.begin(), statement.place->operands.end());
+  }
+  return roots;
+}
+
+std::vector<Expr> roots_of(const ColumnLoop& loop) {
+  std::vector<Expr> roots = {loop.count};
+  for (const Statement& statement : loop.statements) {
+    std::ranges::copy(roots_of(statement), std::back_inserter(roots));
+  }
+  return roots;
+}
+
+std::vector<Expr> roots_of(const Kernel& kernel) {
+  std::vector<Expr> roots;
+  for (const ColumnLoop& loop : kernel.loops) {
+    std::ranges::copy(roots_of(loop), std::back_inserter(roots));
+  }
+  return roots;
+}
+
+void rewrite(ColumnLoop& loop, Rewriter& rewriter) {
+  loop.count = rewriter(loop.count);
+  for (Statement& statement : loop.statements) {
+    statement.value = rewriter(statement.value);
+    if (statement.place != nullptr) statement.place = rewriter(statement.place);
+  }
+}
+
+void Footprint::merge(const Footprint& other) {
+  reads = united(reads, other.reads);
+  writes = united(writes, other.writes);
+  can_fail |= other.can_fail;
+  operations += other.operations;
+}
+
+std::vector<BufferId> Footprint::buffers() const { return united(reads, writes); }
+
+bool Footprint::conflicts_with(const Footprint& other) const {
+  return intersect(writes, other.writes) || intersect(writes, other.reads) ||
+         intersect(reads, other.writes);
+}
+
+Footprint footprint_of(const Program& program, const Kernel& kernel) {
+  Footprint footprint;
+  const auto touch = [&](Expr access, std::vector<BufferId>& list) {
+    const Buffer& buffer = program.buffers[access->buffer()];
+    if (buffer.kind != Buffer::Kind::Local) list.push_back(access->buffer());
+  };
+  for (const Expr expression : subexpressions(roots_of(kernel))) {
+    if (expression->kind == Expression::Kind::Load) touch(expression, footprint.reads);
+    footprint.can_fail |= expression->depends_on(kCanFail);
+    ++footprint.operations;
+  }
+  for (const ColumnLoop& loop : kernel.loops) {
+    for (const Statement& statement : loop.statements) {
+      if (statement.place == nullptr) continue;
+      touch(statement.place, footprint.writes);
+      if (statement.kind == Statement::Kind::Scatter ||
+          statement.kind == Statement::Kind::RowScatter) {
+        touch(statement.place, footprint.reads);
+      }
+    }
+  }
+  return sorted(std::move(footprint));
+}
+
+Footprint footprint_of(const Program& program, const Step& step) {
+  if (const auto* kernel = std::get_if<Kernel>(&step.action)) return footprint_of(program, *kernel);
+  if (const auto* call = std::get_if<Call>(&step.action)) {
+    return sorted(
+        {.reads = call->reads, .writes = call->writes, .can_fail = call->op == Op::Check});
+  }
+  const auto& control = std::get<Control>(step.action);
+  Footprint footprint;
+  if (control.condition >= 0) footprint.reads = {control.condition};
+  for (const auto& body : control.bodies) {
+    for (const Step& inner : body) footprint.merge(footprint_of(program, inner));
+  }
+  return footprint;
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,165 @@
+// The kernel IR: what fusion produces and every target's code is generated from.
+//
+// A kernel is one loop over independent rows, holding a sequence of loops over columns. Work done
+// once a row is a loop of one column.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/target.h"
+#include "ir/kernel/expression.h"
+
+namespace kiln::ir {
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    Input,
+    Output,
+    Constant,
+    Temporary,
+    Local,  // Exists once for each row of one kernel, on chip if it fits.
+  };
+  Kind kind = Kind::Temporary;
+  DType dtype = DType::F64;
+  Shape shape;
+  int unit = 0;  // Position in Program::targets.
+  std::shared_ptr<const std::string> data;
+  std::string name;  // Inputs and outputs only. A user's text: not fit for source as it is.
+};
+
+// In a kernel a Load's first operand is the position in its buffer. If the kernel goes back to
+// what it wrote there, as it does with every Local, the row is a second operand.
+struct Statement {
+  enum class Kind : uint8_t {
+    Store,       // No two rows or columns have the same place.
+    Evaluate,    // For its checks. It has no place.
+    Running,     // Stores the running reduction as kSerial covers `serial`.
+    RowTotal,    // Reduces over the columns, into a Local of one element.
+    RowScatter,  // Accumulates into the row's own part, anywhere.
+    // The rest accumulate into a buffer that all rows share, for later kernels to read.
+    Total,    // Its place is one element, or one for each column.
+    Scatter,  // Its place is anywhere.
+  };
+  Kind kind = Kind::Store;
+  Expr place = nullptr;  // A Load, naming the element to write.
+  Expr value = nullptr;
+  Reduction reduction = Reduction::Assign;
+  Extent serial = 1;
+  bool fresh = true;  // Whether a Scatter starts from the identity, or from the buffer's contents.
+
+  bool is_shared() const { return kind == Kind::Total || kind == Kind::Scatter; }
+};
+
+// All values are computed before any is written.
+struct ColumnLoop {
+  Extent columns = 1;
+  Expr count = nullptr;  // `columns`, or fewer in rows that end a long row cut into pieces.
+  std::vector<Statement> statements;
+};
+
+struct Kernel {
+  int unit = 0;
+  Extent rows = 1;
+  std::vector<ColumnLoop> loops;
+  std::string reason;  // Why it could not join an earlier kernel.
+  int number = -1;     // Given by the code generator, which files its schedule under it.
+};
+
+// Work for the runtime; the fields are those of the step of that name in runtime/module_format.h.
+struct Call {
+  // Transfer, Matmul, ArgSort, Cholesky, TriangularSolve, Lu, Measure (sizes {variable}), or Check
+  // (a Require: sizes {size, work}; flags {check}).
+  Op op = Op::Transfer;
+  int unit = 0;
+  std::vector<BufferId> reads, writes;
+  std::vector<Extent> sizes;
+  std::vector<int> flags;
+};
+
+struct Step;
+
+// A Loop has one body, and a condition or else a count. A Branch has a condition and two bodies.
+struct Control {
+  Op op = Op::Loop;
+  int unit = 0;
+  BufferId condition = -1;
+  Extent count;
+  int counter = -1;  // The symbol that counts up from zero.
+  // Pairs (carry, next): the body ends by copying each next value into its carry.
+  std::vector<std::pair<BufferId, BufferId>> carries;
+  std::vector<std::vector<Step>> bodies;
+};
+
+struct Step {
+  std::variant<Kernel, Call, Control> action;
+};
+
+struct Check {
+  ErrorKind kind = ErrorKind::Index;
+  std::string message;  // May hold "{value}" and "{size}".
+  Extent size;
+  int origin = -1;
+};
+
+struct Port {
+  std::string name;
+  Shape shape;
+  BufferId buffer = 0;
+  Input::Role role = Input::Role::Argument;  // Inputs only.
+  int updates = -1;                          // Outputs only.
+};
+
+struct Program {
+  BufferId add(Buffer buffer);
+  Extent elements(BufferId buffer) { return symbols.product(buffers[buffer].shape); }
+  Expr load(BufferId buffer, std::vector<Expr> index) {
+    return expressions->load(buffer, buffers[buffer].dtype, std::move(index));
+  }
+  // A loop over all of `columns`.
+  ColumnLoop loop(Extent columns, std::vector<Statement> statements) const {
+    return {columns, expressions->size(columns), std::move(statements)};
+  }
+
+  std::string name;
+  std::vector<Target> targets;
+  Symbols symbols;
+  std::shared_ptr<Expressions> expressions = std::make_shared<Expressions>();
+  std::vector<Buffer> buffers;
+  std::vector<Port> inputs, outputs;
+  std::vector<Check> checks;
+  std::vector<Step> steps;
+};
+
+// For cost models: a dynamic size counts as large.
+int64_t estimate(Extent extent);
+
+// Whether a sum of that many terms in one accumulator should be kept in a wider type.
+bool would_drift(Reduction reduction, DType dtype, int64_t terms);
+
+// The expressions that must be computed to run the statements: values, and places' indices.
+std::vector<Expr> roots_of(const Statement& statement);
+std::vector<Expr> roots_of(const ColumnLoop& loop);
+std::vector<Expr> roots_of(const Kernel& kernel);
+
+void rewrite(ColumnLoop& loop, Rewriter& rewriter);
+
+// What a step touches, bodies included, each list sorted. Locals are left out.
+struct Footprint {
+  std::vector<BufferId> reads, writes;
+  bool can_fail = false;
+  int operations = 0;  // A measure of the size of its code.
+
+  void merge(const Footprint& other);
+  std::vector<BufferId> buffers() const;
+  bool conflicts_with(const Footprint& other) const;
+};
+Footprint footprint_of(const Program& program, const Kernel& kernel);
+Footprint footprint_of(const Program& program, const Step& step);
+
+// For `ir-dump --emit kernels`.
+std::string to_string(const Program& program);
+
+}  // namespace kiln::ir

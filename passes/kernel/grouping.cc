@@ -1,0 +1,267 @@
+#include "passes/kernel/grouping.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "passes/kernel/layout.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::BufferId;
+using ir::Expr;
+using Form = ir::Statement::Kind;
+
+// Only operations of one family can share a kernel: (unit, rows, cut_from).
+using Family = std::tuple<int, Extent, Extent>;
+
+struct Edge {
+  size_t writer;
+  const char* barrier;  // Why the reader must wait for the writer's whole kernel, or null.
+  int delay;            // The fewest stages between them.
+};
+
+struct Vertex {
+  const RowOperation* operation = nullptr;  // Null if opaque.
+  Family family;
+  std::vector<Edge> edges;
+  std::vector<BufferId> row_buffers;  // Those that it touches row by row.
+  std::vector<BufferId> buffers;
+  int operations = 0;
+  int stage = 0;
+
+  // Kernels of one row run first in their stage, so what reads them need not wait for the next.
+  bool is_scalar() const { return operation != nullptr && operation->rows == 1; }
+};
+
+// What one kernel may hold. Beyond it, compile time grows faster than the code, or it spills.
+struct Budget {
+  bool admits(const Vertex& vertex, const Target& target) {
+    constexpr int kMostOperations = 2000;
+    constexpr int kMostAccumulators = 48;
+    constexpr int kReservedParameters = 24;  // For sizes and the status.
+    const ir::Statement& statement = vertex.operation->statement;
+    buffers.insert(vertex.buffers.begin(), vertex.buffers.end());
+    operations += vertex.operations;
+    if (statement.is_shared()) ++accumulators;
+    if (statement.kind == Form::Total && statement.place->depends_on(ir::bit(ir::kColumn))) {
+      total_columns += vertex.operation->columns.factor;
+    }
+    return operations <= kMostOperations && accumulators <= kMostAccumulators &&
+           total_columns <= 2 * widest_total(target) &&
+           std::ssize(buffers) <= std::min(target.max_parameters, 280) - kReservedParameters;
+  }
+
+  std::unordered_set<BufferId> buffers;
+  int operations = 0, accumulators = 0;
+  int64_t total_columns = 0;
+};
+
+class Grouper {
+ public:
+  Grouper(const std::vector<RowItem>& items, Context& context) : context_(context) {
+    for (const RowItem& item : items) {
+      std::visit([this](const auto& alternative) { add(alternative); }, item);
+      Vertex& vertex = vertices_.back();
+      for (const Edge& edge : vertex.edges) {
+        vertex.stage = std::max(vertex.stage, vertices_[edge.writer].stage + edge.delay);
+      }
+    }
+  }
+
+  std::vector<Group> run() {
+    sink_components();
+    // Within a stage: scalars, then kernels from few rows to many, then opaque steps.
+    std::map<std::tuple<int, int64_t, Family>, std::vector<size_t>> kernels;
+    for (size_t i = 0; i < vertices_.size(); ++i) {
+      const Vertex& vertex = vertices_[i];
+      const int64_t order =
+          vertex.operation == nullptr ? kMaxElements + 1 : ir::estimate(vertex.operation->rows);
+      kernels[{vertex.stage, order, vertex.family}].push_back(i);
+    }
+    std::vector<Group> groups;
+    for (const auto& [key, members] : kernels) cut_to_budget(members, groups);
+    return groups;
+  }
+
+ private:
+  bool in_row(const RowOperation& operation, Expr access) {
+    const Expr row = context_.expressions().variable(ir::kRow, operation.rows);
+    return is_in_row(context_.program, access, row, operation.rows);
+  }
+
+  const char* barrier_between(const Vertex& writer, const Vertex& reader, Expr access) {
+    if (writer.operation == nullptr || reader.operation == nullptr) {
+      return "it needs the result of a library call, a transfer or control flow";
+    }
+    const ir::Statement& statement = writer.operation->statement;
+    if (statement.is_shared()) return "it needs a reduction over all rows";
+    if (writer.family != reader.family) return "its operand has a different number of rows";
+    if (writer.operation->cut_from != 0) {
+      const bool same_element = statement.kind == Form::Store && access == statement.place &&
+                                !reader.operation->overwrites &&
+                                writers_[access->buffer()].size() == 1;
+      return same_element ? nullptr : "it needs all the pieces of a long row";
+    }
+    if (in_row(*writer.operation, statement.place) && in_row(*reader.operation, access)) {
+      const bool accumulates =
+          reader.operation->statement.is_shared() && access == reader.operation->statement.place;
+      return accumulates ? "all rows accumulate into what it starts from" : nullptr;
+    }
+    return "it needs what other rows compute";
+  }
+
+  void depend_on(BufferId buffer, Expr access) {
+    Vertex& reader = vertices_.back();
+    for (const size_t index : writers_[buffer]) {
+      const Vertex& writer = vertices_[index];
+      const char* barrier = barrier_between(writer, reader, access);
+      const bool is_free = barrier == nullptr || (writer.is_scalar() && !reader.is_scalar());
+      reader.edges.push_back({index, barrier, is_free ? 0 : 1});
+    }
+  }
+
+  void add(const RowOperation& operation) {
+    Vertex& vertex = vertices_.emplace_back();
+    vertex.operation = &operation;
+    vertex.family = {operation.unit, operation.rows, operation.cut_from};
+    const auto touch = [&](Expr access) {
+      vertex.buffers.push_back(access->buffer());
+      if (access->depends_on(ir::bit(ir::kRow))) vertex.row_buffers.push_back(access->buffer());
+    };
+    for (const Expr part : ir::subexpressions(ir::roots_of(operation.statement))) {
+      vertex.operations += ir::cost_of(part) > 0 ? 1 : 0;
+      if (part->kind != ir::Expression::Kind::Load) continue;
+      depend_on(part->buffer(), part);
+      touch(part);
+    }
+    const Expr place = operation.statement.place;
+    if (place == nullptr) return;
+    if (operation.overwrites) depend_on(place->buffer(), place);
+    touch(place);
+    writers_[place->buffer()].push_back(vertices_.size() - 1);
+  }
+
+  void add(const Opaque& opaque) {
+    const size_t index = vertices_.size();
+    vertices_.emplace_back().family = {-1, static_cast<int64_t>(index), 0};
+    for (const BufferId buffer : opaque.reads) depend_on(buffer, nullptr);
+    for (const BufferId buffer : opaque.writes) depend_on(buffer, nullptr);
+    for (const BufferId buffer : std::set(opaque.writes.begin(), opaque.writes.end())) {
+      writers_[buffer].push_back(index);
+    }
+  }
+
+  // The sets of operations that pass values to each other within one kernel, latest stage first.
+  std::vector<std::vector<size_t>> components() {
+    std::vector<size_t> parent(vertices_.size());
+    std::iota(parent.begin(), parent.end(), 0);
+    const auto find = [&](size_t i) {
+      while (parent[i] != i) i = parent[i] = parent[parent[i]];
+      return i;
+    };
+    for (size_t i = 0; i < vertices_.size(); ++i) {
+      for (const Edge& edge : vertices_[i].edges) {
+        if (edge.barrier == nullptr && vertices_[edge.writer].stage == vertices_[i].stage) {
+          parent[find(edge.writer)] = find(i);
+        }
+      }
+    }
+    std::map<std::pair<int, size_t>, std::vector<size_t>, std::greater<>> members;
+    for (size_t i = 0; i < vertices_.size(); ++i)
+      members[{vertices_[i].stage, find(i)}].push_back(i);
+    std::vector<std::vector<size_t>> result;
+    result.reserve(members.size());
+    for (auto& [key, component] : members) result.push_back(std::move(component));
+    return result;
+  }
+
+  // Moves a component into a later kernel that goes over the same rows of some buffer, if nothing
+  // needs it sooner. Moving a whole component never makes a value travel through memory.
+  void sink_components() {
+    std::vector<std::vector<std::pair<size_t, int>>> readers(vertices_.size());
+    for (size_t i = 0; i < vertices_.size(); ++i) {
+      for (const Edge& edge : vertices_[i].edges) readers[edge.writer].emplace_back(i, edge.delay);
+    }
+    std::map<std::pair<Family, BufferId>, std::set<int>> stages_touching;
+    for (const std::vector<size_t>& component : components()) {
+      const Family family = vertices_[component[0]].family;
+      int stage = vertices_[component[0]].stage;
+      int latest = INT32_MAX;
+      for (const size_t i : component) {
+        for (const auto& [reader, delay] : readers[i]) {
+          if (std::ranges::binary_search(component, reader)) continue;
+          latest = std::min(latest, vertices_[reader].stage - delay);
+        }
+      }
+      for (const size_t i : component) {
+        for (const BufferId buffer : vertices_[i].row_buffers) {
+          const std::set<int>& stages = stages_touching[{family, buffer}];
+          const auto after = stages.upper_bound(latest);
+          if (after != stages.begin()) stage = std::max(stage, *std::prev(after));
+        }
+      }
+      for (const size_t i : component) {
+        vertices_[i].stage = stage;
+        for (const BufferId buffer : vertices_[i].row_buffers) {
+          stages_touching[{family, buffer}].insert(stage);
+        }
+      }
+    }
+  }
+
+  std::string reason_for(const std::vector<size_t>& members) const {
+    for (const size_t i : members) {
+      for (const Edge& edge : vertices_[i].edges) {
+        const bool binds = vertices_[edge.writer].stage + edge.delay == vertices_[i].stage;
+        if (edge.barrier != nullptr && binds) return edge.barrier;
+      }
+    }
+    return "the kernels before it have other rows";
+  }
+
+  void cut_to_budget(const std::vector<size_t>& members, std::vector<Group>& groups) {
+    groups.push_back({.reason = groups.empty() ? "" : reason_for(members)});
+    Budget budget;
+    for (const size_t i : members) {
+      const Vertex& vertex = vertices_[i];
+      if (vertex.operation != nullptr) {
+        const Target& target = context_.program.targets[vertex.operation->unit];
+        if (!budget.admits(vertex, target) && !groups.back().items.empty()) {
+          groups.push_back({.reason = "the kernel before it is full"});
+          budget = {};
+          budget.admits(vertex, target);
+        }
+      }
+      groups.back().items.push_back(i);
+    }
+  }
+
+  Context& context_;
+  std::vector<Vertex> vertices_;
+  std::unordered_map<BufferId, std::vector<size_t>> writers_;
+};
+
+}  // namespace
+
+std::vector<Group> group_items(const std::vector<RowItem>& items, Context& context, bool fuse) {
+  std::vector<Group> groups;
+  if (fuse) {
+    groups = Grouper(items, context).run();
+  } else {
+    for (size_t i = 0; i < items.size(); ++i) groups.push_back({{i}, "fusion is off"});
+  }
+  // What a Require guards does not wait for it, and what follows a Measure is in the next block.
+  std::ranges::stable_partition(groups, [&](const Group& group) {
+    const auto* opaque = std::get_if<Opaque>(&items[group.items[0]]);
+    const auto* call = opaque == nullptr ? nullptr : std::get_if<ir::Call>(&opaque->step.action);
+    return call != nullptr && call->op == ir::Op::Check;
+  });
+  return groups;
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,166 @@
+#include "passes/kernel/in_place.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace kiln::passes {
+namespace {
+
+using ir::BufferId;
+using ir::Expr;
+using ir::Statement;
+using Renaming = std::unordered_map<BufferId, BufferId>;
+
+bool is_copy(const Statement& statement) {
+  return statement.kind == Statement::Kind::Store &&
+         statement.value->kind == ir::Expression::Kind::Load &&
+         statement.value->operands == statement.place->operands;
+}
+
+// When each buffer of a list of steps is last read and first written.
+class Timeline {
+ public:
+  Timeline(const ir::Program& program, const std::vector<ir::Step>& steps) : steps_(steps) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const ir::Footprint footprint = ir::footprint_of(program, steps[i]);
+      for (const BufferId buffer : footprint.reads) last_read_[buffer] = i;
+      for (const BufferId buffer : footprint.writes) first_write_.try_emplace(buffer, i);
+    }
+  }
+
+  // Every read of the old value is in an earlier step, or comes before the write of that element.
+  bool may_overwrite(BufferId old, BufferId next) const {
+    const auto write = first_write_.find(next);
+    const auto read = last_read_.find(old);
+    if (write == first_write_.end()) return false;
+    if (read == last_read_.end() || read->second < write->second) return true;
+    const auto* kernel = std::get_if<ir::Kernel>(&steps_[write->second].action);
+    return read->second == write->second && kernel != nullptr &&
+           reads_then_writes(*kernel, old, next);
+  }
+
+ private:
+  static bool reads_then_writes(const ir::Kernel& kernel, BufferId old, BufferId next) {
+    const ir::ColumnLoop* writer = nullptr;
+    Expr place = nullptr;
+    for (const ir::ColumnLoop& loop : kernel.loops) {
+      for (const Statement& statement : loop.statements) {
+        if (statement.place == nullptr || statement.place->buffer() != next) continue;
+        if (place != nullptr || statement.kind != Statement::Kind::Store) return false;
+        writer = &loop;
+        place = statement.place;
+      }
+    }
+    if (place == nullptr || place->operands.size() != 1) return false;
+    // Where threads share a row they all read its scalars, and only one of them writes.
+    const auto has_columns = [](const ir::ColumnLoop& loop) { return loop.columns != 1; };
+    if (!has_columns(*writer) && std::ranges::any_of(kernel.loops, has_columns)) return false;
+    for (const ir::ColumnLoop& loop : kernel.loops) {
+      for (const Expr part : ir::subexpressions(ir::roots_of(loop))) {
+        if (part->kind != ir::Expression::Kind::Load || part->buffer() != old) continue;
+        if (&loop > writer || part->operands != place->operands) return false;
+      }
+    }
+    return true;
+  }
+
+  const std::vector<ir::Step>& steps_;
+  std::unordered_map<BufferId, size_t> last_read_, first_write_;
+};
+
+void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& renaming) {
+  const auto renamed = [&](BufferId buffer) {
+    const auto found = renaming.find(buffer);
+    return found == renaming.end() ? buffer : found->second;
+  };
+  ir::Rewriter rewriter(*program.expressions, [&](Expr load) {
+    return program.load(renamed(load->buffer()), load->operands);
+  });
+  for (ir::Step& step : steps) {
+    if (auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
+      for (ir::ColumnLoop& loop : kernel->loops) {
+        ir::rewrite(loop, rewriter);
+        std::erase_if(loop.statements, [](const Statement& statement) {
+          return is_copy(statement) && statement.value == statement.place;
+        });
+      }
+      std::erase_if(kernel->loops, [](const auto& loop) { return loop.statements.empty(); });
+    } else if (auto* call = std::get_if<ir::Call>(&step.action)) {
+      std::ranges::transform(call->reads, call->reads.begin(), renamed);
+      std::ranges::transform(call->writes, call->writes.begin(), renamed);
+    } else {
+      auto& control = std::get<ir::Control>(step.action);
+      control.condition = renamed(control.condition);
+      for (auto& body : control.bodies) rename(program, body, renaming);
+    }
+  }
+  std::erase_if(steps, [](const ir::Step& step) {
+    const auto* kernel = std::get_if<ir::Kernel>(&step.action);
+    return kernel != nullptr && kernel->loops.empty();
+  });
+}
+
+bool are_alike(const ir::Buffer& left, const ir::Buffer& right) {
+  return left.dtype == right.dtype && left.shape == right.shape && left.unit == right.unit;
+}
+
+void update_carries(ir::Program& program, std::vector<ir::Step>& steps) {
+  for (ir::Step& step : steps) {
+    auto* control = std::get_if<ir::Control>(&step.action);
+    if (control == nullptr) continue;
+    for (auto& body : control->bodies) update_carries(program, body);
+    const Timeline timeline(program, control->bodies[0]);
+    Renaming renaming;
+    for (const auto& [carry, next] : control->carries) {
+      if (timeline.may_overwrite(carry, next)) renaming.try_emplace(next, carry);
+    }
+    if (!renaming.empty()) rename(program, control->bodies[0], renaming);
+  }
+}
+
+void update_inputs(ir::Program& program) {
+  using Role = ir::Input::Role;
+  std::vector<const ir::Port*> donated;
+  bool has_state = false;
+  for (const ir::Port& input : program.inputs) {
+    if (input.role == Role::Donated) donated.push_back(&input);
+    has_state |= input.role == Role::State;
+  }
+  if (!has_state && donated.empty()) return;
+  const Timeline timeline(program, program.steps);
+  // A call that fails must change no state.
+  const bool can_fail = std::ranges::any_of(program.steps, [&](const ir::Step& step) {
+    return ir::footprint_of(program, step).can_fail;
+  });
+  Renaming renaming;
+  for (ir::Port& output : program.outputs) {
+    const auto suits = [&](const ir::Port* input) {
+      return are_alike(program.buffers[input->buffer], program.buffers[output.buffer]) &&
+             timeline.may_overwrite(input->buffer, output.buffer);
+    };
+    const ir::Port* input = nullptr;
+    if (output.updates >= 0) {
+      if (!can_fail && suits(&program.inputs[output.updates]))
+        input = &program.inputs[output.updates];
+    } else if (const auto found = std::ranges::find_if(donated, suits); found != donated.end()) {
+      input = *found;
+      donated.erase(found);
+    }
+    if (input == nullptr) continue;
+    renaming[output.buffer] = input->buffer;
+    program.buffers[output.buffer].kind = ir::Buffer::Kind::Temporary;
+    output.buffer = input->buffer;
+  }
+  rename(program, program.steps, renaming);
+}
+
+}  // namespace
+
+void update_in_place(ir::Program& program) {
+  update_carries(program, program.steps);
+  update_inputs(program);
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,234 @@
+#include "passes/kernel/layout.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace kiln::passes {
+namespace {
+
+using ir::estimate;
+using ir::Expr;
+using Form = ir::Statement::Kind;
+using Axes = std::vector<int>;
+
+// Loops this short are unrolled, which folds their index arithmetic away.
+constexpr int64_t kShortLoop = 32;
+
+bool is_reduced(const Operation& operation, int axis) {
+  return (operation.reduced & ir::bit(axis)) != 0;
+}
+
+Axes axes_of(const Operation& operation) {
+  Axes axes;
+  for (int axis = 0; axis < std::ssize(operation.domain); ++axis) {
+    if (operation.domain[axis] != 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Axes only(const Operation& operation, Axes axes, bool reduced) {
+  std::erase_if(axes, [&](int axis) { return is_reduced(operation, axis) != reduced; });
+  return axes;
+}
+
+Shape shape_of(const Operation& operation, std::span<const int> axes) {
+  Shape shape;
+  for (const int axis : axes) shape.push_back(operation.domain[axis]);
+  return shape;
+}
+
+Extent extent_of(const Operation& operation, std::span<const int> axes, Context& context) {
+  return context.program.symbols.product(shape_of(operation, axes));
+}
+
+// Whether one variable can walk the axes with no division, as it can if every access does.
+bool are_contiguous(const Operation& operation, std::span<const int> axes, Context& context) {
+  if (axes.size() < 2) return true;
+  ir::Expressions& expressions = context.expressions();
+  const Expr column = expressions.variable(ir::kColumn, extent_of(operation, axes, context));
+  ir::Rewriter rewriter(expressions, [&](Expr load) {
+    const Shape& shape = context.program.buffers[load->buffer()].shape;
+    return context.program.load(load->buffer(), {expressions.flatten(load->operands, shape)});
+  });
+  set_group(rewriter, operation, axes, column, context);
+  std::vector<Expr> roots = {rewriter(operation.value)};
+  if (operation.place != nullptr) roots.push_back(rewriter(operation.place));
+  return std::ranges::none_of(ir::subexpressions(roots), [](Expr part) {
+    const bool divides = part->kind == ir::Expression::Kind::Quotient ||
+                         part->kind == ir::Expression::Kind::Remainder;
+    return divides && part->operands[0]->depends_on(ir::bit(ir::kColumn));
+  });
+}
+
+// All of the axes if they are contiguous; otherwise those before the longest contiguous run.
+Axes leading_axes(const Operation& operation, const Axes& axes, Context& context) {
+  size_t first = 0;
+  while (!are_contiguous(operation, std::span(axes).subspan(first), context)) ++first;
+  return first == 0 ? axes : Axes(axes.begin(), axes.begin() + static_cast<int>(first));
+}
+
+// The row axes are all kept, or all reduced.
+Layout with_row_axes(const Operation& operation, const Axes& row_axes, Context& context) {
+  Layout layout{.row_axes = row_axes, .rows = extent_of(operation, row_axes, context)};
+  std::vector<Expr> index;
+  for (const int axis : row_axes) {
+    index.push_back(context.expressions().variable(axis, operation.domain[axis]));
+  }
+  layout.row = context.expressions().flatten(index, shape_of(operation, row_axes));
+  Axes rest = axes_of(operation);
+  std::erase_if(rest, [&](int axis) { return std::ranges::count(row_axes, axis) > 0; });
+  layout.column_axes = only(operation, rest, false);
+  layout.serial_axes = only(operation, rest, true);
+  if (operation.kind == Operation::Kind::Reduce) {
+    if (layout.column_axes.empty()) {
+      std::swap(layout.column_axes, layout.serial_axes);
+      layout.form = Form::RowTotal;
+    }
+    if (!row_axes.empty() && is_reduced(operation, row_axes[0])) layout.form = Form::Total;
+  }
+  layout.columns = extent_of(operation, layout.column_axes, context);
+  layout.serial = extent_of(operation, layout.serial_axes, context);
+  if (operation.kind == Operation::Kind::Cumulative) layout.form = Form::Running;
+  if (operation.kind == Operation::Kind::Check) layout.form = Form::Evaluate;
+  if (operation.kind == Operation::Kind::Scatter) {
+    const bool is_private = is_in_row(context.program, operation.place, layout.row, layout.rows) &&
+                            piece_length(layout, context.target(operation)) == 0;
+    layout.form = is_private ? Form::RowScatter : Form::Scatter;
+  }
+  // A total for each column keeps an accumulator for each, so its rows stay whole.
+  layout.may_cut = layout.form != Form::Total || operation.place->dependence == 0;
+  return layout;
+}
+
+bool fits_as_total(const Operation& operation, Context& context) {
+  const Extent kept = extent_of(operation, only(operation, axes_of(operation), false), context);
+  return kept.is_static() && kept.factor <= widest_total(context.target(operation));
+}
+
+Layout natural_reduction(const Operation& operation, Context& context) {
+  const Axes axes = axes_of(operation);
+  const Axes kept = only(operation, axes, false);
+  const Axes reduced = only(operation, axes, true);
+  if (kept.empty())
+    return with_row_axes(operation, leading_axes(operation, axes, context), context);
+  if (is_reduced(operation, axes.back())) return with_row_axes(operation, kept, context);
+  const int64_t outputs = estimate(extent_of(operation, kept, context));
+  const int64_t terms = estimate(extent_of(operation, reduced, context));
+  const bool leads = reduced.back() < kept.front();
+  const int64_t many = context.target(operation).device.is_host() ? kShortLoop : 256;
+  if (fits_as_total(operation, context) && terms >= many && (leads || terms >= outputs)) {
+    return with_row_axes(operation, reduced, context);
+  }
+  // Each output takes a serial loop, so the last kept axis has to stay a column.
+  Axes rows = leading_axes(operation, kept, context);
+  Layout layout = with_row_axes(operation, rows, context);
+  if (layout.form == Form::RowTotal) {
+    layout.form = Form::Store;
+    std::swap(layout.column_axes, layout.serial_axes);
+    std::swap(layout.columns, layout.serial);
+  }
+  return layout;
+}
+
+}  // namespace
+
+void follow_memory_order(Operation& operation, Context& context) {
+  if (operation.kind != Operation::Kind::Reduce) return;
+  const Axes axes = axes_of(operation);
+  if (axes.size() < 2) return;
+  for (const Expr load : operation.loads()) {
+    Axes order;
+    for (const Expr entry : load->operands) {
+      const ir::Dependence slots = entry->dependence & (ir::bit(ir::kRow) - 1);
+      if (std::has_single_bit(slots)) order.push_back(std::countr_zero(slots));
+    }
+    if (!std::ranges::is_permutation(order, axes)) continue;
+    const Shape domain = shape_of(operation, order);
+    ir::Rewriter rewriter(context.expressions());
+    ir::Dependence reduced = 0;
+    for (int axis = 0; axis < std::ssize(order); ++axis) {
+      rewriter.set(order[axis], context.expressions().variable(axis, domain[axis]));
+      if (is_reduced(operation, order[axis])) reduced |= ir::bit(axis);
+    }
+    operation.domain = domain;
+    operation.reduced = reduced;
+    operation.value = rewriter(operation.value);
+    operation.place = rewriter(operation.place);
+    return;
+  }
+}
+
+Layout natural_layout(const Operation& operation, Context& context) {
+  if (operation.kind == Operation::Kind::Reduce) return natural_reduction(operation, context);
+  const Axes axes = only(operation, axes_of(operation), false);
+  if (operation.kind == Operation::Kind::Scatter) {
+    for (Axes batch = axes; !batch.empty(); batch.pop_back()) {
+      Layout layout = with_row_axes(operation, batch, context);
+      if (layout.form == Form::RowScatter) return layout;
+    }
+  }
+  return with_row_axes(operation, leading_axes(operation, axes, context), context);
+}
+
+std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, Context& context) {
+  const Axes axes = axes_of(operation);
+  Axes prefix;
+  while (extent_of(operation, prefix, context) != rows) {
+    if (prefix.size() == axes.size()) return std::nullopt;
+    prefix.push_back(axes[prefix.size()]);
+  }
+  const size_t reduced = only(operation, prefix, true).size();
+  if (reduced > 0 && (reduced < prefix.size() || operation.kind != Operation::Kind::Reduce ||
+                      !fits_as_total(operation, context))) {
+    return std::nullopt;
+  }
+  Layout layout = with_row_axes(operation, prefix, context);
+  if (estimate(layout.serial) > kShortLoop && operation.kind == Operation::Kind::Reduce) {
+    // A long serial loop must not walk along memory, nor leave the device without work.
+    const bool is_starved = estimate(layout.serial) > 8 * estimate(rows) * estimate(layout.columns);
+    if (is_reduced(operation, axes.back()) || is_starved) return std::nullopt;
+  }
+  if (estimate(layout.columns) > kShortLoop && layout.form != Form::RowTotal &&
+      !are_contiguous(operation, layout.column_axes, context)) {
+    return std::nullopt;
+  }
+  return layout;
+}
+
+int64_t piece_length(const Layout& layout, const Target& target) {
+  const bool on_host = target.device.is_host();
+  const int64_t enough_rows = on_host ? 16 : 4 * int64_t{target.processors};
+  const int64_t piece = on_host ? 16384 : 8192;
+  const bool starves = estimate(layout.rows) < enough_rows && estimate(layout.columns) > 2 * piece;
+  return layout.may_cut && starves ? piece : 0;
+}
+
+int64_t widest_total(const Target& target) {
+  return target.device.is_host() ? 1 << 18 : 8 * target.max_block;
+}
+
+void set_group(ir::Rewriter& rewriter, const Operation& operation, std::span<const int> axes,
+               Expr position, Context& context) {
+  const auto index = context.expressions().unflatten(position, shape_of(operation, axes));
+  for (size_t i = 0; i < axes.size(); ++i) rewriter.set(axes[i], index[i]);
+}
+
+std::optional<size_t> row_rank(ir::Program& program, ir::BufferId buffer, Extent rows) {
+  const Shape& shape = program.buffers[buffer].shape;
+  Extent leading = 1;
+  for (size_t rank = 0;; ++rank) {
+    if (leading == rows) return rank;
+    if (rank == shape.size()) return std::nullopt;
+    leading = program.symbols.multiply(leading, shape[rank]);
+  }
+}
+
+bool is_in_row(ir::Program& program, Expr access, Expr row, Extent rows) {
+  if (rows == 1) return true;
+  const std::optional<size_t> rank = row_rank(program, access->buffer(), rows);
+  return rank && row == program.expressions->flatten(std::span(access->operands).first(*rank),
+                                                     program.buffers[access->buffer()].shape);
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,399 @@
+#include "passes/kernel/lowering.h"
+
+#include <algorithm>
+#include <string>
+
+#include "base/fail.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::BufferId;
+using ir::Expr;
+using ir::Node;
+using ir::Op;
+using ir::Reduction;
+using Kind = ir::Expression::Kind;
+
+// A longer chain of views is stored, so that no expression grows with the depth of the graph.
+constexpr int kDeepestView = 24;
+
+bool is_empty(const Shape& shape) { return std::ranges::count(shape, Extent(0)) > 0; }
+
+// Whether no two points of the domain have the same index: each axis alone drives one entry.
+bool is_injective(std::span<const Expr> index, std::span<const Expr> axes) {
+  return std::ranges::all_of(axes, [&](Expr axis) {
+    return axis->is_number() || std::ranges::any_of(index, [&](Expr entry) {
+             const auto terms = ir::terms_of(entry);
+             return terms.size() == 1 && terms[0].first == axis;
+           });
+  });
+}
+
+}  // namespace
+
+std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
+  Lowering::CheckNumbers checks;
+  Lowering lowering(graph, program, checks);
+  std::vector<Expr> inputs;
+  for (const ir::Input& input : graph.inputs) {
+    const Node& node = graph[input.node];
+    const auto target = std::ranges::find(program.targets, node.device, &Target::device);
+    const BufferId buffer = program.add({.kind = ir::Buffer::Kind::Input,
+                                         .dtype = node.dtype,
+                                         .shape = node.shape,
+                                         .unit = static_cast<int>(target - program.targets.begin()),
+                                         .name = input.name});
+    program.inputs.push_back({input.name, node.shape, buffer, input.role});
+    inputs.push_back(program.load(buffer, program.expressions->axes(node.shape)));
+  }
+  lowering.run(inputs);
+  for (const ir::Output& output : graph.outputs) {
+    const BufferId buffer = lowering.claim_as_output(output.node);
+    program.buffers[buffer].name = output.name;
+    program.outputs.push_back({.name = output.name,
+                               .shape = graph[output.node].shape,
+                               .buffer = buffer,
+                               .updates = output.updates});
+  }
+  return lowering.take_blocks();
+}
+
+Lowering::Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks)
+    : graph_(graph),
+      program_(program),
+      expressions_(*program.expressions),
+      checks_(checks),
+      elements_(graph.size()) {}
+
+void Lowering::run(std::span<const Expr> inputs) {
+  const std::vector<bool> live = graph_.live();
+  for (ir::NodeId id = 0; id < graph_.size(); ++id) {
+    if (!live[id]) continue;
+    const Node& node = graph_[id];
+    Expr element = node.op == Op::Input ? inputs[node.integers[0]] : lower_node(node, id);
+    if (element != nullptr && element->depth > kDeepestView) {
+      element = compute(node.dtype, node.shape, unit_of(node), element);
+    }
+    elements_[id] = element;
+  }
+}
+
+BufferId Lowering::claim_as_output(ir::NodeId id) {
+  const Node& node = graph_[id];
+  BufferId buffer = in_memory(id);
+  if (program_.buffers[buffer].kind != ir::Buffer::Kind::Temporary) {
+    buffer = compute(node.dtype, node.shape, unit_of(node), elements_[id])->buffer();
+  }
+  program_.buffers[buffer].kind = ir::Buffer::Kind::Output;
+  return buffer;
+}
+
+Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
+  switch (node.op) {
+    case Op::Constant:
+      if (program_.symbols.product(node.shape) == 1) {
+        return expressions_.constant(node.dtype, node.bytes->data());
+      }
+      return whole(program_.add(
+          {ir::Buffer::Kind::Constant, node.dtype, node.shape, unit_of(node), node.bytes}));
+    case Op::Iota:
+      return expressions_.from_index(expressions_.axes(node.shape)[0]);
+    case Op::Size: {
+      const Extent size = node.extents[0];
+      const Expr atom = size.is_static()
+                            ? expressions_.number(1)
+                            : expressions_.symbol(size.symbol, -kMaxElements, kMaxElements);
+      return expressions_.from_index(expressions_.scale(atom, size.factor));
+    }
+    case Op::Pointwise: {
+      ensure(!ir::is_composite(node.function), "composite functions have been expanded");
+      std::vector<Expr> operands;
+      for (const ir::NodeId operand : node.operands) operands.push_back(elements_[operand]);
+      const Expr value = expressions_.apply(node.function, node.dtype, std::move(operands));
+      const bool is_free = value->kind == Kind::FromIndex || value->kind == Kind::Constant;
+      return is_free ? value : compute(node.dtype, node.shape, unit_of(node), value);
+    }
+    case Op::Reshape:
+    case Op::Transpose:
+    case Op::Broadcast:
+    case Op::Slice:
+      // No element of an empty view is ever read, and its index map might divide by zero.
+      return is_empty(node.shape) ? expressions_.identity(Reduction::Sum, node.dtype) : view(node);
+    case Op::Concatenate:
+      return concatenate(node);
+    case Op::Reduce: {
+      ir::Dependence reduced = 0;
+      for (const int64_t axis : node.integers) reduced |= ir::bit(static_cast<int>(axis));
+      const ir::NodeId x = node.operands[0];
+      return reduce(node, graph_[x].shape, elements_[x], reduced, node.reduction);
+    }
+    case Op::Cumulative:
+      return cumulative(node);
+    case Op::Gather:
+      return gather(node);
+    case Op::Scatter:
+      return scatter(node);
+    case Op::Matmul:
+      return matmul(node);
+    case Op::Transfer:
+    case Op::ArgSort:
+    case Op::Cholesky:
+    case Op::TriangularSolve:
+      return library_call(node)[0];
+    case Op::Check:
+      return check(node);
+    case Op::Measure:
+      return measure(node);
+    case Op::Lu:
+    case Op::Loop:
+    case Op::Branch:
+      results_[id] = node.op == Op::Lu     ? library_call(node)
+                     : node.op == Op::Loop ? loop(node)
+                                           : branch(node);
+      return nullptr;
+    case Op::Result:
+      return results_.at(node.operands[0])[node.integers[0]];
+    default:
+      internal_error("an op reached lowering that an earlier pass should have rewritten");
+  }
+}
+
+Expr Lowering::view(const Node& node) {
+  const Expr element = elements_[node.operands[0]];
+  const Shape& from = graph_[node.operands[0]].shape;
+  if (node.op == Op::Reshape) return reshape(element, from, node.shape);
+  const std::vector<Expr> axes = expressions_.axes(node.shape);
+  std::vector<Expr> index(from.size());
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (node.op == Op::Transpose) {
+      index[node.integers[axis]] = axes[axis];
+    } else if (node.op == Op::Broadcast) {
+      index[axis] = axes[axes.size() - from.size() + axis];
+    } else {
+      index[axis] = expressions_.add(expressions_.size(node.extents[axis]),
+                                     expressions_.scale(axes[axis], node.integers[axis]));
+    }
+  }
+  return at(element, index);
+}
+
+// Axes that both shapes have at either end are passed through, since intervals cannot cancel a
+// division by a dynamic size.
+Expr Lowering::reshape(Expr element, const Shape& from, const Shape& to) {
+  const std::vector<Expr> axes = expressions_.axes(to);
+  std::vector<Expr> index(from.size(), expressions_.number(0));
+  std::ptrdiff_t from_begin = 0, to_begin = 0;
+  std::ptrdiff_t from_end = std::ssize(from), to_end = std::ssize(to);
+  while (from_begin < from_end && to_begin < to_end) {
+    if (from[from_begin] == 1) {
+      ++from_begin;
+    } else if (to[to_begin] == 1) {
+      ++to_begin;
+    } else if (from[from_end - 1] == 1) {
+      --from_end;
+    } else if (to[to_end - 1] == 1) {
+      --to_end;
+    } else if (from[from_begin] == to[to_begin]) {
+      index[from_begin++] = axes[to_begin++];
+    } else if (from[from_end - 1] == to[to_end - 1]) {
+      index[--from_end] = axes[--to_end];
+    } else {
+      break;
+    }
+  }
+  const Expr position = expressions_.flatten({axes.begin() + to_begin, axes.begin() + to_end},
+                                             {to.begin() + to_begin, to.begin() + to_end});
+  std::ranges::copy(
+      expressions_.unflatten(position, {from.begin() + from_begin, from.begin() + from_end}),
+      index.begin() + from_begin);
+  return at(element, index);
+}
+
+Expr Lowering::concatenate(const Node& node) {
+  const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
+  const int64_t axis = node.integers[0];
+  Extent start = 0;
+  for (const ir::NodeId piece : node.operands) {
+    const Shape& shape = graph_[piece].shape;
+    std::vector<Expr> index = expressions_.axes(shape);
+    index[axis] = expressions_.add(index[axis], expressions_.size(start));
+    store(program_.load(result, index), shape, elements_[piece]);
+    start = program_.symbols.add(start, shape[axis]);
+  }
+  return whole(result);
+}
+
+Expr Lowering::reduce(const Node& node, const Shape& domain, Expr value, ir::Dependence reduced,
+                      Reduction reduction) {
+  if (is_empty(domain)) return expressions_.identity(reduction, node.dtype);
+  const std::vector<Expr> axes = expressions_.axes(domain);
+  std::vector<Expr> kept;
+  ir::Dependence varying = 0;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    varying |= axes[axis]->dependence;
+    if ((reduced & ir::bit(static_cast<int>(axis))) == 0) kept.push_back(axes[axis]);
+  }
+  const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
+  emit({.kind = (reduced & varying) == 0 ? Operation::Kind::Map : Operation::Kind::Reduce,
+        .unit = unit_of(node),
+        .domain = domain,
+        .place = program_.load(result, kept),
+        .value = value,
+        .reduction = reduction,
+        .reduced = reduced & varying});
+  return whole(result);
+}
+
+Expr Lowering::cumulative(const Node& node) {
+  const Expr value = elements_[node.operands[0]];
+  if (node.shape[node.integers[0]] == 1) return value;
+  const Expr result = whole(temporary(node.dtype, node.shape, unit_of(node)));
+  emit({.kind = Operation::Kind::Cumulative,
+        .unit = unit_of(node),
+        .domain = node.shape,
+        .place = result,
+        .value = value,
+        .reduction = node.reduction,
+        .reduced = ir::bit(static_cast<int>(node.integers[0]))});
+  return result;
+}
+
+std::vector<Expr> Lowering::checked_index(const Node& node, size_t first, const Shape& domain) {
+  const Shape& shape = graph_[node.operands[0]].shape;
+  std::vector<Expr> index;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::string where = "axis " + std::to_string(node.integers[axis]) + " with size {size}";
+    const int check = check_number({ErrorKind::Index, "index {value} is out of bounds for " + where,
+                                    shape[axis], node.origin});
+    index.push_back(
+        expressions_.checked(elements_[node.operands[first + axis]], shape[axis], check));
+    if (shape[axis].is_static() || index.back()->kind != Kind::Checked) continue;
+    // A bad index is replaced by 0, which an empty axis does not have.
+    const int empty =
+        check_number({ErrorKind::Index, "cannot index " + where, shape[axis], node.origin});
+    ir::Call require{.op = Op::Check,
+                     .unit = unit_of(node),
+                     .sizes = {shape[axis], program_.symbols.product(domain)},
+                     .flags = {empty}};
+    emit(std::move(require));
+  }
+  return index;
+}
+
+Expr Lowering::gather(const Node& node) {
+  if (is_empty(node.shape)) return expressions_.identity(Reduction::Sum, node.dtype);
+  const std::vector<Expr> index = checked_index(node, 1, node.shape);
+  const Expr value = expressions_.guarded(at(elements_[node.operands[0]], index), index);
+  if (!value->depends_on(ir::kIndirect | ir::kCanFail)) return value;
+  return compute(node.dtype, node.shape, unit_of(node), value);
+}
+
+Expr Lowering::scatter(const Node& node) {
+  const Shape& domain = graph_[node.operands[1]].shape;
+  const Expr base = elements_[node.operands[0]];
+  if (is_empty(domain)) return base;
+  const int unit = unit_of(node);
+  const std::vector<Expr> index = checked_index(node, 2, domain);
+  Operation update{.unit = unit,
+                   .domain = domain,
+                   .value = expressions_.guarded(elements_[node.operands[1]], index),
+                   .overwrites = true};
+  DType dtype = node.dtype;
+  if (node.reduction != Reduction::Assign && is_injective(index, expressions_.axes(domain))) {
+    update.value = expressions_.combine(node.reduction, at(base, index), update.value);
+  } else if (node.reduction != Reduction::Assign) {
+    update.kind = Operation::Kind::Scatter;
+    update.reduction = node.reduction;
+    // GPUs have no atomics narrower than a word.
+    if (!node.device.is_host() && size_of(dtype) < 4) dtype = DType::I32;
+    update.value = expressions_.cast(update.value, dtype);
+  }
+  const Expr result = compute(dtype, node.shape, unit, expressions_.cast(base, dtype));
+  update.place = program_.load(result->buffer(), index);
+  emit(std::move(update));
+  if (dtype == node.dtype) return result;
+  return compute(node.dtype, node.shape, unit, expressions_.cast(result, node.dtype));
+}
+
+Expr Lowering::check(const Node& node) {
+  const int number =
+      check_number({static_cast<ErrorKind>(node.integers[0]), *node.bytes, 0, node.origin});
+  emit({.kind = Operation::Kind::Check,
+        .unit = unit_of(node),
+        .domain = graph_[node.operands[1]].shape,
+        .value = expressions_.assertion(elements_[node.operands[1]], number)});
+  return elements_[node.operands[0]];
+}
+
+Expr Lowering::measure(const Node& node) {
+  const BufferId size = in_memory(node.operands[0]);
+  emit(ir::Call{.op = Op::Measure, .unit = unit_of(node), .reads = {size}, .sizes = node.extents});
+  blocks_.emplace_back();
+  return elements_[node.operands[0]];
+}
+
+int Lowering::unit_of(const Node& node) const {
+  const auto target = std::ranges::find(program_.targets, node.device, &Target::device);
+  ensure(target != program_.targets.end(), "every node has been placed on a known device");
+  return static_cast<int>(target - program_.targets.begin());
+}
+
+// Equal checks share a number, so that a gather and the scatter of its gradient share the work.
+int Lowering::check_number(ir::Check check) {
+  const auto [entry, is_new] =
+      checks_.try_emplace({check.kind, check.message, check.size}, program_.checks.size());
+  if (is_new) program_.checks.push_back(std::move(check));
+  return entry->second;
+}
+
+BufferId Lowering::temporary(DType dtype, const Shape& shape, int unit) {
+  return program_.add({.dtype = dtype, .shape = shape, .unit = unit});
+}
+
+Expr Lowering::whole(BufferId buffer) {
+  return program_.load(buffer, expressions_.axes(program_.buffers[buffer].shape));
+}
+
+Expr Lowering::at(Expr element, std::span<const Expr> index) {
+  return ir::Rewriter(expressions_).set_axes(index)(element);
+}
+
+Expr Lowering::compute(DType dtype, const Shape& shape, int unit, Expr value) {
+  const Expr place = whole(temporary(dtype, shape, unit));
+  store(place, shape, value);
+  return place;
+}
+
+// Whether the element reads the whole of a buffer as a row-major array of `shape`, at `index`.
+bool Lowering::is_laid_out(Expr element, std::span<const Expr> index, const Shape& shape) {
+  if (element->kind != Kind::Load) return false;
+  const Shape& stored = program_.buffers[element->buffer()].shape;
+  return program_.symbols.product(stored) == program_.symbols.product(shape) &&
+         expressions_.flatten(element->operands, stored) == expressions_.flatten(index, shape);
+}
+
+BufferId Lowering::in_memory(ir::NodeId id) {
+  const Node& node = graph_[id];
+  if (!is_laid_out(elements_[id], expressions_.axes(node.shape), node.shape)) {
+    elements_[id] = compute(node.dtype, node.shape, unit_of(node), elements_[id]);
+  }
+  return elements_[id]->buffer();
+}
+
+void Lowering::store(Expr place, const Shape& domain, Expr value) {
+  const int unit = program_.buffers[place->buffer()].unit;
+  emit({.unit = unit, .domain = domain, .place = place, .value = value});
+}
+
+void Lowering::emit(Operation operation) {
+  if (!is_empty(operation.domain)) blocks_.back().items.emplace_back(std::move(operation));
+}
+
+void Lowering::emit(ir::Call call) {
+  Opaque opaque{.reads = call.reads, .writes = call.writes};
+  opaque.step.action = std::move(call);
+  blocks_.back().items.emplace_back(std::move(opaque));
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,62 @@
+// The form that a graph has between lowering and fusion: ops as loop nests over buffers.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "ir/kernel/program.h"
+
+namespace kiln::passes {
+
+// For each point of `domain`, whose axes are the variables of slots 0, 1, ..., does something with
+// `value` at `place`. Until kernels are assembled, a Load has an index for each axis of its buffer.
+struct Operation {
+  enum class Kind : uint8_t {
+    Map,         // Stores it. No two points have the same place.
+    Reduce,      // Reduces it over the `reduced` axes.
+    Cumulative,  // Stores its running reduction along the `reduced` axis.
+    Scatter,     // Accumulates it into what the buffer holds.
+    Check,       // Only computes it.
+  };
+  Kind kind = Kind::Map;
+  int unit = 0;
+  Shape domain;
+  ir::Expr place = nullptr;
+  ir::Expr value = nullptr;
+  ir::Reduction reduction = ir::Reduction::Assign;
+  ir::Dependence reduced = 0;
+  bool overwrites = false;  // Whether it must follow the buffer's earlier writers.
+
+  // The loads in its value and in the index of its place.
+  std::vector<ir::Expr> loads() const;
+};
+
+struct Block;
+
+// A step that fusion does not look into, though it does fuse its bodies.
+struct Opaque {
+  ir::Step step;
+  std::vector<std::vector<Block>> bodies;
+  std::vector<ir::BufferId> reads, writes;
+};
+
+using Item = std::variant<Operation, Opaque>;
+
+// Within a block all writes of a buffer come before its reads, so fusion may reorder freely along
+// the edges from writers to readers. Nothing moves from one block to another.
+struct Block {
+  std::vector<Item> items;
+};
+
+// What the steps of fusion share.
+struct Context {
+  ir::Expressions& expressions() const { return *program.expressions; }
+  const Target& target(const Operation& operation) const { return program.targets[operation.unit]; }
+  int64_t size(const Shape& shape) { return ir::estimate(program.symbols.product(shape)); }
+
+  ir::Program program;
+  // Of each buffer: whether anything but the operations of a single block touches it.
+  std::vector<bool> escapes;
+};
+
+}  // namespace kiln::passes

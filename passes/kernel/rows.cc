@@ -1,0 +1,200 @@
+#include "passes/kernel/rows.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <unordered_map>
+
+#include "passes/kernel/layout.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::BufferId;
+using ir::Expr;
+using Form = ir::Statement::Kind;
+
+class RowChooser {
+ public:
+  RowChooser(std::vector<Operation*> operations, Context& context)
+      : operations_(std::move(operations)), context_(context), layouts_(operations_.size()) {
+    for (size_t i = 0; i < operations_.size(); ++i) {
+      accesses_.push_back(operations_[i]->loads());
+      if (operations_[i]->place != nullptr) accesses_[i].push_back(operations_[i]->place);
+      for (const Expr access : accesses_[i]) users_[access->buffer()].emplace_back(i, access);
+    }
+  }
+
+  // Operations with the strongest needs choose first, and pass their rows on to their neighbours.
+  std::vector<std::optional<Layout>> choose(bool agree) {
+    std::vector<Layout> natural;
+    std::vector<std::tuple<int, int64_t, size_t>> order;
+    for (size_t i = 0; i < operations_.size(); ++i) {
+      natural.push_back(natural_layout(*operations_[i], context_));
+      order.emplace_back(rank_of(natural[i]), -context_.size(operations_[i]->domain), i);
+    }
+    std::ranges::sort(order);
+    for (const auto& [rank, size, seed] : order) {
+      if (layouts_[seed]) continue;
+      layouts_[seed] = natural[seed];
+      if (agree && natural[seed].rows != 1) spread(seed, natural[seed].rows);
+    }
+    return std::move(layouts_);
+  }
+
+ private:
+  static int rank_of(const Layout& layout) {
+    if (layout.form == Form::RowTotal || layout.form == Form::RowScatter) return 0;
+    if (layout.column_axes.empty()) return 3;
+    return layout.form == Form::Total ? 1 : 2;
+  }
+
+  void spread(size_t seed, Extent rows) {
+    std::vector<std::pair<size_t, Layout>> frontier = {{seed, *layouts_[seed]}};
+    while (!frontier.empty()) {
+      const auto [from, layout] = frontier.back();
+      frontier.pop_back();
+      for (const Expr access : accesses_[from]) {
+        if (!is_in_row(context_.program, access, layout.row, rows)) continue;
+        if (!visited_.emplace(access->buffer(), rows).second) continue;
+        for (const auto& [user, other] : users_[access->buffer()]) {
+          if (layouts_[user]) continue;
+          const std::optional<Layout> offered =
+              layout_with_rows(*operations_[user], rows, context_);
+          if (!offered || !is_in_row(context_.program, other, offered->row, rows)) continue;
+          layouts_[user] = offered;
+          frontier.emplace_back(user, *offered);
+        }
+      }
+    }
+  }
+
+  std::vector<Operation*> operations_;
+  Context& context_;
+  std::vector<std::optional<Layout>> layouts_;
+  std::vector<std::vector<Expr>> accesses_;
+  std::unordered_map<BufferId, std::vector<std::pair<size_t, Expr>>> users_;
+  std::set<std::pair<BufferId, Extent>> visited_;
+};
+
+RowOperation bind(const Operation& operation, const Layout& layout, Context& context) {
+  ir::Expressions& expressions = context.expressions();
+  RowOperation bound{.unit = operation.unit,
+                     .rows = layout.rows,
+                     .columns = layout.columns,
+                     .count = expressions.size(layout.columns),
+                     .overwrites = operation.overwrites};
+  Expr row = expressions.variable(ir::kRow, bound.rows);
+  Expr column = expressions.variable(ir::kColumn, bound.columns);
+  if (const int64_t piece = piece_length(layout, context.target(operation)); piece > 0) {
+    Symbols& symbols = context.program.symbols;
+    const Extent pieces = symbols.divide_up(layout.columns, piece);
+    bound.cut_from = layout.columns;
+    bound.rows = symbols.multiply(layout.rows, pieces);
+    bound.columns = piece;
+    const Expr part = expressions.variable(ir::kRow, bound.rows);
+    const Expr start =
+        expressions.scale(expressions.remainder(part, expressions.size(pieces)), piece);
+    row = expressions.quotient(part, expressions.size(pieces));
+    column = expressions.add(start, expressions.variable(ir::kColumn, piece));
+    bound.count = expressions.minimum(expressions.number(piece),
+                                      expressions.add(bound.count, expressions.scale(start, -1)));
+  }
+  ir::Rewriter rewriter(expressions);
+  set_group(rewriter, operation, layout.row_axes, row, context);
+  set_group(rewriter, operation, layout.column_axes, column, context);
+  set_group(rewriter, operation, layout.serial_axes,
+            expressions.variable(ir::kSerial, layout.serial), context);
+  bound.statement = {.kind = layout.form,
+                     .place = operation.place == nullptr ? nullptr : rewriter(operation.place),
+                     .value = rewriter(operation.value),
+                     .reduction = operation.reduction,
+                     .fresh = false};
+  if (layout.form == Form::Running) {
+    bound.statement.serial = layout.serial;
+  } else {
+    bound.statement.value =
+        expressions.fold(operation.reduction, layout.serial, bound.statement.value);
+  }
+  return bound;
+}
+
+// A total over a row in pieces leaves one result a piece. Returns the operation that joins them.
+Operation join_pieces(const Operation& total, const Layout& layout, RowOperation& bound,
+                      Context& context) {
+  ir::Expressions& expressions = context.expressions();
+  const BufferId partial =
+      context.program.add({.dtype = total.value->dtype, .shape = {bound.rows}, .unit = total.unit});
+  context.escapes.resize(context.program.buffers.size());
+  bound.statement.place =
+      context.program.load(partial, {expressions.variable(ir::kRow, bound.rows)});
+  const Extent pieces = context.program.symbols.divide_up(bound.cut_from, bound.columns);
+  Operation join = total;
+  join.domain = {layout.rows, pieces};
+  join.reduced = ir::bit(1);
+  const std::vector<Expr> axes = expressions.axes(join.domain);
+  join.value = context.program.load(partial, {expressions.flatten(axes, join.domain)});
+  ir::Rewriter rewriter(expressions);
+  set_group(rewriter, total, layout.row_axes, axes[0], context);
+  join.place = rewriter(total.place);
+  return join;
+}
+
+// A scatter that all rows share needs no pass that fills its buffer with the identity first.
+void drop_fills(std::vector<RowItem>& items, Context& context) {
+  std::unordered_map<BufferId, size_t> first_writer;
+  std::vector<bool> dropped(items.size());
+  for (size_t i = 0; i < items.size(); ++i) {
+    auto* operation = std::get_if<RowOperation>(&items[i]);
+    if (operation == nullptr || operation->statement.place == nullptr) continue;
+    ir::Statement& statement = operation->statement;
+    const size_t first = first_writer.try_emplace(statement.place->buffer(), i).first->second;
+    if (statement.kind != Form::Scatter) continue;
+    const Expr identity =
+        context.expressions().identity(statement.reduction, statement.value->dtype);
+    statement.fresh = std::get<RowOperation>(items[first]).statement.value == identity;
+    dropped[first] = statement.fresh;
+  }
+  std::vector<RowItem> kept;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!dropped[i]) kept.push_back(std::move(items[i]));
+  }
+  items = std::move(kept);
+}
+
+}  // namespace
+
+std::vector<RowItem> assign_rows(Block block, Context& context, bool agree) {
+  std::vector<Operation*> operations;
+  for (Item& item : block.items) {
+    if (auto* operation = std::get_if<Operation>(&item)) {
+      follow_memory_order(*operation, context);
+      operations.push_back(operation);
+    }
+  }
+  const auto layouts = RowChooser(operations, context).choose(agree);
+  auto next = layouts.begin();
+  std::vector<RowItem> items;
+  for (Item& item : block.items) {
+    if (auto* opaque = std::get_if<Opaque>(&item)) {
+      items.emplace_back(std::move(*opaque));
+      continue;
+    }
+    const auto& operation = std::get<Operation>(item);
+    const Layout layout = next++->value();
+    RowOperation bound = bind(operation, layout, context);
+    if (bound.cut_from == 0 || layout.form != Form::RowTotal) {
+      items.emplace_back(bound);
+      continue;
+    }
+    const Operation join = join_pieces(operation, layout, bound, context);
+    Layout whole_rows = natural_layout(join, context);
+    whole_rows.may_cut = false;
+    items.emplace_back(bound);
+    items.emplace_back(bind(join, whole_rows, context));
+  }
+  drop_fills(items, context);
+  return items;
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,125 @@
+#include "passes/kernel/to_kernels.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "passes/kernel/assembly.h"
+#include "passes/kernel/grouping.h"
+#include "passes/kernel/in_place.h"
+#include "passes/kernel/inlining.h"
+#include "passes/kernel/lowering.h"
+#include "passes/kernel/rows.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::BufferId;
+
+void find_escapes(const std::vector<Block>& blocks, Context& context,
+                  std::unordered_map<BufferId, const Block*>& owners) {
+  for (const Block& block : blocks) {
+    const auto touch = [&](ir::Expr access) {
+      const BufferId buffer = access->buffer();
+      if (owners.try_emplace(buffer, &block).first->second != &block ||
+          context.program.buffers[buffer].kind != ir::Buffer::Kind::Temporary) {
+        context.escapes[buffer] = true;
+      }
+    };
+    for (const Item& item : block.items) {
+      if (const auto* operation = std::get_if<Operation>(&item)) {
+        std::ranges::for_each(operation->loads(), touch);
+        if (operation->place != nullptr) touch(operation->place);
+        continue;
+      }
+      const auto& opaque = std::get<Opaque>(item);
+      for (const BufferId buffer : opaque.reads) context.escapes[buffer] = true;
+      for (const BufferId buffer : opaque.writes) context.escapes[buffer] = true;
+      for (const auto& body : opaque.bodies) find_escapes(body, context, owners);
+    }
+  }
+}
+
+// Which groups read and write each buffer.
+class Uses {
+ public:
+  Uses(const std::vector<RowItem>& items, const std::vector<Group>& groups) {
+    for (const Group& group : groups) {
+      for (const size_t i : group.items) {
+        const auto* operation = std::get_if<RowOperation>(&items[i]);
+        if (operation == nullptr) continue;
+        for (const ir::Expr part : ir::subexpressions(ir::roots_of(operation->statement))) {
+          if (part->kind == ir::Expression::Kind::Load) note(readers_, part->buffer(), group);
+        }
+        const ir::Expr place = operation->statement.place;
+        if (place != nullptr) note(writers_, place->buffer(), group);
+      }
+    }
+  }
+
+  BufferUse outside(const Group& group, BufferId buffer) const {
+    const auto reader = readers_.find(buffer);
+    return {.read_elsewhere = reader != readers_.end() && reader->second != &group,
+            .written_elsewhere = writers_.at(buffer) != &group};
+  }
+
+ private:
+  using Users = std::unordered_map<BufferId, const Group*>;  // Null if there are several.
+  static void note(Users& users, BufferId buffer, const Group& group) {
+    const Group*& user = users.try_emplace(buffer, &group).first->second;
+    if (user != &group) user = nullptr;
+  }
+
+  Users readers_, writers_;
+};
+
+std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse);
+
+void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step>& steps) {
+  if (fuse) inline_maps(block, context);
+  std::vector<RowItem> items = assign_rows(std::move(block), context, fuse);
+  const std::vector<Group> groups = group_items(items, context, fuse);
+  const Uses uses(items, groups);
+  for (const Group& group : groups) {
+    if (auto* opaque = std::get_if<Opaque>(&items[group.items[0]])) {
+      for (auto& body : opaque->bodies) {
+        std::get<ir::Control>(opaque->step.action)
+            .bodies.push_back(to_steps(std::move(body), context, fuse));
+      }
+      steps.push_back(std::move(opaque->step));
+      continue;
+    }
+    std::vector<const RowOperation*> operations;
+    operations.reserve(group.items.size());
+    for (const size_t i : group.items) operations.push_back(&std::get<RowOperation>(items[i]));
+    ir::Kernel kernel = assemble(operations, context, [&](BufferId buffer) {
+      BufferUse use = uses.outside(group, buffer);
+      use.read_elsewhere |= context.escapes[buffer];
+      return use;
+    });
+    kernel.reason = group.reason;
+    if (!kernel.loops.empty()) steps.push_back({std::move(kernel)});
+  }
+}
+
+std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse) {
+  std::vector<ir::Step> steps;
+  for (Block& block : blocks) append_steps(std::move(block), context, fuse, steps);
+  return steps;
+}
+
+}  // namespace
+
+ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse) {
+  Context context{.program = {.name = graph.name,
+                              .targets = {targets.begin(), targets.end()},
+                              .symbols = *graph.symbols}};
+  std::vector<Block> blocks = lower(graph, context.program);
+  context.escapes.resize(context.program.buffers.size());
+  std::unordered_map<BufferId, const Block*> owners;
+  find_escapes(blocks, context, owners);
+  context.program.steps = to_steps(std::move(blocks), context, fuse);
+  if (fuse) update_in_place(context.program);
+  return std::move(context.program);
+}
+
+}  // namespace kiln::passes
