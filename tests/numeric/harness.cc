@@ -1,0 +1,200 @@
+#include "tests/numeric/harness.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/file.h"
+#include "ir/text/parser.h"
+#include "ir/text/printer.h"
+#include "passes/pipeline.h"
+#include "runtime/inspect.h"
+#include "tests/reference/host_arrays.h"
+#include "tests/reference/interpreter.h"
+#include "tests/reference/random_values.h"
+#include "tools/npy.h"
+
+namespace kiln::numeric {
+namespace {
+
+using codegen::ScheduleOverrides;
+using reference::Case;
+using reference::Tensor;
+
+struct Outcome {
+  std::vector<Tensor> outputs;
+  std::optional<Error> error;
+  bool is_decided = true;
+};
+
+Outcome interpreted(const ir::Graph& graph, const std::vector<Tensor>& inputs) {
+  try {
+    reference::Interpretation result = reference::interpret(graph, inputs);
+    return {.outputs = std::move(result.outputs), .is_decided = result.is_decided};
+  } catch (const Error& error) {
+    return {.error = error};
+  }
+}
+
+std::string difference(const ir::Graph& graph, const Outcome& expected, const Outcome& actual) {
+  for (const Outcome* outcome : {&expected, &actual}) {
+    if (outcome->error && outcome->error->kind() == ErrorKind::Internal)
+      return outcome->error->what();
+  }
+  if (!expected.is_decided) return "";
+  if (expected.error && actual.error && expected.error->kind() == actual.error->kind()) return "";
+  if (actual.error) return fmt::format("it raised: {}", actual.error->what());
+  if (expected.error) return fmt::format("it did not raise: {}", expected.error->what());
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const std::string wrong = reference::compare(expected.outputs[i], actual.outputs[i]);
+    if (!wrong.empty()) return fmt::format("output {}: {}", graph.outputs[i].name, wrong);
+  }
+  return "";
+}
+
+void skip(const std::string& reason) { GTEST_SKIP() << reason; }
+
+}  // namespace
+
+bool require_device(Device device) {
+  if (device.is_host()) return true;
+  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);  // Saves PoCL a second compile of each kernel.
+  std::string reason = device.name() + " is absent";
+  for (const DeviceInfo& info : list_devices()) {
+    if (info.available && info.device == device) return true;
+    if (!info.available && info.device.backend == device.backend) reason += ": " + info.description;
+  }
+  if (environment("KILN_REQUIRE_GPU") == "1") {
+    [&] { FAIL() << reason; }();
+  } else {
+    skip(reason);
+  }
+  return false;
+}
+
+api::Request OnEveryDevice::request() { return variations_for(device())[0].request; }
+
+std::vector<Variation> variations_for(Device device) {
+  std::vector<Variation> variations;
+  const auto add = [&](const char* name, const ScheduleOverrides& overrides) -> api::Request& {
+    api::Request request;
+    request.device = device;
+    request.cache = "off";
+    request.overrides = overrides;
+    return variations.emplace_back(name, request).request;
+  };
+  add("default", {});
+  add("no-optimize", {}).optimize = false;
+  add("relaxed", {}).relaxed = true;
+  add("scalar", {.width = 1, .grid = 1});
+  add("off-chip", {.grid = 3, .no_on_chip = true, .no_merging = true});
+  if (device.is_host()) {
+    using enum ScheduleOverrides::Vectorize;
+    add("across-rows", {.vectorize = AcrossRows});
+    add("along-columns", {.vectorize = AlongColumns});
+    add("across-rows-in-chunks", {.width = 2, .grid = 5, .vectorize = AcrossRows});
+    add("along-columns-in-chunks", {.width = 16, .grid = 7, .vectorize = AlongColumns});
+  } else {
+    add("thread-a-row", {.width = 2, .grid = 3, .lanes = 1, .block = 32, .no_merging = true});
+    add("four-lanes", {.width = 4, .grid = 2, .lanes = 4, .block = 64});
+    add("warp-a-row", {.width = 1, .grid = 5, .lanes = 32, .block = 128, .no_merging = true});
+    add("block-a-row", {.width = 4, .lanes = 128, .block = 128});
+    add("two-warps-a-row", {.width = 2, .grid = 1, .lanes = 64, .block = 256});
+  }
+  return variations;
+}
+
+Case with_ordinary_arguments(ir::Graph graph) {
+  reference::Dice dice(1);
+  std::vector<Tensor> inputs;
+  for (const ir::Input& input : graph.inputs) {
+    const ir::Node& node = graph[input.node];
+    reference::Sizes shape;
+    for (const Extent extent : node.shape) shape.push_back(extent.factor);
+    for (reference::Number& element : inputs.emplace_back(node.dtype, shape).elements) {
+      element = is_float(node.dtype) ? reference::round_to(node.dtype, 2 * dice.real() - 1)
+                                     : dice.below(7);
+    }
+  }
+  return {std::move(graph), std::move(inputs)};
+}
+
+Tensor literal(std::string_view expression) {
+  const ir::Graph graph = text::parse(fmt::format("graph f() {{ return y = {} }}", expression));
+  return reference::interpret(graph, {}).outputs[0];
+}
+
+Array array(std::string_view expression) { return reference::to_array(literal(expression)); }
+
+std::string mismatch(const Array& actual, std::string_view expected) {
+  return reference::compare(reference::to_tensor(array(expected)), reference::to_tensor(actual));
+}
+
+std::vector<Tensor> run(const Function& function, const Case& subject) {
+  std::vector<Array> arguments;
+  for (const Tensor& input : subject.inputs) arguments.push_back(reference::to_array(input));
+  const std::vector<Array> results = function.call(arguments);
+  std::vector<Tensor> outputs;
+  auto next = results.begin();
+  for (const ir::Output& output : subject.graph.outputs) {
+    outputs.push_back(
+        reference::to_tensor(output.updates < 0 ? *next++ : arguments[output.updates]));
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (subject.graph.inputs[i].role != ir::Input::Role::Argument) continue;
+    const std::string change =
+        reference::compare(subject.inputs[i], reference::to_tensor(arguments[i]));
+    if (!change.empty()) throw Error(ErrorKind::Internal, "an argument was overwritten: " + change);
+  }
+  return outputs;
+}
+
+std::string discrepancy(const Case& subject, const api::Request& request) {
+  ir::Graph lowered;
+  try {
+    lowered = passes::run_pipeline(subject.graph,
+                                   {request.device, request.optimize, request.relaxed, true});
+  } catch (const Error& error) {
+    return difference(subject.graph, interpreted(subject.graph, subject.inputs), {.error = error});
+  }
+  // The passes alone decide what `relaxed` changes, so their result is then the specification.
+  const Outcome expected = interpreted(request.relaxed ? lowered : subject.graph, subject.inputs);
+  Outcome actual;
+  try {
+    actual.outputs = run(api::compile_function(subject.graph, request), subject);
+  } catch (const Error& error) {
+    actual.error = error;
+  }
+  const std::string wrong = difference(subject.graph, expected, actual);
+  if (wrong.empty()) return "";
+  const bool passes_agree =
+      difference(subject.graph, expected, interpreted(lowered, subject.inputs)).empty();
+  return wrong + (passes_agree ? "" : " (the graph passes already differ)");
+}
+
+std::string describe_failure(const Case& subject, const api::Request& request,
+                             const std::string& label) {
+  const std::string folder = ::testing::TempDir() + "kiln-" + label;
+  std::filesystem::create_directories(folder);
+  const std::string text = text::to_text(subject.graph);
+  write_file(folder + "/graph.kiln", text);
+  for (size_t i = 0; i < subject.inputs.size(); ++i) {
+    tools::write_npy(fmt::format("{}/{}.npy", folder, subject.graph.inputs[i].name),
+                     reference::to_array(subject.inputs[i]));
+  }
+  std::string stages;
+  try {
+    stages += text::to_text(api::to_placed_graph(subject.graph, request));
+    stages += ir::to_string(api::to_program(subject.graph, request));
+    const format::Module module = api::to_source(subject.graph, request);
+    stages += runtime::describe_plan(module);
+    for (const format::Unit& unit : module.units) stages += unit.source;
+  } catch (const Error& error) {
+    stages += error.what();
+  }
+  write_file(folder + "/stages.txt", stages);
+  return fmt::format("{}The arguments, kernels and source are in {}", text, folder);
+}
+
+}  // namespace kiln::numeric

@@ -1,0 +1,101 @@
+// Random graphs against the reference interpreter. docs/development.md lists the variables that
+// choose the seeds and the variations.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "tests/numeric/harness.h"
+#include "tests/reference/shrink.h"
+
+namespace kiln::numeric {
+namespace {
+
+// Generated code that goes wrong may take the process with it, so the case is named even then.
+class CrashNote {
+ public:
+  explicit CrashNote(const std::string& label) {
+    text() = "crashed in " + label + "\n";
+    for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) std::signal(number, report);
+  }
+  CrashNote(const CrashNote&) = delete;
+  CrashNote& operator=(const CrashNote&) = delete;
+  ~CrashNote() { text().clear(); }
+
+ private:
+  static std::string& text() {
+    static std::string note;
+    return note;
+  }
+  static void report(int number) {
+    std::ignore = write(STDERR_FILENO, text().data(), text().size());
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+};
+
+// One for each seed in turn, unless KILN_TEST_VARIATION is "all" or names one.
+std::vector<Variation> chosen_variations(Device device, uint64_t seed) {
+  std::vector<Variation> variations = variations_for(device);
+  const std::string wanted = environment("KILN_TEST_VARIATION");
+  if (wanted.empty()) return {variations[seed % variations.size()]};
+  std::erase_if(variations,
+                [&](const Variation& one) { return wanted != "all" && wanted != one.name; });
+  EXPECT_FALSE(variations.empty()) << "there is no variation " << wanted;
+  return variations;
+}
+
+reference::Case case_of(uint64_t seed) {
+  const std::string limit = environment("KILN_TEST_MAX_ELEMENTS");
+  return limit.empty() ? reference::random_case(seed)
+                       : reference::random_case(seed, std::stoll(limit));
+}
+
+void check(const reference::Case& subject, const api::Request& request, const std::string& label) {
+  const CrashNote note(label);
+  std::string wrong = discrepancy(subject, request);
+  if (wrong.empty()) return;
+  // Each try is a compile, so there is a limit.
+  const std::string limit = environment("KILN_TEST_SHRINK");
+  int tries = limit.empty() ? 300 : std::stoi(limit);
+  const reference::Case smallest = reference::shrink(subject, [&](const reference::Case& smaller) {
+    const std::string still = --tries < 0 ? "" : discrepancy(smaller, request);
+    if (!still.empty()) wrong = still;
+    return !still.empty();
+  });
+  ADD_FAILURE() << label << ": " << wrong << "\n" << describe_failure(smallest, request, label);
+}
+
+using RandomGraphs = OnEveryDevice;
+KILN_ON_EVERY_DEVICE(RandomGraphs);
+
+TEST_P(RandomGraphs, MatchTheReference) {
+  for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 40 : 180)) {
+    const reference::Case subject = case_of(seed);
+    for (const Variation& variation : chosen_variations(device(), seed)) {
+      check(subject, variation.request,
+            fmt::format("{}-seed-{}-{}", GetParam(), seed, variation.name));
+    }
+  }
+}
+
+TEST(Nvrtc, CompilesRandomGraphsWithoutAGpu) {
+  for (const uint64_t seed : seeds(30)) {
+    const reference::Case subject = case_of(seed);
+    for (Variation& variation : chosen_variations(Backend::Cuda, seed)) {
+      SCOPED_TRACE(fmt::format("seed {}, {}", seed, variation.name));
+      variation.request.arch = "sm_90";
+      try {
+        for (const format::Unit& unit :
+             api::compile_module(subject.graph, variation.request).module.units) {
+          EXPECT_TRUE(unit.source.empty() || unit.binary.starts_with("\177ELF"));
+        }
+      } catch (const Error& error) {
+        ADD_FAILURE() << error.what();
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kiln::numeric

@@ -1,0 +1,62 @@
+// Each form of kernel under each forced schedule. This is also the subset for Oclgrind and for
+// compute-sanitizer.
+#include "ir/text/parser.h"
+#include "runtime/compile/compile.h"
+#include "runtime/executable.h"
+#include "tests/numeric/harness.h"
+
+namespace kiln::numeric {
+namespace {
+
+constexpr std::string_view kRows = R"(
+  graph rows(x: f32[37, 132], odd: f64[21, 67], short: f32[301, 3], pick: i32[37, 5]) {
+    centred = odd - mean(odd, axis=1, keepdims=True)
+    counts = zeros((37, 7), f32).at[arange(37)[:, None], pick].add(x[:, :5])
+    return (softmax(x, axis=1), counts, sum(centred * centred, axis=0), argmax(odd, axis=1),
+            max(short, axis=1), cumsum(odd, axis=1), x.T + 1)
+  })";
+
+constexpr std::string_view kShared = R"(
+  graph shared(a: f64[7], w: f64[5], group: i32[1500], y: f64[1500], x: f64[1500, 5], m: f32[33, 40],
+               small: i8[700]) {
+    r = y - a[group] - x @ w
+    logp = sum(-0.5 * r * r)
+    d_a, d_w = grad(logp, [a, w])
+    return (logp, d_a, d_w, m @ m.T, cumsum(group), min(small), sort(m, axis=1),
+            zeros(7, i8).at[group[:700]].add(small), zeros(7).at[group].set(y))
+  })";
+
+using Schedules = OnEveryDevice;
+KILN_ON_EVERY_DEVICE(Schedules);
+
+void expect_all_variations_right(std::string_view text, Device device) {
+  const reference::Case subject = with_ordinary_arguments(text::parse(text));
+  for (const Variation& variation : variations_for(device)) {
+    const std::string label = subject.graph.name + "-" + variation.name;
+    EXPECT_EQ(discrepancy(subject, variation.request), "")
+        << describe_failure(subject, variation.request, label);
+  }
+}
+
+TEST_P(Schedules, WorkWithinRows) { expect_all_variations_right(kRows, device()); }
+
+TEST_P(Schedules, WorkOnSharedAccumulators) { expect_all_variations_right(kShared, device()); }
+
+// `./dev oclgrind` runs this, and fails unless it reports a race.
+TEST(Oclgrind, DISABLED_RunsAKernelWithNoBarriers) {
+  const reference::Case subject =
+      with_ordinary_arguments(text::parse("graph f(x: f32[4, 512]) { return softmax(x, axis=1) }"));
+  api::Request request = variations_for(Backend::OpenCl)[0].request;
+  request.overrides = {.lanes = 64, .block = 64};
+  format::Module module = api::to_source(subject.graph, request);
+  for (format::Unit& unit : module.units) {
+    if (unit.source.empty()) continue;
+    ASSERT_NE(unit.source.find("barrier("), std::string::npos);
+    unit.source.insert(0, "#define barrier(fence)\n");
+  }
+  runtime::compile_units(module);
+  EXPECT_EQ(run(runtime::instantiate(module), subject).size(), 1);
+}
+
+}  // namespace
+}  // namespace kiln::numeric

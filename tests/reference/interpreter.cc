@@ -1,0 +1,228 @@
+#include "tests/reference/interpreter.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "ir/builder.h"
+#include "ir/functions/table.h"
+#include "tests/reference/arrays.h"
+#include "tests/reference/matrices.h"
+#include "tests/reference/pointwise.h"
+
+namespace kiln::reference {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using Tensors = std::vector<Tensor>;
+
+Tensor row_of(const Tensor& tensor, int64_t row) {
+  Tensor result(tensor.dtype, Sizes(tensor.shape.begin() + 1, tensor.shape.end()));
+  std::copy_n(tensor.elements.begin() + row * result.size(), result.size(),
+              result.elements.begin());
+  return result;
+}
+
+// For the composite functions that have no short formula of their own.
+Tensor through_expansion(ir::Function function, const Operands& operands) {
+  const Graph builder;
+  Values inputs;
+  Tensors arguments;
+  for (const Tensor* operand : operands) {
+    const Shape shape(operand->shape.begin(), operand->shape.end());
+    inputs.push_back(builder.input("x" + std::to_string(inputs.size()), operand->dtype, shape));
+    arguments.push_back(*operand);
+  }
+  builder.output("result", ir::row_of(function).expansion(ir::call_of(inputs)));
+  return interpret(ir::graph_of(builder), std::move(arguments)).outputs[0];
+}
+
+class Interpreter {
+ public:
+  Interpreter(const ir::Graph& graph, const Tensors& inputs)
+      : symbols_(graph.symbols->all()), sizes_(symbols_.size()) {
+    ensure(inputs.size() == graph.inputs.size(), "the wrong number of inputs");
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Shape& shape = graph[graph.inputs[i].node].shape;
+      ensure(shape.size() == inputs[i].shape.size(), "an input has the wrong rank");
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (!shape[axis].is_static()) set(shape[axis], inputs[i].shape[axis]);
+      }
+    }
+  }
+
+  Tensors run(const ir::Graph& graph, Tensors inputs) {
+    const std::vector<bool> live = graph.live();
+    std::vector<Tensors> results(graph.size());
+    for (ir::NodeId id = 0; id < graph.size(); ++id) {
+      if (!live[id]) continue;
+      const Node& node = graph[id];
+      if (node.op == Op::Input) {
+        results[id] = {std::move(inputs[node.integers[0]])};
+      } else if (node.op == Op::Result) {
+        results[id] = {results[node.operands[0]][node.integers[0]]};
+      } else {
+        Operands operands;
+        for (const ir::NodeId operand : node.operands) operands.push_back(results[operand].data());
+        results[id] = evaluate(node, operands);
+      }
+      if (node.op == Op::Lu || node.op == Op::Loop || node.op == Op::Branch) continue;
+      ensure(results[id][0].dtype == node.dtype && results[id][0].shape == sizes(node.shape),
+             "a node's value does not have its type");
+    }
+    Tensors outputs;
+    for (const ir::Output& output : graph.outputs) outputs.push_back(results[output.node][0]);
+    return outputs;
+  }
+
+  bool is_decided() const { return is_decided_; }
+
+ private:
+  Real decided(const Number& number) {
+    is_decided_ = is_decided_ && number.is_exact();
+    return number.value;
+  }
+
+  int64_t size(Extent extent) const {
+    return extent.factor * (extent.is_static() ? 1 : sizes_[extent.symbol]);
+  }
+
+  Sizes sizes(const Shape& shape) const {
+    Sizes result;
+    for (const Extent extent : shape) result.push_back(size(extent));
+    return result;
+  }
+
+  void set(Extent extent, int64_t value) {
+    sizes_[extent.symbol] = value / extent.factor;
+    for (size_t i = 0; i < symbols_.size(); ++i) {
+      const Symbol& symbol = symbols_[i];
+      if (symbol.is_derived())
+        sizes_[i] = apply(symbol.kind, size(symbol.left), size(symbol.right));
+    }
+  }
+
+  Tensors evaluate(const Node& node, const Operands& operands) {
+    if (node.op == Op::Lu) return factor_lu(*operands[0]);
+    if (node.op != Op::Loop && node.op != Op::Branch) {
+      Tensors results;
+      results.push_back(evaluate_single(node, operands));
+      return results;
+    }
+    Tensors arguments;
+    for (const Tensor* operand : operands) arguments.push_back(*operand);
+    if (node.op == Op::Loop) return loop(node, std::move(arguments));
+    const bool condition = decided(arguments[0].elements[0]) != 0;
+    arguments.erase(arguments.begin());
+    return run(*node.bodies[condition ? 0 : 1], std::move(arguments));
+  }
+
+  Tensor evaluate_single(const Node& node, const Operands& x) {
+    const Sizes shape = sizes(node.shape);
+    switch (node.op) {
+      case Op::Constant:
+        return {node.dtype, shape, *node.bytes};
+      case Op::Iota:
+      case Op::Size: {
+        Tensor result(DType::I64, shape);
+        const int64_t first = node.op == Op::Size ? size(node.extents[0]) : 0;
+        for (int64_t i = 0; i < result.size(); ++i) result.elements[i] = first + i;
+        return result;
+      }
+      case Op::Pointwise:
+        return is_direct(node.function, x[0]->dtype) ? pointwise(node.function, node.dtype, x)
+                                                     : through_expansion(node.function, x);
+      case Op::Reshape:
+        return reshape(*x[0], shape);
+      case Op::Transpose:
+        return transpose(*x[0], node.integers);
+      case Op::Broadcast:
+        return broadcast(*x[0], shape);
+      case Op::Slice:
+        return slice(*x[0], sizes(node.extents), node.integers, shape);
+      case Op::Concatenate:
+        return concatenate(x, node.integers[0]);
+      case Op::Reduce:
+        return reduce(*x[0], node.reduction, node.integers);
+      case Op::Cumulative:
+        return accumulate(*x[0], node.reduction, node.integers[0]);
+      case Op::Index:
+      case Op::Gather:
+        return read_indexed(node, x, shape);
+      case Op::IndexUpdate:
+      case Op::Scatter:
+        return update_indexed(node, x);
+      case Op::Matmul:
+        return multiply_matrices(*x[0], *x[1]);
+      case Op::ArgSort:
+        return argsort(*x[0]);
+      case Op::Cholesky:
+        return factor_cholesky(*x[0]);
+      case Op::TriangularSolve:
+        return solve_triangular(*x[0], *x[1], node.integers[0] != 0, node.integers[1] != 0);
+      case Op::Check:
+        for (const Number& holds : x[1]->elements) {
+          if (decided(holds) == 0)
+            throw Error(static_cast<ErrorKind>(node.integers[0]), *node.bytes);
+        }
+        return *x[0];
+      case Op::Measure:
+        set(node.extents[0], static_cast<int64_t>(decided(x[0]->elements[0])));
+        return *x[0];
+      case Op::Transfer:
+        return *x[0];
+      default:
+        internal_error("the reference interpreter lacks an op");
+    }
+  }
+
+  Tensors loop(const Node& node, Tensors arguments) {
+    const ir::Graph& body = *node.bodies[0];
+    const int64_t carries = node.integers[0];
+    const int64_t flags = node.integers[2];
+    const bool is_while = (flags & ir::kLoopWhile) != 0;
+    const int64_t trips = is_while ? 0 : size(node.extents[0]);
+
+    Tensors stacks;
+    for (size_t i = carries; i < body.outputs.size(); ++i) {
+      const Node& row = body[body.outputs[i].node];
+      Sizes shape = sizes(row.shape);
+      shape.insert(shape.begin(), trips);
+      stacks.emplace_back(row.dtype, shape);
+    }
+    for (int64_t trip = 0; is_while ? decided(arguments[0].elements[0]) != 0 : trip < trips;
+         ++trip) {
+      const int64_t row = (flags & ir::kLoopReverse) != 0 ? trips - 1 - trip : trip;
+      Tensors inputs = arguments;
+      for (int64_t i = carries; i < carries + node.integers[1]; ++i) {
+        inputs[i] = row_of(arguments[i], row);
+      }
+      const Tensors outputs = run(body, std::move(inputs));
+      std::copy_n(outputs.begin(), carries, arguments.begin());
+      for (size_t i = 0; i < stacks.size(); ++i) {
+        const Tensor& output = outputs[carries + i];
+        std::ranges::copy(output.elements, stacks[i].elements.begin() + row * output.size());
+      }
+    }
+    arguments.resize(carries);
+    arguments.insert(arguments.end(), stacks.begin(), stacks.end());
+    return arguments;
+  }
+
+  const std::vector<Symbol>& symbols_;
+  Sizes sizes_;
+  bool is_decided_ = true;
+};
+
+}  // namespace
+
+Interpretation interpret(const ir::Graph& graph, Tensors inputs) {
+  Interpreter interpreter(graph, inputs);
+  Tensors outputs = interpreter.run(graph, std::move(inputs));
+  for (Tensor& output : outputs) {
+    if (!interpreter.is_decided()) forget(output.elements);
+  }
+  return {std::move(outputs), interpreter.is_decided()};
+}
+
+}  // namespace kiln::reference

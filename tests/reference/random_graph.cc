@@ -1,0 +1,421 @@
+#include "tests/reference/random_graph.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.h"
+#include "ir/builder.h"
+#include "tests/reference/random_values.h"
+
+namespace kiln::reference {
+namespace {
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(),
+                    [](Extent left, Extent right) { return left == 1 || left == right; });
+}
+
+// Grows a pool of values, each from earlier ones. A step that the builder refuses is dropped.
+class Generator {
+ public:
+  Generator(uint64_t seed, int64_t max_elements)
+      : dice_(seed), fresh_(dice_, graph_, max_elements) {}
+
+  Case generate() {
+    while (pool_.empty()) attempt(&Generator::input);
+    grow(dice_.between(3, 14));
+    const int gradients = dice_.percent(35) ? dice_.pick({1, 1, 1, 2}) : 0;
+    for (int i = 0; i < gradients; ++i) attempt(&Generator::gradient);
+    for (size_t i = 0; i < pool_.size(); ++i) {
+      if (uses_[i] == 0 || dice_.percent(10)) graph_.output("y" + std::to_string(i), pool_[i]);
+    }
+    for (const Value& state : Values(fresh_.states())) {
+      graph_.update(state, shaped_like(state, false));
+    }
+    return {ir::graph_of(graph_).pruned(), fresh_.take_arguments()};
+  }
+
+ private:
+  using Step = Values (Generator::*)();
+
+  void attempt(Step step) {
+    const std::vector<int> uses = uses_;
+    try {
+      const Values results = (this->*step)();
+      for (const Value& value : results) {
+        if (!fresh_.fits(value.shape())) fail(ErrorKind::Value, "over the budget");
+      }
+      for (const Value& value : results) add(value);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Internal) throw;
+      uses_ = uses;
+      pool_.resize(uses.size());
+    }
+  }
+
+  void add(const Value& value) {
+    pool_.push_back(value);
+    uses_.push_back(0);
+  }
+
+  void grow(int steps) {
+    static constexpr std::pair<Step, int> kWeights[] = {
+        {&Generator::input, 3},   {&Generator::unary, 10},     {&Generator::binary, 22},
+        {&Generator::choice, 5},  {&Generator::cast, 4},       {&Generator::view, 14},
+        {&Generator::join, 5},    {&Generator::reduction, 14}, {&Generator::normalize, 4},
+        {&Generator::order, 4},   {&Generator::read, 8},       {&Generator::update, 7},
+        {&Generator::product, 7}, {&Generator::algebra, 1},    {&Generator::control, 3},
+        {&Generator::mask, 1}};
+    std::vector<Step> table;
+    for (const auto& [step, weight] : kWeights) table.insert(table.end(), weight, step);
+    for (int i = 0; i < steps; ++i) attempt(dice_.pick(table));
+  }
+
+  // Recent values are the likeliest, which makes chains.
+  Value any_value() {
+    const int back =
+        dice_.below(dice_.percent(65) ? std::min<size_t>(pool_.size(), 2) : pool_.size());
+    return use(pool_.size() - 1 - back);
+  }
+
+  Value use(size_t position) {
+    ++uses_[position];
+    return pool_[position];
+  }
+
+  Value array() {
+    const Value x = any_value();
+    return x.rank() > 0 ? x : x + fresh_.data(x.dtype(), {fresh_.extent()});
+  }
+
+  Value real(const Value& x) { return is_float(x.dtype()) ? x : x.astype(fresh_.float_dtype()); }
+  int axis_of(const Value& x) { return dice_.percent(35) ? x.rank() - 1 : dice_.below(x.rank()); }
+
+  // Something that broadcasts to `shape`.
+  Value partner(Shape shape, DType dtype, bool may_be_new = true) {
+    if (!may_be_new || dice_.percent(60)) {
+      for (const int i : dice_.permutation(static_cast<int>(pool_.size()))) {
+        if (broadcasts_to(pool_[i].shape(), shape)) return use(i);
+      }
+    }
+    if (!may_be_new || dice_.percent(15)) {
+      return graph_.number(is_float(dtype) ? Value(dice_.pick({0.0, 0.5, 1.0, -1.0, 2.0, 0.3}))
+                                           : Value(dice_.below(4)));
+    }
+    for (Extent& extent : shape) extent = dice_.percent(20) ? 1 : extent;
+    if (!shape.empty() && dice_.percent(20)) shape.erase(shape.begin());
+    return fresh_.data(dice_.percent(85) ? dtype : fresh_.dtype(), shape);
+  }
+
+  // Floats that may be out of an integer's range are compared, not cast.
+  Value convert(const Value& x, DType dtype) {
+    return (is_float(x.dtype()) && is_integer(dtype) ? x > 0.5 : x).astype(dtype);
+  }
+
+  Value shaped_like(const Value& x, bool may_be_new = true) {
+    return broadcast_to(convert(partner(x.shape(), x.dtype(), may_be_new), x.dtype()), x.shape());
+  }
+
+  Values input() { return {fresh_.data(fresh_.dtype(), fresh_.shape())}; }
+
+  Values unary() {
+    const Value x = any_value();
+    if (!is_float(x.dtype()) && dice_.percent(70)) {
+      return {pointwise(dice_.pick({"negative", "abs", "invert", "sign", "square", "logical_not"}),
+                        {x})};
+    }
+    if (dice_.percent(20)) {
+      return {pointwise(dice_.pick({"sqrt", "log", "log1p", "log2", "gammaln"}), {abs(real(x))})};
+    }
+    if (dice_.percent(70)) {
+      return {pointwise(dice_.pick({"negative", "abs", "square", "exp", "tanh", "sin", "expit",
+                                    "softplus", "floor", "reciprocal"}),
+                        {real(x)})};
+    }
+    return {pointwise(
+        dice_.pick({"ceil",     "trunc",   "rint",    "exp2",   "expm1",        "log10", "cbrt",
+                    "cos",      "tan",     "arcsin",  "arccos", "arctan",       "sinh",  "cosh",
+                    "arcsinh",  "arccosh", "arctanh", "erf",    "erfc",         "isnan", "isinf",
+                    "isfinite", "sign",    "sqrt",    "log",    "stop_gradient"}),
+        {real(x)})};
+  }
+
+  Values binary() {
+    const Value x = any_value();
+    const Value y = partner(x.shape(), x.dtype());
+    const char* name = dice_.pick({"add", "add", "subtract", "multiply", "multiply"});
+    if (dice_.percent(20)) {
+      name =
+          dice_.pick({"divide", "divide", "minimum", "maximum", "less", "greater_equal", "equal"});
+    } else if (dice_.percent(is_float(x.dtype()) ? 10 : 50)) {
+      name =
+          is_float(x.dtype())
+              ? dice_.pick({"power", "hypot", "arctan2", "copysign", "fmod", "remainder",
+                            "floor_divide", "logaddexp", "fmax", "nextafter", "xlogy"})
+              : dice_.pick({"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift",
+                            "floor_divide", "remainder", "fmod", "logical_and", "not_equal"});
+    }
+    if (dice_.percent(3)) return {power(x, dice_.pick({2, 3}))};
+    return {dice_.percent(50) ? pointwise(name, {x, y}) : pointwise(name, {y, x})};
+  }
+
+  Values choice() {
+    const Value x = any_value();
+    const Value other = partner(x.shape(), x.dtype());
+    const Value test = partner(x.shape(), x.dtype());
+    return {where(test.dtype() == DType::Bool ? test : test < x, x, other)};
+  }
+
+  Values cast() {
+    const Value x = any_value();
+    const DType dtype = fresh_.dtype();
+    if (is_integer(x.dtype()) && size_of(dtype) == size_of(x.dtype()) && dice_.percent(30)) {
+      return {x.view(dtype)};
+    }
+    return {(is_float(x.dtype()) && is_integer(dtype) ? clip(x * 4, 0, 100) : x).astype(dtype)};
+  }
+
+  Slice slice_of(Extent extent) {
+    const int length = static_cast<int>(fresh_.value_of(extent).value_or(3));
+    const auto bound = [&](int near) {
+      if (dice_.percent(40)) return Value();
+      return Value(dice_.percent(80) ? near : dice_.between(-length - 1, length + 1));
+    };
+    const int step = dice_.pick({1, 1, 1, 2, 3, -1, -1, -2});
+    const Value low = bound(dice_.below(3));
+    const Value high = bound(-dice_.between(1, 2));
+    return step > 0 ? Slice{low, high, step} : Slice{high, low, step};
+  }
+
+  Values view() {
+    const Value x = array();
+    const int axis = axis_of(x);
+    Shape shape = x.shape();
+    switch (dice_.below(9)) {
+      case 0:
+      case 1:
+        return {transpose(x, dice_.permutation(x.rank()))};
+      case 2:
+        std::ranges::reverse(shape);
+        return {reshape(x, shape)};
+      case 3:
+        shape[axis] = -1;
+        if (axis > 0 && dice_.percent(60)) {
+          shape.erase(shape.begin() + axis - 1);
+        } else {
+          shape.insert(shape.begin() + axis + dice_.below(2), dice_.pick({2, 4}));
+        }
+        return {reshape(x, shape)};
+      case 4:
+        shape.insert(shape.begin() + axis + 1, fresh_.extent());
+        return {broadcast_to(expand_dims(x, axis + 1), shape)};
+      case 5:
+        return {x.rank() > 1 && dice_.percent(50) ? diagonal(x, dice_.between(-1, 1))
+                                                  : flip(x, axis)};
+      default:
+        return {x[index_for(x, 0)]};
+    }
+  }
+
+  Values join() {
+    const Value x = array();
+    const int axis = axis_of(x);
+    Shape shape = x.shape();
+    shape[axis] = fresh_.extent();
+    switch (dice_.below(8)) {
+      case 0:
+        return {stack({x, shaped_like(x)}, dice_.below(x.rank() + 1))};
+      case 1:
+        return {pad(x, {{Extent(dice_.below(3)), Extent(1)}}, dice_.pick({"constant", "edge"}))};
+      case 2:
+        return {roll(x, dice_.between(-3, 3), axis)};
+      case 3:
+        return {dice_.percent(50) ? repeat(x, 2, axis) : tile(x, {2})};
+      case 4:
+        return {x.rank() > 1 ? tril(x) : x + graph_.arange(x.size(0))};
+      default:
+        return {concatenate({x, fresh_.data(x.dtype(), shape), shaped_like(x)}, axis)};
+    }
+  }
+
+  Values reduction() {
+    const Value x = array();
+    std::vector<int> axes = dice_.permutation(x.rank());
+    axes.resize(dice_.between(1, x.rank()));
+    if (dice_.percent(50)) axes = {axis_of(x)};
+    const bool keepdims = dice_.percent(40);
+    if (dice_.percent(12)) return {dice_.pick({argmin, argmax})(x, axes[0], keepdims)};
+    return {dice_.pick({sum, sum, sum, sum, sum, max, max, min, mean, prod, any, all})(x, axes,
+                                                                                       keepdims)};
+  }
+
+  // A reduction whose result meets its operand again.
+  Values normalize() {
+    const Value x = real(array());
+    const int axis = axis_of(x);
+    const Values options = {softmax(x, axis), logsumexp(x, axis), var(x, axis),
+                            x - mean(x, axis, true)};
+    return {dice_.pick(options)};
+  }
+
+  Values order() {
+    const Value x = array();
+    const int axis = axis_of(x);
+    const bool is_short = fresh_.value_of(x.shape()[axis]).value_or(0) <= 1100;
+    if (is_short && dice_.percent(30)) return {dice_.pick({sort, argsort})(x, axis)};
+    return {dice_.pick({cumsum, cumsum, cumprod, cummin, cummax})(x, axis)};
+  }
+
+  // `arrays` is the chance that an axis gets an index array.
+  Index index_for(const Value& x, int arrays) {
+    Shape shape = fresh_.shape();
+    shape.resize(std::min<size_t>(shape.size(), dice_.pick({1, 1, 2})));
+    std::vector<Index::Item> items;
+    for (const Extent extent : x.shape()) {
+      if (dice_.percent(5)) items.emplace_back(newaxis);
+      if (dice_.percent(arrays)) {
+        const Value indices = fresh_.indices(shape, extent);
+        items.emplace_back(dice_.percent(85) ? indices : (indices + 1) % graph_.size(extent));
+      } else if (dice_.percent(15) && fresh_.value_of(extent) > 0) {
+        items.emplace_back(dice_.percent(60) ? Value(-dice_.below(2)) : fresh_.indices({}, extent));
+      } else {
+        items.emplace_back(dice_.percent(arrays > 0 ? 80 : 35) ? Slice() : slice_of(extent));
+      }
+    }
+    return items;
+  }
+
+  Values read() {
+    const Value x = array();
+    if (dice_.percent(75)) return {x[index_for(x, 60)]};
+    const int axis = axis_of(x);
+    Shape shape = x.shape();
+    shape[axis] = dice_.percent(50) ? 1 : fresh_.extent();
+    return {take_along_axis(x, fresh_.indices(shape, x.shape()[axis]), axis)};
+  }
+
+  Values update() {
+    const auto how = dice_.pick({&Place::add, &Place::add, &Place::add, &Place::add, &Place::set,
+                                 &Place::set, &Place::min, &Place::max, &Place::multiply});
+    const Value x = array();
+    if (dice_.percent(50)) {
+      const Index index = index_for(x, dice_.pick({0, 60, 60}));
+      return {(x.at(index).*how)(shaped_like(x[index]))};
+    }
+    Shape shape = x.shape();  // The rows of x go to groups.
+    shape[0] = fresh_.extent();
+    const Value table =
+        dice_.percent(50) ? graph_.zeros(shape, x.dtype()) : fresh_.data(x.dtype(), shape);
+    return {(table.at(fresh_.indices({x.shape()[0]}, shape[0])).*how)(x)};
+  }
+
+  Values product() {
+    const Value a = array();
+    if (a.rank() > 1 && dice_.percent(15)) return {matmul(matrix_transpose(a), a)};
+    const bool is_left = a.rank() > 1 && dice_.percent(30);
+    Shape shape = {a.shape()[a.rank() - (is_left ? 2 : 1)]};
+    if (dice_.percent(60)) shape.insert(is_left ? shape.begin() : shape.end(), fresh_.extent());
+    if (a.rank() > 2 && shape.size() == 2 && dice_.percent(50)) {
+      shape.insert(shape.begin(), a.shape()[a.rank() - 3]);
+    }
+    const Value b = fresh_.data(a.dtype(), shape);
+    return {is_left ? matmul(b, a) : matmul(a, b)};
+  }
+
+  // A heavy diagonal keeps the matrices well conditioned, and so the ranges narrow.
+  Values algebra() {
+    const int n = dice_.pick({1, 2, 3, 5, 9, 17, 40});
+    const DType dtype = fresh_.float_dtype();
+    Shape shape = {n, n};
+    if (n < 9 && dice_.percent(50)) shape.insert(shape.begin(), fresh_.extent());
+    const Value a = fresh_.ordinary(dtype, shape) + graph_.eye(n, {}, 0, dtype) * (2 * n + 1);
+    shape.back() = dice_.between(1, 3);
+    switch (dice_.below(4)) {
+      case 0:
+        return {cholesky(a)};
+      case 1: {
+        const bool lower = dice_.percent(50);
+        return {
+            solve_triangular(a, fresh_.ordinary(dtype, shape), lower, n < 9 && dice_.percent(30))};
+      }
+      case 2:
+        return {solve(flip(a, -2), fresh_.ordinary(dtype, shape))};
+      default:
+        return slogdet(roll(a, 1, -2));
+    }
+  }
+
+  Values mask() {
+    const Value x = array();
+    if (dice_.percent(40)) return {x[fresh_.data(DType::Bool, {x.shape()[0]})]};
+    const Value test = fresh_.data(DType::Bool, x.shape());
+    return dice_.percent(50) ? nonzero(test) : Values{x.at(test).set(1)};
+  }
+
+  // Builds a few steps on `parameters`, and gives a value of the type of `model`, then the last.
+  Values body(const Values& parameters, const Value& model) {
+    const size_t outer = pool_.size();
+    for (const Value& parameter : parameters) add(parameter);
+    grow(dice_.between(1, 3));
+    const Value last = pool_.back();
+    const Value fitted = broadcasts_to(last.shape(), model.shape()) ? last : sum(last);
+    pool_.resize(outer);
+    uses_.resize(outer);
+    return {parameters[0] + convert(fitted, model.dtype()), last};
+  }
+
+  Values control() {
+    if (std::exchange(has_control_, true) && !dice_.percent(30)) return binary();
+    const Value x = any_value();
+    const int kind = dice_.below(4);
+    if (kind == 0) {
+      const auto branch = [&] { return Values{body({x}, x)[0]}; };
+      return cond(fresh_.data(DType::Bool, {}), branch, branch);
+    }
+    if (kind == 1) {
+      const Value trips = fresh_.indices({}, 4).astype(DType::I64);
+      return while_loop([&](const Values& now) { return now[1] < trips; },
+                        [&](const Values& now) { return Values{body({now[0]}, x)[0], now[1] + 1}; },
+                        {x, graph_.zeros({}, DType::I64)});
+    }
+    const Value rows = array();
+    if (!fresh_.fits({rows.shape()[0], 20})) return {};
+    const Value initial = kind == 2 ? sum(rows, 0) : sum(x);
+    const bool reverse = dice_.percent(30);
+    Scanned result = scan(
+        [&](const Values& carries, const Values& row) {
+          const Values next = body({carries[0], row[0]}, initial);
+          return Scanned{{next[0]}, {next[1]}};
+        },
+        {initial}, {rows}, {}, reverse);
+    return {result.carries[0], result.rows[0]};
+  }
+
+  Values gradient() {
+    Values wrt;
+    for (const Value& input : fresh_.inputs()) {
+      if (is_float(input.dtype()) && wrt.size() < 3 && dice_.percent(75)) wrt.push_back(input);
+    }
+    const Value y = real(any_value());
+    const Value loss = sum(dice_.percent(50) ? y : y * fresh_.data(y.dtype(), y.shape()));
+    Values results = grad(loss, wrt);
+    results.insert(results.begin(), loss);
+    return results;
+  }
+
+  Dice dice_;
+  Graph graph_;
+  RandomValues fresh_;
+  Values pool_;
+  std::vector<int> uses_;
+  bool has_control_ = false;
+};
+
+}  // namespace
+
+Case random_case(uint64_t seed, int64_t max_elements) {
+  return Generator(seed, max_elements).generate();
+}
+
+}  // namespace kiln::reference

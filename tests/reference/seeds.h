@@ -1,0 +1,27 @@
+// The variables that choose what a property test covers.
+#pragma once
+
+#include <cstdlib>
+#include <numeric>
+#include <string>
+#include <vector>
+
+namespace kiln::reference {
+
+// Empty if it is not set.
+inline std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// KILN_TEST_SEEDS, which is FIRST:COUNT or one seed; or else the first `count`.
+inline std::vector<uint64_t> seeds(int count) {
+  const std::string chosen = environment("KILN_TEST_SEEDS");
+  const size_t colon = chosen.find(':');
+  if (!chosen.empty()) count = colon == std::string::npos ? 1 : std::stoi(chosen.substr(colon + 1));
+  std::vector<uint64_t> result(count);
+  std::iota(result.begin(), result.end(), chosen.empty() ? 0 : std::stoull(chosen));
+  return result;
+}
+
+}  // namespace kiln::reference
