@@ -36,8 +36,9 @@ struct Symbol {
 // The value of a derived symbol from those of its operands. Overflow is a Value error.
 int64_t apply(Symbol::Kind kind, int64_t left, int64_t right);
 
-// Append-only. Arithmetic folds numbers and merges equal expressions, so that extents which are
-// equal by construction compare equal.
+// Append-only. Each extent is kept as a polynomial in dims, variables, quotients and terms
+// max(e, 0), so most extents that are always equal compare equal: min(n, 1) + max(n - 1, 0) is n.
+// Dims and variables are never negative.
 class Symbols {
  public:
   Extent dim(const std::string& name);
@@ -52,14 +53,40 @@ class Symbols {
   Extent maximum(Extent left, Extent right);
   Extent product(std::span<const Extent> extents);
 
+  // Whether left <= right for certain; false also means "cannot tell".
+  bool at_most(Extent left, Extent right) const;
+  // The value if every dim and variable were large, for choices that affect only speed.
+  double estimate(Extent extent) const;
+  // The variables that it depends on.
+  const std::vector<int>& variables(Extent extent) const;
+
+  // Terms by their sorted factors, none of which is a Sum or a Product; no coefficient is zero.
+  using Polynomial = std::map<std::vector<int>, int64_t>;
+  Polynomial polynomial(Extent extent) const;
+
   const std::vector<Symbol>& all() const { return symbols_; }
   // "3", "n", "4*n", "max(n - 1, 0)".
   std::string to_string(Extent extent) const;
 
  private:
+  struct Facts {
+    Polynomial polynomial;
+    std::vector<int> variables;
+    double estimate;
+    int64_t length;           // Of its expression, written out in full.
+    int depth = 0;            // Of the maxima and quotients in it.
+    bool nonnegative = true;  // Of a symbol that can be a factor.
+  };
+
+  Extent append(const Symbol& symbol);
   Extent derive(Symbol::Kind kind, Extent left, Extent right);
+  Extent intern(const Polynomial& terms);
+  Extent positive_part(Extent extent);
+  bool is_nonnegative(const Polynomial& terms, int effort = 6) const;
+  std::string factor_to_string(int position) const;
 
   std::vector<Symbol> symbols_;
+  std::vector<Facts> facts_;  // Of each symbol.
   std::map<std::tuple<Symbol::Kind, Extent, Extent>, int> derived_;
 };
 

@@ -2,6 +2,8 @@
 // Nothing is implicit here: broadcasts and casts are nodes, which the builder inserts.
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -20,10 +22,10 @@ class Graph;
 
 // Each comment gives the operands, then the fields of Node that the op uses.
 enum class Op : uint8_t {
-  Input,     // (); integers {position in Graph::inputs}.
-  Constant,  // (); bytes: the elements, row-major. A filled array is a broadcast scalar.
-  Iota,      // (): i64[n] holding 0, 1, ... n - 1.
-  Size,      // (); extents {e}: the i64 scalar e.
+  Input,      // (); integers {position in Graph::inputs}.
+  Constant,   // (); bytes: the elements, row-major. A filled array is a broadcast scalar.
+  Iota,       // (): i64[n] holding 0, 1, ... n - 1.
+  Size,       // (); extents {e}: the i64 scalar e.
   Pointwise,  // (operands, each of the node's shape); function.
 
   // Views. The result's shape is the node's.
@@ -97,6 +99,13 @@ struct Node {
   int32_t origin = -1;
 };
 
+// Of an op: "reshape".
+std::string_view name_of(Op op);
+using kiln::name_of;
+
+// Calls `visit` on each extent of a node, and of the nodes of its bodies.
+void for_each_extent(const Node& node, const std::function<void(Extent)>& visit);
+
 struct Input {
   // The caller gives up the memory of a State or Donated input, so an output may overwrite it.
   enum class Role : uint8_t { Argument, State, Donated };
@@ -123,6 +132,12 @@ class Graph {
 
   // Which nodes the outputs need. Inputs are always live.
   std::vector<bool> live() const;
+  // A copy with only those nodes. `edit` may change each, and sees its id in this graph.
+  Graph pruned(const std::function<void(NodeId, Node&)>& edit = {}) const;
+  // Takes the inputs and outputs of a graph whose nodes have the `ids` here.
+  void take_ports(const Graph& from, const std::vector<NodeId>& ids);
+  // Whether any node, here or in a body, is like this.
+  bool has(const std::function<bool(const Node&)>& is_wanted) const;
 
   std::string name;
   std::shared_ptr<Symbols> symbols;  // Shared with the bodies of loops and branches.
@@ -130,7 +145,7 @@ class Graph {
   std::vector<Output> outputs;
 
  private:
-  std::vector<Node> nodes_;
+  std::deque<Node> nodes_;  // So that adding a node moves no other.
   std::unordered_multimap<size_t, NodeId> by_hash_;
 };
 

@@ -11,28 +11,28 @@ namespace kiln::ir {
 // A row of the table. Only the rows that passes and printers must recognise have names here; the
 // table lists them first, in this order. Unless noted, operands and result share one dtype.
 enum class Function : uint8_t {
-  Add,                // Integers wrap, in all arithmetic. No arithmetic takes bool.
+  Add,  // Integers wrap, in all arithmetic. No arithmetic takes bool.
   Subtract,
   Multiply,
-  Divide,             // Floats only.
+  Divide,  // Floats only.
   Negative,
-  MultiplyAdd,        // a * b + c, rounded once where the target has the instruction.
-  TruncatedQuotient,  // C's / and % on integers. Whoever builds one rules out a zero divisor
+  MultiplyAdd,         // a * b + c, rounded once where the target has the instruction.
+  TruncatedQuotient,   // C's / and % on integers. Whoever builds one rules out a zero divisor
   TruncatedRemainder,  // and the minimum over -1.
-  And,                // Integers and bool, as are Or and Xor.
+  And,                 // Integers and bool, as are Or and Xor.
   Or,
   Xor,
-  ShiftLeft,          // Whoever builds a shift keeps the count below the width.
+  ShiftLeft,  // Whoever builds a shift keeps the count below the width.
   ShiftRight,
-  Less,               // Comparisons give bool.
+  Less,  // Comparisons give bool.
   LessEqual,
   Equal,
   NotEqual,
-  Minimum,            // NaN if either operand is.
+  Minimum,  // NaN if either operand is.
   Maximum,
-  Where,              // (bool, a, b)
-  Cast,               // To the node's dtype. Out-of-range floats give an unspecified integer.
-  Bitcast,            // To the node's dtype, of the same size; not bool.
+  Where,    // (bool, a, b)
+  Cast,     // To the node's dtype. Out-of-range floats give an unspecified integer.
+  Bitcast,  // To the node's dtype, of the same size; not bool.
 };
 
 struct FunctionInfo {
@@ -47,5 +47,7 @@ struct FunctionInfo {
 
 const FunctionInfo& info(Function function);
 std::optional<Function> find_function(std::string_view name);
+int function_count();
+bool is_composite(Function function);
 
 }  // namespace kiln::ir

@@ -1,0 +1,231 @@
+// The backward sweep, and the language's gradient functions.
+#include <algorithm>
+#include <map>
+
+#include "base/fail.h"
+#include "ir/autodiff/cotangent.h"
+#include "ir/devices.h"
+#include "ir/primitives.h"
+#include "ir/scope.h"
+#include "ir/verify.h"
+
+namespace kiln {
+namespace ir {
+namespace {
+
+// The sweep over the nodes of one scope. Its own nodes go to the innermost scope, which may differ.
+class Sweep {
+ public:
+  Sweep(Scope& scope, const Values& wrt, Sweep* outer);
+
+  void add(NodeId id, const Cotangent& cotangent) {
+    if (is_active_[id]) cotangents_[id] = cotangents_[id] + cotangent;
+  }
+  void run();
+  Cotangent of(NodeId id) const { return cotangents_[id]; }
+
+  Scope& scope;
+
+ private:
+  std::optional<NodeId> captured(const Node& node) const;
+  void visit(NodeId id);
+  void visit_owner(NodeId id);
+  void split_among_operands(const Node& node, const Cotangent& cotangent);
+
+  Sweep* outer_;
+  std::vector<bool> is_active_;  // Whether a node is a float that depends on one of `wrt`.
+  std::vector<Cotangent> cotangents_;
+  std::map<NodeId, std::vector<Piece>> pieces_;
+  std::map<NodeId, std::vector<Cotangent>> of_results_;
+  std::vector<std::optional<Device>> devices_;  // Worked out at the first transfer.
+};
+
+Sweep::Sweep(Scope& scope, const Values& wrt, Sweep* outer)
+    : scope(scope), outer_(outer), is_active_(scope.graph.size()), cotangents_(scope.graph.size()) {
+  for (const Value& x : wrt) {
+    if (Access::scope(x) == &scope) is_active_[Access::id(x)] = true;
+  }
+  for (NodeId id = 0; id < scope.graph.size(); ++id) {
+    const Node& node = scope.graph[id];
+    if (is_active_[id] || !is_float(node.dtype)) continue;
+    const std::optional<NodeId> outside = captured(node);
+    is_active_[id] = outside ? outer_->is_active_[*outside]
+                             : std::ranges::any_of(node.operands, [&](NodeId operand) {
+                                 return is_active_[operand];
+                               });
+  }
+}
+
+std::optional<NodeId> Sweep::captured(const Node& node) const {
+  if (node.op != Op::Input || outer_ == nullptr) return std::nullopt;
+  const int64_t position =
+      node.integers[0] - (std::ssize(scope.graph.inputs) - std::ssize(scope.captures));
+  return position < 0 ? std::nullopt : std::optional(scope.captures[position]);
+}
+
+void Sweep::run() {
+  for (auto id = static_cast<NodeId>(cotangents_.size()) - 1; id >= 0; --id) {
+    const Node& node = scope.graph[id];
+    const Override origin(scope.root->origin, node.origin < 0 ? scope.root->origin : node.origin);
+    if (auto pieces = pieces_.extract(id))
+      add(id, assemble(Access::value(scope, id), std::move(pieces.mapped())));
+    if (of_results_.contains(id)) visit_owner(id);
+    if (cotangents_[id].value.defined()) visit(id);
+  }
+}
+
+void Sweep::visit(NodeId id) {
+  const Node& node = scope.graph[id];
+  const Cotangent cotangent = cotangents_[id];
+  if (const std::optional<NodeId> outside = captured(node)) return outer_->add(*outside, cotangent);
+  for (size_t position = 0; position < node.operands.size(); ++position) {
+    const NodeId operand = node.operands[position];
+    if (!is_active_[operand]) continue;
+    if (node.op == Op::Slice) {
+      pieces_[operand].push_back({&node, cotangent});
+    } else if (node.op == Op::Result) {
+      of_results_[operand].resize(result_count(scope.graph[operand]));
+      of_results_[operand][node.integers[0]] = cotangent;
+    } else if (node.op == Op::Transfer) {
+      if (devices_.empty()) devices_ = written_devices(scope.graph);
+      const Device home = devices_[operand].value_or(node.device);
+      add(operand, {transfer(cotangent.clean(), home),
+                    cotangent.mask.defined() ? transfer(cotangent.mask, home) : Value()});
+    } else if (node.op == Op::Concatenate) {
+      return split_among_operands(node, cotangent);
+    } else {
+      add(operand, pull_back(Access::value(scope, id), position, cotangent));
+    }
+  }
+}
+
+void Sweep::split_among_operands(const Node& node, const Cotangent& cotangent) {
+  const int axis = static_cast<int>(node.integers[0]);
+  const Value whole = cotangent.clean(), &mask = cotangent.mask;
+  Extent start = 0;
+  for (const NodeId operand : node.operands) {
+    const Extent length = scope.graph[operand].shape[axis];
+    add(operand, {slice_axis(whole, axis, start, length),
+                  mask.rank() > 0 ? slice_axis(mask, axis, start, length) : mask});
+    start = scope.graph.symbols->add(start, length);
+  }
+}
+
+void Sweep::visit_owner(NodeId id) {
+  const Node& node = scope.graph[id];
+  Values operands;
+  std::vector<bool> wanted;
+  for (const NodeId operand : node.operands) {
+    operands.push_back(Access::value(scope, operand));
+    wanted.push_back(is_active_[operand]);
+  }
+  const std::vector<Cotangent> pulled =
+      node.op == Op::Lu ? std::vector{pull_back_lu(operands[0], of_results_[id][0])}
+                        : pull_back_results(node, operands, wanted, of_results_[id]);
+  for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
+}
+
+// A gradient lives on the device of the value that it belongs to.
+Values on_devices_of(Values gradients, const Values& wrt) {
+  if (wrt.empty()) return gradients;
+  const kiln::Graph builder = builder_of(gradients);
+  Scope& root = Access::root(builder);
+  if (root.innermost != &root || root.rule != nullptr) return gradients;
+  const auto devices = written_devices(root.graph);
+  for (size_t i = 0; i < wrt.size(); ++i) {
+    const std::optional<Device> home = node_of(wrt[i]) ? devices[Access::id(wrt[i])] : std::nullopt;
+    if (home && *home != devices[Access::id(gradients[i])].value_or(Device())) {
+      gradients[i] = transfer(gradients[i], *home);
+    }
+  }
+  return gradients;
+}
+
+}  // namespace
+
+Cotangent operator+(const Cotangent& left, const Cotangent& right) {
+  if (!left.value.defined()) return right;
+  if (!right.value.defined()) return left;
+  if (same(left.mask, right.mask))
+    return {left.value + right.value, left.mask, left.is_clean && right.is_clean};
+  const bool has_mask = left.mask.defined() && right.mask.defined();
+  return {left.clean() + right.clean(), has_mask ? left.mask | right.mask : Value()};
+}
+
+std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotangent>& seeds,
+                                     const Values& wrt) {
+  if (wrt.empty()) return {};
+  const kiln::Graph builder = builder_of(wrt);
+  Values locals;
+  for (const Value& y : ys) locals.push_back(materialize(builder, y));
+  int outermost = kMaxNesting;
+  for (const Value& x : wrt) {
+    materialize(builder, x);  // Refuses one that is out of reach.
+    outermost = std::min(outermost, Access::scope(x)->depth);
+  }
+  std::vector<Scope*> scopes{Access::root(builder).innermost};
+  while (scopes.back()->depth > outermost) scopes.push_back(scopes.back()->parent.get());
+  std::deque<Sweep> sweeps;  // The innermost first.
+  for (; !scopes.empty(); scopes.pop_back()) {
+    sweeps.emplace_front(*scopes.back(), wrt, sweeps.empty() ? nullptr : &sweeps.front());
+  }
+  for (size_t i = 0; i < ys.size(); ++i) sweeps.front().add(Access::id(locals[i]), seeds[i]);
+  for (Sweep& sweep : sweeps) sweep.run();
+  std::vector<Cotangent> results;
+  for (const Value& x : wrt) {
+    results.push_back(
+        sweeps[sweeps.front().scope.depth - Access::scope(x)->depth].of(Access::id(x)));
+  }
+  return results;
+}
+
+}  // namespace ir
+
+Values vjp(const Values& ys, const Values& cotangents, const Values& wrt) {
+  if (ys.size() != cotangents.size())
+    fail(ErrorKind::Value, "vjp needs one cotangent for each value");
+  for (const Value& x : wrt) {
+    if (!is_float(x.dtype()) || !ir::node_of(x)) {
+      fail(ErrorKind::Type, "a gradient is with respect to a float array, not {}",
+           ir::node_of(x) ? ir::describe(x) : "a number");
+    }
+  }
+  std::vector<ir::Cotangent> seeds;
+  for (size_t i = 0; i < ys.size(); ++i) seeds.push_back({full_like(ys[i], cotangents[i])});
+  Values gradients;
+  for (const ir::Cotangent& cotangent : ir::backpropagate(ys, seeds, wrt)) {
+    const Value& x = wrt[gradients.size()];
+    gradients.push_back(
+        ir::materialize(x.graph(), cotangent.value.defined() ? cotangent.clean() : zeros_like(x)));
+  }
+  return ir::on_devices_of(gradients, wrt);
+}
+
+Values grad(const Value& y, const Values& wrt) {
+  if (!is_float(y.dtype()) || y.rank() > 0) {
+    fail(ErrorKind::Type, "grad needs a float scalar, not {}", ir::describe(y));
+  }
+  return vjp({y}, {1}, wrt);
+}
+
+std::pair<Values, Values> value_and_grad(const Body& function, const Values& arguments) {
+  const Graph graph = ir::builder_of(arguments);
+  std::vector<ir::Type> parameters;
+  for (const Value& argument : arguments) parameters.push_back(ir::type_of(argument));
+  const auto both = [&](const Values& fresh) {
+    Values results = function(fresh);
+    if (results.empty()) fail(ErrorKind::Value, "the function to differentiate returns nothing");
+    for (const Value& gradient : grad(results[0], fresh)) results.push_back(gradient);
+    return results;
+  };
+  const ir::Traced traced = ir::trace_bodies(graph, parameters, {both});
+  Values operands;
+  for (const Value& argument : arguments) operands.push_back(ir::materialize(graph, argument));
+  operands.insert(operands.end(), traced.captures.begin(), traced.captures.end());
+  const Values results = ir::inline_graph(graph, *traced.bodies[0], operands);
+  const auto gradients = results.end() - std::ssize(arguments);
+  return {Values(results.begin(), gradients),
+          ir::on_devices_of({gradients, results.end()}, arguments)};
+}
+
+}  // namespace kiln

@@ -1,0 +1,26 @@
+// Polynomial approximations, fitted on first use to a long double definition of the function, so
+// that there is no table of coefficients to trust.
+#pragma once
+
+#include <functional>
+
+#include "kiln/graph.h"
+
+namespace kiln::ir {
+
+// The sum of coefficients[i] * x ** i.
+Value polynomial(const std::vector<double>& coefficients, const Value& x);
+
+// Has as many terms as the dtype that it is evaluated in needs. The function must be smooth and
+// stay well away from zero on the interval.
+class Fit {
+ public:
+  Fit(const std::function<long double(long double)>& function, double low, double high);
+  Value operator()(const Value& x) const;
+
+ private:
+  double middle_;
+  std::vector<double> for_f32_, for_f64_;  // In powers of x - middle.
+};
+
+}  // namespace kiln::ir

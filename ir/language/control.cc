@@ -1,0 +1,143 @@
+// Loops, branches, checks and transfers.
+#include "base/fail.h"
+#include "ir/primitives.h"
+#include "ir/verify.h"
+
+namespace kiln {
+namespace {
+
+using ir::Op;
+
+// A weak number takes the type of the carry that it stands for.
+Values next_carries(Values next, const Values& carries) {
+  if (next.size() != carries.size()) {
+    fail(ErrorKind::Value, "a loop has {} carries, but its body returns {}", carries.size(),
+         next.size());
+  }
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (next[i].is_weak() && result_type({next[i], carries[i]}) == carries[i].dtype()) {
+      next[i] = full_like(carries[i], next[i]);
+    }
+  }
+  return next;
+}
+
+Value as_condition(const Value& value) {
+  if (value.rank() > 0)
+    fail(ErrorKind::Value, "a condition must be a scalar, not {}", ir::describe(value));
+  return value.astype(DType::Bool);
+}
+
+Values emit_with_bodies(const Graph& graph, ir::Node node, Values operands,
+                        const ir::Traced& traced) {
+  node.bodies = traced.bodies;
+  operands.insert(operands.end(), traced.captures.begin(), traced.captures.end());
+  return ir::emit_all(graph, std::move(node), operands);
+}
+
+// Where a branch returns a weak number, that takes the other branch's dtype.
+std::shared_ptr<const ir::Graph> promote_weak_results(const ir::Graph& body, const Values& own,
+                                                      const Values& other) {
+  auto copy = std::make_shared<ir::Graph>(body);
+  for (size_t i = 0; i < std::min(own.size(), other.size()); ++i) {
+    const DType dtype = result_type({own[i], other[i]});
+    if (!own[i].is_weak() || own[i].dtype() == dtype) continue;
+    ir::NodeId& result = copy->outputs[i].node;
+    result = copy->add({.op = Op::Pointwise,
+                        .dtype = dtype,
+                        .operands = {result},
+                        .function = ir::Function::Cast,
+                        .device = body[result].device});
+  }
+  return copy;
+}
+
+}  // namespace
+
+Value transfer(const Value& x, Device device) {
+  return ir::emit(x.graph(), {.op = Op::Transfer, .device = device}, {x});
+}
+
+Value check(const Value& x, const Value& condition, const std::string& message, ErrorKind kind) {
+  // A condition that is a plain number is settled now.
+  if (const auto number = ir::uniform_value(condition); number && !ir::node_of(condition)) {
+    if (number->real() == 0) fail(kind, "{}", message);
+    return x;
+  }
+  return ir::emit(ir::builder_of({x, condition}),
+                  {.op = Op::Check,
+                   .integers = {static_cast<int64_t>(kind)},
+                   .bytes = std::make_shared<std::string>(message)},
+                  {x, condition.astype(DType::Bool)});
+}
+
+Scanned scan(const ScanBody& body, const Values& initial, const Values& sequences,
+             const Value& length, bool reverse) {
+  if (sequences.empty() && !length.defined())
+    fail(ErrorKind::Value, "scan needs a sequence or a length");
+  Values operands = initial;
+  operands.insert(operands.end(), sequences.begin(), sequences.end());
+  Values everything = operands;
+  everything.push_back(length);
+  const Graph graph = ir::builder_of(everything);
+  std::vector<ir::Type> parameters;
+  for (const Value& carry : initial) parameters.push_back(ir::type_of(carry));
+  for (const Value& sequence : sequences) {
+    if (sequence.rank() == 0) fail(ErrorKind::Value, "scan cannot run over a scalar");
+    parameters.push_back(
+        {sequence.dtype(), Shape(sequence.shape().begin() + 1, sequence.shape().end())});
+  }
+  const Extent count = length.defined() ? graph.extent(length) : sequences[0].shape()[0];
+  const int64_t carries = std::ssize(initial);
+  const auto step = [&](const Values& arguments) {
+    const Values now(arguments.begin(), arguments.begin() + carries);
+    const Scanned next = body(now, Values(arguments.begin() + carries, arguments.end()));
+    Values results = next_carries(next.carries, now);
+    results.insert(results.end(), next.rows.begin(), next.rows.end());
+    return results;
+  };
+  const Values results = emit_with_bodies(
+      graph,
+      {.op = Op::Loop,
+       .integers = {carries, std::ssize(sequences), reverse ? ir::kLoopReverse : 0},
+       .extents = {count}},
+      operands, ir::trace_bodies(graph, parameters, {step}));
+  return {Values(results.begin(), results.begin() + carries),
+          Values(results.begin() + carries, results.end())};
+}
+
+Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
+                  const Values& initial) {
+  const Graph graph = ir::builder_of(initial);
+  const auto with_condition = [&](Values carries) {
+    for (Value& carry : carries) carry = ir::materialize(graph, carry);
+    carries.insert(carries.begin(), as_condition(condition(carries)));
+    return carries;
+  };
+  const Values operands = with_condition(initial);
+  std::vector<ir::Type> parameters;
+  for (const Value& operand : operands) parameters.push_back(ir::type_of(operand));
+  const auto step = [&](const Values& arguments) {
+    const Values now(arguments.begin() + 1, arguments.end());
+    return with_condition(next_carries(body(now), now));
+  };
+  const Values results = emit_with_bodies(
+      graph, {.op = Op::Loop, .integers = {std::ssize(operands), 0, ir::kLoopWhile}}, operands,
+      ir::trace_bodies(graph, parameters, {step}));
+  return {results.begin() + 1, results.end()};
+}
+
+Values cond(const Value& predicate, const std::function<Values()>& if_true,
+            const std::function<Values()>& if_false) {
+  const Graph graph = predicate.graph();
+  const Value condition = as_condition(predicate);
+  Values first, second;
+  ir::Traced traced = ir::trace_bodies(graph, {},
+                                       {[&](const Values&) { return first = if_true(); },
+                                        [&](const Values&) { return second = if_false(); }});
+  traced.bodies = {promote_weak_results(*traced.bodies[0], first, second),
+                   promote_weak_results(*traced.bodies[1], second, first)};
+  return emit_with_bodies(graph, {.op = Op::Branch}, {condition}, traced);
+}
+
+}  // namespace kiln

@@ -1,0 +1,263 @@
+// NumPy's promotion and broadcasting for pointwise functions, and arithmetic on weak numbers.
+#include "kiln/math.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "ir/functions/table.h"
+#include "ir/primitives.h"
+#include "ir/scope.h"
+
+namespace kiln {
+
+using ir::Access;
+using ir::Function;
+using ir::Scalar;
+using ir::Typing;
+
+namespace {
+
+int kind_of(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+DType promote(DType left, DType right) {
+  if (left > right) std::swap(left, right);
+  if (is_integer(left) && right == DType::F32 && size_of(left) > 2) return DType::F64;
+  if (!is_signed(left) || !is_unsigned(right)) return right;
+  if (right == DType::U64) return DType::F64;
+  return std::max(left, right == DType::U8    ? DType::I16
+                        : right == DType::U16 ? DType::I32
+                                              : DType::I64);
+}
+
+bool fits(const Value& number, DType dtype) {
+  if (!number.is_weak() || !is_integer(number.dtype()) || !is_integer(dtype)) return true;
+  const std::optional<Scalar> scalar = ir::uniform_value(number);
+  return !scalar || scalar->cast(dtype).exact() == scalar->exact();
+}
+
+// The dtype that a function works in.
+DType working_dtype(const ir::Row& row, const Values& operands) {
+  const DType common = result_type(operands);
+  if (row.typing == Typing::Logical) return DType::Bool;
+  if (accepts(row.typing, common)) return common;
+  if (row.typing == Typing::Quotient) return DType::F64;
+  if (row.typing == Typing::Real) {
+    const bool is_narrow = std::ranges::all_of(operands, [&](const Value& operand) {
+      return size_of(operand.is_weak() ? common : operand.dtype()) <= 2;
+    });
+    return is_narrow ? DType::F32 : DType::F64;
+  }
+  if (common == DType::Bool && row.typing != Typing::NumberOnly) return DType::I8;
+  fail(ErrorKind::Type, "{} is not defined for {}", row.info.name, name_of(common));
+}
+
+// The operands already have the working dtype.
+Value apply_to(Function function, DType result, const Values& operands) {
+  if (std::ranges::any_of(operands, Access::scope)) {
+    return ir::emit(ir::builder_of(operands),
+                    {.op = ir::Op::Pointwise, .dtype = result, .function = function},
+                    broadcast_arrays(operands));
+  }
+  if (is_composite(function)) return row_of(function).expansion(ir::call_of(operands));
+  std::vector<Scalar> scalars;
+  for (const Value& operand : operands) scalars.push_back(ir::uniform_value(operand).value());
+  const std::optional<Scalar> folded = evaluate(function, result, scalars);
+  if (!folded) fail(ErrorKind::Value, "{} is not defined for these numbers", info(function).name);
+  return Access::literal(nullptr, *folded);
+}
+
+// NumPy compares integers exactly, even where no dtype holds both.
+std::optional<Value> compare_across_dtypes(Function function, const Value& x, const Value& y) {
+  if (!is_integer(x.dtype()) || !is_integer(y.dtype())) return std::nullopt;
+  const DType common = result_type({x, y});
+  const auto is_safe = [&](const Value& side) {
+    return fits(side, common) &&
+           (!side.is_weak() || ir::uniform_value(side) || size_of(common) == 8);
+  };
+  if (is_integer(common) && is_safe(x) && is_safe(y)) return std::nullopt;
+  if (x.dtype() != DType::U64 && y.dtype() != DType::U64) {
+    return ir::call(function, {x.astype(DType::I64), y.astype(DType::I64)});
+  }
+  const bool is_first_signed = x.dtype() != DType::U64;
+  return where((is_first_signed ? x : y) < 0,
+               ir::call(function, {!is_first_signed, is_first_signed}),
+               ir::call(function, {x.astype(DType::U64), y.astype(DType::U64)}));
+}
+
+std::optional<Extent> size_arithmetic(std::string_view name, const Values& operands) {
+  bool is_dynamic = false;
+  for (const Value& operand : operands) {
+    if (!operand.is_weak() || operand.dtype() != DType::I64 || ir::node_of(operand)) return {};
+    is_dynamic = is_dynamic || !Access::number(operand).is_static();
+  }
+  if (!is_dynamic) return std::nullopt;
+  const Graph graph = ir::builder_of(operands);
+  for (const Value& operand : operands) {
+    if (Access::scope(operand) && Access::scope(operand) != &Access::root(graph)) return {};
+  }
+  Symbols& symbols = ir::symbols_of(graph);
+  const Extent x = Access::number(operands.front()), y = Access::number(operands.back());
+  if (name == "add") return symbols.add(x, y);
+  if (name == "subtract") return symbols.subtract(x, y);
+  if (name == "multiply") return symbols.multiply(x, y);
+  if (name == "negative") return symbols.multiply(x, -1);
+  if (name == "floor_divide") return symbols.divide(x, y);
+  if (name == "remainder" && y.is_static() && y != 0) {
+    return symbols.subtract(x, symbols.multiply(symbols.divide(x, y), y));
+  }
+  if (name == "minimum") return symbols.minimum(x, y);
+  if (name == "maximum") return symbols.maximum(x, y);
+  return std::nullopt;
+}
+
+// Python's integers do not wrap.
+std::optional<Value> exact_arithmetic(std::string_view name, const Scalar& left,
+                                      const Scalar& right) {
+  if (is_float(left.dtype) || is_float(right.dtype)) return std::nullopt;
+  const __int128 x = left.exact(), y = right.exact();
+  if (name == "power" && y < 0) return std::pow(left.real(), right.real());
+  __int128 result = 0;
+  bool overflows = false;
+  if (name == "add" || name == "subtract" || name == "negative") {
+    result = name == "add" ? x + y : name == "subtract" ? x - y : -x;
+  } else if (name == "multiply") {
+    overflows = __builtin_mul_overflow(x, y, &result);
+  } else if (name == "power" || (name == "left_shift" && y >= 0)) {
+    result = name == "power" ? 1 : x;
+    // Past 128 factors, only the parity of the count can matter.
+    for (__int128 i = y > 130 ? 130 + y % 2 : y; i > 0 && !overflows; --i) {
+      overflows = __builtin_mul_overflow(result, name == "power" ? x : 2, &result);
+    }
+  } else {
+    return std::nullopt;
+  }
+  if (overflows || result < INT64_MIN || result > UINT64_MAX) {
+    fail(ErrorKind::Value, "{} gives an integer beyond 64 bits: write one operand as a float",
+         name);
+  }
+  return result < 0 ? Value(static_cast<int64_t>(result)) : Value(static_cast<uint64_t>(result));
+}
+
+Function find(std::string_view name, const Values& operands) {
+  const std::optional<Function> function = ir::find_function(name);
+  if (!function || function == Function::Cast || function == Function::Bitcast) {
+    fail(ErrorKind::Value, "there is no pointwise function '{}'", name);
+  }
+  if (std::ssize(operands) != info(*function).arity) {
+    fail(ErrorKind::Type, "{} takes {} operands, not {}", name, info(*function).arity,
+         operands.size());
+  }
+  return *function;
+}
+
+}  // namespace
+
+Value ir::convert(const Value& x, DType dtype) {
+  if (!fits(x, dtype)) {
+    fail(ErrorKind::Value, "the integer {} does not fit in {}", uniform_value(x)->exact(),
+         name_of(dtype));
+  }
+  return x.astype(dtype);
+}
+
+Value ir::call(Function function, const Values& operands) {
+  const Row& row = row_of(function);
+  if (function == Function::Where) {
+    const DType dtype = result_type({operands[1], operands[2]});
+    return apply_to(function, dtype,
+                    {operands[0].astype(DType::Bool), convert(operands[1], dtype),
+                     convert(operands[2], dtype)});
+  }
+  const DType common = result_type(operands);
+  if (common == DType::Bool) {
+    if (function == Function::Add || function == Function::Maximum)
+      return call(Function::Or, operands);
+    if (function == Function::Multiply || function == Function::Minimum)
+      return call(Function::And, operands);
+  }
+  if (row.typing == Typing::Rounding && !is_float(common)) return operands[0].astype(common);
+  if (row.typing == Typing::Test && operands.size() == 2) {
+    if (auto exact = compare_across_dtypes(function, operands[0], operands[1])) return *exact;
+  }
+  const DType dtype = working_dtype(row, operands);
+  Values converted;
+  for (const Value& operand : operands) converted.push_back(convert(operand, dtype));
+  return apply_to(function, result_dtype(row.typing, dtype), converted);
+}
+
+Value Value::astype(DType to) const {
+  const DType from = dtype();
+  if (node_ < 0 && number_.is_static()) {
+    const Scalar scalar = ir::uniform_value(*this)->cast(to);
+    return scope_ ? ir::constant(graph(), scalar) : Access::literal(nullptr, scalar);
+  }
+  const Value strong = weak_ ? ir::materialize(graph(), *this) : *this;
+  if (from == to) return strong;
+  return to == DType::Bool ? strong != 0 : apply_to(Function::Cast, to, {strong});
+}
+
+Value Value::view(DType to) const {
+  if (to == dtype()) return astype(to);
+  if (size_of(to) != size_of(dtype()) || to == DType::Bool) {
+    fail(ErrorKind::Type, "{} cannot be viewed as {}", name_of(dtype()), name_of(to));
+  }
+  return dtype() == DType::Bool ? astype(to) : apply_to(Function::Bitcast, to, {*this});
+}
+
+DType result_type(const Values& operands) {
+  // Floats first: int8, uint16 and float32 meet in float32, although the first two give int32.
+  DType strong = DType::Bool, weak = DType::Bool;
+  for (const bool floats : {true, false}) {
+    for (const Value& operand : operands) {
+      if (is_float(operand.dtype()) != floats) continue;
+      if (operand.is_weak()) weak = std::max(weak, operand.dtype());
+      if (!operand.is_weak()) strong = promote(strong, operand.dtype());
+    }
+  }
+  return kind_of(weak) > kind_of(strong) ? weak : strong;
+}
+
+Value pointwise(std::string_view name, const Values& operands) {
+  const Function function = find(name, operands);
+  if (const auto size = size_arithmetic(info(function).name, operands)) {
+    return ir::builder_of(operands).size(*size);
+  }
+  return ir::call(function, operands);
+}
+
+Value pointwise_operator(std::string_view name, const Values& operands) {
+  if (!std::ranges::all_of(operands, &Value::is_weak)) return pointwise(name, operands);
+  name = info(find(name, operands)).name;
+  Values numbers;
+  for (const Value& operand : operands) {
+    const std::optional<Scalar> scalar = ir::uniform_value(operand);
+    if (!scalar) return Access::weakened(pointwise(name, operands));
+    numbers.push_back(Access::weakened(Access::literal(nullptr, *scalar)));
+  }
+  const std::optional<Value> exact = exact_arithmetic(name, *ir::uniform_value(numbers.front()),
+                                                      *ir::uniform_value(numbers.back()));
+  const Value result = Access::weakened(exact ? *exact : pointwise(name, numbers));
+  const bool has_graph = std::ranges::any_of(operands, Access::scope);
+  return has_graph ? ir::builder_of(operands).number(result) : result;
+}
+
+Value clip(const Value& x, const Value& low, const Value& high) {
+  // A weak bound beyond the dtype's range, on its own side, limits nothing.
+  const auto limits = [&](const Value& bound, bool is_low) {
+    return bound.defined() &&
+           (fits(bound, x.dtype()) || (ir::uniform_value(bound)->exact() < 0) != is_low);
+  };
+  const Value raised = limits(low, true) ? maximum(x, low) : x;
+  return limits(high, false) ? minimum(raised, high) : raised;
+}
+
+Value round(const Value& x, int decimals) {
+  if (decimals == 0 || (decimals > 0 && !is_float(x.dtype()))) {
+    return is_float(x.dtype()) ? rint(x) : x;
+  }
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
+  return (decimals > 0 ? rint(x * scale) / scale : rint(x / scale) * scale).astype(x.dtype());
+}
+
+}  // namespace kiln

@@ -1,0 +1,151 @@
+// Functions that change an array's shape and keep its elements.
+#include <algorithm>
+
+#include "base/fail.h"
+#include "ir/primitives.h"
+#include "ir/scope.h"
+#include "ir/verify.h"
+
+namespace kiln {
+
+using ir::Op;
+
+namespace {
+
+// A length that depends on data may yet equal another, which only a call can tell.
+bool may_match(const Symbols& symbols, Extent left, Extent right) {
+  return !symbols.variables(left).empty() || !symbols.variables(right).empty();
+}
+
+Value with_checked_length(const Value& x, int axis, Extent length) {
+  const Graph graph = x.graph();
+  const Value positions = check(ir::iota(graph, {length}, 0), x.size(axis) == graph.size(length),
+                                "two arrays differ in a length that depends on data");
+  return ir::index(x, {positions}, {axis}, axis);
+}
+
+Value permute(const Value& x, const std::vector<int64_t>& order) {
+  if (std::ranges::is_sorted(order)) return x;
+  return ir::emit(x.graph(), {.op = Op::Transpose, .integers = order}, {x});
+}
+
+}  // namespace
+
+Value reshape(const Value& x, Shape shape) {
+  if (shape == x.shape()) return x;
+  Symbols& symbols = ir::symbols_of(x);
+  if (const auto unknown = std::ranges::find(shape, -1); unknown != shape.end()) {
+    *unknown = 1;
+    // Equal factors cancel first, since a quotient of two run-time sizes does not simplify.
+    Shape total = x.shape(), known;
+    for (const Extent extent : shape) {
+      if (symbols.at_most(extent, 0))
+        fail(ErrorKind::Value, "beside a -1, a new shape needs positive lengths");
+      const auto twin = std::ranges::find(total, extent.symbol, &Extent::symbol);
+      const bool cancels = !extent.is_static() && twin != total.end();
+      if (cancels) *twin = twin->factor;
+      known.push_back(cancels ? extent.factor : extent);
+    }
+    *unknown = symbols.divide(symbols.product(total), symbols.product(known));
+    if (shape == x.shape()) return x;
+  }
+  return ir::emit(x.graph(), {.op = Op::Reshape, .shape = std::move(shape)}, {x});
+}
+
+Value ravel(const Value& x) { return reshape(x, {-1}); }
+
+Value expand_dims(const Value& x, const Axes& axes) {
+  if (!axes.list) fail(ErrorKind::Value, "expand_dims needs an axis");
+  auto added = ir::normalize_axes(axes, x.rank() + static_cast<int>(axes.list->size()));
+  std::ranges::sort(added);
+  Shape shape = x.shape();
+  for (const int64_t axis : added) shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value squeeze(const Value& x, const Axes& axes) {
+  auto dropped = ir::normalize_axes(axes, x.rank());
+  std::ranges::sort(dropped, std::greater());
+  Shape shape = x.shape();
+  for (const int64_t axis : dropped) {
+    if (shape[axis] == 1) {
+      shape.erase(shape.begin() + axis);
+    } else if (axes.list) {
+      fail(ErrorKind::Value, "cannot squeeze axis {} of {}: its length is not 1", axis,
+           ir::describe(x));
+    }
+  }
+  return reshape(x, shape);
+}
+
+Value transpose(const Value& x, const Axes& axes) {
+  auto order = ir::normalize_axes(axes, x.rank());
+  if (std::ssize(order) != x.rank()) {
+    fail(ErrorKind::Value, "transpose of {} needs {} axes", ir::describe(x), x.rank());
+  }
+  if (!axes.list) std::ranges::reverse(order);
+  return permute(x, order);
+}
+
+Value swapaxes(const Value& x, int first, int second) {
+  auto order = ir::normalize_axes({}, x.rank());
+  std::swap(order[ir::normalize_axis(first, x.rank())],
+            order[ir::normalize_axis(second, x.rank())]);
+  return permute(x, order);
+}
+
+Value moveaxis(const Value& x, int source, int destination) {
+  auto order = ir::normalize_axes({}, x.rank());
+  source = ir::normalize_axis(source, x.rank());
+  order.erase(order.begin() + source);
+  order.insert(order.begin() + ir::normalize_axis(destination, x.rank()), source);
+  return permute(x, order);
+}
+
+Value matrix_transpose(const Value& x) { return swapaxes(x, -2, -1); }
+
+Value broadcast_to(const Value& x, const Shape& shape) {
+  if (shape == x.shape()) return x;
+  Value source = x;
+  for (int axis = 0; axis < x.rank() && x.rank() <= std::ssize(shape); ++axis) {
+    const Extent have = x.shape()[axis], want = shape[shape.size() - x.rank() + axis];
+    if (have != want && have != 1 && may_match(ir::symbols_of(x), have, want)) {
+      source = with_checked_length(source, axis, want);
+    }
+  }
+  if (shape == source.shape()) return source;
+  return ir::emit(x.graph(), {.op = Op::Broadcast, .shape = shape}, {source});
+}
+
+Values broadcast_arrays(const Values& arrays) {
+  if (arrays.empty()) return {};
+  const Graph graph = ir::builder_of(arrays);
+  const Symbols& symbols = ir::symbols_of(graph);
+  Values results;
+  std::vector<Shape> shapes;
+  for (const Value& array : arrays) {
+    results.push_back(ir::materialize(graph, array));
+    shapes.push_back(array.shape());
+  }
+  const Shape shape = ir::broadcast_shapes(symbols, shapes);
+  for (Value& result : results) {
+    for (int axis = 0; axis < result.rank(); ++axis) {
+      const Extent have = result.shape()[axis], want = shape[shape.size() - result.rank() + axis];
+      if (have == want || have == 1 || may_match(symbols, have, want)) continue;
+      std::string types;
+      for (const Value& array : arrays)
+        types += (types.empty() ? "" : " and ") + ir::describe(array);
+      fail(ErrorKind::Value, "the shapes of {} do not broadcast together{}", types,
+           have.is_static() && want.is_static() ? "" : ": a dim matches only itself and 1");
+    }
+    result = broadcast_to(result, shape);
+  }
+  return results;
+}
+
+Value full_like(const Value& x, const Value& fill) {
+  if (!ir::Access::scope(x)) return ir::convert(fill, x.dtype());
+  return x.graph().full(x.shape(), fill, x.dtype());
+}
+
+}  // namespace kiln

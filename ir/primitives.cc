@@ -1,0 +1,210 @@
+#include "ir/primitives.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "base/fail.h"
+#include "ir/verify.h"
+
+namespace kiln::ir {
+namespace {
+
+Node indexing_node(Op op, const std::vector<int64_t>& axes, int position) {
+  Node node{.op = op, .integers = {position}};
+  node.integers.insert(node.integers.end(), axes.begin(), axes.end());
+  return node;
+}
+
+Value replace_along(const Value& x, const Value& part, int axis, Extent start, int64_t step) {
+  Symbols& symbols = symbols_of(x);
+  const Extent length = part.shape()[axis];
+  if (step == -1) {
+    return replace_along(x, flip(part, axis), axis, symbols.subtract(symbols.add(start, 1), length),
+                         1);
+  }
+  if (step != 1) {
+    const Value positions = iota(x.graph(), {length}, 0) * step + x.graph().size(start);
+    return index_update(x, Reduction::Assign, part, {positions}, {axis}, axis);
+  }
+  const Extent end = symbols.add(start, length);
+  return concatenate({slice_axis(x, axis, 0, start), part,
+                      slice_axis(x, axis, end, symbols.subtract(x.shape()[axis], end))},
+                     axis);
+}
+
+}  // namespace
+
+std::string describe(const Value& value) {
+  return describe(value.rank() == 0 ? Symbols() : symbols_of(value), value.dtype(), value.shape());
+}
+
+int normalize_axis(int axis, int rank) {
+  if (axis < -rank || axis >= rank) {
+    fail(ErrorKind::Value, "axis {} is out of range for an array of rank {}", axis, rank);
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+std::vector<int64_t> normalize_axes(const Axes& axes, int rank) {
+  std::vector<int64_t> result(axes.list ? 0 : rank);
+  std::iota(result.begin(), result.end(), 0);
+  for (const int axis : axes.list.value_or(std::vector<int>())) {
+    const int normal = normalize_axis(axis, rank);
+    if (std::ranges::count(result, normal) > 0) fail(ErrorKind::Value, "axis {} is repeated", axis);
+    result.push_back(normal);
+  }
+  return result;
+}
+
+std::pair<Value, int> along(const Value& x, Axis axis) {
+  if (!axis) return {ravel(x), 0};
+  return {x, normalize_axis(*axis, x.rank())};
+}
+
+Shape with_extent(Shape shape, int axis, Extent extent) {
+  shape.at(axis) = extent;
+  return shape;
+}
+
+Shape broadcast_shapes(const Symbols& symbols, const std::vector<Shape>& shapes) {
+  Shape result;
+  for (const Shape& shape : shapes) {
+    if (shape.size() > result.size())
+      result.insert(result.begin(), shape.size() - result.size(), 1);
+    auto extent = result.end() - std::ssize(shape);
+    for (const Extent other : shape) {
+      if (*extent == 1 ||
+          (other != 1 && other.is_static() && !symbols.variables(*extent).empty())) {
+        *extent = other;
+      }
+      ++extent;
+    }
+  }
+  return result;
+}
+
+Value iota(const kiln::Graph& builder, const Shape& shape, int axis) {
+  Shape column(shape.size() - axis, 1);
+  column[0] = shape[axis];
+  return broadcast_to(reshape(emit(builder, {.op = Op::Iota, .shape = {shape[axis]}}), column),
+                      shape);
+}
+
+Value slice(const Value& x, const Shape& starts, const std::vector<int64_t>& steps,
+            const Shape& shape) {
+  Node node{.op = Op::Slice, .shape = shape, .integers = steps, .extents = starts};
+  bool is_whole = shape == x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (shape[axis] == 0) node.extents[axis] = 0;
+    if (shape[axis] == 0 || shape[axis] == 1) node.integers[axis] = 1;
+    is_whole = is_whole && node.extents[axis] == 0 && node.integers[axis] == 1;
+  }
+  return is_whole ? x : emit(x.graph(), std::move(node), {x});
+}
+
+Value slice_axis(const Value& x, int axis, Extent start, Extent length, int64_t step) {
+  std::vector<int64_t> steps(x.rank(), 1);
+  steps[axis] = step;
+  return slice(x, with_extent(Shape(x.rank(), 0), axis, start), steps,
+               with_extent(x.shape(), axis, length));
+}
+
+Value replace_slice(const Value& x, const Value& part, const Shape& starts,
+                    const std::vector<int64_t>& steps) {
+  if (std::ranges::count(part.shape(), 0) > 0) return x;
+  Values surroundings{x};
+  for (int axis = 0; axis + 1 < x.rank(); ++axis) {
+    surroundings.push_back(
+        slice_axis(surroundings.back(), axis, starts[axis], part.shape()[axis], steps[axis]));
+  }
+  Value result = part;
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    result = replace_along(surroundings[axis], result, axis, starts[axis], steps[axis]);
+  }
+  return result;
+}
+
+Value combine(Reduction reduction, const Value& left, const Value& right) {
+  if (reduction == Reduction::Assign) return right;
+  constexpr Function kFunctions[] = {Function::Add, Function::Multiply, Function::Minimum,
+                                     Function::Maximum};
+  return call(kFunctions[static_cast<int>(reduction) - 1], {left, right});
+}
+
+Reduction for_dtype(Reduction reduction, DType dtype) {
+  if (dtype == DType::Bool && reduction == Reduction::Sum) return Reduction::Maximum;
+  if (dtype == DType::Bool && reduction == Reduction::Product) return Reduction::Minimum;
+  return reduction;
+}
+
+Scalar identity_of(Reduction reduction, DType dtype) {
+  if (reduction == Reduction::Sum) return {dtype, 0};
+  if (reduction == Reduction::Product) return Scalar::of(1.0).cast(dtype);
+  const bool is_highest = reduction == Reduction::Minimum;
+  if (is_float(dtype)) {
+    return Scalar::of((is_highest ? 1 : -1) * std::numeric_limits<double>::infinity()).cast(dtype);
+  }
+  if (!is_signed(dtype)) return Scalar::of(int64_t{is_highest ? -1 : 0}).cast(dtype);
+  const uint64_t sign = uint64_t{1} << (8 * size_of(dtype) - 1);
+  return {dtype, is_highest ? sign - 1 : sign};
+}
+
+Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, bool keepdims) {
+  if (axes.empty()) return x;
+  std::ranges::sort(axes);
+  const Value result =
+      emit(x.graph(),
+           {.op = Op::Reduce, .reduction = for_dtype(reduction, x.dtype()), .integers = axes}, {x});
+  if (!keepdims) return result;
+  Shape kept = x.shape();
+  for (const int64_t axis : axes) kept[axis] = 1;
+  return reshape(result, kept);
+}
+
+Value cumulative(const Value& x, Reduction reduction, int axis) {
+  return emit(
+      x.graph(),
+      {.op = Op::Cumulative, .reduction = for_dtype(reduction, x.dtype()), .integers = {axis}},
+      {x});
+}
+
+Value index(const Value& x, const Values& arrays, const std::vector<int64_t>& axes, int position) {
+  Values operands = broadcast_arrays(arrays);
+  operands.insert(operands.begin(), x);
+  return emit(x.graph(), indexing_node(Op::Index, axes, position), operands);
+}
+
+Value index_update(const Value& x, Reduction reduction, const Value& updates, const Values& arrays,
+                   const std::vector<int64_t>& axes, int position) {
+  Node node = indexing_node(Op::IndexUpdate, axes, position);
+  node.reduction = for_dtype(reduction, x.dtype());
+  Values operands = broadcast_arrays(arrays);
+  operands.insert(operands.begin(), {x, updates});
+  return emit(x.graph(), std::move(node), operands);
+}
+
+Values indices_along(const Value& x, const Value& indices, int axis) {
+  Values arrays;
+  for (int other = 0; other < x.rank(); ++other) {
+    const Shape column = with_extent(Shape(x.rank(), 1), other, x.shape()[other]);
+    arrays.push_back(other == axis ? indices : iota(x.graph(), column, other));
+  }
+  return arrays;
+}
+
+Values broadcast_batches(const Value& a, const Value& b) {
+  Values matrices{materialize(a.graph(), a), materialize(a.graph(), b)};
+  Shape shape = broadcast_shapes(symbols_of(a), {a.shape(), b.shape()});
+  for (Value& matrix : matrices) {
+    std::copy(matrix.shape().end() - 2, matrix.shape().end(), shape.end() - 2);
+    matrix = broadcast_to(matrix, shape);
+  }
+  return matrices;
+}
+
+Value triangular_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal) {
+  return emit(a.graph(), {.op = Op::TriangularSolve, .integers = {lower, unit_diagonal}}, {a, b});
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,60 @@
+// Short ways to add primitive nodes, for the language's functions, autodiff and the passes. Axes
+// are not negative here, and a node that would change nothing is left out.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace kiln::ir {
+
+inline Symbols& symbols_of(const Value& value) { return symbols_of(value.graph()); }
+std::string describe(const Value& value);
+
+// An axis as the user gave it, counted from zero.
+int normalize_axis(int axis, int rank);
+std::vector<int64_t> normalize_axes(const Axes& axes, int rank);  // In the order given.
+// The array and axis that a function works on: with no axis, the flattened array.
+std::pair<Value, int> along(const Value& x, Axis axis);
+
+Shape with_extent(Shape shape, int axis, Extent extent);
+Shape broadcast_shapes(const Symbols& symbols, const std::vector<Shape>& shapes);
+// As `astype`, but a weak integer must fit.
+Value convert(const Value& x, DType dtype);
+// Promotes and broadcasts, as kiln::pointwise does.
+Value call(Function function, const Values& operands);
+
+// The position along `axis`, for each element of `shape`.
+Value iota(const kiln::Graph& builder, const Shape& shape, int axis);
+Value slice(const Value& x, const Shape& starts, const std::vector<int64_t>& steps,
+            const Shape& shape);
+Value slice_axis(const Value& x, int axis, Extent start, Extent length, int64_t step = 1);
+// `x`, with `part` in place of the slice of that shape.
+Value replace_slice(const Value& x, const Value& part, const Shape& starts,
+                    const std::vector<int64_t>& steps);
+
+// On bool, Sum stands for Maximum and Product for Minimum.
+Value combine(Reduction reduction, const Value& left, const Value& right);
+Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, bool keepdims = false);
+Value cumulative(const Value& x, Reduction reduction, int axis);
+Reduction for_dtype(Reduction reduction, DType dtype);
+Scalar identity_of(Reduction reduction, DType dtype);
+
+// Indexing by arrays that broadcast together; see Op::Index.
+Value index(const Value& x, const Values& arrays, const std::vector<int64_t>& axes, int position);
+Value index_update(const Value& x, Reduction reduction, const Value& updates, const Values& arrays,
+                   const std::vector<int64_t>& axes, int position);
+// One array for each axis of `x`, which together take `indices` along `axis`.
+Values indices_along(const Value& x, const Value& indices, int axis);
+
+// The order of sorting, in which NaN comes last.
+inline Value sorts_before(const Value& x, const Value& y) {
+  return (x < y) | (isnan(y) & ~isnan(x));
+}
+
+// One scalar for each matrix of a batch, so that it broadcasts against the batch.
+inline Value as_matrices(const Value& scalars) { return expand_dims(scalars, {-2, -1}); }
+// Two batches of matrices, with their batch axes broadcast together.
+Values broadcast_batches(const Value& a, const Value& b);
+// `a` and `b` have equal batch shapes. A zero on the diagonal gives infinities or NaN.
+Value triangular_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal = false);
+
+}  // namespace kiln::ir

@@ -1,0 +1,150 @@
+#include "ir/scalar.h"
+
+#include <cmath>
+#include <cstring>
+#include <map>
+
+#include "base/dispatch.h"
+
+namespace kiln::ir {
+namespace {
+
+template <typename T>
+Scalar scalar_of(T number) {
+  Scalar scalar{dtype_of<T>()};
+  std::memcpy(&scalar.bits, &number, sizeof(T));
+  return scalar;
+}
+
+// Converts from the widest type of a kind, which holds every value of the others.
+template <typename Wide>
+Scalar narrow(Wide number, DType to) {
+  return dispatch(to, [&]<typename T>() {
+    if constexpr (std::is_floating_point_v<Wide> && std::is_integral_v<T> &&
+                  !std::is_same_v<T, bool>) {
+      if (!(number >= -0x1p63 && number < 0x1p64)) return scalar_of(T{});
+      return scalar_of(number < 0 ? static_cast<T>(static_cast<int64_t>(number))
+                                  : static_cast<T>(static_cast<uint64_t>(number)));
+    } else {
+      return scalar_of(static_cast<T>(number));
+    }
+  });
+}
+
+template <typename T>
+std::optional<Scalar> compare(Function function, T x, T y) {
+  // clang-format off
+  switch (function) {
+    case Function::Less:      return scalar_of(x < y);
+    case Function::LessEqual: return scalar_of(x <= y);
+    case Function::Equal:     return scalar_of(x == y);
+    case Function::NotEqual:  return scalar_of(x != y);
+    default:                  return std::nullopt;
+  }
+  // clang-format on
+}
+
+std::optional<double> call_library(std::string_view name, DType dtype, double x, double y) {
+  static const std::map<std::string_view, double (*)(double)> kUnary = {
+      {"sqrt", sqrt},   {"fabs", fabs},   {"floor", floor}, {"ceil", ceil},   {"trunc", trunc},
+      {"rint", rint},   {"exp", exp},     {"exp2", exp2},   {"expm1", expm1}, {"log", log},
+      {"log2", log2},   {"log10", log10}, {"log1p", log1p}, {"cbrt", cbrt},   {"sin", sin},
+      {"cos", cos},     {"tan", tan},     {"asin", asin},   {"acos", acos},   {"atan", atan},
+      {"sinh", sinh},   {"cosh", cosh},   {"tanh", tanh},   {"asinh", asinh}, {"acosh", acosh},
+      {"atanh", atanh}, {"erf", erf},     {"erfc", erfc}};
+  static const std::map<std::string_view, double (*)(double, double)> kBinary = {
+      {"copysign", copysign}, {"fmod", fmod},   {"nextafter", nextafter},
+      {"pow", pow},           {"hypot", hypot}, {"atan2", atan2}};
+  if (name == "nextafter" && dtype == DType::F32) {
+    return std::nextafter(static_cast<float>(x), static_cast<float>(y));
+  }
+  if (kUnary.contains(name)) return kUnary.at(name)(x);
+  if (kBinary.contains(name)) return kBinary.at(name)(x, y);
+  return std::nullopt;
+}
+
+// Rounding the double result of + - * / or sqrt to float32 gives the float32 result.
+std::optional<double> on_reals(Function function, DType dtype, double x, double y, double z) {
+  // clang-format off
+  switch (function) {
+    case Function::Add:         return x + y;
+    case Function::Subtract:    return x - y;
+    case Function::Multiply:    return x * y;
+    case Function::Divide:      return x / y;
+    case Function::Negative:    return -x;
+    case Function::MultiplyAdd: return std::fma(x, y, z);
+    case Function::Minimum:     return x < y || std::isnan(x) ? x : y;
+    case Function::Maximum:     return x > y || std::isnan(x) ? x : y;
+    default:                    return call_library(info(function).spelling, dtype, x, y);
+  }
+  // clang-format on
+}
+
+// Wide enough that nothing but a product overflows, whatever the operands' signedness.
+using Integer = __int128;
+
+std::optional<Integer> on_integers(Function function, int width, Integer x, Integer y) {
+  const bool can_shift = y >= 0 && y < width;
+  // clang-format off
+  switch (function) {
+    case Function::Add:                return x + y;
+    case Function::Subtract:           return x - y;
+    case Function::Multiply:           return static_cast<uint64_t>(x) * static_cast<uint64_t>(y);
+    case Function::Negative:           return -x;
+    case Function::TruncatedQuotient:  return y == 0 ? std::nullopt : std::optional(x / y);
+    case Function::TruncatedRemainder: return y == 0 ? std::nullopt : std::optional(x % y);
+    case Function::And:                return x & y;
+    case Function::Or:                 return x | y;
+    case Function::Xor:                return x ^ y;
+    case Function::ShiftLeft:          return can_shift ? std::optional(x << y) : std::nullopt;
+    case Function::ShiftRight:         return can_shift ? std::optional(x >> y) : std::nullopt;
+    case Function::Minimum:            return x < y ? x : y;
+    case Function::Maximum:            return x > y ? x : y;
+    default:                           return std::nullopt;
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+Scalar Scalar::load(DType dtype, const std::string& elements, size_t position) {
+  Scalar scalar{dtype};
+  std::memcpy(&scalar.bits, elements.data() + position * size_of(dtype), size_of(dtype));
+  return scalar;
+}
+
+std::string Scalar::bytes() const {
+  std::string result(size_of(dtype), '\0');
+  std::memcpy(result.data(), &bits, result.size());
+  return result;
+}
+
+Scalar Scalar::cast(DType to) const {
+  if (to == dtype) return *this;
+  if (dtype == DType::F64) return narrow(std::bit_cast<double>(bits), to);
+  if (dtype == DType::F32) {
+    return narrow<double>(std::bit_cast<float>(static_cast<uint32_t>(bits)), to);
+  }
+  if (!is_signed(dtype)) return narrow(bits, to);
+  const int spare = 64 - 8 * size_of(dtype);
+  return narrow(static_cast<int64_t>(bits << spare) >> spare, to);
+}
+
+__int128 Scalar::exact() const { return is_signed(dtype) ? Integer{integer()} : Integer{bits}; }
+
+std::optional<Scalar> evaluate(Function function, DType result, std::span<const Scalar> operands) {
+  const Scalar x = operands.front(), y = operands[operands.size() > 1 ? 1 : 0], z = operands.back();
+  if (function == Function::Where) return x.bits != 0 ? y : z;
+  if (function == Function::Cast) return x.cast(result);
+  if (function == Function::Bitcast) return Scalar{result, x.bits};
+  if (is_float(x.dtype)) {
+    if (result == DType::Bool) return compare(function, x.real(), y.real());
+    const auto real = on_reals(function, result, x.real(), y.real(), z.real());
+    return real ? std::optional(narrow(*real, result)) : std::nullopt;
+  }
+  if (const auto truth = compare(function, x.exact(), y.exact())) return truth;
+  const auto integer = on_integers(function, 8 * size_of(result), x.exact(), y.exact());
+  return integer ? std::optional(narrow(static_cast<uint64_t>(*integer), result)) : std::nullopt;
+}
+
+}  // namespace kiln::ir

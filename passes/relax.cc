@@ -1,0 +1,101 @@
+#include "passes/relax.h"
+
+#include <cmath>
+
+#include "ir/primitives.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::Function;
+using ir::is;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+
+Values use_reciprocal(const Value& x, const Value& divisor) {
+  if (!is(divisor, Op::Broadcast)) return {};
+  const Value source = ir::operand_of(divisor);
+  if (const std::optional<ir::Scalar> constant = ir::uniform_value(source)) {
+    const double reciprocal = 1 / constant->real();
+    return std::isnormal(static_cast<float>(reciprocal)) ? Values{x * reciprocal} : Values();
+  }
+  Symbols& symbols = ir::symbols_of(x);
+  const double uses = symbols.estimate(symbols.product(x.shape())) /
+                      symbols.estimate(symbols.product(source.shape()));
+  return uses >= 2 ? Values{x * (1 / source)} : Values();
+}
+
+// A factor that could be zero or infinite stays: inf * (1 - 2) is not inf - inf.
+Values factor_sum(const Node& node, const Value& terms) {
+  Value rest = terms;
+  double factor = 1;
+  for (int step = 0; step < 4; ++step) {
+    if (is(rest, Function::Negative)) factor = -factor, rest = ir::operand_of(rest);
+    for (size_t side = 0; side < 2 && is(rest, Function::Multiply); ++side) {
+      const std::optional<ir::Scalar> constant = ir::uniform_value(ir::operand_of(rest, side));
+      // A small one may be what keeps the sum from overflowing.
+      if (!constant || !(std::abs(constant->real()) >= 0.25 && std::abs(constant->real()) <= 4))
+        continue;
+      factor *= constant->real();
+      rest = ir::operand_of(rest, 1 - side);
+    }
+  }
+  if (ir::same(rest, terms)) return {};
+  // Adding zero keeps an empty sum positive.
+  return {ir::reduce(rest, node.reduction, node.integers) * factor + 0};
+}
+
+// Only a product with no other use is fused, so every reader of a value sees one rounding of it.
+ir::Graph fuse_products(const ir::Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) ++uses[operand];
+  }
+  for (const ir::Output& output : graph.outputs) ++uses[output.node];
+  const auto is_call = [&](NodeId id, Function function) {
+    return graph[id].op == Op::Pointwise && graph[id].function == function &&
+           is_float(graph[id].dtype);
+  };
+  ir::Graph result(graph.name, graph.symbols);
+  std::vector<NodeId> ids(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    for (NodeId& operand : node.operands) operand = ids[operand];
+    for (auto& body : node.bodies) body = std::make_shared<ir::Graph>(fuse_products(*body));
+    const bool subtracts = is_call(id, Function::Subtract);
+    for (int side = 1; side >= 0 && (subtracts || is_call(id, Function::Add)); --side) {
+      const NodeId product = graph[id].operands[side];
+      if (!is_call(product, Function::Multiply) || uses[product] > 1) continue;
+      std::vector<NodeId> operands = result[ids[product]].operands;
+      operands.push_back(node.operands[1 - side]);
+      if (subtracts) {
+        NodeId& negated = operands[side == 1 ? 0 : 2];
+        node.function = Function::Negative;
+        node.operands = {negated};
+        negated = result.add(node);
+      }
+      node.function = Function::MultiplyAdd;
+      node.operands = operands;
+      break;
+    }
+    ids[id] = result.add(std::move(node));
+  }
+  result.take_ports(graph, ids);
+  return result.pruned();
+}
+
+}  // namespace
+
+ir::Graph relax(const ir::Graph& graph) {
+  return fuse_products(
+      ir::rewrite(graph, [](const kiln::Graph&, const Node& node, const Values& operands) {
+        if (node.op == Op::Pointwise && node.function == Function::Divide)
+          return use_reciprocal(operands[0], operands[1]);
+        const bool is_sum =
+            node.op == Op::Reduce && node.reduction == ir::Reduction::Sum && is_float(node.dtype);
+        return is_sum ? factor_sum(node, operands[0]) : Values();
+      }));
+}
+
+}  // namespace kiln::passes

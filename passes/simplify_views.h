@@ -1,0 +1,17 @@
+// The rules of passes/simplify.h for the ops that only move elements.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace kiln::passes {
+
+// Arrays with more elements are not folded, since each result would be stored in the module.
+inline constexpr int64_t kMaxFoldedElements = 1024;
+
+// What stands for a constant, view or concatenation; undefined if no rule applies.
+Value simplify_view(const kiln::Graph& builder, const ir::Node& node, const Values& operands);
+
+// The shape of what a Broadcast stretches, with as many axes as its result.
+Shape source_shape(const Value& broadcast);
+
+}  // namespace kiln::passes
