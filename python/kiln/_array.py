@@ -1,0 +1,199 @@
+"""Arrays on a device."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kiln import _cuda, _interop, _native, _numpy
+from kiln._eager import eager
+from kiln._trace import Traced, active, current
+from kiln._tracer import Operators, operate
+
+
+def _apply_ufunc(ufunc: np.ufunc, method: str, keywords: Any, *operands: Any) -> Any:
+    return _numpy.apply_ufunc(ufunc, method, operands, dict(keywords))
+
+
+def _subscript(array: Any, *items: Any) -> Any:
+    return current().array(array)[items]
+
+
+def _cast(dtype: np.dtype, array: Any) -> Any:
+    return _numpy.call("asarray", array, dtype)
+
+
+if TYPE_CHECKING:
+
+    class _Base(Operators, _native.Array): ...
+
+else:
+    # A native class can be one's only base.
+    _Base = type("_Base", (_native.Array,), dict(vars(Operators)))
+
+
+class Array(_Base):
+    """An array on a device, made by kiln.asarray or by a function that ran on a GPU.
+
+    Its operators, ufuncs and indexing run on that device, and np.asarray reads it.
+    """
+
+    __module__ = "kiln"
+    __slots__ = ("_loan",)
+    _loan: _interop.Loan
+
+    def __init__(self, *args: Any) -> None:
+        raise TypeError("make a kiln.Array with kiln.asarray")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def block_until_ready(self) -> Array:
+        """Waits for the contents, and raises the error of a call that they depend on."""
+        self._wait()
+        return self
+
+    def item(self) -> Any:
+        return self._to_numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("NumPy can only have a copy of a kiln.Array; np.from_dlpack may share")
+        array = self._to_numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __bool__(self) -> bool:
+        return bool(self._to_numpy())
+
+    def __int__(self) -> int:
+        return int(self._to_numpy())
+
+    def __float__(self) -> float:
+        return float(self._to_numpy())
+
+    def __repr__(self) -> str:
+        try:
+            return f"kiln.Array({self.dtype}{list(self.shape)} on {self.device})"
+        except ValueError:
+            return "kiln.Array(donated)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return asarray, (self._to_numpy(), None, self.device)
+
+    def __getattr__(self, name: str) -> Any:
+        trace = active()
+        if trace is None or name.startswith("_"):
+            raise AttributeError(
+                f"a kiln.Array on {self.device} has no attribute {name!r}: use it in a jitted "
+                "function, or read it with np.asarray"
+            )
+        return getattr(trace.array(self), name)
+
+    def _operate(self, symbol: str, *operands: Any) -> Any:
+        if symbol in ("==", "!=") and operands[-1] is None:
+            return NotImplemented
+        return eager(operate, (symbol,), *operands)
+
+    def __getitem__(self, index: Any) -> Any:
+        return eager(_subscript, (), self, *(index if isinstance(index, tuple) else (index,)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
+        if "out" in keywords:
+            raise TypeError("a ufunc on a kiln.Array takes no out=: use its result")
+        return eager(_apply_ufunc, (ufunc, method, tuple(keywords.items())), *args)
+
+    def _lend(self) -> _interop.Loan:
+        if not hasattr(self, "_loan"):
+            self._loan = _interop.Loan(self)
+        return self._loan
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        backend, *numbers = self.device.split(":")
+        kinds = {"cpu": _interop.DLPACK_CPU, "cuda": _interop.DLPACK_CUDA}
+        return kinds.get(backend, _interop.DLPACK_OPENCL), int(numbers[-1]) if numbers else 0
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        kind = self.__dlpack_device__()[0]
+        moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
+        if moves and (copy is False or dl_device != (_interop.DLPACK_CPU, 0)):
+            raise BufferError(f"this array is on {self.device}, and can be copied only to the host")
+        if moves:
+            return self._to_numpy().__dlpack__(max_version=max_version)
+        if copy:
+            copied = asarray(eager(_cast, (self.dtype,), self), device=self.device)
+            return copied.__dlpack__(stream=stream, max_version=max_version)
+        if kind == _interop.DLPACK_OPENCL:
+            raise BufferError("an OpenCL array cannot be shared: read it with np.asarray")
+        if kind == _interop.DLPACK_CUDA:
+            self._order_before(_cuda.LEGACY_STREAM if stream is None else stream)
+        return self._to_dlpack(self._lend(), kind).__dlpack__(max_version=max_version)
+
+    def _order_before(self, stream: int) -> None:
+        if stream == 0 or stream < -1:
+            raise ValueError(f"DLPack does not allow the stream {stream} on CUDA")
+        self._raise_pending()
+        if stream == -1:
+            return
+        if _cuda.private_context(self.device):
+            self._wait()
+        else:
+            _native.order_streams(self.device, _native.handles(self.device)[1], stream)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.device.startswith("cuda"):
+            raise AttributeError("__cuda_array_interface__")
+        # PyCUDA and PyTorch ignore the stream of the interface, so the contents must be ready.
+        self._wait()
+        self._lend()
+        return {
+            "version": 3,
+            "typestr": self.dtype.str,
+            "shape": self.shape,
+            "strides": None,
+            "data": (self._address if self.size else 0, False),
+            "stream": None,
+        }
+
+
+_native.set_array_class(Array)
+
+
+def asarray(x: Any, dtype: Any = None, device: Any = None) -> Any:
+    """`x` as a kiln.Array, or in a jitted function as a traced array.
+
+    A device array of any library stays where it is, and shares its memory, unless `device` says
+    otherwise. Anything else is copied, by default to KILN_DEVICE.
+    """
+    device = device and _native.device_name(device)
+    dtype = None if dtype is None else np.dtype(dtype)
+    if trace := active():
+        given = x if isinstance(x, Traced | list | tuple) else _interop.adopt(x)
+        array = trace.call("asarray", given, dtype)
+        return trace.call("transfer", array, device) if device else array
+    x = _interop.adopt(x)
+    if isinstance(x, _native.Cell):
+        raise TypeError("a State is not an array: write `state.value`")
+    if not isinstance(x, Array):
+        return _native.copy_to(np.asarray(x, dtype), device or _native.device_name(None))
+    if dtype is not None and dtype != x.dtype:
+        return asarray(eager(_cast, (dtype,), x), device=device or x.device)
+    return x if device in (None, x.device) else _native.copy_to(x, device)

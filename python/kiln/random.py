@@ -1,0 +1,69 @@
+"""Counter-based random numbers. Equal keys give equal integers and uniforms on every device."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from kiln import _numpy
+from kiln._eager import eager
+from kiln._trace import Traced
+
+Shape = int | tuple[Any, ...] | list[Any]
+
+
+def _sizes(shape: Shape) -> tuple[Any, ...]:
+    return tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+
+
+def _draw(name: str, shape: tuple[Any, ...], dtype: np.dtype, key: Any, *bounds: Any) -> Any:
+    return _numpy.call(name, key, shape, *bounds, dtype)
+
+
+def _uniform(shape: tuple[Any, ...], dtype: np.dtype, key: Any, low: Any, high: Any) -> Any:
+    low, high = (_numpy.call("asarray", bound, dtype) for bound in (low, high))
+    return low + _draw("random.uniform", shape, dtype, key) * (high - low)
+
+
+def _split(count: Any, key: Any) -> Any:
+    return _numpy.call("random.split", key, count)
+
+
+def key(seed: Any) -> Any:
+    """A key is any integer scalar. This gives one as a uint64."""
+    if isinstance(seed, Traced):
+        return _numpy.call("asarray", seed, np.uint64)
+    return np.uint64(operator.index(seed) % 2**64)
+
+
+def split(key: Any, num: int = 2) -> Any:
+    """`num` new keys, independent of each other and of what `key` draws."""
+    return eager(_split, (num,), key)
+
+
+def fold_in(key: Any, data: Any) -> Any:
+    """A new key from a key and an integer, such as a step number."""
+    return eager(_numpy.call, ("random.fold_in",), key, data)
+
+
+def bits(key: Any, shape: Shape = (), dtype: Any = np.uint32) -> Any:
+    return eager(_draw, ("random.bits", _sizes(shape), np.dtype(dtype)), key)
+
+
+def uniform(
+    key: Any, shape: Shape = (), dtype: Any = np.float64, minval: Any = 0.0, maxval: Any = 1.0
+) -> Any:
+    return eager(_uniform, (_sizes(shape), np.dtype(dtype)), key, minval, maxval)
+
+
+def normal(key: Any, shape: Shape = (), dtype: Any = np.float64) -> Any:
+    return eager(_draw, ("random.normal", _sizes(shape), np.dtype(dtype)), key)
+
+
+def randint(key: Any, shape: Shape, minval: Any, maxval: Any, dtype: Any = np.int64) -> Any:
+    """Integers from `minval` up to, but without, `maxval`."""
+    return eager(_draw, ("random.randint", _sizes(shape), np.dtype(dtype)), key, minval, maxval)
+
+
+def bernoulli(key: Any, p: Any = 0.5, shape: Shape | None = None) -> Any:
+    return uniform(key, np.shape(p) if shape is None else shape) < p

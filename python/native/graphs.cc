@@ -1,0 +1,271 @@
+// Building a graph from Python objects, by the names of ir/text/registry.h, and compiling it.
+#include <fmt/format.h>
+
+#include "api/stages.h"
+#include "base/fail.h"
+#include "ir/hash.h"
+#include "ir/scope.h"
+#include "ir/text/printer.h"
+#include "ir/text/registry.h"
+#include "python/native/native.h"
+#include "runtime/inspect.h"
+
+namespace kiln::python {
+namespace {
+
+using namespace nb::literals;
+using text::Object;
+
+constexpr int kMaxListDepth = 64;
+
+Value to_number(nb::handle number) {
+  if (PyBool_Check(number.ptr())) return number.is(Py_True);
+  if (PyFloat_Check(number.ptr())) return nb::cast<double>(number);
+  if (int64_t value = 0; nb::try_cast(number, value)) return value;
+  if (uint64_t value = 0; nb::try_cast(number, value)) return value;
+  PyErr_SetString(PyExc_OverflowError, "this integer does not fit in 64 bits: write it as a float");
+  throw nb::python_error();
+}
+
+nb::object from_scalar(const ir::Scalar& scalar) {
+  if (is_float(scalar.dtype)) return nb::float_(scalar.real());
+  if (scalar.dtype == DType::Bool) return nb::bool_(scalar.bits != 0);
+  return scalar.dtype == DType::U64 ? nb::int_(scalar.bits) : nb::int_(scalar.integer());
+}
+
+nb::object from_object(const Object& object) {
+  if (object.is_none()) return nb::none();
+  if (const auto* value = object.get<Value>()) return nb::cast(*value);
+  if (object.items() == nullptr) text::expected("arrays", object);
+  nb::list items;
+  for (const Object& item : *object.items()) items.append(from_object(item));
+  return object.get<text::Sequence>()->is_list ? nb::object(items) : nb::tuple(items);
+}
+
+// The result must not outlive `object`, nor be used without the GIL.
+Object to_object(const Graph& graph, nb::handle object, int depth = 0) {
+  PyObject* raw = object.ptr();
+  const auto part = [&](nb::handle item) { return to_object(graph, item, depth + 1); };
+  if (depth > kMaxListDepth) fail(ErrorKind::Value, "a list may be nested {} deep", kMaxListDepth);
+  if (object.is_none()) return {};
+  if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
+  if (PyArray_Check(raw) || PyArray_IsScalar(raw, Generic)) {
+    const nb::object dense = make_dense(object);
+    const Array array = view_of(dense);
+    return graph.constant(array.dtype(), {array.shape().begin(), array.shape().end()}, array.data());
+  }
+  if (PyLong_Check(raw) || PyFloat_Check(raw)) return graph.number(to_number(object));
+  if (PyUnicode_Check(raw)) return nb::cast<std::string>(object);
+  if (raw == Py_Ellipsis) return ellipsis;
+  if (PySlice_Check(raw)) {
+    return to_slice(graph, part(object.attr("start")), part(object.attr("stop")),
+                    part(object.attr("step")));
+  }
+  if (PyTuple_Check(raw) || PyList_Check(raw)) {
+    text::Objects items;
+    for (const nb::handle item : object) items.push_back(part(item));
+    return Object::sequence(std::move(items), PyList_Check(raw));
+  }
+  if (PyType_Check(raw) || PyArray_DescrCheck(raw)) return to_dtype(object);
+  if (PyCallable_Check(raw) == 0) {
+    fail(ErrorKind::Type, "expected an array or a number, but got a {}", nb::inst_name(object).c_str());
+  }
+  return text::Callable([graph, object](const text::Arguments& arguments) {
+    return to_object(graph, object(*from_object(Object::tuple(arguments.positional))));
+  });
+}
+
+Value to_value(const Graph& graph, nb::handle object) {
+  return text::to_value(graph, to_object(graph, object));
+}
+
+Values to_values(const Graph& graph, nb::handle objects) {
+  Values values;
+  for (const nb::handle object : objects) values.push_back(to_value(graph, object));
+  return values;
+}
+
+Shape to_shape(const Graph& graph, nb::handle sizes) {
+  Shape shape;
+  for (const Value& size : to_values(graph, sizes)) shape.push_back(graph.extent(size));
+  return shape;
+}
+
+nb::tuple shape_of(const Value& value) {
+  nb::list sizes;
+  for (const Extent extent : value.shape()) {
+    sizes.append(extent.is_static() ? nb::cast(extent.factor) : nb::cast(value.graph().size(extent)));
+  }
+  return nb::tuple(sizes);
+}
+
+// A body may be the first to use a state or an array from outside, so this works there too.
+Value input(const Graph& graph, const std::string& name, nb::handle dtype, nb::handle sizes,
+            nb::handle device, const std::string& role, bool weak) {
+  ir::Scope& root = ir::Access::root(graph);
+  const ir::Override top_level(root.innermost, &root);
+  const Shape shape = to_shape(graph, sizes);
+  if (role == "state") return graph.state(name, to_dtype(dtype), shape, to_device(device));
+  const Value value = graph.input(name, to_dtype(dtype), shape, to_device(device), role == "donated");
+  return weak ? ir::Access::weakened(value) : value;
+}
+
+nb::object call(const Graph& graph, const std::string& name, const nb::args& positional,
+                const nb::kwargs& keywords) {
+  const std::optional<Object> function = text::lookup(graph, name);
+  if (!function) fail(ErrorKind::Value, "Kiln has no function named {:?}", name);
+  text::Arguments arguments{*to_object(graph, positional).items()};
+  for (const auto [key, value] : keywords) {
+    arguments.keywords.emplace_back(nb::cast<std::string>(key), to_object(graph, value));
+  }
+  return from_object(text::call(graph, *function, std::move(arguments)));
+}
+
+nb::object update_at(const Graph& graph, nb::handle array, nb::handle index,
+                     const std::string& method, nb::handle values) {
+  const Object place = subscript(graph, text::Indexer{to_value(graph, array)}, to_object(graph, index));
+  return from_object(text::call(graph, attribute(graph, place, method), {{to_object(graph, values)}}));
+}
+
+nb::tuple differentiate(const Graph& graph, nb::handle function, nb::handle arguments) {
+  const auto [results, gradients] = value_and_grad(
+      [&](const Values& fresh) { return to_values(graph, function(fresh)); },
+      to_values(graph, arguments));
+  return nb::make_tuple(results, gradients);
+}
+
+void bind_builder(nb::module_& module) {
+  nb::class_<Value>(module, "Value")
+      .def_prop_ro("dtype", [](const Value& self) { return from_dtype(self.dtype()); })
+      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("ndim", &Value::rank)
+      .def_prop_ro("is_weak", &Value::is_weak)
+      .def_prop_ro("is_size", [](const Value& self) { return self.as_extent().has_value(); })
+      .def_prop_ro("constant",
+                   [](const Value& self) {
+                     const std::optional<ir::Scalar> scalar = ir::uniform_value(self);
+                     return scalar ? from_scalar(*scalar) : nb::none();
+                   })
+      .def("weakened", ir::Access::weakened)
+      .def("same_size",
+           [](const Value& self, const Value& other) {
+             return self.as_extent() && self.as_extent() == other.as_extent();
+           })
+      .def("__repr__", [](const Value& self) { return Object(self).describe(); });
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<std::string>(), "name"_a = "main")
+      .def_prop_rw(
+          "origin", [](const Graph& self) { return ir::Access::root(self).origin; }, ir::set_origin)
+      .def("dim", [](const Graph& self, const std::string& name) { return self.size(self.dim(name)); })
+      .def("input", input, "name"_a, "dtype"_a, "shape"_a, "device"_a = nb::none(),
+           "role"_a = "argument", "weak"_a = false)
+      .def("output", [](const Graph& self, const std::string& name,
+                        nb::handle value) { self.output(name, to_value(self, value)); })
+      .def("update", [](const Graph& self, const Value& state,
+                        nb::handle next) { self.update(state, to_value(self, next)); })
+      .def("value", to_value)
+      .def("call", call)
+      .def("pointwise",
+           [](const Graph& self, const std::string& name, const nb::args& operands) {
+             return pointwise(name, to_values(self, operands));
+           })
+      .def("operator",
+           [](const Graph& self, const std::string& symbol, const nb::args& operands) {
+             const Object values = to_values(self, operands);
+             return from_object(apply_operator(self, symbol, *values.items()));
+           })
+      .def(
+          "index",
+          [](const Graph& self, nb::handle array, nb::handle index) {
+            return to_value(self, array)[to_index(self, to_object(self, index))];
+          },
+          "array"_a, "index"_a.none())
+      .def("update_at", update_at, "array"_a, "index"_a.none(), "method"_a, "values"_a)
+      .def("value_and_grad", differentiate)
+      .def("fingerprint", [](const Graph& self) {
+        const auto [high, low] = ir::fingerprint(ir::graph_of(self)).hash;
+        return fmt::format("{:016x}{:016x}", high, low);
+      });
+  module.def("signatures", text::signatures);
+}
+
+void override_schedule(codegen::ScheduleOverrides& overrides, const std::string& name, int value) {
+  auto& [width, grid, lanes, block, vectorize, no_on_chip, no_merging] = overrides;
+  const auto sets = [&](std::string_view field_name, auto& field) {
+    if (name == field_name) field = static_cast<std::decay_t<decltype(field)>>(value);
+    return name == field_name;
+  };
+  if (!(sets("width", width) || sets("grid", grid) || sets("lanes", lanes) || sets("block", block) ||
+        sets("vectorize", vectorize) || sets("no_on_chip", no_on_chip) ||
+        sets("no_merging", no_merging))) {
+    fail(ErrorKind::Value, "a schedule has no {:?}", name);
+  }
+}
+
+void make_request(api::Request* self, nb::handle device, bool relaxed, bool optimize,
+                  const std::string& arch, const nb::dict& dims, const nb::dict& overrides) {
+  api::Request request{{to_device(device), arch, {}, relaxed, optimize}};
+  for (const auto [name, size] : dims) request.dims[nb::cast<std::string>(name)] = nb::cast<int64_t>(size);
+  for (const auto [name, value] : overrides) {
+    override_schedule(request.overrides, nb::cast<std::string>(name), nb::cast<int>(nb::int_(value)));
+  }
+  new (self) api::Request(std::move(request));
+}
+
+Function compile_graph(const Graph& graph, api::Request request, nb::handle annotate) {
+  if (!annotate.is_none()) {
+    request.annotate = [annotate](int origin, std::string_view message) {
+      const nb::gil_scoped_acquire locked;
+      return nb::cast<std::string>(annotate(origin, std::string(message)));
+    };
+  }
+  const nb::gil_scoped_release unlocked;
+  return api::compile_function(ir::graph_of(graph), request);
+}
+
+std::string dump_graph(const ir::Graph& graph, const api::Request& request,
+                       std::string (*print)(const ir::Graph&), const std::string& after) {
+  if (after == "trace") return print(graph);
+  const std::vector<std::string_view> names = passes::pass_names();
+  const std::string_view wanted = after.empty() ? names.back() : after;
+  std::string text;
+  api::to_placed_graph(graph, request, [&](std::string_view pass, const ir::Graph& current) {
+    if (pass == wanted) text = print(current);
+  });
+  if (!text.empty()) return text;
+  std::string choices = "trace";
+  for (const std::string_view name : names) choices.append(", ").append(name);
+  fail(ErrorKind::Value, "after must be one of {}; not {:?}", choices, after);
+}
+
+std::string dump(const Graph& builder, api::Request request, const std::string& emit,
+                 const std::string& after) {
+  const ir::Graph& graph = ir::graph_of(builder);
+  request.assume_devices = true;
+  if (emit == "ir") return dump_graph(graph, request, text::to_text, after);
+  if (emit == "tree") return dump_graph(graph, request, text::to_tree, after);
+  if (emit == "dot") return dump_graph(graph, request, text::to_dot, after);
+  if (emit == "kernels") return ir::to_string(api::to_program(graph, request));
+  if (emit == "plan") return runtime::describe_plan(api::to_source(graph, request));
+  if (emit != "source") {
+    fail(ErrorKind::Value, "emit must be ir, tree, dot, kernels, source or plan, not {:?}", emit);
+  }
+  std::string text;
+  for (const format::Unit& unit : api::to_source(graph, request).units) {
+    if (!unit.source.empty()) text += fmt::format("// {}\n{}", unit.target.device.name(), unit.source);
+  }
+  return text;
+}
+
+}  // namespace
+
+void bind_graphs(nb::module_& module) {
+  bind_builder(module);
+  nb::class_<api::Request>(module, "Options")
+      .def("__init__", make_request, "device"_a = nb::none(), "relaxed"_a = false,
+           "optimize"_a = true, "arch"_a = "", "dims"_a = nb::dict(), "overrides"_a = nb::dict());
+  module.def("compile", compile_graph, "graph"_a, "options"_a, "annotate"_a = nb::none());
+  module.def("dump", dump, "graph"_a, "options"_a, "emit"_a = "ir", "after"_a = "");
+}
+
+}  // namespace kiln::python
