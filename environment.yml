@@ -34,8 +34,18 @@ dependencies:
   - scipy
   - mpmath
   - pytest
+  # Packaging, and the tests of the SDK
+  - cmake
+  - patchelf
+  - pkg-config
   # Lint
   - buildifier
   - clang-tools=19.1.7
   - ruff
   - mypy
+  - pip:
+      # PyTensor and PyMC, and what their tests use
+      - pytensor==3.3.*
+      - pymc==6.*
+      - bambi
+      - nutpie

@@ -56,11 +56,11 @@ void rescue_names(const std::string& damaged, const std::string& path) {
     }
   };
   std::vector<Entry> entries;
-  attempt([&] { entries = Store(damaged, Mode::Read, 0).list(); });
+  attempt([&] { entries = Store(damaged, Mode::Rescue, 0).list(); });
   for (const Entry& entry : entries) {
     for (const std::string& name : entry.names) {
       attempt([&] {
-        const std::optional<Named> named = Store(damaged, Mode::Read, 0).find_named(name);
+        const std::optional<Named> named = Store(damaged, Mode::Rescue, 0).find_named(name);
         if (named) Store(path, Mode::Create, kLongWait).put_named(name, entry.label, named->bytes);
       });
     }

@@ -77,15 +77,18 @@ std::string Row::bytes(int column) const {
 
 Connection::Connection(const std::string& path, Mode mode)
     : path_(path), turn_(connection_mutex()) {
-  const int access = mode == Mode::Create  ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
-                     : mode == Mode::Write ? SQLITE_OPEN_READWRITE
-                                           : SQLITE_OPEN_READONLY;
+  const bool writes = mode == Mode::Create || mode == Mode::Write || mode == Mode::Scratch;
+  int access = writes ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
+  if (mode == Mode::Create) access |= SQLITE_OPEN_CREATE;
+  if (mode == Mode::Scratch) access |= SQLITE_OPEN_MEMORY;
   const std::string uri = uri_of(path) + (mode == Mode::Unlocked ? "?immutable=1" : "");
   sqlite3* handle = nullptr;
   const int status =
       sqlite().sqlite3_open_v2(uri.c_str(), &handle, access | SQLITE_OPEN_URI, nullptr);
   handle_ = {handle, sqlite().sqlite3_close_v2};
   check(status);
+  // Beside what its name says, this lets a file be shorter than its header claims.
+  if (mode == Mode::Rescue) script("PRAGMA writable_schema = ON");
 }
 
 void Connection::check(int status) const {

@@ -47,6 +47,8 @@ class Connection {
     Write,  // Or only read, if the file allows no more.
     Read,
     Unlocked,  // Reads without locks, so what it gives may be torn.
+    Rescue,    // Reads what it can of a file that has been cut short.
+    Scratch,   // An empty database in memory, whatever the path.
   };
   Connection(const std::string& path, Mode mode);
 

@@ -30,6 +30,8 @@ std::string names_of(const std::vector<Port>& ports) {
 
 uintptr_t address_of(const Array& array) { return reinterpret_cast<uintptr_t>(array.data()); }
 
+bool is_on_host(const Array& array) { return array.device().is_host(); }
+
 bool is_aligned(const Array& array) {
   if (array.device().backend == Backend::OpenCl) return true;
   return (address_of(array) & (array.device().is_host() ? size_of(array.dtype()) - 1 : 15)) == 0;
@@ -79,7 +81,8 @@ void Call::check_arguments() {
   for (size_t i = 0; i < arguments_.size(); ++i) check_argument(i);
   for (int64_t& value : frame().symbols) value = std::max<int64_t>(value, 0);
   derive_symbols();
-  if (executable_.answers_at_once || pending_.checks.size() >= kMostPending) {
+  answers_at_once_ = executable_.answers_at_once || std::ranges::any_of(results_, is_on_host);
+  if (answers_at_once_ || pending_.checks.size() >= kMostPending) {
     pending_.answer();
     pending_.checks.clear();
   }
@@ -121,7 +124,7 @@ void Call::check_result(size_t position) const {
   const Array& result = results_[position];
   const Port& port = executable_.outputs[position];
   const format::Output& output = module_.outputs[executable_.results[position]];
-  if (result.dtype() == port.dtype && result.device() == port.device &&
+  if (result.dtype() == port.dtype && (result.device() == port.device || is_on_host(result)) &&
       std::ranges::equal(result.shape(), output.shape, {}, {}, std::cref(frame()))) {
     return;
   }
@@ -132,9 +135,10 @@ void Call::check_result(size_t position) const {
 }
 
 void Call::begin(void* stream) {
-  if (stream != nullptr && std::ranges::count(module_.units, Backend::Cuda, [](const auto& unit) {
-                             return unit.target.device.backend;
-                           }) > 1) {
+  // Each GPU has a default stream of its own; any other belongs to one of them.
+  if (stream != nullptr && stream != default_cuda_stream() &&
+      std::ranges::count(module_.units, Backend::Cuda,
+                         [](const auto& unit) { return unit.target.device.backend; }) > 1) {
     fail(ErrorKind::Value, "{} runs on several GPUs, so it cannot take a stream", module_.name);
   }
   for (size_t i = 0; i < executable_.contexts.size(); ++i) {
@@ -186,7 +190,8 @@ void Call::bind_result(size_t position) {
   const int buffer = module_.outputs[executable_.results[position]].buffer;
   if (!result || executable_.buffers[buffer].is_late) return;
   check_result(position);
-  if (module_.buffers[buffer].kind == Buffer::Kind::Output && is_aligned(result) &&
+  if (module_.buffers[buffer].kind == Buffer::Kind::Output &&
+      result.device() == executable_.outputs[position].device && is_aligned(result) &&
       frame()(module_.buffers[buffer].bytes) <= result.bytes() &&
       !overlaps_another(result, nullptr)) {
     frame().buffers[buffer] = result.data();
@@ -228,25 +233,25 @@ std::vector<int64_t> Call::shape_of(const format::Port& port) const {
   return shape;
 }
 
+void Call::copy_out(int buffer, const Array& to) {
+  move_bytes(is_on_host(to) ? executable_.host : unit_of(buffer), to.data(), unit_of(buffer),
+             frame().buffers[buffer], to.bytes());
+}
+
 // All that can still fail comes first. Only then is the caller's own state written.
 void Call::deliver() {
   finish_downloads();
-  if (executable_.answers_at_once) check_statuses();
+  if (answers_at_once_) check_statuses();
   for (size_t i = 0; i < results_.size(); ++i) {
     const int buffer = module_.outputs[executable_.results[i]].buffer;
     if (!results_[i]) continue;
     if (executable_.buffers[buffer].is_late) check_result(i);
-    move_bytes(unit_of(buffer), results_[i].data(), unit_of(buffer), frame().buffers[buffer],
-               results_[i].bytes());
+    copy_out(buffer, results_[i]);
   }
   flush();
   for (const format::Output& output : module_.outputs) {
-    if (output.updates < 0 || !is_updated_view(output)) continue;
-    const Array& state = arguments_[output.updates];
-    const int unit = state.device().is_host() ? executable_.host
-                                              : unit_of(module_.inputs[output.updates].buffer);
-    move_bytes(unit, state.data(), unit_of(output.buffer), frame().buffers[output.buffer],
-               state.bytes());
+    if (output.updates >= 0 && is_updated_view(output))
+      copy_out(output.buffer, arguments_[output.updates]);
   }
   finish_downloads();
   for (Workspace::Lane& lane : workspace_->lanes) {
@@ -262,7 +267,9 @@ void Call::deliver() {
 
 bool Call::is_updated_view(const format::Output& update) const {
   const Array& state = arguments_[update.updates];
+  const Device device = module_.units[unit_of(update.buffer)].target.device;
   return state.is_view_ && state.dtype() == update.dtype &&
+         (is_on_host(state) || state.device() == device) &&
          std::ranges::equal(state.shape(), update.shape, {}, {}, std::cref(frame()));
 }
 

@@ -50,6 +50,7 @@ class Call {
   bool overlaps_another(const Array& array, const Array* except) const;
   void allocate(int buffer, int64_t bytes);
   void reserve();
+  void copy_out(int buffer, const Array& to);
   void deliver();
   bool is_updated_view(const format::Output& update) const;
   void hand_over();
@@ -85,6 +86,7 @@ class Call {
   Pending pending_;
   int64_t launches_ = 0;
   bool has_views_ = false;
+  bool answers_at_once_ = false;
   std::unique_ptr<Workspace> workspace_;  // A call that fails drops it, with whatever it holds.
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <functional>
 #include <memory>
 #include <string>
@@ -30,6 +31,9 @@ class Program : public std::enable_shared_from_this<Program> {
   // A handle that lives as long as the program, for Queue::launch.
   virtual void* entry(const std::string& name) = 0;
 };
+
+// CU_STREAM_LEGACY.
+inline void* default_cuda_stream() { return std::bit_cast<void*>(uintptr_t{1}); }
 
 class Context;
 

@@ -18,6 +18,7 @@ std::string plugin_path() {
   const fs::path built = "runtime/compile" / name;
   const fs::path folder = fs::path(own_path()).parent_path();
   std::vector<fs::path> candidates = {folder / name, folder.parent_path() / "lib" / name,
+                                      folder.parent_path() / built,
                                       fs::path(own_path() + ".runfiles/kiln") / built};
   for (fs::path above = folder; above.has_relative_path(); above = above.parent_path()) {
     if (above.filename() == "bin" || above.filename() == "bazel-bin") {

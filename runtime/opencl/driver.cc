@@ -94,6 +94,9 @@ std::vector<Hardware> find_hardware() {
 
 const Driver& driver() {
   static const Driver* const kInstance = [] {
+    // PoCL's default method aborts on, or miscompiles, barriers under a uniform condition, and it
+    // has no build option to choose another.
+    setenv("POCL_WORK_GROUP_METHOD", "cbs", 0);
     const Driver* api = new Driver;
     started_in = fork_generation();
     return api;

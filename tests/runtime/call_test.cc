@@ -168,6 +168,9 @@ TEST_P(Calls, ResultsGoToTheCallersArraysEvenIfThoseAreArguments) {
   Array same = view_of(memory);
   reverse.call({&y, 1}, {&same, 1});
   EXPECT_EQ(numbers(memory), counting(1000));
+  Array host = Numbers(1000);
+  reverse.call({&x, 1}, {&host, 1});
+  EXPECT_EQ(numbers(host)[1], 998);
   Array small = on_device({1});
   expect_error(ErrorKind::Value, "must be i64[1000]", [&] { reverse.call({&x, 1}, {&small, 1}); });
 }

@@ -43,8 +43,8 @@ class Function {
   // Takes an argument for each input and gives a result for each output.
   //
   // - A host argument for a GPU input is uploaded. Any other difference of device is an error.
-  // - A null entry of `results` gets a new array. Any other must have the output's dtype, shape
-  //   and device, and is written in place.
+  // - A null entry of `results` gets a new array. Any other must have the output's dtype and
+  //   shape, be on its device or the host, and is written in place.
   // - A State argument is replaced by its next value, and a Donated one becomes null. Memory that
   //   another Array shares is never overwritten, but a view's is: a State view is updated where it
   //   lies. A call that throws changes no State argument.

@@ -1,0 +1,90 @@
+// Files that earlier builds wrote, which every later build must open and run. Never replace one.
+// After raising a version, add its fixture by running this program from the root of the checkout
+// with --gtest_also_run_disabled_tests.
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "api/store.h"
+#include "cache/store.h"
+#include "kiln/load.h"
+#include "runtime/serialize.h"
+#include "tests/runtime/sketch.h"
+#include "tests/runtime/support.h"
+
+namespace kiln::test {
+namespace {
+
+std::string module_path(int64_t version) {
+  return fmt::format("tests/api/fixtures/format{}.kmod", version);
+}
+std::string cache_path(int64_t version) {
+  return fmt::format("tests/api/fixtures/schema{}.db", version);
+}
+
+// Has each kind of step. It adds 100 + 0 + 1 + 2 to the state, and returns the order of the first
+// `count` elements of x.
+format::Module every_step(const std::string& architecture) {
+  Sketch sketch("cpu", architecture);
+  const Extent n = sketch.dim("n");
+  const int x = sketch.input("x", n);
+  const int count = sketch.input("count", 1);
+  const int total = sketch.output_in(sketch.input("total", 1, Sketch::Role::State), 1, 2);
+  const Extent size = sketch.symbols.variable();
+  const Extent counter = sketch.symbols.variable();
+  const int head = sketch.temporary(size);
+  sketch.module.checks = {{ErrorKind::Index, "{value} is past {size}", n},
+                          {ErrorKind::Value, "empty"}};
+  sketch.add(sketch.kernel({count}, 1, "if (a[0] > k) FAIL(0, a[0]);", n));
+  sketch.add({format::Measure{count, size.symbol}});
+  sketch.add({format::Require{size, 1, 1}});
+  sketch.add({format::Copy{x, head, sketch.module.buffers[head].bytes}});
+  sketch.add({format::LibraryCall{format::LibraryCall::Routine::ArgSort,
+                                  0,
+                                  DType::I64,
+                                  {head, sketch.output(size)},
+                                  {1, size}}});
+  sketch.add(
+      {format::Loop{3, counter.symbol, -1, {sketch.kernel({total}, 1, "a[0] += k;", counter)}}});
+  sketch.add({format::Branch{
+      count, {sketch.kernel({total, sketch.constant({100})}, 1, "a[0] += b[0];")}, {}}});
+  return sketch.compiled();
+}
+
+void expect_works(const Function& function) {
+  const Numbers x = {30, 10, 20, 0};
+  Array total = Numbers{5};
+  EXPECT_EQ(numbers(function(x, Numbers{3}, total)[0]), (Numbers{1, 2, 0}));
+  expect_error(ErrorKind::Index, "9 is past 4", [&] { function(x, Numbers{9}, total); });
+  expect_error(ErrorKind::Value, "empty", [&] { function(x, Numbers{0}, total); });
+  EXPECT_EQ(numbers(total), Numbers{108});
+}
+
+TEST(Fixtures, DISABLED_WriteThoseOfThisBuild) {
+  const std::vector variants = {every_step("x86-64"), every_step("x86-64-v4")};
+  const std::string module = module_path(runtime::kFormatVersion);
+  const std::string cache = cache_path(cache::kSchemaVersion);
+  if (!std::filesystem::exists(module)) api::save_variants(variants, module);
+  if (!std::filesystem::exists(cache)) api::save_variants_named(variants, "every step", cache);
+}
+
+TEST(Fixtures, EveryModuleFormatRuns) {
+  for (int64_t version = 1; version <= runtime::kFormatVersion; ++version) {
+    expect_works(load(module_path(version)));
+  }
+}
+
+TEST(Fixtures, EveryCacheSchemaServesAndTakesNewEntries) {
+  for (int64_t version = 1; version <= cache::kSchemaVersion; ++version) {
+    const Folder folder;
+    const std::string copy = folder / "cache.db";
+    std::filesystem::copy_file(cache_path(version), copy);
+    std::filesystem::permissions(copy, std::filesystem::perms::owner_all);
+    expect_works(load_named("every step", {.cache = "off:ro=" + copy}));
+    save_named(load_named("every step", {.cache = copy}), "again", copy);
+    expect_works(load_named("again", {.cache = copy}));
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
