@@ -190,6 +190,26 @@ Extent Symbols::divide(Extent left, Extent right) {
   return add(intern(whole), derive(Kind::Quotient, remainder, right.factor / common));
 }
 
+Extent Symbols::cancel(Extent left, Extent right) {
+  const auto leading = [&](Extent extent) -> std::pair<std::vector<int>, int64_t> {
+    const Polynomial terms = polynomial(extent);
+    return *std::ranges::max_element(
+        terms, {}, [](const auto& term) { return std::pair(term.first.size(), term.first); });
+  };
+  if (right.is_static()) return divide(left, right);
+  const auto [divisor, scale] = leading(right);
+  Extent quotient = 0;
+  for (Extent rest = left; rest != 0; rest = subtract(left, multiply(quotient, right))) {
+    const auto [factors, coefficient] = leading(rest);
+    if (coefficient % scale != 0 || !std::ranges::includes(factors, divisor))
+      return divide(left, right);
+    std::vector<int> others;
+    std::ranges::set_difference(factors, divisor, std::back_inserter(others));
+    quotient = add(quotient, intern({{others, coefficient / scale}}));
+  }
+  return quotient;
+}
+
 Extent Symbols::positive_part(Extent extent) {
   if (at_most(0, extent)) return extent;
   if (at_most(extent, 0)) return 0;

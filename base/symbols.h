@@ -49,6 +49,8 @@ class Symbols {
   Extent multiply(Extent left, Extent right);
   Extent divide(Extent left, Extent right);
   Extent divide_up(Extent left, Extent right) { return divide(add(left, add(right, -1)), right); }
+  // Like `divide`, but n * m over n is m, even though n may be 0.
+  Extent cancel(Extent left, Extent right);
   Extent minimum(Extent left, Extent right);
   Extent maximum(Extent left, Extent right);
   Extent product(std::span<const Extent> extents);

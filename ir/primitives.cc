@@ -27,6 +27,7 @@ Value replace_along(const Value& x, const Value& part, int axis, Extent start, i
     const Value positions = iota(x.graph(), {length}, 0) * step + x.graph().size(start);
     return index_update(x, Reduction::Assign, part, {positions}, {axis}, axis);
   }
+  start = within(symbols, start, x.shape()[axis]);
   const Extent end = symbols.add(start, length);
   return concatenate({slice_axis(x, axis, 0, start), part,
                       slice_axis(x, axis, end, symbols.subtract(x.shape()[axis], end))},
@@ -74,8 +75,8 @@ Shape broadcast_shapes(const Symbols& symbols, const std::vector<Shape>& shapes)
       result.insert(result.begin(), shape.size() - result.size(), 1);
     auto extent = result.end() - std::ssize(shape);
     for (const Extent other : shape) {
-      if (*extent == 1 ||
-          (other != 1 && other.is_static() && !symbols.variables(*extent).empty())) {
+      const bool is_surer = symbols.variables(other).empty() && !symbols.variables(*extent).empty();
+      if (*extent == 1 || (other != 1 && is_surer)) {
         *extent = other;
       }
       ++extent;
@@ -108,6 +109,10 @@ Value slice_axis(const Value& x, int axis, Extent start, Extent length, int64_t 
   steps[axis] = step;
   return slice(x, with_extent(Shape(x.rank(), 0), axis, start), steps,
                with_extent(x.shape(), axis, length));
+}
+
+Extent within(Symbols& symbols, Extent start, Extent length) {
+  return symbols.minimum(symbols.maximum(start, 0), length);
 }
 
 Value replace_slice(const Value& x, const Value& part, const Shape& starts,

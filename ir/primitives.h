@@ -27,6 +27,8 @@ Value iota(const kiln::Graph& builder, const Shape& shape, int axis);
 Value slice(const Value& x, const Shape& starts, const std::vector<int64_t>& steps,
             const Shape& shape);
 Value slice_axis(const Value& x, int axis, Extent start, Extent length, int64_t step = 1);
+// The start of a slice may lie outside its axis if it is empty. This is where it then stands.
+Extent within(Symbols& symbols, Extent start, Extent length);
 // `x`, with `part` in place of the slice of that shape.
 Value replace_slice(const Value& x, const Value& part, const Shape& starts,
                     const std::vector<int64_t>& steps);

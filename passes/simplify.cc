@@ -137,7 +137,9 @@ Value simplify_pointwise(const kiln::Graph& builder, const Node& node, const Val
     case Function::Cast:
       return simplify_cast(x, node.dtype);
     default:
-      return {};
+      return info(node.function).name == "fabs" && is(x, Function::Negative)
+                 ? fabs(ir::operand_of(x))
+                 : Value();
   }
 }
 
@@ -160,7 +162,7 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
   }
   Value result = ir::reduce(source, node.reduction, node.integers);
   if (node.reduction == Reduction::Sum) result = result * builder.size(copies).astype(node.dtype);
-  if (!symbols.at_most(1, copies)) result = where(builder.size(copies) > 0, result, identity());
+  if (!symbols.at_most(1, copies)) result = where(0 < builder.size(copies), result, identity());
   return broadcast_to(result, node.shape);
 }
 

@@ -165,8 +165,15 @@ Value joined(const Value& left, const Value& right, int axis) {
   const Node &first = *ir::node_of(left), &second = *ir::node_of(right);
   const Extent end =
       symbols.add(first.extents[axis], symbols.multiply(first.shape[axis], first.integers[axis]));
-  const bool is_adjacent = first.operands == second.operands && first.integers == second.integers &&
-                           ir::with_extent(first.extents, axis, end) == second.extents;
+  const auto placed = [&](Extent start) {
+    return first.integers[axis] == 1
+               ? ir::within(symbols, start, ir::operand_of(left).shape()[axis])
+               : start;
+  };
+  const bool is_adjacent =
+      first.operands == second.operands && first.integers == second.integers &&
+      ir::with_extent(first.extents, axis, second.extents[axis]) == second.extents &&
+      placed(end) == placed(second.extents[axis]);
   return is_adjacent ? ir::slice(ir::operand_of(left), first.extents, first.integers, shape())
                      : Value();
 }

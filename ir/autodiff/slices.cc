@@ -63,8 +63,9 @@ Value place(const Shape& shape, const std::vector<Piece>& pieces, const Values& 
     const Value around = builder.zeros(
         is_dense ? with_extent(shape, axis, slice.shape[axis]) : shape, zeros.dtype());
     const Shape starts = is_dense ? with_extent(slice.extents, axis, 0) : slice.extents;
-    bands[axis].push_back({is_dense ? slice.extents[axis] : 0,
-                           replace_slice(around, values[i], starts, slice.integers)});
+    const Extent start =
+        is_dense ? within(symbols_of(builder), slice.extents[axis], shape[axis]) : 0;
+    bands[axis].push_back({start, replace_slice(around, values[i], starts, slice.integers)});
   }
   Value total;
   for (auto& [axis, group] : bands) {

@@ -14,7 +14,8 @@ using Real = long double;
 
 constexpr Real kPi = std::numbers::pi_v<Real>;
 constexpr double kHalfLogTwoPi = 0.91893853320467274178;
-constexpr Real kDigammaRoot = 1.46163214496836234126L;
+// Digamma's positive root is their sum.
+constexpr double kDigammaRoot = 1.4616321449683622, kDigammaRootRest = 9.549995429965697e-17;
 // B2, B4, ...: enough for the asymptotic series of the gamma family from kLarge up.
 constexpr Real kBernoulli[] = {1.0L / 6,       -1.0L / 30,       1.0L / 42,      -1.0L / 30,
                                5.0L / 66,      -691.0L / 2730,   7.0L / 6,       -3617.0L / 510,
@@ -154,12 +155,11 @@ Value expand_gammaln(const Value& x) {
 }
 
 Value expand_digamma(const Value& x) {
-  static const RationalFit kFit =
-      fit_below_large([](Real z) { return exact_polygamma(1, z) / (z - kDigammaRoot); });
+  static const RationalFit kFit = fit_below_large(
+      [](Real z) { return exact_polygamma(1, z) / (z - kDigammaRoot - kDigammaRootRest); });
   const GammaArgument a(x);
-  const double root = x.dtype() == DType::F32 ? static_cast<float>(kDigammaRoot)
-                                              : static_cast<double>(kDigammaRoot);
-  const Value near = (a.minus(root) - static_cast<double>(kDigammaRoot - root)) * kFit(a.stepped);
+  const double root = x.dtype() == DType::F32 ? static_cast<float>(kDigammaRoot) : kDigammaRoot;
+  const Value near = (a.minus(root) - (kDigammaRoot - root + kDigammaRootRest)) * kFit(a.stepped);
   const Value far = log(a.size) - a.inverse * (0.5 + a.inverse * asymptotic_series(1, a.inverse));
   const Value stepped = where(a.size < kLarge, near, far);
   const Value cotangent =

@@ -147,7 +147,12 @@ void Selection::add_slice(const Slice& slice, Extent length) {
   const Extent high = to.defined() ? slice_bound(graph_, to, length, shift) : length;
   const Extent count =
       symbols_.divide_up(symbols_.maximum(symbols_.subtract(high, low), 0), std::abs(step));
-  add_axis(length, step > 0 ? low : symbols_.add(high, -1), count, step);
+  Extent start = step > 0 ? low : symbols_.add(high, -1);
+  // A start past the end reads nothing, and a plain number keeps the index simple.
+  const std::optional<Extent> written = from.defined() ? from.as_extent() : std::nullopt;
+  if (step > 0 && written && written->is_static() && written->factor >= 0)
+    start = std::min(written->factor, kMaxElements);
+  add_axis(length, start, count, step);
   result_.push_back(count);
 }
 

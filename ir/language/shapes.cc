@@ -19,9 +19,14 @@ bool may_match(const Symbols& symbols, Extent left, Extent right) {
 
 Value with_checked_length(const Value& x, int axis, Extent length) {
   const Graph graph = x.graph();
-  const Value positions = check(ir::iota(graph, {length}, 0), x.size(axis) == graph.size(length),
-                                "two arrays differ in a length that depends on data");
-  return ir::index(x, {positions}, {axis}, axis);
+  const Value n = x.size(axis), matches = (n == graph.size(length)) | (n == 1);
+  const char* const message = "two arrays differ in a length that depends on data";
+  if (x.shape()[axis] == 0)
+    return check(graph.zeros(ir::with_extent(x.shape(), axis, length), x.dtype()), matches,
+                 message);
+  // The gather has the right gradient whether or not a length of 1 is stretched.
+  return ir::index(x, {check(ir::iota(graph, {length}, 0) * (n != 1), matches, message)}, {axis},
+                   axis);
 }
 
 Value permute(const Value& x, const std::vector<int64_t>& order) {
@@ -36,17 +41,10 @@ Value reshape(const Value& x, Shape shape) {
   Symbols& symbols = ir::symbols_of(x);
   if (const auto unknown = std::ranges::find(shape, -1); unknown != shape.end()) {
     *unknown = 1;
-    // Equal factors cancel first, since a quotient of two run-time sizes does not simplify.
-    Shape total = x.shape(), known;
-    for (const Extent extent : shape) {
-      if (symbols.at_most(extent, 0))
-        fail(ErrorKind::Value, "beside a -1, a new shape needs positive lengths");
-      const auto twin = std::ranges::find(total, extent.symbol, &Extent::symbol);
-      const bool cancels = !extent.is_static() && twin != total.end();
-      if (cancels) *twin = twin->factor;
-      known.push_back(cancels ? extent.factor : extent);
+    if (std::ranges::any_of(shape, [&](Extent extent) { return symbols.at_most(extent, 0); })) {
+      fail(ErrorKind::Value, "beside a -1, a new shape needs positive lengths");
     }
-    *unknown = symbols.divide(symbols.product(total), symbols.product(known));
+    *unknown = symbols.cancel(symbols.product(x.shape()), symbols.product(shape));
     if (shape == x.shape()) return x;
   }
   return ir::emit(x.graph(), {.op = Op::Reshape, .shape = std::move(shape)}, {x});
@@ -127,19 +125,26 @@ Values broadcast_arrays(const Values& arrays) {
     results.push_back(ir::materialize(graph, array));
     shapes.push_back(array.shape());
   }
-  const Shape shape = ir::broadcast_shapes(symbols, shapes);
-  for (Value& result : results) {
-    for (int axis = 0; axis < result.rank(); ++axis) {
-      const Extent have = result.shape()[axis], want = shape[shape.size() - result.rank() + axis];
-      if (have == want || have == 1 || may_match(symbols, have, want)) continue;
+  Shape shape = ir::broadcast_shapes(symbols, shapes);
+  for (const Shape& own : shapes) {
+    auto next = shape.end() - std::ssize(own);
+    for (const Extent have : own) {
+      Extent& want = *next++;
+      if (have == want || have == 1) continue;
+      if (!symbols.variables(want).empty()) {  // Either may turn out to be 1.
+        want = ir::measure(where(graph.size(want) == 1, graph.size(have), graph.size(want)));
+      }
+      if (may_match(symbols, have, want)) continue;
       std::string types;
-      for (const Value& array : arrays)
-        types += (types.empty() ? "" : " and ") + ir::describe(array);
-      fail(ErrorKind::Value, "the shapes of {} do not broadcast together{}", types,
+      for (const Value& array : arrays) {
+        const std::string type = ir::describe(array);  // Its dtype may be a promoted one.
+        types += (types.empty() ? "" : " and ") + type.substr(type.find('['));
+      }
+      fail(ErrorKind::Value, "the shapes {} do not broadcast together{}", types,
            have.is_static() && want.is_static() ? "" : ": a dim matches only itself and 1");
     }
-    result = broadcast_to(result, shape);
   }
+  for (Value& result : results) result = broadcast_to(result, shape);
   return results;
 }
 

@@ -1,0 +1,179 @@
+"""The accuracy that docs/numerics.md states, against mpmath, and SciPy's values at the edges."""
+
+import functools
+
+import mpmath as mp
+import numpy as np
+import pytest
+import scipy.special
+from kiln_tools import ROOT, Runner
+
+COUNT = 240
+
+
+def inverse_erfc(q):
+    start = mp.mpf(scipy.special.erfcinv(max(float(q), 1e-320)))
+    return mp.findroot(lambda y: mp.log(mp.erfc(y) / q), (start, start + 1e-3), tol=1e-50)
+
+
+def erfcx(x):
+    return mp.exp(x * x) * mp.erfc(x) if x < 1e10 else (1 - 1 / (2 * x * x)) / (x * mp.sqrt(mp.pi))
+
+
+def log_ndtr(x):
+    if x < 0:
+        return mp.log(erfcx(-x / mp.sqrt(2)) / 2) - x * x / 2
+    return mp.log1p(-mp.ncdf(-min(x, 50)))
+
+
+def trigamma(x):
+    return mp.psi(1, x) if x > 0 else (mp.pi / mp.sinpi(x)) ** 2 - mp.psi(1, 1 - x)
+
+
+def scaled_bessel(order, x):
+    if abs(x) > 1e20:
+        return mp.sign(x) ** order / mp.sqrt(2 * mp.pi * abs(x))
+    return mp.besseli(order, x) * mp.exp(-abs(x))
+
+
+# The exact function, the range where it is neither zero nor infinite by rounding, and the points
+# that need a closer look.
+REAL = (-np.inf, np.inf)
+POSITIVE = (0, np.inf)
+FUNCTIONS = {
+    **{name: (getattr(mp, name), REAL, [np.pi]) for name in ("sin", "cos", "tan", "tanh")},
+    **{name: (getattr(mp, name), (-750, 750), []) for name in ("exp", "expm1", "sinh", "cosh")},
+    "exp2": (lambda x: 2**x, (-1100, 1100), []),
+    "log": (mp.log, POSITIVE, [1]),
+    "log2": (lambda x: mp.log(x, 2), POSITIVE, [1]),
+    "log10": (mp.log10, POSITIVE, [1]),
+    "log1p": (mp.log1p, (-1, np.inf), [-1]),
+    "cbrt": (lambda x: mp.sign(x) * mp.cbrt(abs(x)), REAL, []),
+    "arcsin": (mp.asin, (-1, 1), [1]),
+    "arccos": (mp.acos, (-1, 1), [-1, 1]),
+    "arctan": (mp.atan, REAL, []),
+    "arcsinh": (mp.asinh, REAL, []),
+    "arccosh": (mp.acosh, (1, np.inf), [1]),
+    "arctanh": (mp.atanh, (-1, 1), [1]),
+    "erf": (mp.erf, (-7, 7), []),
+    "erfc": (mp.erfc, (-7, 28), []),
+    "erfcx": (erfcx, (-27, np.inf), []),
+    "erfinv": (mp.erfinv, (-1, 1), [-1, 1]),
+    "ndtr": (mp.ncdf, (-39, 9), []),
+    "ndtri": (lambda p: -mp.sqrt(2) * inverse_erfc(2 * p) if p < 0.5 else mp.sqrt(2) * mp.erfinv(2 * p - 1), (0, 1), [0.5, 1]),
+    "log_ndtr": (log_ndtr, (-np.inf, 39), []),
+    "gammaln": (lambda x: mp.loggamma(x).real, (-1e6, np.inf), [1, 2, 8, -1, -20]),
+    "digamma": (mp.digamma, (-1e6, np.inf), [1, 1.4616321449683623, 8, -1, -20]),
+    "trigamma": (trigamma, (-1e6, np.inf), [1, 8, -1, -20]),
+    "expit": (lambda x: 1 / (1 + mp.exp(-x)), (-750, 750), []),
+    "logit": (lambda p: mp.log(p / (1 - p)), (0, 1), [0.25, 0.5, 1]),
+    "softplus": (lambda x: mp.log1p(mp.exp(x)), (-750, 750), []),
+    "log1mexp": (lambda x: mp.log(-mp.expm1(x)) if x > -1 else mp.log1p(-mp.exp(x)), (-750, 0), [-0.693]),
+    "i0": (lambda x: mp.besseli(0, x), (-720, 720), [8]),
+    "i1": (lambda x: mp.besseli(1, x), (-720, 720), [8]),
+    "i0e": (lambda x: scaled_bessel(0, x), REAL, [8]),
+    "i1e": (lambda x: scaled_bessel(1, x), REAL, [8]),
+}
+
+
+def stated_bounds():
+    """Each function's row of the table: its bound in ulp."""
+    rows = [line.split("|") for line in (ROOT / "docs/numerics.md").read_text().splitlines()]
+    return {
+        name.strip(" `"): float(row[2])
+        for row in rows
+        if len(row) > 3 and row[2].strip().isdigit()
+        for name in row[1].split(",")
+    }
+
+
+@functools.cache
+def samples(name, dtype):
+    function, (low, high), landmarks = FUNCTIONS[name]
+    random = np.random.default_rng(0)
+    limits = np.finfo(dtype)
+    signs = random.choice([-1, 1], COUNT)
+    parts = [
+        signs * 2 ** random.uniform(limits.minexp, limits.maxexp - 1, COUNT),
+        signs * 2 ** random.uniform(-6, 10, COUNT),
+        random.uniform(max(low, -10), min(high, 10), COUNT),
+        *(at + (signs * 2 ** random.uniform(-limits.nmant, 0, COUNT))[::4] for at in landmarks),
+    ]
+    x = np.concatenate(parts).astype(dtype)
+    x = x[(x > low) & (x < high) & ((x > 0) | (x != np.rint(x)))]
+    with mp.workdps(50):
+        return x, [function(mp.mpf(float(value))) for value in x]
+
+
+def error_in_ulp(name, x, actual, exact):
+    limits = np.finfo(x.dtype)
+    if abs(exact) > float(limits.max):
+        return 0 if actual == mp.sign(exact) * np.inf else np.inf
+    scale = max(abs(exact), float(limits.tiny))
+    if name in ("gammaln", "digamma") and x < 0:
+        scale = max(scale, 1 + abs(mp.log(-float(x))) * (-float(x) if name == "gammaln" else 1))
+    error = abs(mp.mpf(float(actual)) - exact) / 2 ** mp.floor(mp.log(scale, 2)) / float(limits.eps)
+    return np.inf if np.isnan(actual) else float(error) / (1 + float(x) ** 2 if name == "ndtr" else 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_stated_accuracy(device, tmp_path, dtype):
+    inputs = {f"x_{name}": samples(name, dtype)[0] for name in FUNCTIONS}
+    results = Runner(device, tmp_path).evaluate([f"{name}(x_{name})" for name in FUNCTIONS], inputs)
+    worst = {}
+    for name, result in zip(FUNCTIONS, results, strict=True):
+        xs, exact = samples(name, dtype)
+        worst[name] = max((error_in_ulp(name, x, y, e), x) for x, y, e in zip(xs, result, exact, strict=True))
+    print({name: (round(error, 1), float(x)) for name, (error, x) in worst.items()})
+    bounds = stated_bounds()
+    assert not {name: found for name, found in worst.items() if found[0] > bounds[name]}
+
+
+def test_edges(device, tmp_path):
+    x = np.array([0.0, -0.0, 1, -1, 2, -2, 0.5, -1e300, 1e300, np.inf, -np.inf, np.nan])
+    a, p = np.array([0.0, 0.5, 2, -1, np.inf, np.nan]), np.array([0.0, 0.3, 1, -1, 1.5, np.nan])
+    names = "erfcx erfinv ndtr ndtri log_ndtr digamma expit logit i0e i1e".split()
+    expressions = [f"{name}(x)" for name in names] + [
+        "gammaln(x[:-2])", "i0(x[:7])", "i1(x[:7])", "xlogy(x[:, None], x)", "xlog1py(x[:, None], x)",
+        "gammainc(a[:, None], a)", "gammaincc(a[:, None], a)", "betainc(a[1:4, None, None], a[1:4, None], p)",
+    ]  # fmt: skip
+    inputs = {"x": x, "a": a, "p": p}
+    for text, actual in zip(expressions, Runner(device, tmp_path).evaluate(expressions, inputs), strict=True):
+        expected = eval(text, vars(scipy.special) | inputs)
+        np.testing.assert_allclose(actual, expected, rtol=1e-13, err_msg=text)
+
+
+@functools.cache
+def incomplete_cases():
+    """Points from deep in either tail to the middle, and the exact values there."""
+    random = np.random.default_rng(1)
+    a, b = 10 ** random.uniform(-2, 5, (2, 150))
+    tail = 10 ** random.uniform(-random.choice([1, 10, 100], a.size), 0)
+    is_lower = random.random(a.size) < 0.5
+    x = np.where(is_lower, scipy.special.gammaincinv(a, tail), scipy.special.gammainccinv(a, tail))
+    p = np.where(is_lower, scipy.special.betaincinv(a, b, tail), scipy.special.betainccinv(a, b, tail))
+    x, p = np.maximum(x, 1e-300), np.maximum(p, 1e-300)
+    # SciPy's incomplete gamma function loses digits when `a` is large.
+    with mp.workdps(130):
+        lower = [
+            y**s * mp.exp(-y) / mp.gamma(s + 1) * mp.hyp1f1(1, s + 1, y, maxterms=10**6)
+            for s, y in zip(map(mp.mpf, a), map(mp.mpf, x), strict=True)
+        ]
+        exact = {
+            "gammainc(a, x)": lower,
+            "gammaincc(a, x)": [1 - value for value in lower],
+            "betainc(a, b, p)": scipy.special.betainc(a, b, p),
+            "betaln(a, b)": [mp.log(mp.beta(*pair)) for pair in zip(a, b, strict=True)],
+        }
+    return {"a": a, "b": b, "x": x, "p": p}, {text: np.array(y, float) for text, y in exact.items()}
+
+
+def test_incomplete_functions(device, tmp_path):
+    inputs, exact = incomplete_cases()
+    results = Runner(device, tmp_path).evaluate(list(exact), inputs)
+    for (text, expected), actual in zip(exact.items(), results, strict=True):
+        size = inputs["a"] + (inputs["b"] if "beta" in text else 0)
+        bound = (1e-12 + 1e-15 * size) * np.maximum(expected, 1e-290)
+        if text.startswith("betaln"):
+            bound = 1e-14 * (1 + abs(expected))
+        assert (abs(actual - expected) / bound).max() <= 1, text
