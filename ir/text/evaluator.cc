@@ -18,7 +18,7 @@ namespace {
 using Kind = Expression::Kind;
 
 // Functions are expanded where they are called, so a short file could ask for any amount of work.
-constexpr int64_t kMaxRepeatedSteps = 500'000;
+constexpr int64_t kMaxRepeatedSteps = 200'000;
 constexpr int kMaxDepth = 400;
 
 size_t edit_distance(std::string_view from, std::string_view to) {

@@ -11,6 +11,7 @@
 #include <ranges>
 
 #include "base/dispatch.h"
+#include "ir/custom.h"
 #include "ir/scalar.h"
 #include "ir/text/lexer.h"
 #include "ir/text/primitives.h"
@@ -154,6 +155,7 @@ class Listing {
       if (!keyword.empty()) add(keyword, std::exchange(integers, integers.subspan(1))[0]);
     }
     add(spelling.integer_list, list(integers));
+    if (node.custom) add("name", quote(node.custom->name));
     if (node.op == Op::Check) add(kMessageKeyword, quote(*node.bytes));
     std::vector<std::string> bodies;
     for (size_t i = 0; i < node.bodies.size(); ++i) bodies.push_back(body_name(id, i));

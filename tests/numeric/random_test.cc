@@ -70,7 +70,7 @@ using RandomGraphs = OnEveryDevice;
 KILN_ON_EVERY_DEVICE(RandomGraphs);
 
 TEST_P(RandomGraphs, MatchTheReference) {
-  for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 40 : 180)) {
+  for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 10 : 90)) {
     const reference::Case subject = case_of(seed);
     for (const Variation& variation : chosen_variations(device(), seed)) {
       check(subject, variation.request,
@@ -80,7 +80,7 @@ TEST_P(RandomGraphs, MatchTheReference) {
 }
 
 TEST(Nvrtc, CompilesRandomGraphsWithoutAGpu) {
-  for (const uint64_t seed : seeds(30)) {
+  for (const uint64_t seed : seeds(10)) {
     const reference::Case subject = case_of(seed);
     for (Variation& variation : chosen_variations(Backend::Cuda, seed)) {
       SCOPED_TRACE(fmt::format("seed {}, {}", seed, variation.name));

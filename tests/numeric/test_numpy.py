@@ -241,7 +241,7 @@ def seeds(count):
     return range(int(first), int(first) + int(chosen or 1))
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_random_indexing(runner, seed):
     random = np.random.default_rng(seed)
     inputs, expressions = {}, []

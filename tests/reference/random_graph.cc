@@ -81,6 +81,7 @@ class Generator {
 
   Value use(size_t position) {
     ++uses_[position];
+    last_used_ = static_cast<int>(position);
     return pool_[position];
   }
 
@@ -96,6 +97,8 @@ class Generator {
   Value partner(Shape shape, DType dtype, bool may_be_new = true) {
     if (!may_be_new || dice_.percent(60)) {
       for (const int i : dice_.permutation(static_cast<int>(pool_.size()))) {
+        // A value against itself is a poor test: x - x and x < x hide their operands.
+        if (i == last_used_ && dice_.percent(90)) continue;
         if (broadcasts_to(pool_[i].shape(), shape)) return use(i);
       }
     }
@@ -409,6 +412,7 @@ class Generator {
   RandomValues fresh_;
   Values pool_;
   std::vector<int> uses_;
+  int last_used_ = -1;
   bool has_control_ = false;
 };
 

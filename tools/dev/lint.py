@@ -26,6 +26,7 @@ def compiler_flags() -> list[str]:
         toolchain / "targets/x86_64-linux/include",
         Path(sysconfig.get_path("include")),
         Path(sysconfig.get_path("purelib")) / "nanobind/include",
+        Path(sysconfig.get_path("purelib")) / "numpy/_core/include",
     ]
     return [
         *"-std=c++20 -Wall -Wextra -Wno-missing-field-initializers -I.".split(),

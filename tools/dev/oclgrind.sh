@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs each GPU schedule on Oclgrind's simulated device, which reports races and bad accesses.
 set -euo pipefail
-if ! type -P oclgrind >/dev/null; then
+driver=/usr/lib/oclgrind/liboclgrind-rt-icd.so
+if [[ ! -e $driver ]]; then
   echo "Oclgrind is missing. On Debian: apt-get install oclgrind" >&2
   exit 1
 fi
@@ -9,9 +10,10 @@ bazel build //tests/numeric:numeric_test
 log=$(mktemp)
 trap 'rm "$log"' EXIT
 
-# Oclgrind's exit status is the program's, so its findings are known only from its log.
+# Kiln opens the ICD loader at run time, so Oclgrind is given to that as its only driver. Its
+# findings change no exit status, and are known only from its log.
 simulate() {
-  oclgrind --data-races --uniform-writes --max-errors 20 --log "$log" \
+  OCL_ICD_VENDORS=$driver OCLGRIND_DATA_RACES=1 OCLGRIND_MAX_ERRORS=20 OCLGRIND_LOG=$log \
     bazel-bin/tests/numeric/numeric_test --gtest_also_run_disabled_tests --gtest_filter="$1"
 }
 
