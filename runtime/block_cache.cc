@@ -69,7 +69,7 @@ void* BlockCache::acquire(int64_t size) {
     throw;
   }
   lock.lock();
-  use_.peak = std::max(use_.peak, use_.in_use);
+  use_.peak = std::max({before.peak, use_.peak, use_.in_use});
   return block;
 }
 
@@ -92,6 +92,7 @@ void BlockCache::put_back(void* block, int64_t size) {
 
 void BlockCache::trim(int64_t bytes) {
   std::unique_lock lock(mutex_);
+  if (bytes == 0) use_.peak = use_.in_use;  // Giving everything back starts a new measurement.
   while (use_.cached > std::max<int64_t>(bytes, 0)) {
     std::erase_if(bins_, [](const auto& entry) { return entry.second.blocks.empty(); });
     const auto oldest = std::ranges::min_element(

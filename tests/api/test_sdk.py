@@ -51,7 +51,9 @@ def test_an_app_runs_a_module_and_maps_no_compiler(sdk, apps, app, device, tmp_p
     assert ran.stdout == ANSWER
     assert "libkiln_load" in ran.stderr
     # An OpenCL driver may bring a compiler of its own.
-    assert not re.search("libkiln_clang|nvrtc" + ("" if device == "opencl" else "|LLVM"), ran.stderr)
+    assert not re.search(
+        "libkiln_clang|nvrtc" + ("" if device == "opencl" else "|LLVM"), ran.stderr
+    )
 
 
 @pytest.mark.parametrize("app", ["from_c", "from_cpp"])
@@ -67,7 +69,9 @@ def test_an_app_compiles_with_no_compiler_on_its_path(apps):
 def test_the_libraries_are_small_self_contained_and_export_only_the_public_names(sdk):
     assert (sdk / "lib/libkiln_load.so").stat().st_size < 3_000_000
     for name in ["libkiln_load.so", "libkiln.so"]:
-        assert not re.search(r"libstdc\+\+|RUNPATH", run("llvm-readelf", "-d", sdk / "lib" / name).stdout)
+        assert not re.search(
+            r"libstdc\+\+|RUNPATH", run("llvm-readelf", "-d", sdk / "lib" / name).stdout
+        )
         listing = run("llvm-nm", "-DCj", "--defined-only", sdk / "lib" / name).stdout
         assert "kiln_call\n" in listing
         for symbol in listing.splitlines():

@@ -311,6 +311,7 @@ TEST_P(Calls, MemoryIsReusedLimitedAndGivenBack) {
   EXPECT_EQ(numbers(f(x)[0]).back(), 100'000);
   context.trim();
   EXPECT_EQ(context.pool().use().cached, 0);
+  EXPECT_EQ(context.pool().use().peak, idle);
 }
 
 TEST_P(Calls, AForkedChildHasTheHostAndIsToldWhyNotTheGpu) {
