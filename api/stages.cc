@@ -11,12 +11,14 @@
 #include "base/log.h"
 #include "cache/cache.h"
 #include "codegen/generate.h"
+#include "ir/custom.h"
 #include "ir/hash.h"
 #include "ir/specialize.h"
 #include "passes/kernel/to_kernels.h"
 #include "runtime/compile/compile.h"
 #include "runtime/devices.h"
 #include "runtime/executable.h"
+#include "runtime/plan.h"
 #include "runtime/serialize.h"
 
 namespace kiln::api {
@@ -114,6 +116,9 @@ void store(const cache::Cache& cache, const cache::Key& key, const format::Modul
 void personalize(format::Module& module, const ir::Graph& graph, const ir::Fingerprint& fingerprint,
                  const Request& request) {
   module.name = graph.name;
+  runtime::for_each_custom_call(module, [&](format::CustomCall& call) {
+    if (call.source.empty()) call.callback = fingerprint.closures.at(call.origin)->callback;
+  });
   for (format::Check& check : module.checks) {
     const bool known = check.origin >= 0 && check.origin < std::ssize(fingerprint.origins);
     check.origin = known ? fingerprint.origins[check.origin] : -1;

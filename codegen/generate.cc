@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/fail.h"
+#include "codegen/custom_call.h"
 #include "codegen/launch_printer.h"
 
 namespace kiln::codegen {
@@ -77,6 +78,7 @@ class Generator {
     for (const auto* list : {&call.reads, &call.writes}) {
       for (const ir::BufferId buffer : *list) buffers.push_back(memory_.slots[buffer]);
     }
+    if (call.custom) return {custom_call(call, buffers, program_.targets[call.unit].device)};
     if (call.op == Op::Check) return {format::Require{call.sizes[0], call.sizes[1], call.flags[0]}};
     if (call.op == Op::Measure) return {format::Measure{buffers[0], call.sizes[0].symbol}};
     if (call.op == Op::Transfer) {

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/fail.h"
+#include "ir/custom.h"
 
 namespace kiln::ir {
 namespace {
@@ -35,7 +36,7 @@ bool are_equal(const Node& left, const Node& right) {
     return std::tie(node.op, node.dtype, node.shape, node.operands, node.function, node.reduction,
                     node.integers, node.extents, node.bodies, node.device);
   };
-  return fields(left) == fields(right) &&
+  return fields(left) == fields(right) && closure_of(left) == closure_of(right) &&
          (left.bytes == right.bytes || (left.bytes && right.bytes && *left.bytes == *right.bytes));
 }
 
@@ -47,8 +48,8 @@ std::string_view name_of(Op op) {
        "transpose", "broadcast",        "slice",  "concatenate", "reduce",    "cumulative",
        "index",     "index_update",     "gather", "scatter",     "matmul",    "argsort",
        "cholesky",  "triangular_solve", "lu",     "transfer",    "check",     "measure",
-       "loop",      "branch",           "result"});
-  static_assert(kNames.size() == static_cast<size_t>(Op::Result) + 1);
+       "loop",      "branch",           "result", "custom"});
+  static_assert(kNames.size() == static_cast<size_t>(Op::Custom) + 1);
   return kNames.at(static_cast<size_t>(op));
 }
 

@@ -19,6 +19,7 @@ namespace kiln::ir {
 
 using NodeId = int32_t;
 class Graph;
+struct Custom;
 
 // Each comment gives the operands, then the fields of Node that the op uses.
 enum class Op : uint8_t {
@@ -70,7 +71,9 @@ enum class Op : uint8_t {
   // or rows.
   Loop,
   Branch,  // (bool scalar, captures...); bodies {if true, if false}, which take the captures.
-  Result,  // (Lu, Loop or Branch); integers {position}. The operand's own type means nothing.
+  Result,  // (Lu, Loop, Branch or Custom); integers {position}. The operand's type means nothing.
+
+  Custom,  // (operands); custom, which ir/custom.h explains; extents; bytes: its description.
 };
 
 inline constexpr int64_t kLoopReverse = 1;  // Visits, and stacks, the rows from last to first.
@@ -97,6 +100,7 @@ struct Node {
   // Which of the user's ops this came from, for run-time errors; -1 if none. Passes carry it along.
   // It is no part of a node's identity.
   int32_t origin = -1;
+  std::shared_ptr<const Custom> custom;
 };
 
 // Of an op: "reshape".

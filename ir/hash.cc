@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/custom.h"
+
 namespace kiln::ir {
 namespace {
 
@@ -97,9 +99,14 @@ class Hasher {
   }
 
   std::vector<int32_t> origins;
+  std::map<int32_t, std::shared_ptr<const Custom>> closures;
 
  private:
   void add_fields(Message& message, const Node& node) {
+    if (const Custom* closure = closure_of(node)) {
+      closures[static_cast<int32_t>(origins.size())] = node.custom;
+      message.number(closure_numbers_.try_emplace(closure, closure_numbers_.size()).first->second);
+    }
     origins.push_back(node.origin);
     message.number(node.op), message.number(node.dtype), message.number(node.reduction);
     message.text(node.op == Op::Pointwise ? info(node.function).name : "");
@@ -111,7 +118,8 @@ class Hasher {
       message.number(extents->size());
       for (const Extent extent : *extents) add_extent(message, extent);
     }
-    if (node.op == Op::Constant || node.op == Op::Check) message.hash(Message::digest(*node.bytes));
+    if (node.op == Op::Constant || node.op == Op::Check || node.op == Op::Custom)
+      message.hash(Message::digest(*node.bytes));
     for (const auto& body : node.bodies) message.hash(of(*body, false));
   }
 
@@ -145,6 +153,7 @@ class Hasher {
 
   const Symbols& symbols_;
   std::map<int, Hash> factors_;
+  std::map<const Custom*, size_t> closure_numbers_;
   int variable_count_ = 0;
 };
 
@@ -168,7 +177,7 @@ Graph number_origins(const Graph& graph, int32_t& next) {
 Fingerprint fingerprint(const Graph& graph) {
   Hasher hasher(*graph.symbols);
   const Hash hash = hasher.of(graph, true);
-  return {hash, std::move(hasher.origins)};
+  return {hash, std::move(hasher.origins), std::move(hasher.closures)};
 }
 
 Graph with_portable_origins(const Graph& graph) {

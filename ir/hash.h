@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 
 #include "ir/graph.h"
 
@@ -13,6 +14,8 @@ struct Fingerprint {
   std::array<uint64_t, 2> hash;
   // The origin of each live node, bodies included, in an order that equal hashes share.
   std::vector<int32_t> origins;
+  // The callbacks, by position in `origins`. The hash says only which of them are the same.
+  std::map<int32_t, std::shared_ptr<const Custom>> closures;
 };
 
 Fingerprint fingerprint(const Graph& graph);

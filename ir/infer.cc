@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "ir/builder.h"
+#include "ir/custom.h"
 #include "ir/functions/table.h"
 #include "ir/verify.h"
 
@@ -319,6 +320,10 @@ Type Rules::result() const {
   const Node& owner = operand(0);
   const int64_t position = node_.integers[0];
   require(position >= 0 && static_cast<size_t>(position) < result_count(owner), "no such result");
+  if (owner.op == Op::Custom) {
+    const auto [dtype, shape] = custom_result(owner, position);
+    return {dtype, shape};
+  }
   if (owner.op == Op::Lu) {
     const Node& matrix = graph_[owner.operands[0]];
     if (position == 0) return type_of(matrix);
@@ -417,6 +422,9 @@ Type Rules::type() const {
       return {DType::F64, {}};
     case Op::Result:
       return result();
+    case Op::Custom:
+      require(node_.custom && node_.bytes, "lacks its code");
+      return {DType::F64, {}};
   }
   internal_error("unknown op");
 }
@@ -433,6 +441,7 @@ void infer(const Graph& graph, Node& node) {
 
 size_t result_count(const Node& node) {
   if (node.op == Op::Lu) return 2;
+  if (node.custom) return node.custom->results.size();
   return node.bodies.empty() ? 0 : node.bodies[0]->outputs.size();
 }
 

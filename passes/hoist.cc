@@ -59,7 +59,7 @@ void make_invariants(const kiln::Graph& builder, const Node& loop, Copies& outsi
     const Node& node = body[id];
     if (node.op == Op::Measure) measured.insert(node.extents[0].symbol);
     const bool can_fail = node.op == Op::Check || node.op == Op::Gather || node.op == Op::Scatter ||
-                          !node.bodies.empty();
+                          node.custom || !node.bodies.empty();
     bool is_invariant =
         node.op != Op::Input && (always_runs || !can_fail) &&
         std::ranges::all_of(node.operands, [&](NodeId operand) { return outside.has(operand); });
@@ -136,7 +136,6 @@ Values hoist_from(const kiln::Graph& builder, Node node, Values operands) {
 }  // namespace
 
 ir::Graph hoist(const ir::Graph& graph) {
-  if (!graph.has([](const Node& node) { return !node.bodies.empty(); })) return graph;
   bool is_busy = false;
   return ir::rewrite(graph,
                      [&](const kiln::Graph& builder, const Node& node, const Values& operands) {

@@ -1,8 +1,11 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "ir/specialize.h"
 #include "ir/verify.h"
+#include "passes/custom_gradients.h"
 #include "passes/decompose.h"
 #include "passes/expand.h"
 #include "passes/hoist.h"
@@ -15,46 +18,61 @@
 namespace kiln::passes {
 namespace {
 
+using ir::Op;
+
 constexpr std::string_view kPlace = "place";
 
 struct Pass {
   std::string_view name;
   ir::Graph (*run)(const ir::Graph&);
   bool Options::* option = nullptr;  // Which must be on, if the pass is optional.
+  // If it lists any, the pass changes only these, and so need not copy a graph that has none.
+  std::vector<Op> ops;
 };
 
 // These follow placement, so that no rewrite can change the device that the user gave a value.
-constexpr Pass kPasses[] = {
-    {"prune", prune_bodies, &Options::optimize},
-    {"simplify", simplify, &Options::optimize},
-    {"indexing", lower_indexing},
-    {"transfers", eliminate_transfers, &Options::optimize},
-    {"decompose", decompose},
-    {"expand", expand},
-    {"hoist", hoist, &Options::optimize},
-    {"cleanup", simplify, &Options::optimize},
-    {"relax", relax, &Options::relaxed},
-};
+std::vector<Pass> pass_list() {
+  return {
+      {"prune", prune_bodies, &Options::optimize, {Op::Loop, Op::Branch}},
+      {"simplify", simplify, &Options::optimize},
+      {"indexing", lower_indexing, nullptr, {Op::Index, Op::IndexUpdate}},
+      {"transfers", eliminate_transfers, &Options::optimize, {Op::Transfer}},
+      {"decompose",
+       decompose,
+       nullptr,
+       {Op::Cumulative, Op::ArgSort, Op::Cholesky, Op::TriangularSolve, Op::Lu}},
+      {"expand", expand},
+      {"hoist", hoist, &Options::optimize, {Op::Loop, Op::Branch}},
+      {"cleanup", simplify, &Options::optimize},
+      {"relax", relax, &Options::relaxed},
+  };
+}
+
+bool applies(const Pass& pass, const ir::Graph& graph, const Options& options) {
+  if (pass.option != nullptr && !(options.*pass.option)) return false;
+  return pass.ops.empty() ||
+         graph.has([&](const ir::Node& node) { return std::ranges::count(pass.ops, node.op) > 0; });
+}
 
 }  // namespace
 
 std::vector<std::string_view> pass_names() {
   std::vector<std::string_view> names{kPlace};
-  for (const Pass& pass : kPasses) names.push_back(pass.name);
+  for (const Pass& pass : pass_list()) names.push_back(pass.name);
   return names;
 }
 
 ir::Graph run_pipeline(const ir::Graph& graph, const Options& options, const Observer& observer) {
   ensure(options.device.specified(), "the pipeline needs a device");
   // Passes add symbols, which the caller's graph may be sharing with another thread.
-  ir::Graph current = place(ir::specialize(graph, {}), options.device);
+  ir::Graph current = place(drop_custom_gradients(ir::specialize(graph, {})), options.device);
   const auto finish = [&](std::string_view name) {
     if (options.verify) ir::verify(current, true);
     if (observer) observer(name, current);
   };
   finish(kPlace);
-  for (const Pass& pass : kPasses) {
-    if (pass.option == nullptr || options.*pass.option) current = pass.run(current);
+  for (const Pass& pass : pass_list()) {
+    if (applies(pass, current, options)) current = pass.run(current);
     finish(pass.name);
   }
   return current;

@@ -86,6 +86,14 @@ Graph carry_out(const Graph& graph, const Plan& plan) {
   return result;
 }
 
+// A user's kernel or callback was written for its device, so it stays there.
+bool runs_user_code(const Graph& graph, NodeId id) {
+  const Node& node = graph[graph[id].op == Op::Result ? graph[id].operands[0] : id];
+  const auto is_custom = [](const Node& inner) { return inner.op == Op::Custom; };
+  return is_custom(node) ||
+         std::ranges::any_of(node.bodies, [&](const auto& body) { return body->has(is_custom); });
+}
+
 class RegionMover {
  public:
   RegionMover(const Graph& graph, Plan& plan) : graph_(graph), plan_(plan), reads_(graph.size()) {
@@ -103,7 +111,8 @@ class RegionMover {
 
  private:
   bool is_host_work(NodeId id) const {
-    return plan_.homes[id] && plan_.homes[id]->is_host() && graph_[id].op != Op::Input;
+    return plan_.homes[id] && plan_.homes[id]->is_host() && graph_[id].op != Op::Input &&
+           !runs_user_code(graph_, id);
   }
 
   std::map<NodeId, std::vector<NodeId>> host_regions() const {
@@ -194,19 +203,20 @@ Graph place(const Graph& graph, Device unnamed) {
 
 Graph eliminate_transfers(const Graph& graph) {
   Plan plan;
-  bool has_transfers = false;
+
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool is_transfer = node.op == Op::Transfer;
-    has_transfers = has_transfers || is_transfer;
+
     plan.sources.push_back(is_transfer ? plan.sources[node.operands[0]] : id);
     const bool has_home = node.op == Op::Input || node.op == Op::Measure ||
+                          runs_user_code(graph, id) ||
                           std::ranges::any_of(node.operands, [&](NodeId operand) {
                             return plan.homes[plan.sources[operand]].has_value();
                           });
     plan.homes.push_back(has_home && !is_transfer ? std::optional(node.device) : std::nullopt);
   }
-  if (!has_transfers) return graph;
+
   for (const ir::Output& output : graph.outputs)
     plan.output_devices.push_back(graph[output.node].device);
   RegionMover(graph, plan).run();

@@ -29,7 +29,8 @@ auto identity_of(const Graph& body, size_t count) {
   ir::for_each_extent({.bodies = {std::make_shared<Graph>(prefix.pruned())}}, [&](Extent extent) {
     if (!body.symbols->variables(extent).empty()) dynamic.push_back(extent);
   });
-  return std::pair(ir::fingerprint(prefix).hash, dynamic);
+  const ir::Fingerprint fingerprint = ir::fingerprint(prefix);
+  return std::tuple(fingerprint.hash, fingerprint.closures, dynamic);
 }
 
 // Gives the body of the longest to each loop whose results are the first of that one's. They are
@@ -157,7 +158,6 @@ Graph prune_once(const Graph& graph, bool& has_changed) {
 }  // namespace
 
 Graph prune_bodies(const Graph& graph) {
-  if (!graph.has([](const Node& node) { return !node.bodies.empty(); })) return graph;
   Graph result = merge_loops(graph);
   bool has_changed = true;
   for (int round = 0; round < kMaxRounds && std::exchange(has_changed, false); ++round) {

@@ -85,6 +85,10 @@ void Array::expect(DType dtype, int64_t size) const {
 
 void Array::wait() const {
   if (*this && !device_.is_host()) wait_for(device_);
+  check();
+}
+
+void Array::check() const {
   if (pending_) pending_->answer();
 }
 

@@ -65,10 +65,14 @@ class Call {
   void run(const format::Require& require);
   void run(const format::Loop& loop);
   void run(const format::Branch& branch);
+  void run(const format::CustomCall& call);
+  void launch_kernel(const format::CustomCall& call);
+  void call_back(const format::CustomCall& call);
   void run_timed(const format::Step& step);
   void derive_symbols();
   template <typename T>
   T read(int buffer);
+  void read(int buffer, void* value, int64_t bytes);
   void move_bytes(int to_unit, void* to, int from_unit, const void* from, int64_t bytes);
   void finish_downloads();
   void check_status(Workspace::Lane& lane);

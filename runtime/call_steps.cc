@@ -101,6 +101,7 @@ void Call::run_timed(const format::Step& step) {
                           }
                           measure(call.unit, bytes);
                         },
+                        [&](const format::CustomCall& call) { measure(call.unit, 0); },
                         [&](const auto&) { work(); }},
              step.action);
 }
@@ -114,16 +115,20 @@ void Call::derive_symbols() {
   }
 }
 
-// What a kernel computes after a failed check means nothing, so it must not steer the plan.
 template <typename T>
 T Call::read(int buffer) {
   T value{};
+  read(buffer, &value, sizeof value);
+  return value;
+}
+
+// What a kernel computes after a failed check means nothing, so it must not steer the plan.
+void Call::read(int buffer, void* value, int64_t bytes) {
   Queue& source = queue(unit_of(buffer));
   finish_downloads();
-  source.download(&value, frame().buffers[buffer], sizeof value);
+  source.download(value, frame().buffers[buffer], bytes);
   source.wait();
   check_statuses();
-  return value;
 }
 
 void Call::move_bytes(int to_unit, void* to, int from_unit, const void* from, int64_t bytes) {

@@ -1,6 +1,7 @@
 // What a back end implements: a Context for each device, the Programs loaded on it, and Queues.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <functional>
@@ -35,6 +36,24 @@ class Program : public std::enable_shared_from_this<Program> {
 // CU_STREAM_LEGACY.
 inline void* default_cuda_stream() { return std::bit_cast<void*>(uintptr_t{1}); }
 
+// One run of a user's kernel.
+struct CustomLaunch {
+  struct Argument {
+    uint64_t bits;  // An address, or a scalar in its low bytes.
+    size_t size;
+  };
+  void* entry = nullptr;
+  std::array<unsigned, 7> sizes{};  // As in format::CustomCall.
+  std::vector<Argument> arguments;
+
+  std::vector<const void*> addresses() const {
+    std::vector<const void*> list;
+    list.reserve(arguments.size());
+    for (const Argument& argument : arguments) list.push_back(&argument.bits);
+    return list;
+  }
+};
+
 class Context;
 
 // One caller's work on a device, done in order, and after all that any caller finished asking for.
@@ -56,6 +75,7 @@ class Queue {
                       const Frame& frame, void* status) = 0;
   virtual void call_library(Program* program, const format::LibraryCall& call,
                             const Frame& frame) = 0;
+  virtual void launch_custom(const CustomLaunch& launch) = 0;
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   // The host's memory may change as soon as this returns.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;

@@ -86,6 +86,18 @@ void Executable::load_code() {
   contexts.push_back(&context_of(Backend::Cpu));
 }
 
+void Executable::load_custom(const format::CustomCall& call) {
+  can_fail_late = true;
+  if (call.source.empty()) {
+    if (call.callback) return;
+    fail(ErrorKind::File, "the module has a callback, so it runs only where its graph is compiled");
+  }
+  const format::Unit unit{module.units[call.unit].target, call.source, call.binary};
+  suitability(unit);
+  const std::shared_ptr<Program> program = contexts[call.unit]->load(unit);
+  kernels[&call] = {program, program->entry(call.unit == host ? call.kHostEntry : call.name)};
+}
+
 void Executable::study_plan() {
   const Overloaded study{[&](const format::Launch& launch) {
                            if (!programs[launch.unit])
@@ -100,6 +112,7 @@ void Executable::study_plan() {
                            }
                          },
                          [&](const format::LibraryCall&) { has_untried_library = true; },
+                         [&](const format::CustomCall& call) { load_custom(call); },
                          [&](const format::Measure&) { can_fail_late = true; },
                          [&](const format::Require&) { can_fail_late = true; },
                          [](const auto&) {}};

@@ -35,6 +35,12 @@ class Executable : public std::enable_shared_from_this<Executable> {
   std::vector<std::shared_ptr<Program>> programs;  // Null for a unit with no code.
   std::unordered_map<const format::Launch*, void*> entries;
 
+  struct UserKernel {
+    std::shared_ptr<Program> program;
+    void* entry;
+  };
+  std::unordered_map<const format::CustomCall*, UserKernel> kernels;
+
   struct BufferFacts {
     Memory constant;
     int input = -1;                      // Which of the module's inputs it holds.
@@ -56,6 +62,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
  private:
   void load_code();
+  void load_custom(const format::CustomCall& call);
   void study_plan();
   void place_constants();
   void describe_ports();

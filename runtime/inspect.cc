@@ -109,6 +109,13 @@ class PlanPrinter {
          operands(call.buffers, {}), device_of(module_, call.unit), kiln::name_of(call.dtype),
          text(call.sizes), call.flags);
   }
+  void print(const CustomCall& call) {
+    std::vector<int> buffers;
+    for (const auto& argument : call.arguments) {
+      if (argument.buffer >= 0) buffers.push_back(argument.buffer);
+    }
+    line("custom {}({}) on {}", call.name, operands(buffers, {}), device_of(module_, call.unit));
+  }
   void print(const Measure& measure) {
     line("measure {} = b{}", symbol(measure.symbol), measure.buffer);
   }
@@ -136,6 +143,7 @@ std::string step_name(const Module& module, const Step& step) {
   return std::visit(
       Overloaded{[](const Launch& launch) { return launch.entry; },
                  [](const LibraryCall& call) { return std::string(name_of(call.routine)); },
+                 [](const CustomCall& call) { return call.name; },
                  [&](const Copy& copy) {
                    return fmt::format("copy {} -> {}",
                                       device_of(module, module.buffers[copy.from].unit),

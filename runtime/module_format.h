@@ -8,6 +8,7 @@
 
 #include "base/symbols.h"
 #include "base/target.h"
+#include "kiln/callback.h"
 #include "kiln/dtype.h"
 #include "kiln/error.h"
 
@@ -133,6 +134,29 @@ struct Require {
   int check = 0;
 };
 
+// A user's kernel, which is a program of its own, or with no source a callback.
+struct CustomCall {
+  struct Argument {
+    enum class Kind : uint8_t { Input, Output, Scalar };
+    Kind kind = Kind::Input;
+    DType dtype = DType::F64;
+    Shape shape;
+    int buffer = -1;
+    Extent bits;  // Of a Scalar with no buffer.
+  };
+  // On the CPU, this takes the address of each argument and calls `name`.
+  static constexpr const char* kHostEntry = "kiln_custom_entry";
+
+  int unit = 0;
+  std::string name;
+  std::vector<Argument> arguments;
+  std::vector<Extent> sizes;  // Three for the grid, three for the block, and the shared bytes.
+  std::string source, binary;
+  bool on_device = false;  // Whether the callback takes arrays on the unit's device.
+  int origin = -1;
+  Callback callback;  // Never stored: whoever compiles the graph supplies it.
+};
+
 struct Step;
 
 // With a `condition`, a buffer holding one bool, runs while that is true. Otherwise runs `count`
@@ -150,7 +174,7 @@ struct Branch {
 };
 
 struct Step {
-  std::variant<Launch, Copy, LibraryCall, Measure, Require, Loop, Branch> action;
+  std::variant<Launch, Copy, LibraryCall, Measure, Require, Loop, Branch, CustomCall> action;
 };
 
 struct Module {

@@ -177,6 +177,20 @@ class Validator {
                 : backend != Backend::OpenCl && is_float(call.dtype),
             "a library call that its device or dtype lacks");
   }
+  void check(const CustomCall& call) const {
+    using Kind = CustomCall::Argument::Kind;
+    unit(call.unit);
+    require(call.sizes.size() == (call.source.empty() ? 0 : 7), "a kernel has the wrong sizes");
+    for (const Extent size : call.sizes) check(size);
+    for (const auto& [kind, dtype, shape, position, bits] : call.arguments) {
+      require(kind <= (call.source.empty() ? Kind::Output : Kind::Scalar) && dtype <= DType::F64,
+              "an unknown kind of argument");
+      check(bits);
+      if (kind == Kind::Scalar && position < 0) continue;
+      check_on_unit({position}, call.unit);
+      check_port({"", dtype, shape, position});
+    }
+  }
   void check(const Measure& measure) const {
     check_holds(measure.buffer, sizeof(int64_t));
     check_variable(measure.symbol);
@@ -207,6 +221,12 @@ void for_each_step(const std::vector<Step>& steps, const std::function<void(cons
       for_each_step(branch->if_false, visit);
     }
   }
+}
+
+void for_each_custom_call(Module& module, const std::function<void(CustomCall&)>& edit) {
+  for_each_step(module.steps, [&](const Step& step) {
+    if (auto* call = std::get_if<CustomCall>(&const_cast<Step&>(step).action)) edit(*call);
+  });
 }
 
 void validate(const Module& module) { Validator(module).run(); }

@@ -20,6 +20,10 @@ struct Overloaded : Cases... {
 void for_each_step(const std::vector<format::Step>& steps,
                    const std::function<void(const format::Step&)>& visit);
 
+// Lets `edit` fill in each of the user's kernels and callbacks.
+void for_each_custom_call(format::Module& module,
+                          const std::function<void(format::CustomCall&)>& edit);
+
 // A File error unless every position, count and enumerator in the module is in range, so that the
 // executor may index without checking. What the binaries do cannot be checked.
 void validate(const format::Module& module);

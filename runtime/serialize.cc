@@ -43,6 +43,10 @@ void fields(auto& archive, Measure& x) { archive(x.buffer, x.symbol); }
 void fields(auto& archive, Require& x) { archive(x.size, x.work, x.check); }
 void fields(auto& archive, Loop& x) { archive(x.count, x.counter, x.condition, x.body); }
 void fields(auto& archive, Branch& x) { archive(x.condition, x.if_true, x.if_false); }
+void fields(auto& archive, CustomCall::Argument& x) { archive(x.kind, x.dtype, x.shape, x.buffer, x.bits); }
+void fields(auto& archive, CustomCall& x) {
+  archive(x.unit, x.name, x.arguments, x.sizes, x.source, x.binary, x.on_device, x.origin);
+}
 void fields(auto& archive, Module& x) {
   archive(x.name, x.units, x.symbols, x.buffers, x.inputs, x.outputs, x.checks, x.steps);
 }

@@ -28,6 +28,9 @@ Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent)
 std::vector<Cotangent> pull_back_results(const Node& node, const Values& operands,
                                          const std::vector<bool>& wanted,
                                          const std::vector<Cotangent>& cotangents);
+std::vector<Cotangent> pull_back_custom(const Node& node, const Values& operands,
+                                        const std::vector<bool>& wanted,
+                                        const std::vector<Cotangent>& cotangents);
 Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent);
 
 // The cotangent of `x`, from those of some Slice nodes of it.

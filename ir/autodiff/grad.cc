@@ -121,6 +121,7 @@ void Sweep::visit_owner(NodeId id) {
   }
   const std::vector<Cotangent> pulled =
       node.op == Op::Lu ? std::vector{pull_back_lu(operands[0], of_results_[id][0])}
+      : node.custom     ? pull_back_custom(node, operands, wanted, of_results_[id])
                         : pull_back_results(node, operands, wanted, of_results_[id]);
   for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
 }

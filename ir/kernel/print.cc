@@ -21,7 +21,7 @@ std::string_view name_of_call(Op op) {
   const std::unordered_map<Op, std::string_view> names = {
       {Op::Transfer, "transfer"}, {Op::Matmul, "matmul"}, {Op::ArgSort, "argsort"},
       {Op::Cholesky, "cholesky"}, {Op::Lu, "lu"},         {Op::TriangularSolve, "triangular_solve"},
-      {Op::Measure, "measure"},   {Op::Check, "require"}};
+      {Op::Measure, "measure"},   {Op::Check, "require"}, {Op::Custom, "custom"}};
   return names.at(op);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -68,6 +69,17 @@ struct Kernel {
   int number = -1;     // Given by the code generator, which files its schedule under it.
 };
 
+// A Custom node, with the types of its operands.
+struct CustomCall {
+  struct Operand {
+    DType dtype;
+    Shape shape;
+    std::optional<Extent> bits;  // Of a kernel's scalar that needs no buffer.
+  };
+  Node node;
+  std::vector<Operand> operands;
+};
+
 // Work for the runtime; the fields are those of the step of that name in runtime/module_format.h.
 struct Call {
   // Transfer, Matmul, ArgSort, Cholesky, TriangularSolve, Lu, Measure (sizes {variable}), or Check
@@ -77,6 +89,7 @@ struct Call {
   std::vector<BufferId> reads, writes;
   std::vector<Extent> sizes;
   std::vector<int> flags;
+  std::shared_ptr<const CustomCall> custom;  // If the op is Custom.
 };
 
 struct Step;

@@ -152,6 +152,9 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
                      : node.op == Op::Loop ? loop(node)
                                            : branch(node);
       return nullptr;
+    case Op::Custom:
+      results_[id] = custom_call(node);
+      return nullptr;
     case Op::Result:
       return results_.at(node.operands[0])[node.integers[0]];
     default:

@@ -45,6 +45,7 @@ class Lowering {
   };
   Matrix matrix(ir::NodeId id);
   std::vector<ir::Expr> library_call(const ir::Node& node);
+  std::vector<ir::Expr> custom_call(const ir::Node& node);
 
   std::vector<ir::Expr> loop(const ir::Node& node);
   std::vector<ir::Expr> branch(const ir::Node& node);

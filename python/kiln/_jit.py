@@ -15,6 +15,7 @@ import numpy as np
 
 from kiln import _native, _rows
 from kiln._interop import adopt
+from kiln._pickling import portable
 from kiln._trace import Trace, TracingError, active, current
 from kiln._tracer import Tracer
 from kiln._trees import Tree, flatten, frozen, unflatten
@@ -75,7 +76,11 @@ class _Family:
     needs_numbers: bool = False
 
 
-def _listed[T](items: T | Iterable[T]) -> list[Any]:
+def _by_slot(args: Arguments, keywords: Keywords) -> list[tuple[int | str, Any]]:
+    return [*enumerate(args), *keywords.items()]
+
+
+def _listed(items: object) -> list[Any]:
     return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
 
 
@@ -127,19 +132,20 @@ class Jit(_native.Dispatcher):
 
     def save(self, path: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> None:
         """Writes the module for such arguments to a .kmod file, for kiln.load or an app."""
-        self._standalone(args, keywords).save(os.fspath(path))
+        self._save(os.fspath(path), False, args, keywords)
 
     def save_named(self, name: str, /, *args: Any, **keywords: Any) -> None:
         """The same, under a name in the cache."""
-        self._standalone(args, keywords).save_named(name)
+        self._save(name, True, args, keywords)
 
     def profile(self, *args: Any, **keywords: Any) -> list[StepTime]:
         """Times each step of a call, as the best of ten. No argument or state changes."""
         args, keywords = self._converted(args, keywords)
         variant = self._variant(self._describe(args, keywords))
-        slots = {**dict(enumerate(args)), **keywords}
-        leaves = flatten([v for slot, v in slots.items() if slot not in self._static] + [None])[0]
-        return [StepTime(*row) for row in variant.function.time_steps([*leaves, *variant.bound], 10)]
+        leaves, _ = flatten(tuple(v for s, v in _by_slot(args, keywords) if s not in self._static))
+        return [
+            StepTime(*row) for row in variant.function.time_steps([*leaves, *variant.bound], 10)
+        ]
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -153,8 +159,6 @@ class Jit(_native.Dispatcher):
         return picture(self._latest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from kiln._pickling import portable
-
         modules = dict(self._modules)
         for family in list(self._families.values()):
             for variant in family.variants:
@@ -196,7 +200,7 @@ class Jit(_native.Dispatcher):
         args, keywords = self._converted(args, keywords)
         return self(*args, **keywords)
 
-    def _add_route(self, args: Arguments, keywords: Keywords, key: Hashable, _: Any) -> Any:
+    def _add_route(self, args: Arguments, keywords: Keywords, key: Hashable) -> Any:
         variant = self._variant(self._describe(args, keywords))
         if len(self._routes) >= _MOST_REMEMBERED:
             self._routes.clear()
@@ -219,7 +223,7 @@ class Jit(_native.Dispatcher):
 
     def _describe(self, args: Arguments, keywords: Keywords) -> _Call:
         call = _Call({}, [])
-        for slot, argument in (*enumerate(args), *keywords.items()):
+        for slot, argument in _by_slot(args, keywords):
             if slot in self._static:
                 call.arguments[slot] = argument
                 continue
@@ -265,7 +269,7 @@ class Jit(_native.Dispatcher):
                 if fits and variant.bound_types == _types_of(variant.bound):
                     return variant
             variant = self._compile_for(family, call)
-            del family.variants[: -_MOST_REMEMBERED], family.history[: -_MOST_REMEMBERED]
+            del family.variants[:-_MOST_REMEMBERED], family.history[:-_MOST_REMEMBERED]
             family.variants.append(variant)
             family.history.append(call.rows)
             return variant
@@ -297,8 +301,11 @@ class Jit(_native.Dispatcher):
         call = self._describe(*self._converted(args, keywords))
         return self._trace(call, self._pattern(call, []), embed)
 
-    def _standalone(self, args: Arguments, keywords: Keywords) -> _native.Function:
-        return self._compile(*self._trace_alone(args, keywords, embed=True)).function
+    def _save(self, where: str, is_name: bool, args: Arguments, keywords: Keywords) -> None:
+        trace, _, _ = self._trace_alone(args, keywords, embed=True)
+        if trace.has_callbacks:
+            raise ValueError("a function with a Python callback cannot be saved; it can be pickled")
+        _native.save(trace.graph, self._options(trace.device), trace.annotate, where, is_name)
 
     def _trace(
         self, call: _Call, pattern: _rows.Pattern, embed: bool = False
@@ -306,14 +313,16 @@ class Jit(_native.Dispatcher):
         name = _identifier(getattr(self._function, "__name__", "function"))
         devices = {leaf.device for leaf in call.leaves} - {"cpu"}
         trace = Trace(name, Tracer, self._home(devices), embed)
-        tracers = iter([self._input(trace, *pair) for pair in zip(call.leaves, pattern, strict=True)])
-        given = {
+        tracers = iter(
+            [self._input(trace, *pair) for pair in zip(call.leaves, pattern, strict=True)]
+        )
+        given: dict[Any, Any] = {
             slot: argument if slot in self._static else unflatten(argument, tracers)
             for slot, argument in call.arguments.items()
         }
         args = [given.pop(slot) for slot in list(given) if isinstance(slot, int)]
         with trace.activate():
-            results, skeleton = flatten(self._function(*args, **given))  # type: ignore[misc]
+            results, skeleton = flatten(self._function(*args, **given))
             for position, result in enumerate(results):
                 trace.graph.output(f"out{position}", trace.lower(result))
         if trace.needs_numbers and pattern != call.rows:
@@ -324,7 +333,7 @@ class Jit(_native.Dispatcher):
             if not isinstance(item, np.ndarray):
                 devices.add((item.get() if isinstance(item, _native.Cell) else item).device)
         trace.device = self._home(devices)
-        return trace, pattern, _native.map_leaves(lambda _: ..., skeleton)
+        return trace, pattern, _native.map_leaves(trace.lower, skeleton)  # Refuses a State.
 
     @staticmethod
     def _input(trace: Trace, leaf: _Leaf, rows: int | str | None) -> Any:

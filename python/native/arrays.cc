@@ -13,8 +13,9 @@ namespace kiln::python {
 namespace {
 
 // NumPy's number for each DType.
-constexpr int kTypeNumbers[] = {NPY_BOOL,   NPY_INT8,   NPY_INT16,  NPY_INT32,   NPY_INT64,  NPY_UINT8,
-                                NPY_UINT16, NPY_UINT32, NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
+constexpr int kTypeNumbers[] = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT32,
+                                NPY_INT64,  NPY_UINT8,   NPY_UINT16, NPY_UINT32,
+                                NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
 // Copying a result this small costs less than an object to own its memory.
 constexpr int64_t kLargestCopied = 2048;
 
@@ -97,6 +98,13 @@ void bind_array(nb::module_& module) {
       .def_prop_ro("_address",
                    [](nb::handle self) { return std::bit_cast<uintptr_t>(contents(self).data()); })
       .def("_share", [](nb::handle self) { return contents(self); })
+      .def_prop_ro("_is_view", &Array::is_view)
+      .def("_raise_pending",
+           [](nb::handle self) {
+             const Array array = contents(self);
+             const nb::gil_scoped_release unlocked;
+             array.check();
+           })
       .def("_to_dlpack", to_dlpack)
       .def("_to_numpy",
            [](nb::handle self) { return to_numpy(copy_to(contents(self), Backend::Cpu)); })
@@ -108,14 +116,16 @@ void bind_array(nb::module_& module) {
   module.def("set_array_class", [](nb::handle type) { array_class = type.inc_ref(); });
   module.def("open_dlpack", open_dlpack);
   module.def("copy_to", [](nb::handle source, nb::handle device) {
-    if (array_in(source) != nullptr) return to_kiln_array(copy_to(contents(source), to_device(device)));
+    if (array_in(source) != nullptr)
+      return to_kiln_array(copy_to(contents(source), to_device(device)));
     const nb::object dense = make_dense(source);
     return to_kiln_array(copy_to(view_of(dense), to_device(device)));
   });
   module.def("view", [](uintptr_t address, nb::handle dtype, std::vector<int64_t> shape,
                         nb::handle device, nb::handle owner) {
     return to_kiln_array(Array::view(to_dtype(dtype), std::move(shape),
-                                     std::bit_cast<void*>(address), to_device(device), share(owner)));
+                                     std::bit_cast<void*>(address), to_device(device),
+                                     share(owner)));
   });
 }
 
@@ -141,8 +151,9 @@ std::optional<DType> dense_dtype(nb::handle object) {
 
 nb::object make_dense(nb::handle object, std::optional<DType> dtype) {
   if (dense_dtype(object)) return nb::borrow(object);
-  const nb::object array = checked(PyArray_FromAny(
-      object.ptr(), dtype ? new_descriptor(*dtype) : nullptr, 0, 0, NPY_ARRAY_ENSUREARRAY, nullptr));
+  const nb::object array =
+      checked(PyArray_FromAny(object.ptr(), dtype ? new_descriptor(*dtype) : nullptr, 0, 0,
+                              NPY_ARRAY_ENSUREARRAY, nullptr));
   const DType found = to_dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(as_numpy(array))));
   return checked(PyArray_FromArray(as_numpy(array), new_descriptor(found), NPY_ARRAY_CARRAY_RO));
 }
@@ -158,7 +169,8 @@ Array* array_in(nb::handle object) {
   if (!object.type().is(array_class)) return nullptr;
   if (!nb::inst_ready(object)) fail(ErrorKind::Type, "make a kiln.Array with kiln.asarray");
   auto* array = nb::inst_ptr<Array>(object);
-  if (!*array) fail(ErrorKind::Value, "this array was donated to a call, and can no longer be used");
+  if (!*array)
+    fail(ErrorKind::Value, "this array was donated to a call, and can no longer be used");
   return array;
 }
 

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "kiln/load.h"
 #include "python/native/native.h"
+#include "runtime/executable.h"
 #include "runtime/inspect.h"
 
 namespace kiln::python {
@@ -59,11 +60,12 @@ class Arguments {
       return {};
     }
     if (port.role == Port::Role::State) fail(ErrorKind::Type, "'{}' must be a State", port.name);
-    if (port.dtype == DType::F64 && PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
+    if (port.dtype == DType::F64 && PyFloat_Check(object.ptr()))
+      return PyFloat_AsDouble(object.ptr());
     // Python's numbers take the input's dtype, but a fraction is never cut off.
     const bool adapts = PyLong_CheckExact(object.ptr()) ||
-                        (is_float(port.dtype) && (PyFloat_CheckExact(object.ptr()) ||
-                                                  PyList_CheckExact(object.ptr())));
+                        (is_float(port.dtype) &&
+                         (PyFloat_CheckExact(object.ptr()) || PyList_CheckExact(object.ptr())));
     object = make_dense(object, adapts ? std::optional(port.dtype) : std::nullopt);
     if (port.role != Port::Role::Donated) return view_of(object);
     if (!PyArray_ISWRITEABLE(as_numpy(object))) object = object.attr("copy")();
@@ -72,12 +74,14 @@ class Arguments {
 
   template <typename Action>
   void use_cells(const Function& function, Action action) {
+    const auto& outputs = function.executable().module.outputs;
     std::vector<std::unique_lock<std::recursive_mutex>> locks;
     std::vector<std::pair<Cell*, size_t>> taken;
     for (const auto& [cell, position] : cells_) {
       std::unique_lock lock(cell->mutex);
       arrays_[position] = cell->array;
-      if (function.inputs()[position].role != Port::Role::State) continue;
+      if (!std::ranges::count(outputs, static_cast<int>(position), &format::Output::updates))
+        continue;
       taken.emplace_back(cell, position);
       locks.push_back(std::move(lock));
     }
@@ -115,7 +119,14 @@ void append_items(Objects& objects, PyObject* tuple) {
 }
 
 // Trees: tuples, named tuples, lists, dicts and None hold leaves. A list of numbers is a leaf.
-enum class Branching : char { Leaf = 'x', None = '0', Tuple = '(', Named = 'n', List = '[', Dict = '{' };
+enum class Branching : char {
+  Leaf = 'x',
+  None = '0',
+  Tuple = '(',
+  Named = 'n',
+  List = '[',
+  Dict = '{'
+};
 
 bool is_number(PyObject* object) {
   return PyLong_Check(object) || PyFloat_Check(object) || PyArray_IsScalar(object, Generic);
@@ -139,7 +150,8 @@ Branching branching_of(nb::handle tree, int depth) {
   if (tree.is_none()) return Branching::None;
   if (PyTuple_CheckExact(object)) return Branching::Tuple;
   if (PyDict_CheckExact(object)) return Branching::Dict;
-  if (PyList_CheckExact(object)) return holds_only_numbers(tree, 0) ? Branching::Leaf : Branching::List;
+  if (PyList_CheckExact(object))
+    return holds_only_numbers(tree, 0) ? Branching::Leaf : Branching::List;
   return PyTuple_Check(object) && nb::hasattr(tree, "_make") ? Branching::Named : Branching::Leaf;
 }
 
@@ -153,7 +165,7 @@ nb::object map_leaves(nb::handle tree, Visit& visit, int depth = 0) {
     for (const auto [key, item] : nb::borrow<nb::dict>(tree)) {
       mapped[key] = map_leaves(item, visit, depth + 1);
     }
-    return std::move(mapped);
+    return mapped;
   }
   const nb::tuple items(tree);
   nb::object mapped = checked(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
@@ -164,7 +176,8 @@ nb::object map_leaves(nb::handle tree, Visit& visit, int depth = 0) {
   return branching == Branching::List ? nb::list(mapped) : tree.attr("_make")(mapped);
 }
 
-// All of a call's arguments that a trace can depend on, and their leaves in the order of map_leaves.
+// All of a call's arguments that a trace can depend on, and their leaves in the order of
+// map_leaves.
 class Signature {
  public:
   Signature() {
@@ -209,7 +222,7 @@ class Signature {
   // The objects to compare, or with none the bytes alone.
   nb::object key() const {
     nb::bytes bytes(bytes_.data(), bytes_.size());
-    if (objects_.empty()) return std::move(bytes);
+    if (objects_.empty()) return bytes;
     nb::list parts = nb::borrow<nb::list>(nb::cast(objects_));
     parts.append(bytes);
     return nb::tuple(parts);
@@ -295,7 +308,7 @@ nb::object dispatch(nb::handle self, nb::handle positional, nb::handle keywords)
   }
   const nb::object key = signature.key();
   nb::object route = nb::borrow(PyDict_GetItem(nb::getattr(self, kRoutes).ptr(), key.ptr()));
-  if (!route) route = delegate("_add_route", key, signature.leaves);
+  if (!route) route = delegate("_add_route", key);
   append_items(signature.leaves, PyTuple_GetItem(route.ptr(), 2));
   std::vector<Array> results =
       run(*nb::inst_ptr<Function>(PyTuple_GetItem(route.ptr(), 0)), signature.leaves);
@@ -364,8 +377,6 @@ void bind_function(nb::module_& module) {
       .def_prop_ro("inputs", &Function::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Function::outputs, nb::rv_policy::copy)
       .def("time_steps", time_steps)
-      .def("save", save)
-      .def("save_named", [](const Function& self, const std::string& name) { save_named(self, name); })
       .def("to_bytes", to_bytes)
       .def("__getstate__", to_bytes)
       .def("__setstate__", [=](Function* self, const nb::bytes& bytes) {
@@ -393,7 +404,8 @@ void write(Cell& cell, Array array) {
   const std::lock_guard lock(cell.mutex);
   const Array old = std::exchange(cell.array, std::move(array));
   const Array& now = cell.array;
-  cell_epoch += old.dtype() != now.dtype() || old.shape() != now.shape() || old.device() != now.device();
+  cell_epoch +=
+      old.dtype() != now.dtype() || old.shape() != now.shape() || old.device() != now.device();
 }
 
 }  // namespace
@@ -408,9 +420,8 @@ void bind_calls(nb::module_& module) {
       .def(nb::init<std::vector<int64_t>, std::vector<std::string>>());
   module.def("set_tracing", [](bool tracing) { is_tracing = tracing; });
   module.def(
-      "map_leaves",
-      [](nb::handle visit, nb::handle tree) { return map_leaves(tree, visit); }, nb::arg(),
-      nb::arg().none());
+      "map_leaves", [](nb::handle visit, nb::handle tree) { return map_leaves(tree, visit); },
+      nb::arg(), nb::arg().none());
   module.def("static_key", [](const nb::tuple& objects) {
     Signature signature;
     signature.add_static(objects);

@@ -2,12 +2,14 @@
 #include <fmt/format.h>
 
 #include "api/stages.h"
+#include "api/store.h"
 #include "base/fail.h"
 #include "ir/hash.h"
 #include "ir/scope.h"
 #include "ir/text/printer.h"
 #include "ir/text/registry.h"
 #include "python/native/native.h"
+#include "runtime/executable.h"
 #include "runtime/inspect.h"
 
 namespace kiln::python {
@@ -52,7 +54,8 @@ Object to_object(const Graph& graph, nb::handle object, int depth = 0) {
   if (PyArray_Check(raw) || PyArray_IsScalar(raw, Generic)) {
     const nb::object dense = make_dense(object);
     const Array array = view_of(dense);
-    return graph.constant(array.dtype(), {array.shape().begin(), array.shape().end()}, array.data());
+    return graph.constant(array.dtype(), {array.shape().begin(), array.shape().end()},
+                          array.data());
   }
   if (PyLong_Check(raw) || PyFloat_Check(raw)) return graph.number(to_number(object));
   if (PyUnicode_Check(raw)) return nb::cast<std::string>(object);
@@ -68,7 +71,8 @@ Object to_object(const Graph& graph, nb::handle object, int depth = 0) {
   }
   if (PyType_Check(raw) || PyArray_DescrCheck(raw)) return to_dtype(object);
   if (PyCallable_Check(raw) == 0) {
-    fail(ErrorKind::Type, "expected an array or a number, but got a {}", nb::inst_name(object).c_str());
+    fail(ErrorKind::Type, "expected an array or a number, but got a {}",
+         nb::inst_name(object).c_str());
   }
   return text::Callable([graph, object](const text::Arguments& arguments) {
     return to_object(graph, object(*from_object(Object::tuple(arguments.positional))));
@@ -94,7 +98,8 @@ Shape to_shape(const Graph& graph, nb::handle sizes) {
 nb::tuple shape_of(const Value& value) {
   nb::list sizes;
   for (const Extent extent : value.shape()) {
-    sizes.append(extent.is_static() ? nb::cast(extent.factor) : nb::cast(value.graph().size(extent)));
+    sizes.append(extent.is_static() ? nb::cast(extent.factor)
+                                    : nb::cast(value.graph().size(extent)));
   }
   return nb::tuple(sizes);
 }
@@ -106,7 +111,8 @@ Value input(const Graph& graph, const std::string& name, nb::handle dtype, nb::h
   const ir::Override top_level(root.innermost, &root);
   const Shape shape = to_shape(graph, sizes);
   if (role == "state") return graph.state(name, to_dtype(dtype), shape, to_device(device));
-  const Value value = graph.input(name, to_dtype(dtype), shape, to_device(device), role == "donated");
+  const Value value =
+      graph.input(name, to_dtype(dtype), shape, to_device(device), role == "donated");
   return weak ? ir::Access::weakened(value) : value;
 }
 
@@ -123,15 +129,65 @@ nb::object call(const Graph& graph, const std::string& name, const nb::args& pos
 
 nb::object update_at(const Graph& graph, nb::handle array, nb::handle index,
                      const std::string& method, nb::handle values) {
-  const Object place = subscript(graph, text::Indexer{to_value(graph, array)}, to_object(graph, index));
-  return from_object(text::call(graph, attribute(graph, place, method), {{to_object(graph, values)}}));
+  const Object place =
+      subscript(graph, text::Indexer{to_value(graph, array)}, to_object(graph, index));
+  return from_object(
+      text::call(graph, attribute(graph, place, method), {{to_object(graph, values)}}));
 }
 
 nb::tuple differentiate(const Graph& graph, nb::handle function, nb::handle arguments) {
-  const auto [results, gradients] = value_and_grad(
-      [&](const Values& fresh) { return to_values(graph, function(fresh)); },
-      to_values(graph, arguments));
+  const auto [results, gradients] =
+      value_and_grad([&](const Values& fresh) { return to_values(graph, function(fresh)); },
+                     to_values(graph, arguments));
   return nb::make_tuple(results, gradients);
+}
+
+// From pairs of a dtype and a shape.
+std::vector<ArrayType> to_types(const Graph& graph, nb::handle pairs) {
+  std::vector<ArrayType> types;
+  for (const nb::handle pair : pairs)
+    types.push_back({to_dtype(pair[0]), to_shape(graph, pair[1])});
+  return types;
+}
+
+Values add_kernel(const Graph& graph, const std::vector<std::string>& source, nb::handle inputs,
+                  nb::handle outputs, nb::handle sizes, int outputs_at) {
+  return kernel(graph, {source.at(0), source.at(1), source.at(2), source.at(3)},
+                to_values(graph, inputs),
+                {to_types(graph, outputs), to_shape(graph, sizes[0]), to_shape(graph, sizes[1]),
+                 graph.extent(to_value(graph, sizes[2])), outputs_at});
+}
+
+Values add_callback(const Graph& graph, nb::handle function, nb::handle inputs, nb::handle outputs,
+                    bool on_device) {
+  const auto call = [held = share(function)](const std::vector<Array>& arguments) {
+    const nb::gil_scoped_acquire locked;
+    nb::list given;
+    for (const Array& argument : arguments) given.append(to_result(argument));
+    std::vector<Array> results;
+    for (const nb::handle result : nb::handle(held.get())(*given)) {
+      const Array* array = array_in(result);
+      const nb::object dense = array != nullptr ? nb::object() : make_dense(result);
+      results.push_back(array != nullptr ? *array : view_of(dense, share(dense)));
+    }
+    return results;
+  };
+  return callback(graph, call, to_values(graph, inputs), to_types(graph, outputs), on_device);
+}
+
+Values add_custom_vjp(const Graph& graph, nb::handle function, nb::handle pullback,
+                      nb::handle arguments) {
+  // The graph will hold this, so this must not hold the graph.
+  const auto pull_back = [held = share(pullback)](const Values& primals, const Values& cotangents) {
+    Values pulled;
+    for (const nb::handle item : nb::handle(held.get())(primals, cotangents)) {
+      pulled.push_back(item.is_none() ? Value() : to_value(primals[0].graph(), item));
+    }
+    return pulled;
+  };
+  return custom_vjp(
+      graph, [&](const Values& fresh) { return to_values(graph, function(fresh)); }, pull_back,
+      to_values(graph, arguments));
 }
 
 void bind_builder(nb::module_& module) {
@@ -156,7 +212,8 @@ void bind_builder(nb::module_& module) {
       .def(nb::init<std::string>(), "name"_a = "main")
       .def_prop_rw(
           "origin", [](const Graph& self) { return ir::Access::root(self).origin; }, ir::set_origin)
-      .def("dim", [](const Graph& self, const std::string& name) { return self.size(self.dim(name)); })
+      .def("dim",
+           [](const Graph& self, const std::string& name) { return self.size(self.dim(name)); })
       .def("input", input, "name"_a, "dtype"_a, "shape"_a, "device"_a = nb::none(),
            "role"_a = "argument", "weak"_a = false)
       .def("output", [](const Graph& self, const std::string& name,
@@ -182,6 +239,9 @@ void bind_builder(nb::module_& module) {
           "array"_a, "index"_a.none())
       .def("update_at", update_at, "array"_a, "index"_a.none(), "method"_a, "values"_a)
       .def("value_and_grad", differentiate)
+      .def("kernel", add_kernel)
+      .def("callback", add_callback, "function"_a, "inputs"_a, "outputs"_a, "on_device"_a = false)
+      .def("custom_vjp", add_custom_vjp)
       .def("fingerprint", [](const Graph& self) {
         const auto [high, low] = ir::fingerprint(ir::graph_of(self)).hash;
         return fmt::format("{:016x}{:016x}", high, low);
@@ -195,8 +255,8 @@ void override_schedule(codegen::ScheduleOverrides& overrides, const std::string&
     if (name == field_name) field = static_cast<std::decay_t<decltype(field)>>(value);
     return name == field_name;
   };
-  if (!(sets("width", width) || sets("grid", grid) || sets("lanes", lanes) || sets("block", block) ||
-        sets("vectorize", vectorize) || sets("no_on_chip", no_on_chip) ||
+  if (!(sets("width", width) || sets("grid", grid) || sets("lanes", lanes) ||
+        sets("block", block) || sets("vectorize", vectorize) || sets("no_on_chip", no_on_chip) ||
         sets("no_merging", no_merging))) {
     fail(ErrorKind::Value, "a schedule has no {:?}", name);
   }
@@ -205,14 +265,16 @@ void override_schedule(codegen::ScheduleOverrides& overrides, const std::string&
 void make_request(api::Request* self, nb::handle device, bool relaxed, bool optimize,
                   const std::string& arch, const nb::dict& dims, const nb::dict& overrides) {
   api::Request request{{to_device(device), arch, {}, relaxed, optimize}};
-  for (const auto [name, size] : dims) request.dims[nb::cast<std::string>(name)] = nb::cast<int64_t>(size);
+  for (const auto [name, size] : dims)
+    request.dims[nb::cast<std::string>(name)] = nb::cast<int64_t>(size);
   for (const auto [name, value] : overrides) {
-    override_schedule(request.overrides, nb::cast<std::string>(name), nb::cast<int>(nb::int_(value)));
+    override_schedule(request.overrides, nb::cast<std::string>(name),
+                      nb::cast<int>(nb::int_(value)));
   }
   new (self) api::Request(std::move(request));
 }
 
-Function compile_graph(const Graph& graph, api::Request request, nb::handle annotate) {
+format::Module compile_module(const Graph& graph, api::Request request, nb::handle annotate) {
   if (!annotate.is_none()) {
     request.annotate = [annotate](int origin, std::string_view message) {
       const nb::gil_scoped_acquire locked;
@@ -220,7 +282,24 @@ Function compile_graph(const Graph& graph, api::Request request, nb::handle anno
     };
   }
   const nb::gil_scoped_release unlocked;
-  return api::compile_function(ir::graph_of(graph), request);
+  return api::compile_module(ir::graph_of(graph), request).module;
+}
+
+Function compile_graph(const Graph& graph, const api::Request& request, nb::handle annotate) {
+  format::Module module = compile_module(graph, request, annotate);
+  const nb::gil_scoped_release unlocked;
+  return runtime::instantiate(std::move(module));
+}
+
+// The module is never loaded, so with an architecture its device need not be present.
+void save_graph(const Graph& graph, const api::Request& request, nb::handle annotate,
+                const std::string& where, bool is_name) {
+  const format::Module module = compile_module(graph, request, annotate);
+  if (is_name) {
+    api::save_variants_named({&module, 1}, where, "");
+  } else {
+    api::save_variants({&module, 1}, where);
+  }
 }
 
 std::string dump_graph(const ir::Graph& graph, const api::Request& request,
@@ -252,7 +331,8 @@ std::string dump(const Graph& builder, api::Request request, const std::string& 
   }
   std::string text;
   for (const format::Unit& unit : api::to_source(graph, request).units) {
-    if (!unit.source.empty()) text += fmt::format("// {}\n{}", unit.target.device.name(), unit.source);
+    if (!unit.source.empty())
+      text += fmt::format("// {}\n{}", unit.target.device.name(), unit.source);
   }
   return text;
 }
@@ -265,6 +345,7 @@ void bind_graphs(nb::module_& module) {
       .def("__init__", make_request, "device"_a = nb::none(), "relaxed"_a = false,
            "optimize"_a = true, "arch"_a = "", "dims"_a = nb::dict(), "overrides"_a = nb::dict());
   module.def("compile", compile_graph, "graph"_a, "options"_a, "annotate"_a = nb::none());
+  module.def("save", save_graph);
   module.def("dump", dump, "graph"_a, "options"_a, "emit"_a = "ir", "after"_a = "");
 }
 

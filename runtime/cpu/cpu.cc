@@ -85,6 +85,9 @@ class HostQueue : public Queue {
                     const Frame& frame) override {
     cpu::call_library(call, frame);
   }
+  void launch_custom(const CustomLaunch& launch) override {
+    reinterpret_cast<void (*)(const void* const*)>(launch.entry)(launch.addresses().data());
+  }
   void copy(void* to, const void* from, int64_t bytes) override { copy_memory(to, from, bytes); }
   void upload(void* to, const void* from, int64_t bytes) override { copy(to, from, bytes); }
   void download(void* to, const void* from, int64_t bytes) override { copy(to, from, bytes); }

@@ -122,6 +122,16 @@ void StreamQueue::call_library(Program* program, const format::LibraryCall& call
   cuda::call_library(libraries_, {*this, gpu_.context(), stream_, program}, call, frame);
 }
 
+void StreamQueue::launch_custom(const CustomLaunch& launch) {
+  const Current current = enter();
+  mapped_in_use_ = true;
+  const auto [x, y, z, block_x, block_y, block_z, shared] = launch.sizes;
+  check(driver().cuLaunchKernel(static_cast<CUfunction>(launch.entry), x, y, z, block_x, block_y,
+                                block_z, shared, stream_,
+                                const_cast<void**>(launch.addresses().data()), nullptr),
+        "launch a kernel");
+}
+
 // Either side may be mapped host memory, so the driver is left to tell from the addresses.
 void StreamQueue::copy(void* to, const void* from, int64_t bytes) {
   const Current current = enter();

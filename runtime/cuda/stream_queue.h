@@ -22,6 +22,7 @@ class StreamQueue : public Queue {
   void launch(Program& program, void* entry, const format::Launch& launch, const Frame& frame,
               void* status) override;
   void call_library(Program* program, const format::LibraryCall& call, const Frame& frame) override;
+  void launch_custom(const CustomLaunch& launch) override;
   void copy(void* to, const void* from, int64_t bytes) override;
   void upload(void* to, const void* from, int64_t bytes) override;
   void download(void* to, const void* from, int64_t bytes) override;

@@ -71,6 +71,23 @@ class DeviceQueue : public Queue {
            "launch a kernel");
   }
 
+  void launch_custom(const CustomLaunch& launch) override {
+    Kernel& kernel = *static_cast<Kernel*>(launch.entry);
+    const std::lock_guard lock(kernel.mutex);
+    for (cl_uint position = 0; const auto& [bits, size] : launch.arguments) {
+      check(driver().clSetKernelArg(kernel.handle.get(), position++, size, &bits),
+            "pass an argument to a kernel");
+    }
+    std::array<size_t, 3> block{}, threads{};
+    for (size_t axis = 0; axis < 3; ++axis) {
+      block[axis] = launch.sizes[3 + axis];
+      threads[axis] = block[axis] * launch.sizes[axis];
+    }
+    queued(driver().clEnqueueNDRangeKernel(queue_, kernel.handle.get(), 3, nullptr, threads.data(),
+                                           block.data(), 0, nullptr, nullptr),
+           "launch a kernel");
+  }
+
   void call_library(Program* /*program*/, const format::LibraryCall& /*call*/,
                     const Frame& /*frame*/) override {
     internal_error("a library call on OpenCL");

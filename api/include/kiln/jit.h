@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "kiln/custom.h"
 #include "kiln/graph.h"
 #include "kiln/load.h"
 #include "kiln/math.h"

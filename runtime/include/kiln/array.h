@@ -50,6 +50,7 @@ class Array {
   DType dtype() const { return dtype_; }
   const std::vector<int64_t>& shape() const { return shape_; }
   Device device() const { return device_; }
+  bool is_view() const { return is_view_; }
   int64_t size() const { return size_; }
   int64_t bytes() const { return size_ * size_of(dtype_); }
 
@@ -58,6 +59,8 @@ class Array {
 
   // Blocks until the contents are computed, and throws the error of a call that they depend on.
   void wait() const;
+  // Throws that error too, but blocks only if such a call has checks that a GPU has yet to answer.
+  void check() const;
 
   // This array if it is on `device` already, and otherwise a copy there.
   Array to(Device device) const;
