@@ -34,6 +34,7 @@ dependencies:
   - scipy
   - mpmath
   - pytest
+  - graphviz
   # Packaging, and the tests of the SDK
   - cmake
   - patchelf
@@ -44,6 +45,7 @@ dependencies:
   - ruff
   - mypy
   - pip:
+      - distributed
       # PyTensor and PyMC, and what their tests use
       - pytensor==3.3.*
       - pymc==6.*

@@ -3,6 +3,7 @@
 from kiln import random, special
 from kiln._array import Array, asarray
 from kiln._control import cond, scan, while_loop
+from kiln._custom import ArrayType, Kernel, callback, custom_vjp, kernel
 from kiln._device import Device, device, devices, stats
 from kiln._gradients import grad, stop_gradient, value_and_grad
 from kiln._jit import Jit, jit
@@ -14,20 +15,25 @@ from kiln._trace import TracingError
 
 __all__ = [
     "Array",
+    "ArrayType",
     "Device",
     "DeviceError",
     "InternalError",
     "Jit",
+    "Kernel",
     "Module",
     "State",
     "TracingError",
     "__version__",
     "asarray",
+    "callback",
     "cond",
+    "custom_vjp",
     "device",
     "devices",
     "grad",
     "jit",
+    "kernel",
     "load",
     "random",
     "scan",

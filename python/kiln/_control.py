@@ -69,7 +69,7 @@ def scan(
     length: Any = None,
     reverse: bool = False,
 ) -> tuple[Tree, Tree]:
-    """Runs `carry, y = f(carry, x)` on each row of `xs`; gives the last carry and the stacked ys."""
+    """Runs `carry, y = f(carry, x)` on each row of `xs`; gives the last carry and the ys."""
 
     def scanned(init: Tree, xs: Tree) -> tuple[Tree, Tree]:
         trace = current()
@@ -86,7 +86,9 @@ def scan(
             return carries.leave(result[0]), tuple(trace.array(y).value for y in ys)
 
         arrays = tuple(map(trace.array, sequences))
-        last, ys = carries.build(lambda first: trace.call("scan", body, first, arrays, length, reverse))
+        last, ys = carries.build(
+            lambda first: trace.call("scan", body, first, arrays, length, reverse)
+        )
         return unflatten(carries.skeleton, last), unflatten(y_skeleton, ys)
 
     result: tuple[Tree, Tree] = traced(scanned, init, xs)

@@ -33,7 +33,7 @@ class Device:
         _native.set_memory_limit(self.name, _NO_LIMIT if limit is None else int(limit))
 
     def trim(self) -> None:
-        """Gives the pool's unused memory back to the system."""
+        """Gives the pool's unused memory back to the system, and starts "peak" afresh."""
         _native.trim(self.name)
 
     @property

@@ -26,7 +26,7 @@ def _runner(device: str | None) -> Jit:
 
 
 def eager(function: Callable[..., Any], settings: tuple[Hashable, ...], *operands: Any) -> Any:
-    """`function(*settings, *operands)`, in the trace if there is one, or else on the arrays' device."""
+    """`function(*settings, *operands)`, in the current trace, or else on the arrays' device."""
     if active():
         return function(*settings, *operands)
     seen = _numbers[function, settings[:1]]

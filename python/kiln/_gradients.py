@@ -7,7 +7,7 @@ from typing import Any
 from kiln import _numpy
 from kiln._eager import eager
 from kiln._jit import jit
-from kiln._native import map_leaves
+from kiln._native import Cell, map_leaves
 from kiln._trace import active, current
 from kiln._trees import Tree, flatten, unflatten
 
@@ -24,7 +24,7 @@ def _differentiate(
         raise ValueError(f"argnums repeats an argument: {positions}")
     leaves, skeleton = flatten(tuple(args[position] for position in positions))
     before = dict(trace.state_updates)
-    assigned = []
+    assigned: list[Cell] = []
     result_skeleton = None
 
     def body(fresh: list[Any]) -> Any:
@@ -35,7 +35,9 @@ def _differentiate(
         results, result_skeleton = flatten(function(*given, **keywords))
         is_pair = isinstance(result_skeleton, tuple) and len(result_skeleton) == 2
         if not (is_pair and result_skeleton[0] is ... if has_aux else result_skeleton is ...):
-            wanted = "a pair (scalar, aux)" if has_aux else "one scalar, or a pair with has_aux=True"
+            wanted = (
+                "a pair (scalar, aux)" if has_aux else "one scalar, or a pair with has_aux=True"
+            )
             raise TypeError(f"the function to differentiate must return {wanted}")
         # Values leave the body only as results, and so must the states' next ones.
         assigned.extend(s for s, v in trace.state_updates.items() if v is not before.get(s))
@@ -50,11 +52,11 @@ def _differentiate(
 def _anywhere(function: Function, original: Function) -> Function:
     """Outside a jitted function, `function` is jitted itself."""
     functools.update_wrapper(function, original, updated=())
-    jitted = functools.cache(lambda: jit(function))
+    jitted = jit(function)
 
     @functools.wraps(original, updated=())
     def call(*args: Any, **keywords: Any) -> Any:
-        return (function if active() else jitted())(*args, **keywords)
+        return (function if active() else jitted)(*args, **keywords)
 
     return call
 

@@ -41,7 +41,7 @@ class Module:
 def load(
     path: str | os.PathLike[str] | None = None, *, name: str | None = None, device: Any = None
 ) -> Module:
-    """A module from a .kmod file, or by name from the cache. It is native code: trust its source."""
+    """A module from a .kmod file, or by name from the cache. Load only code that you trust."""
     if path is not None and name is None:
         return Module(_native.load(os.fspath(path), False, device))
     if path is None and name is not None:

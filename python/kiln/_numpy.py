@@ -91,7 +91,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return call("clip", a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     size = abs(x if x.dtype.kind == "f" else x.astype(np.float64))
     is_vector = x.ndim == 1 or isinstance(axis, int)
     if ord is None or ord == (2 if is_vector else "fro"):
@@ -105,7 +105,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return np.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
-def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+def _isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
     b = b * 1.0
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -209,7 +211,9 @@ def apply_function(function: Function, args: Sequence[Any], keywords: dict[str, 
 def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     name = ufunc.__name__
     keywords = _meaningful(name, keywords)
-    if ufunc not in (getattr(module, name, None) for module in (np, sys.modules.get("scipy.special"))):
+    if ufunc not in (
+        getattr(module, name, None) for module in (np, sys.modules.get("scipy.special"))
+    ):
         raise _unsupported(f"the ufunc {name}")
     if method == "at":
         raise TracingError(f"{name}.at works in place: write `x = x.at[index].add(values)`")

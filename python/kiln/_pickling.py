@@ -19,10 +19,15 @@ class _ByValue:
         return pickle.loads, (cloudpickle.dumps(self._function),)
 
 
-def portable(function: Callable[..., Any], jitted: object) -> object:
+def found_by_name(function: object) -> object:
+    """What its module has under the function's name."""
     module = sys.modules.get(getattr(function, "__module__", ""))
-    name = getattr(function, "__qualname__", "")
-    found = functools.reduce(lambda held, part: getattr(held, part, None), name.split("."), module)
+    parts = getattr(function, "__qualname__", "").split(".")
+    return functools.reduce(lambda held, part: getattr(held, part, None), parts, module)
+
+
+def portable(function: Callable[..., Any], jitted: object) -> object:
+    found = found_by_name(function)
     if found is jitted:
         # The decorator took the function's name, so pickle must look for it one step further.
         function.__qualname__ += ".__wrapped__"

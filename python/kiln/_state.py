@@ -47,9 +47,9 @@ class State(_native.Cell):
             self._assign(trace, trace.array(x))
             return
         old = self.get()
-        given = x if hasattr(x, "dtype") or np.isscalar(x) else np.asarray(x)
-        new = _own(given, old.dtype if np.isscalar(x) else None, old.device)
-        self._check_cast(np.result_type(x, old.dtype) if np.isscalar(x) else new.dtype, old.dtype)
+        is_number = type(x) in (bool, int, float)
+        new = _own(x, np.result_type(x, old.dtype) if is_number else None, old.device)
+        self._check_cast(new.dtype, old.dtype)
         self.set(asarray(new, old.dtype))
 
     @staticmethod

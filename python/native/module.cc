@@ -124,4 +124,5 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_graphs(module);
   bind_calls(module);
+  bind_cells(module);
 }

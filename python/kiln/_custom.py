@@ -1,0 +1,223 @@
+"""The user's own code in a graph: kernels, Python callbacks and custom gradients."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kiln import _interop, _native
+from kiln._array import asarray
+from kiln._control import inside
+from kiln._jit import jit
+from kiln._pickling import found_by_name
+from kiln._trace import Traced, TracingError, active, current
+from kiln._trees import Tree, flatten, flatten_like, unflatten
+
+Function = Callable[..., Any]
+
+
+class ArrayType:
+    """The shape and dtype of a result. An array can stand in its place."""
+
+    __module__ = "kiln"
+
+    def __init__(self, shape: Any, dtype: Any) -> None:
+        self.shape = _sizes(shape)
+        self.dtype = np.dtype(dtype)
+
+    def __repr__(self) -> str:
+        return f"kiln.ArrayType({self.shape}, {self.dtype.name!r})"
+
+
+def _sizes(sizes: Any) -> tuple[Any, ...]:
+    return tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+
+
+def _types(outputs: Tree) -> tuple[tuple[tuple[np.dtype, tuple[Any, ...]], ...], Tree]:
+    """The dtype and shape of each output, and their skeleton. A pair (shape, dtype) is one too."""
+    leaves, skeleton = flatten(_pairs_as_types(outputs))
+    if not all(hasattr(leaf, "shape") and hasattr(leaf, "dtype") for leaf in leaves):
+        raise TypeError("describe each output by an array like it, or kiln.ArrayType(shape, dtype)")
+    return tuple((np.dtype(leaf.dtype), tuple(leaf.shape)) for leaf in leaves), skeleton
+
+
+def _pairs_as_types(tree: Tree) -> Tree:
+    if type(tree) not in (tuple, list):
+        return tree
+    if len(tree) == 2 and isinstance(tree[1], type | np.dtype | str):
+        return ArrayType(*tree)
+    return type(tree)(map(_pairs_as_types, tree))
+
+
+class _Launch(NamedTuple):
+    source: tuple[str, ...]
+    outputs: Any
+    sizes: Any
+    outputs_at: int
+
+
+def _launch(launch: _Launch, *inputs: Any) -> Any:
+    trace = current()
+    source, outputs, sizes, outputs_at = launch
+    return trace.apply(trace.graph.kernel, source, inputs, outputs, sizes, outputs_at)
+
+
+_launch_alone = jit(_launch, static_argnums=0)
+
+
+class Kernel:
+    """A user's kernel; see kiln.kernel."""
+
+    __module__ = "kiln"
+
+    def __init__(self, source: tuple[str, ...]) -> None:
+        self._source = source
+
+    def __call__(
+        self, *inputs: Any, outputs: Tree, grid: Any = 1, block: Any = 1, shared: Any = 0
+    ) -> Tree:
+        """Runs the kernel on the inputs and then the outputs, or with those in the place of `...`.
+
+        `outputs` describes them, and gives the result its structure. `grid` and `block` have up to
+        three sizes, and `shared` is CUDA's dynamic shared memory, in bytes.
+        """
+        types, skeleton = _types(outputs)
+        outputs_at = next((i for i, item in enumerate(inputs) if item is ...), -1)
+        launch = _Launch(self._source, types, (_sizes(grid), _sizes(block), shared), outputs_at)
+        run = _launch if active() else _launch_alone
+        return unflatten(skeleton, run(launch, *(item for item in inputs if item is not ...)))
+
+    def __repr__(self) -> str:
+        return f"kiln.kernel({self._source[0]!r})"
+
+
+def kernel(name: str, cuda: str = "", opencl: str = "", cpu: str = "") -> Kernel:
+    """The function `name` of CUDA C, OpenCL C or C++ source, as a node for graphs."""
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError(f"a kernel's name is that of a function in its source, not {name!r}")
+    if not (cuda or opencl or cpu):
+        raise ValueError("a kernel needs source for cuda=, opencl= or cpu=")
+    return Kernel((name, cuda or "", opencl or "", cpu or ""))
+
+
+def callback(
+    function: Function,
+    result_shapes: Tree,
+    /,
+    *args: Tree,
+    on_device: bool = False,
+    **keywords: Tree,
+) -> Tree:
+    """Calls a pure Python function each time that the graph runs, as JAX's pure_callback does.
+
+    It gets NumPy arrays, or with `on_device` kiln.Arrays where the graph runs on a GPU. It may
+    return NumPy arrays or any library's device arrays, of the types in `result_shapes`.
+    """
+    types, result_skeleton = _types(result_shapes)
+    leaves, skeleton = flatten((args, keywords))
+
+    def run(*arrays: Any) -> list[Any]:
+        given, named = unflatten(skeleton, arrays)
+        rule = "a callback must return the structure of its result_shapes"
+        results = flatten_like(result_skeleton, function(*given, **named), rule)
+        return [
+            np.asarray(x, dtype) if type(x) in (bool, int, float) else _interop.adopt(x)
+            for x, (dtype, _) in zip(results, types, strict=True)
+        ]
+
+    trace = active()
+    if trace is None:
+        return unflatten(result_skeleton, run(*map(asarray if on_device else np.asarray, leaves)))
+    trace.has_callbacks = True
+    return unflatten(
+        result_skeleton, trace.apply(trace.graph.callback, run, leaves, types, on_device)
+    )
+
+
+class custom_vjp:
+    """A function with a gradient of its own, as in JAX: decorate it, then call `defvjp`."""
+
+    __module__ = "kiln"
+
+    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._function = fun
+        self._fixed = tuple(nondiff_argnums)
+        self._rules: tuple[Function, Function] | None = None
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd(*args)` gives (result, residuals), and `bwd(residuals, cotangent)` a tuple with a
+        cotangent, or None, for each argument. Those of nondiff_argnums go first to `bwd` instead.
+        """
+        self._rules = fwd, bwd
+
+    def __call__(self, *args: Any, **keywords: Any) -> Tree:
+        trace = active()
+        if trace is None:
+            return self._function(*args, **keywords)
+        if keywords or self._fixed:
+            bound = inspect.signature(self._function).bind(*args, **keywords)
+            bound.apply_defaults()
+            args = bound.args
+        fixed = {position: args[position] for position in self._fixed}
+        if any(isinstance(leaf, Traced) for leaf in flatten(list(fixed.values()))[0]):
+            raise TracingError("nondiff_argnums is for Python values; give an array None in bwd")
+        leaves, skeleton = flatten(tuple(x for i, x in enumerate(args) if i not in fixed))
+        call = _CustomCall(self, fixed, skeleton, [trace.array(x).value.is_weak for x in leaves])
+        with inside("a function with a custom gradient"):
+            results = trace.apply(trace.graph.custom_vjp, call.forward, call.backward, leaves)
+        return unflatten(call.result_skeleton, results)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # A script's functions cannot be imported elsewhere, so cloudpickle takes those by value.
+        if self.__module__ != "__main__" and found_by_name(self) is self:
+            return vars(self)["__qualname__"]
+        return super().__reduce_ex__(protocol)
+
+
+class _CustomCall:
+    """One use of a custom_vjp. The graph keeps this, so this must not keep the graph."""
+
+    def __init__(
+        self, owner: custom_vjp, fixed: dict[int, Any], skeleton: Tree, are_weak: list[bool]
+    ) -> None:
+        self._owner = owner
+        self._fixed = fixed
+        self._skeleton = skeleton
+        self._are_weak = are_weak
+        self.result_skeleton: Tree = None
+
+    def _arguments(self, values: list[_native.Value]) -> list[Any]:
+        values = [
+            v.weakened() if weak else v for v, weak in zip(values, self._are_weak, strict=True)
+        ]
+        args = list(unflatten(self._skeleton, current().wrap(values)))
+        for position in sorted(self._fixed):
+            args.insert(position, self._fixed[position])
+        return args
+
+    def forward(self, values: list[_native.Value]) -> Any:
+        results, self.result_skeleton = flatten(self._owner._function(*self._arguments(values)))
+        return current().lower(results)
+
+    def backward(self, values: list[_native.Value], cotangents: list[_native.Value]) -> Any:
+        if self._owner._rules is None:
+            raise TypeError("a kiln.custom_vjp function has no gradient until defvjp is called")
+        trace = current()
+        fwd, bwd = self._owner._rules
+        _, residuals = fwd(*self._arguments(values))
+        cotangent = unflatten(self.result_skeleton, trace.wrap(cotangents))
+        pulled = bwd(*self._fixed.values(), residuals, cotangent)
+        if not isinstance(pulled, tuple | list) or len(pulled) != len(self._skeleton):
+            raise TypeError(
+                f"bwd must return a tuple of {len(self._skeleton)}: one for each argument"
+            )
+        leaves: list[Any] = []
+        for part, tree in zip(self._skeleton, pulled, strict=True):
+            rule = "a cotangent must have the structure of its argument"
+            leaves += (
+                [None] * len(flatten(part)[0]) if tree is None else flatten_like(part, tree, rule)
+            )
+        return trace.lower(leaves)
