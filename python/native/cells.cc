@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "kiln/function.h"
 #include "python/native/native.h"
+#include "runtime/cpu/thread_pool.h"
 
 namespace kiln::python {
 namespace {
@@ -167,6 +168,7 @@ void bind_cells(nb::module_& module) {
       .def_prop_ro("log_density", [=](const Callback&) { return address(Callback::log_density); })
       .def_prop_ro("expand", [=](const Callback&) { return address(Callback::expand); })
       .def_prop_ro("error", &Callback::error);
+  module.def("set_thread_count", runtime::cpu::set_thread_count);
 }
 
 }  // namespace kiln::python

@@ -1,0 +1,257 @@
+"""Translates PyTensor's nodes into one Kiln graph, working out at once whatever is already known.
+
+Each variable becomes a term: a NumPy array if its elements are known, a list for a vector of sizes
+of which only some are, and otherwise a Kiln value. Shapes are known, so the arithmetic that
+PyTensor does on them costs nothing in a call.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Constant
+from pytensor.scalar import ScalarType
+from pytensor.tensor import TensorType
+from pytensor.tensor.type_other import NoneTypeT
+
+from kiln._native import Graph, Value
+
+type Term = Any
+type Size = Any  # An int, or an integer scalar Value.
+type Node = Any
+type Variable = Any
+
+DTYPES = {"bool", "float32", "float64"} | {f"{u}int{8 << i}" for u in ("", "u") for i in range(4)}
+# Known arrays of up to this many elements are computed here, and may be specialised on.
+SMALL = 64
+_STRETCHED = "Runtime broadcasting not allowed: the lengths of the operands differ"
+
+
+@dataclass(frozen=True)
+class Rule:
+    translate: Callable[..., Term]  # (builder, node, *terms) to a term, or a tuple of them.
+    # The nodes that must have rules too.
+    inner: Callable[[Any], Iterable[Node]] = lambda op: ()
+    accepts: Callable[[Any], bool] = lambda op: True
+    # Whether `perform` may be used on small known operands. Some ops could take long even so.
+    folds: Callable[[Any], bool] = lambda op: True
+    batched: bool = False  # Whether `translate` allows leading axes, as in a Blockwise.
+
+
+RULES: dict[type, Rule] = {}
+
+
+def never(op: Any) -> bool:
+    return False
+
+
+def translates[F: Callable[..., Term]](*classes: type, **traits: Any) -> Callable[[F], F]:
+    def register(translate: F) -> F:
+        RULES.update(dict.fromkeys(classes, Rule(translate, **traits)))
+        return translate
+
+    return register
+
+
+def rule_of(op: Any) -> Rule | None:
+    """A subclass inherits a rule unless it computes in a way of its own."""
+    for cls in type(op).__mro__:
+        if cls in RULES:
+            return RULES[cls] if RULES[cls].accepts(op) else None
+        if not {"perform", "impl", "make_thunk"}.isdisjoint(vars(cls)):
+            break
+    return None
+
+
+def is_array(variable: Variable) -> bool:
+    return isinstance(variable.type, TensorType | ScalarType) and variable.type.dtype in DTYPES
+
+
+def untranslatable(node: Node) -> Iterator[Node]:
+    """The node itself, or those inside it, that Kiln has no way to compute."""
+    rule = rule_of(node.op)
+    operands = [v for v in node.inputs if not isinstance(v.type, NoneTypeT)]
+    if rule is not None:
+        for inner in rule.inner(node.op):
+            yield from untranslatable(inner)
+    if rule is None or not all(map(is_array, [*operands, *node.outputs])):
+        yield node
+
+
+def is_known(term: Term) -> bool:
+    return isinstance(term, np.ndarray)
+
+
+def is_static(*sizes: Size) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def as_declared(variable: Variable, array: Any) -> Any:
+    """PyTensor holds a value of ScalarType as a NumPy scalar."""
+    is_boxed = isinstance(variable.type, ScalarType) and isinstance(array, np.ndarray)
+    return array[()] if is_boxed else array
+
+
+def _without_repeats(array: Any) -> Any:
+    """The least part of an array that broadcasts to it."""
+    for axis in range(array.ndim):
+        bits = np.moveaxis(array, axis, 0).view(f"u{array.itemsize}")
+        if len(bits) > 1 and np.array_equal(bits[0], bits[-1]) and (bits == bits[0]).all():
+            array = np.take(array, [0], axis)
+    return array
+
+
+class Builder:
+    def __init__(self, name: str, device: str) -> None:
+        self.graph, self.device = Graph(name), device
+        self.call: Callable[..., Any] = self.graph.call
+        self.operator: Callable[..., Any] = self.graph.operator
+        self.constants: list[Any] = []  # The arguments that follow those of the caller.
+        self.origins: list[Sequence[Node]] = []  # Each is a node, after those that enclose it.
+        self.errors: dict[str, tuple[type[Exception], str]] = {}  # By the text of their checks.
+        self.has_dynamic_sizes = False
+        self._enclosing: list[Node] = []
+        self._inputs: dict[int, tuple[Any, Value]] = {}
+
+    def value(self, term: Term, dtype: Any = None) -> Any:
+        if isinstance(term, list):
+            term = self.call("stack", [self.value(item, "int64") for item in term])
+        elif not isinstance(term, Value):
+            term = self._constant(np.asarray(term))
+        if dtype is None and not term.is_weak:
+            return term
+        return self.call("astype", term, np.dtype(term.dtype if dtype is None else dtype))
+
+    def _constant(self, array: Any) -> Any:
+        """Data become arguments, so that the module suits any other data of their shape."""
+        if array.size <= 1:
+            return self.graph.value(array)
+        if id(array) not in self._inputs:
+            part = _without_repeats(array)
+            if part.size == 1:
+                value = self.graph.value(part)
+            elif part.dtype.kind in "iu" and np.array_equal(part.ravel(), np.arange(part.size)):
+                counting = self.call("arange", part.size, dtype=part.dtype)
+                value = self.call("reshape", counting, part.shape)
+            else:
+                value = self.graph.input(f"constant{len(self.constants)}", part.dtype, part.shape)
+                self.constants.append(np.ascontiguousarray(part))
+            self._inputs[id(array)] = array, value
+        return self.call("broadcast_to", self._inputs[id(array)][1], array.shape)
+
+    def shape(self, term: Term) -> tuple[Size, ...]:
+        return (len(term),) if isinstance(term, list) else tuple(term.shape)
+
+    def size(self, term: Term) -> Size:
+        """An integer scalar, as an int if it is known."""
+        return int(term) if is_known(term) else term
+
+    def sizes(self, term: Term) -> list[Size]:
+        """The same for each element of a vector."""
+        if isinstance(term, Value):
+            return [self.graph.index(term, i) for i in range(self.number(term.shape[0]))]
+        return [item if isinstance(item, Value) else int(item) for item in term]
+
+    def number(self, term: Term) -> Any:
+        """A scalar that a rule cannot do without. Failing here gets the graph specialised on it."""
+        if isinstance(term, Value):
+            raise NotImplementedError("a size or an option is known only at run time")
+        return np.asarray(term).item()
+
+    def arithmetic(self, symbol: str, left: Size, right: Size) -> Size:
+        """One of + - * // on sizes."""
+        result = self.operator(symbol, left, right)
+        return result.constant if is_static(left, right) else result
+
+    def index(self, term: Term, *index: Any) -> Any:
+        return self.graph.index(self.value(term), index)
+
+    def check(self, term: Term, condition: Any, error: type[Exception], message: str) -> Term:
+        if not isinstance(condition, Value):
+            if not np.all(condition):
+                raise error(message)
+            return term
+        text = f"{error.__name__}: {message}"
+        self.errors[text] = error, message
+        return self.call("check", self.value(term), condition, text)
+
+    def unstretched(self, variable: Variable, term: Term, shape: Sequence[Size]) -> Term:
+        """Only a length of 1 that is part of a variable's type may broadcast to `shape`."""
+        axes = zip(variable.type.shape[::-1], self.shape(term)[::-1], shape[::-1], strict=False)
+        for declared, have, want in axes:
+            if declared == 1 or want is None:
+                continue
+            if is_static(have, want):
+                fits = have == want
+            else:
+                fits = not is_static(have) and not is_static(want) and have.same_size(want)
+                fits = fits or self.operator("==", have, want)
+            term = self.check(term, fits, ValueError, _STRETCHED)
+        return term
+
+    def aligned(self, node: Node, terms: Sequence[Term], rank: int) -> list[Term]:
+        """The operands of a node that broadcasts their first `rank` axes."""
+        common: list[Size] = [None] * rank
+        for variable, term in zip(node.inputs, terms, strict=True):
+            for axis, length in enumerate(self.shape(term)[:rank]):
+                if variable.type.shape[axis] != 1 and not is_static(common[axis]):
+                    common[axis] = length
+        return [
+            self.unstretched(variable, term, common + [None] * (variable.type.ndim - rank))
+            for variable, term in zip(node.inputs, terms, strict=True)
+        ]
+
+    def apply(self, node: Node, terms: Sequence[Term]) -> list[Term]:
+        rule = rule_of(node.op)
+        assert rule is not None
+        are_small = all(term is None or is_known(term) and term.size <= SMALL for term in terms)
+        if are_small and rule.folds(node.op):
+            return self._fold(node, terms)
+        self._enclosing.append(node)
+        outer_origin, self.graph.origin = self.graph.origin, len(self.origins)
+        self.origins.append(tuple(self._enclosing))
+        try:
+            results = rule.translate(self, node, *terms)
+            results = results if isinstance(results, tuple) else (results,)
+            return [self._typed(*pair) for pair in zip(node.outputs, results, strict=True)]
+        finally:
+            self._enclosing.pop()
+            self.graph.origin = outer_origin
+
+    def _fold(self, node: Node, terms: Sequence[Term]) -> list[Term]:
+        operands = [
+            as_declared(variable, None if term is None else term.copy())
+            for variable, term in zip(node.inputs, terms, strict=True)
+        ]
+        cells = [[None] for _ in node.outputs]
+        with np.errstate(all="ignore"):
+            node.op.perform(node, operands, cells)
+        return [
+            np.asarray(cell[0], v.type.dtype) for v, cell in zip(node.outputs, cells, strict=True)
+        ]
+
+    def _typed(self, variable: Variable, term: Term) -> Term:
+        dtype = variable.type.dtype
+        if isinstance(term, list):
+            if dtype == "int64" and not is_static(*term):
+                return term
+            term = np.array(term) if is_static(*term) else self.value(term)
+        if not isinstance(term, Value):
+            return np.asarray(term).astype(dtype, copy=False)
+        self.has_dynamic_sizes |= not is_static(*term.shape)
+        return term if term.dtype == dtype else self.value(term, dtype)
+
+    def operands(self, variables: Iterable[Variable], terms: dict[Variable, Term]) -> list[Term]:
+        """The terms of variables, which are constants or else in `terms`."""
+        return [
+            terms[v] if not isinstance(v, Constant) else np.asarray(v.data) if is_array(v) else None
+            for v in variables
+        ]
+
+    def inline(self, fgraph: Any, arguments: Sequence[Term]) -> list[Term]:
+        terms = dict(zip(fgraph.inputs, arguments, strict=True))
+        for node in fgraph.toposort():
+            results = self.apply(node, self.operands(node.inputs, terms))
+            terms.update(zip(node.outputs, results, strict=True))
+        return self.operands(fgraph.outputs, terms)

@@ -1,0 +1,103 @@
+"""Checks, branches, and ops that hold other ops."""
+
+from typing import Any
+
+from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse, LazyIfElse
+from pytensor.graph.basic import Apply
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import TensorType
+from pytensor.tensor.blockwise import Blockwise
+
+from kiln.pytensor.builder import Builder, Node, Term, is_known, never, rule_of, translates
+from kiln.pytensor.ops.shapes import product
+
+
+@translates(CheckAndRaise)
+def _check(b: Builder, node: Node, x: Term, *conditions: Term) -> Term:
+    for condition in conditions:
+        x = b.check(x, condition, node.op.exc_type, node.op.msg)
+    return x
+
+
+@translates(OpFromGraph, inner=lambda op: op.fgraph.toposort(), folds=never)
+def _inline(b: Builder, node: Node, *terms: Term) -> Term:
+    return tuple(b.inline(node.op.fgraph, terms))
+
+
+def _branch(b: Builder, condition: Term, if_true: Any, if_false: Any) -> Term:
+    if is_known(condition):
+        return tuple(if_true() if condition else if_false())
+    bodies = [lambda body=body: tuple(map(b.value, body())) for body in (if_true, if_false)]
+    return tuple(b.call("cond", b.value(condition, "bool"), *bodies))
+
+
+@translates(IfElse, folds=never)
+def _if_else(b: Builder, node: Node, condition: Term, *terms: Term) -> Term:
+    """PyTensor has moved all that only one side needs into a LazyIfElse."""
+    count = node.op.n_outs
+    return _branch(b, condition, lambda: terms[:count], lambda: terms[count:])
+
+
+@translates(
+    LazyIfElse,
+    inner=lambda op: [node for graph in op.inner_graphs.values() for node in graph.toposort()],
+    folds=never,
+)
+def _lazy_if_else(b: Builder, node: Node, condition: Term, *terms: Term) -> Term:
+    if_true, if_false = node.op.true_branch.fgraph, node.op.false_branch.fgraph
+    return _branch(
+        b, condition, lambda: b.inline(if_true, terms), lambda: b.inline(if_false, terms)
+    )
+
+
+def _core_node(node: Node) -> Node:
+    """The node that a Blockwise applies to each block."""
+    rank = node.op.batch_ndim(node)
+
+    def core(variables: Any) -> list[Any]:
+        return [TensorType(v.type.dtype, v.type.shape[rank:])() for v in variables]
+
+    return Apply(node.op.core_op, core(node.inputs), core(node.outputs))
+
+
+def _core_inner(op: Any) -> Any:
+    rule = rule_of(op.core_op)
+    return () if rule is None else rule.inner(op.core_op)
+
+
+@translates(
+    Blockwise, accepts=lambda op: rule_of(op.core_op) is not None, inner=_core_inner, folds=never
+)
+def _blockwise(b: Builder, node: Node, *terms: Term) -> Term:
+    core, rank = _core_node(node), node.op.batch_ndim(node)
+    terms = tuple(b.aligned(node, terms, rank))
+    batches = [b.shape(term)[:rank] for term in terms]
+    rule = rule_of(core.op)
+    if rule is not None and rule.batched:
+        return rule.translate(b, core, *terms)
+
+    # One block for all stays outside the loop, and stays known if it is.
+    blocks: list[Term] = []
+    for term, batch in zip(terms, batches, strict=True):
+        first = (0,) * rank
+        if batch != (1,) * rank:
+            blocks.append(None)
+        else:
+            blocks.append(term[*first, ...] if is_known(term) else b.index(term, *first))
+    varying = [i for i, block in enumerate(blocks) if block is None]
+    if not varying:
+        return tuple(b.index(result, *[None] * rank, ...) for result in b.apply(core, blocks))
+    shape = b.call("broadcast_arrays", *(b.call("zeros", batch) for batch in batches))[0].shape
+
+    def as_rows(x: Any) -> Any:
+        spread = b.call("broadcast_to", x, (*shape, *x.shape[rank:]))
+        return b.call("reshape", spread, (product(b, shape), *x.shape[rank:]))
+
+    def body(carry: Any, rows: Any) -> Any:
+        row_of = dict(zip(varying, rows, strict=True))
+        operands = [row_of.get(i, block) for i, block in enumerate(blocks)]
+        return (), tuple(map(b.value, b.apply(core, operands)))
+
+    _, results = b.call("scan", body, (), tuple(as_rows(b.value(terms[i])) for i in varying))
+    return tuple(b.call("reshape", result, (*shape, *result.shape[1:])) for result in results)

@@ -1,0 +1,181 @@
+"""Scalar ops, and Elemwise, which applies one to arrays. A scalar op's rule takes either."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor.scalar.basic as basic
+import pytensor.scalar.math as special
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.tensor.elemwise import Elemwise
+
+from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, never, rule_of, translates
+
+# Kiln's name for each op that works in the dtype of its result.
+_FUNCTIONS = {
+    basic: "Add:add Sub:subtract Mul:multiply TrueDiv:divide IntDiv:floor_divide Mod:remainder "
+    "Pow:power Neg:negative Abs:abs Sign:sign Sqr:square Sqrt:sqrt Reciprocal:reciprocal "
+    "Maximum:maximum Minimum:minimum Ceil:ceil Floor:floor Trunc:trunc RoundHalfToEven:rint "
+    "AND:bitwise_and OR:bitwise_or XOR:bitwise_xor Invert:invert Exp:exp Exp2:exp2 Expm1:expm1 "
+    "Log:log Log2:log2 Log10:log10 Log1p:log1p Sin:sin Cos:cos Tan:tan ArcSin:arcsin "
+    "ArcCos:arccos ArcTan:arctan ArcTan2:arctan2 Sinh:sinh Cosh:cosh Tanh:tanh ArcSinh:arcsinh "
+    "ArcCosh:arccosh ArcTanh:arctanh",
+    special: "Erf:erf Erfc:erfc Erfcx:erfcx Erfinv:erfinv GammaLn:gammaln Psi:digamma "
+    "TriGamma:trigamma I0:i0 I1:i1 Sigmoid:expit Softplus:softplus Log1mexp:log1mexp "
+    "GammaInc:gammainc GammaIncC:gammaincc BetaInc:betainc",
+}
+_ASSOCIATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
+# These work in the dtype that NumPy would promote their operands to.
+_PREDICATES = {
+    basic.LT: "less",
+    basic.LE: "less_equal",
+    basic.GT: "greater",
+    basic.GE: "greater_equal",
+    basic.EQ: "equal",
+    basic.NEQ: "not_equal",
+    basic.IsNan: "isnan",
+    basic.IsInf: "isinf",
+}
+_SIZE_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "floor_divide": "//"}
+
+
+def _in_result_dtype(b: Builder, node: Node, *terms: Term) -> list[Any]:
+    return [b.value(term, node.outputs[0].type.dtype) for term in terms]
+
+
+def function_rule(name: str) -> Callable[..., Term]:
+    def translate(b: Builder, node: Node, *terms: Term) -> Term:
+        if name in _SIZE_OPERATORS and node.outputs[0].type.dtype == "int64":
+            sizes = [b.size(term) for term in terms if not b.shape(term)]
+            if len(sizes) == len(terms) and all(isinstance(s, int) or s.is_size for s in sizes):
+                return reduce(lambda x, y: b.arithmetic(_SIZE_OPERATORS[name], x, y), sizes)
+        operands = _in_result_dtype(b, node, *terms)
+        if name in _ASSOCIATIVE:
+            return reduce(lambda x, y: b.graph.pointwise(name, x, y), operands)
+        return b.graph.pointwise(name, *operands)
+
+    return translate
+
+
+def _predicate_rule(name: str) -> Callable[..., Term]:
+    return lambda b, node, *terms: b.graph.pointwise(name, *map(b.value, terms))
+
+
+for _module, _rows in _FUNCTIONS.items():
+    for _op, _name in (row.split(":") for row in _rows.split()):
+        RULES[getattr(_module, _op)] = Rule(function_rule(_name))
+RULES.update({op: Rule(_predicate_rule(name)) for op, name in _PREDICATES.items()})
+
+
+def broadcast(b: Builder, *terms: Term) -> tuple[Any, ...]:
+    return tuple(b.call("broadcast_arrays", *map(b.value, terms)))
+
+
+@translates(basic.Cast, basic.Identity, basic.Real, basic.Conj)
+def _identity(b: Builder, node: Node, x: Term) -> Term:
+    return x
+
+
+@translates(basic.Imag)
+def _imaginary_part(b: Builder, node: Node, x: Term) -> Term:
+    return b.call("zeros_like", b.value(x))
+
+
+@translates(basic.Second)
+def _second(b: Builder, node: Node, model: Term, x: Term) -> Term:
+    return broadcast(b, model, x)[1]
+
+
+@translates(basic.Switch)
+def _switch(b: Builder, node: Node, condition: Term, x: Term, y: Term) -> Term:
+    return b.call("where", b.value(condition, "bool"), *_in_result_dtype(b, node, x, y))
+
+
+@translates(basic.Clip)
+def _clip(b: Builder, node: Node, *terms: Term) -> Term:
+    """Unlike NumPy's, the lower bound wins where the two cross."""
+    x, low, high = _in_result_dtype(b, node, *terms)
+    capped = b.call("where", b.operator(">", x, high), high, x)
+    return b.call("where", b.operator("<", x, low), low, capped)
+
+
+@translates(basic.RoundHalfAwayFromZero)
+def _round_away(b: Builder, node: Node, x: Term) -> Term:
+    x = b.value(x)
+    whole = b.call("trunc", x)
+    goes_out = b.operator(">=", b.call("abs", b.operator("-", x, whole)), 0.5)
+    return b.call("where", goes_out, b.operator("+", whole, b.call("sign", x)), whole)
+
+
+@translates(special.Erfcinv)
+def _erfcinv(b: Builder, node: Node, x: Term) -> Term:
+    half = b.operator("*", b.value(x, "float64"), 0.5)
+    return b.operator("*", b.call("ndtri", half), -math.sqrt(0.5))
+
+
+@translates(special.Gamma)
+def _gamma(b: Builder, node: Node, x: Term) -> Term:
+    x = b.value(x, "float64")
+    floor, magnitude = b.call("floor", x), b.call("exp", b.call("gammaln", x))
+    is_odd = b.operator("==", b.operator("%", floor, 2.0), 1.0)
+    left = b.call("where", is_odd, b.operator("-", magnitude), magnitude)
+    left = b.call("where", b.operator("==", floor, x), math.nan, left)
+    return b.call("where", b.operator("<", x, 0.0), left, b.call("copysign", magnitude, x))
+
+
+def _inner_nodes(op: Any) -> Any:
+    return op.fgraph.toposort()
+
+
+@translates(basic.Composite, inner=_inner_nodes, folds=never)
+def _composite(b: Builder, node: Node, *terms: Term) -> Term:
+    results = b.inline(getattr(node.op, "scalar_op", node.op).fgraph, [*map(b.value, terms)])
+    return broadcast(b, *results, *terms)[: len(results)]
+
+
+@translates(ScalarLoop, inner=_inner_nodes, folds=never)
+def _scalar_loop(b: Builder, node: Node, *terms: Term) -> Term:
+    """All the elements step together, and each keeps its values once it has stopped."""
+    op = getattr(node.op, "scalar_op", node.op)
+    steps, *operands = broadcast(b, *terms)
+    count = len(op.fgraph.outputs) - op.is_while
+    if not op.is_while:
+        message = "ScalarLoop does not have a termination condition."
+        steps = b.check(steps, b.operator(">=", steps, 0), ValueError, message)
+
+    def is_running(state: Any) -> Any:
+        return b.operator("&", b.operator("<", state[0], steps), b.operator("~", state[1]))
+
+    def advance(state: Any) -> Any:
+        step, done, *old = state
+        new = b.inline(op.fgraph, [*old, *operands[count:]])
+        stop = new.pop() if op.is_while else done
+        running = is_running(state)
+        kept = [
+            b.call("where", running, b.value(after, before.dtype), before)
+            for before, after in zip([done, *old], [stop, *new], strict=True)
+        ]
+        return b.operator("+", step, 1), *kept
+
+    start = np.int64(0), b.call("zeros_like", steps, np.bool_), *operands[:count]
+    _, done, *last = b.call("while_loop", lambda s: b.call("any", is_running(s)), advance, start)
+    return (*last, done) if op.is_while else tuple(last)
+
+
+def _scalar_rule(op: Any) -> Rule:
+    rule = rule_of(op.scalar_op)
+    assert rule is not None
+    return rule
+
+
+@translates(
+    Elemwise,
+    accepts=lambda op: rule_of(op.scalar_op) is not None,
+    inner=lambda op: _scalar_rule(op).inner(op.scalar_op),
+    folds=lambda op: _scalar_rule(op).folds(op.scalar_op),
+)
+def _elemwise(b: Builder, node: Node, *terms: Term) -> Term:
+    operands = b.aligned(node, terms, node.outputs[0].type.ndim)
+    return _scalar_rule(node.op).translate(b, node, *operands)

@@ -1,0 +1,307 @@
+"""Runs a PyTensor graph as a list of stages. Ordinarily there is one, and it is one native call.
+
+A segment is a run of nodes that Kiln compiles, once for each set of shapes. Between segments stand
+the nodes that run through their own `perform`.
+"""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import LazyIfElse
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+
+from kiln import _native
+from kiln.pytensor.builder import SMALL, Node, Variable, as_declared, is_array, untranslatable
+from kiln.pytensor.module import Module, Operand, Stuck, name_culprit
+
+type Values = dict[Variable, Any]
+
+MOST_MODULES = 64  # For one segment. The disk cache still has those that are dropped.
+ROW_COUNTS_BEFORE_DYNAMIC = 3
+
+
+class FallbackWarning(UserWarning):
+    """An op runs through its own `perform`."""
+
+
+class FallbackError(NotImplementedError):
+    """An op would run through its own `perform`, and the mode is strict."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    strict: bool
+    resident: frozenset[Variable] = frozenset()  # The results that stay on the device.
+
+
+def report_fallback(settings: Settings, node: Node, reason: str = "") -> None:
+    text = f"Kiln cannot compile {node.op}{reason}"
+    if settings.strict:
+        error = FallbackError(f"{text}, and the mode is strict")
+        name_culprit(error, [node])
+        raise error
+    warnings.warn(f"{text}, so it runs in Python", FallbackWarning, stacklevel=2)
+
+
+def on_host(variable: Variable, value: Any) -> Any:
+    return as_declared(variable, np.array(value)) if isinstance(value, _native.Array) else value
+
+
+def _fetch(variable: Variable, values: Values) -> Any:
+    return variable.data if isinstance(variable, Constant) else values[variable]
+
+
+class Stage(Protocol):
+    def run(self, values: Values) -> None: ...
+
+
+class Performed:
+    """A node that computes itself."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.cells: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
+        computed = {v: [True] for v in self.cells}
+        self.thunk = node.op.make_thunk(node, self.cells, computed, [], impl="py")
+        self.destroyed = {node.inputs[i] for group in node.op.destroy_map.values() for i in group}
+
+    def run(self, values: Values) -> None:
+        for variable in self.node.inputs:
+            value = on_host(variable, _fetch(variable, values))
+            # Stages do not keep the order on which PyTensor based its in-place ops.
+            is_at_risk = variable in self.destroyed and isinstance(value, np.ndarray)
+            self.cells[variable][0] = value.copy() if is_at_risk else value
+        try:
+            self.thunk()
+            values.update((v, self.cells[v][0]) for v in self.node.outputs)
+        except Exception as error:
+            name_culprit(error, [self.node])
+            raise
+        finally:
+            for cell in self.cells.values():
+                cell[0] = None
+
+
+class Nested:
+    """A node whose inner graphs are programs of their own, since only parts of them compile."""
+
+    def __init__(self, node: Node, settings: Settings) -> None:
+        op = node.op
+        graphs = [op.fgraph] if isinstance(op, OpFromGraph) else op.inner_graphs.values()
+        self.node, self.programs = node, [Program(graph, settings) for graph in graphs]
+
+    def run(self, values: Values) -> None:
+        arguments = [on_host(v, _fetch(v, values)) for v in self.node.inputs]
+        is_false = len(self.programs) == 2 and not arguments.pop(0)
+        values.update(zip(self.node.outputs, self.programs[is_false].run(arguments), strict=True))
+
+
+class Segment:
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        outputs: Sequence[Variable],
+        settings: Settings,
+        pinned: frozenset[Variable],
+    ) -> None:
+        """Modules are specialised on the elements of the `pinned` inputs, as well as on shapes."""
+        self.nodes, self.outputs, self.settings, self.pinned = nodes, outputs, settings, pinned
+        made = {v for node in nodes for v in node.outputs}
+        used = dict.fromkeys([*(v for node in nodes for v in node.inputs), *outputs])
+        self.inputs = [v for v in used if v not in made and not isinstance(v, Constant)]
+        self.modules: dict[tuple[Operand, ...], Module] = {}
+        self.latest: Module | None = None
+        self.parts: list[Stage] = []  # What has taken this segment's place.
+        self._row_dims: list[str | None] | None = None
+
+    def run(self, values: Values) -> None:
+        if self.parts:
+            return _run_all(self.parts, values)
+        arguments = [self._argument(v, values[v]) for v in self.inputs]
+        try:
+            self.latest = self._module(tuple(map(self._operand, self.inputs, arguments)))
+        except Stuck as stuck:
+            node, reason = stuck.node, stuck.reason
+        else:
+            return values.update(zip(self.outputs, self.latest(arguments), strict=True))
+        # If the operands are at fault, the node's own `perform` raises the error that PyTensor's
+        # users expect, and this segment stays as it is.
+        parts = self._way_around(node, values)
+        _run_all(parts, values)
+        if isinstance(parts[0], Performed):
+            report_fallback(self.settings, node, f" ({reason})")
+        self.parts = parts
+
+    def _argument(self, variable: Variable, value: Any) -> Any:
+        if isinstance(value, _native.Array) and variable not in self.pinned:
+            return value if self.settings.device != "cpu" else np.asarray(value)
+        array = np.asarray(value)
+        if array.dtype != variable.type.dtype:
+            array = array.astype(variable.type.dtype, casting="same_kind")
+        if array.ndim != variable.type.ndim:
+            raise TypeError(f"{variable} must have {variable.type.ndim} axes, not {array.ndim}")
+        return array
+
+    def _operand(self, variable: Variable, array: Any) -> Operand:
+        elements = array.tobytes() if variable in self.pinned else None
+        return Operand(array.shape, isinstance(array, np.ndarray), elements)
+
+    def _module(self, operands: tuple[Operand, ...]) -> Module:
+        if module := self.modules.get(operands):
+            return module
+        if general := self._with_dynamic_rows(operands):
+            try:
+                return self.modules.get(general) or self._add_module(general)
+            except Stuck:
+                self._row_dims = []
+        return self._add_module(operands)
+
+    def _add_module(self, operands: tuple[Operand, ...]) -> Module:
+        if len(self.modules) == MOST_MODULES:
+            del self.modules[next(iter(self.modules))]
+        described = dict(zip(self.inputs, operands, strict=True))
+        device, resident = self.settings.device, self.settings.resident
+        module = self.modules[operands] = Module(
+            self.nodes, described, self.outputs, device, resident
+        )
+        return module
+
+    def _with_dynamic_rows(self, operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        """Once row counts keep changing, those that have changed together become one dim."""
+        if self._row_dims is None and len(self.modules) >= ROW_COUNTS_BEFORE_DYNAMIC:
+            histories = [
+                tuple(o.shape[:1] for o in seen)
+                for seen in zip(*self.modules, operands, strict=True)
+            ]
+            self._row_dims = [
+                f"rows{histories.index(history)}" if len(set(history)) > 1 else None
+                for history in histories
+            ]
+        if not self._row_dims or not any(self._row_dims):
+            return ()
+        counts: dict[str, Any] = {}
+        general = []
+        for operand, dim in zip(operands, self._row_dims, strict=True):
+            if dim is not None:
+                count = counts.setdefault(dim, operand.shape[0])
+                if count != operand.shape[0] or count < 2 or operand.elements is not None:
+                    return ()
+                operand = replace(operand, shape=(dim, *operand.shape[1:]))
+            general.append(operand)
+        return tuple(general)
+
+    def _way_around(self, node: Node, values: Values) -> list[Stage]:
+        """The first that is left of: knowing more inputs, starting at the node, performing it."""
+        needed = set(ancestors(node.inputs, blockers=self.inputs))
+        for rank in (0, 1):
+            integers = {
+                v
+                for v in needed.intersection(self.inputs) - self.pinned
+                if v.type.dtype[0] != "f" and v.type.ndim == rank and np.size(values[v]) <= SMALL
+            }
+            if integers:
+                return [Segment(self.nodes, self.outputs, self.settings, self.pinned | integers)]
+        before = [n for n in self.nodes if not needed.isdisjoint(n.outputs)]
+        first = set(before or [node])
+        after = [n for n in self.nodes if n not in first]
+        groups = [before or Performed(node), after]
+        return _stages(groups, self.outputs, self.settings, self.pinned)
+
+
+def _run_all(stages: Iterable[Stage], values: Values) -> None:
+    for stage in stages:
+        stage.run(values)
+
+
+def _stages(
+    groups: Sequence[Any], outputs: Sequence[Variable], settings: Settings, pinned: frozenset[Any]
+) -> list[Stage]:
+    """Makes a segment of each group that is a list of nodes, giving what later stages use."""
+    stages: list[Stage] = []
+    wanted = set(outputs)
+    for group in reversed(groups):
+        nodes = group if isinstance(group, list) else [group.node]
+        if not isinstance(group, list):
+            stages.append(group)
+        elif given := [v for node in nodes for v in node.outputs if v in wanted]:
+            stages.append(Segment(nodes, given, settings, pinned))
+        wanted.update(v for node in nodes for v in node.inputs)
+    return stages[::-1]
+
+
+def _shape_arithmetic(nodes: Iterable[Node]) -> frozenset[Variable]:
+    """The small integer variables that follow from shapes alone."""
+    found: set[Variable] = set()
+    for node in nodes:
+        is_derived = all(v in found or isinstance(v, Constant) for v in node.inputs)
+        if is_derived or isinstance(node.op, Shape | Shape_i):
+            small = (v for v in node.outputs if is_array(v) and v.type.ndim <= 1)
+            found.update(
+                v
+                for v in small
+                if v.type.dtype[0] != "f" and None not in getattr(v.type, "shape", ())
+            )
+    return frozenset(found)
+
+
+def _host_stage(node: Node, culprits: list[Node], settings: Settings) -> Stage:
+    if isinstance(node.op, OpFromGraph | LazyIfElse):
+        return Nested(node, settings)
+    # Drawing with NumPy's generators is what keeps seeded results the same as in other modes.
+    if culprits != [node] or not any(isinstance(v.type, RandomType) for v in node.inputs):
+        culprit = culprits[0]
+        dtypes = {str(v.type) for v in (*culprit.inputs, *culprit.outputs) if not is_array(v)}
+        reason = f" on {', '.join(sorted(dtypes))}" if dtypes else ""
+        reason += "" if culprit is node else f" inside {node.op}"
+        report_fallback(settings, culprit, reason)
+    return Performed(node)
+
+
+class Program:
+    def __init__(self, fgraph: Any, settings: Settings) -> None:
+        self.inputs, self.outputs = list(fgraph.inputs), list(fgraph.outputs)
+        nodes = fgraph.toposort()
+        hosted = {
+            node: _host_stage(node, culprits, settings)
+            for node in nodes
+            if (culprits := list(untranslatable(node)))
+        }
+        if not hosted and self.outputs and all(map(is_array, self.outputs)):
+            self.stages: list[Stage] = [Segment(nodes, self.outputs, settings, frozenset())]
+            return
+        # Each node runs as late as it can, which is so many hosted nodes from the end.
+        depth_of: dict[Variable, int] = {}
+        levels: dict[int, tuple[list[Node], list[Stage]]] = {}
+        for node in reversed(nodes):
+            depth = max((depth_of.get(v, 0) for v in node.outputs), default=0)
+            compiled, performed = levels.setdefault(depth, ([], []))
+            performed.append(hosted[node]) if node in hosted else compiled.append(node)
+            for variable in node.inputs:
+                depth_of[variable] = max(depth_of.get(variable, 0), depth + (node in hosted))
+        groups = [g for _, (c, p) in sorted(levels.items())[::-1] for g in (*p[::-1], c[::-1])]
+        self.stages = _stages(groups, self.outputs, settings, _shape_arithmetic(nodes))
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self.inputs, arguments, strict=True))
+        _run_all(self.stages, values)
+        return [_fetch(variable, values) for variable in self.outputs]
+
+    def segments(self) -> list[Segment]:
+        """In order, with those of inner graphs."""
+        found, waiting = [], self.stages[::-1]
+        while waiting:
+            stage = waiting.pop()
+            if isinstance(stage, Nested):
+                waiting += [s for program in stage.programs for s in program.stages][::-1]
+            elif isinstance(stage, Segment):
+                found += [] if stage.parts else [stage]
+                waiting += stage.parts[::-1]
+        return found

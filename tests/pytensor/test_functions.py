@@ -1,0 +1,249 @@
+"""What a compiled function promises: state, errors, copies, fallbacks and the cache."""
+
+import pickle
+import subprocess
+import sys
+import warnings
+
+import kiln
+import kiln.pytensor
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from kiln.pytensor import FallbackError, FallbackWarning
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import wrap_py
+from pytensor.ifelse import ifelse
+from pytensor.raise_op import CheckAndRaise
+
+STRICT = kiln.pytensor.mode("cpu", strict=True)
+x, i = pt.vector("x"), pt.lvector("i")
+gpus = pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+
+
+def counted(name, action):
+    before = kiln.stats()[name]
+    action()
+    return kiln.stats()[name] - before
+
+
+class Refused(Exception):
+    pass
+
+
+@wrap_py([pt.dvector], [pt.dvector])
+def positives(values):
+    return values[values > 0]
+
+
+def test_updates_see_old_values_and_wait_for_checks(device):
+    a, b = pytensor.shared(np.array([1.0, 2.0])), pytensor.shared(np.array([10.0, 20.0]))
+    updates = {a: b + x, b: CheckAndRaise(Refused, "negative")(a, (x >= 0).all())}
+    step = pytensor.function([x], [], updates=updates, mode=kiln.pytensor.mode(device))
+    step([1, 1])
+    with pytest.raises(Refused, match="^negative"):
+        step([1, -1])
+    step([0, 0])
+    assert a.get_value().tolist() == [1, 2] and b.get_value().tolist() == [11, 21]
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("opencl", marks=pytest.mark.large), "cuda"], indirect=True
+)
+def test_set_value_is_always_seen(device):
+    data = pytensor.shared(np.ones(3))
+    total = pytensor.function([], data.sum(), mode=kiln.pytensor.mode(device))
+    assert total() == 3
+    borrowed = data.get_value(borrow=True)
+    borrowed[0] = 2
+    assert total() == 4
+    borrowed[0] = 3
+    data.set_value(borrowed, borrow=True)
+    assert total() == 5
+    data.set_value(np.ones(7))
+    assert total() == 7
+
+
+@pytest.mark.large
+@gpus
+def test_data_stay_on_the_device(device):
+    weights, data = pytensor.shared(np.zeros(1000)), pytensor.shared(np.ones(1000))
+    mode = kiln.pytensor.mode(device, device_outputs=True)
+    step = pytensor.function([x], x * weights, updates={weights: weights + data}, mode=mode)
+    twos = kiln.asarray(np.full(1000, 2.0), device=device)
+    step(twos)
+    results = []
+    assert counted("transfers", lambda: results.extend(step(twos) for _ in range(3))) == 0
+    assert isinstance(results[-1], kiln.Array) and (np.asarray(results[-1]) == 6).all()
+    assert (weights.get_value() == 4).all()
+    assert (np.asarray(pickle.loads(pickle.dumps(step))(twos)) == 8).all()
+    with pytest.raises(TypeError):
+        step(kiln.asarray(np.ones((2, 2)), device=device))
+
+
+def test_the_caller_owns_every_output():
+    f = pytensor.function([x], [x, x + 1, x + 1, pt.constant(np.arange(3.0)), x.shape], STRICT)
+    argument = np.zeros(3)
+    arrays = [argument, *f(argument), *f(argument), *f(argument)]
+    assert all(array.flags.writeable for array in arrays)
+    assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+
+
+def test_trusted_arguments_are_still_checked():
+    f = pytensor.function([x], 2 * x, STRICT, trust_input=True)
+    for argument in [np.arange(4.0), np.arange(8.0)[::-2], np.arange(4), np.arange(5.0)] * 2:
+        np.testing.assert_array_equal(f(argument), 2.0 * argument, strict=True)
+    with pytest.raises(TypeError, match="1 axes"):
+        f(np.ones((2, 2)))
+
+
+def test_givens_downcasts_and_float32():
+    with pytensor.config.change_flags(floatX="float32"):
+        y, z = pt.vector("y"), pt.vector("z")
+        f = pytensor.function([y], z * 0.5, STRICT, givens={z: y + 1}, allow_input_downcast=True)
+    np.testing.assert_array_equal(f(np.array([0.1])), (np.float32([0.1]) + 1) / 2, strict=True)
+
+
+def test_copies_and_pickles():
+    count, other = pytensor.shared(0), pytensor.shared(100)
+    f = pytensor.function([x], x * count, STRICT, updates={count: count + 1})
+    f([1.0])
+    for twin, first in (f.copy(swap={count: other}), 100), (pickle.loads(pickle.dumps(f)), 1):
+        assert counted("compiles", lambda: twin([1.0])) == 0  # noqa: B023
+        assert twin([1.0]) == first + 1 and twin.maker.linker.strict
+    assert f.copy(delete_updates=True)([2.0]) == 2 and count.get_value() == 1
+
+
+def test_errors_name_the_op_and_the_line():
+    picked = pt.exp(x)[i]
+    f = pytensor.function([x, i], [x.sum(), picked], STRICT)
+    f([1.0, 2.0], [0, 1])
+    with pytest.raises(IndexError, match=r"(?s)AdvancedSubtensor.*picked = pt.exp\(x\)\[i\]"):
+        f([1.0, 2.0], [0, 2])
+    assert f([0.0, 2.0], [0, -2])[1].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "text"),
+    [
+        (lambda: x + x[:1], ValueError, "Runtime broadcasting"),
+        (lambda: x + x[:2], ValueError, "Add"),
+        (lambda: x + x[x > 2], ValueError, "Add"),
+        (lambda: x.reshape((2, 2)), ValueError, "reshape"),
+        (lambda: pt.specify_shape(x, 2), AssertionError, "SpecifyShape"),
+        (lambda: x[7], IndexError, "7"),
+        (lambda: x[:0].max(), ValueError, "zero-size"),
+        (lambda: pt.linalg.inv(pt.outer(x, x)), np.linalg.LinAlgError, "Singular"),
+    ],
+)
+def test_bad_operands_raise_what_pytensor_raises(build, error, text):
+    with pytest.raises(error, match=text):
+        pytensor.function([x], build(), STRICT)([1.0, 2.0, 4.0])
+
+
+def test_a_failed_call_leaves_the_function_whole():
+    y = pt.vector("y")
+    f = pytensor.function([x, y], pt.exp(x) + y, STRICT)
+    with pytest.raises(ValueError):
+        f([0.0, 0.0], [1.0, 2.0, 3.0])
+    assert f([0.0], [1.0]) == 2 and f.vm.sole_segment()
+
+
+@pytest.mark.parametrize("inside", ["nothing", "inner graph", "branch", "scan"])
+def test_an_unknown_op_runs_itself(inside):
+    def part(v):
+        return positives(2 * v).sum()
+
+    result = {
+        "nothing": lambda: part(x),
+        "inner graph": lambda: OpFromGraph([x], [part(x)], inline=False)(x),
+        "branch": lambda: ifelse(x[0] > 0, part(x), x[1]),
+        "scan": lambda: pytensor.scan(part, [x[None]], return_updates=False)[0],
+    }[inside]()
+    with pytest.warns(FallbackWarning, match="positives") as caught:
+        f = pytensor.function([x], result + 1, "KILN")
+        assert f([1.0, -1.0, 3.0]) == 9
+        assert counted("launches", lambda: f([1.0, 1.0, 3.0])) > 0
+    assert len(caught) == 1
+    with pytest.raises(FallbackError, match="positives"):
+        pytensor.function([x], result + 1, STRICT)
+
+
+def test_complex_numbers_fall_back():
+    with pytest.warns(FallbackWarning, match="complex"):
+        assert pytensor.function([x], abs(x * 3 + 4j) + 1, "KILN")([1.0]) == 6
+
+
+def test_draws_are_those_of_the_python_mode():
+    def draws(mode):
+        rng = pytensor.shared(np.random.default_rng(1))
+        middle, first = pt.random.normal(x, rng=rng, return_next_rng=True)
+        last, second = pt.random.poisson(pt.exp(first), (2, 3), rng=middle, return_next_rng=True)
+        f = pytensor.function([x], second + first, mode, updates={rng: last})
+        early = [f([0.0, 1.0, 2.0]) for _ in range(2)]
+        rng.set_value(np.random.default_rng(2))
+        return [*early, f([0.0, 1.0, 2.0])]
+
+    with warnings.catch_warnings(action="error", category=FallbackWarning):
+        np.testing.assert_array_equal(draws(STRICT), draws("FAST_COMPILE"))
+
+
+def test_changing_lengths_and_offsets_stop_compiling():
+    start = pt.lscalar("start")
+    f = pytensor.function([x, i, start], (x[start : start + 2].sum() + x[i] * i.size).sum(), STRICT)
+
+    def run(lengths):
+        for n in lengths:
+            values = np.arange(float(n))
+            assert f(values, np.arange(n), n - 2) == n * (2 * n - 3 + values.sum())
+
+    run(range(3, 8))
+    assert counted("compiles", lambda: run(range(8, 30))) == 0
+
+
+def test_batched_indexing_is_one_kernel(device):
+    rows, table = pt.fmatrix("rows"), pt.imatrix("table")
+    picked = rows[pt.arange(rows.shape[0])[:, None, None], table[None]]
+    f = pytensor.function([rows, table], picked, kiln.pytensor.mode(device, strict=True))
+    rng = np.random.default_rng(0)
+    arguments = rng.random((64, 10), "float32"), rng.integers(10, size=(5, 10), dtype="int32")
+    np.testing.assert_array_equal(f(*arguments), arguments[0][:, arguments[1]])
+    assert counted("launches", lambda: f(*arguments)) == 1
+
+
+def scaled_softplus(values, order):
+    return np.logaddexp(0, values)[order] * 3, np.sum(values * values)
+
+
+@pytest.mark.parametrize("mode", [STRICT, "FAST_COMPILE"])
+def test_a_kiln_function_is_an_op(mode):
+    first, second = kiln.pytensor.as_op(scaled_softplus)(x, i)
+    slope = pt.grad(first.sum() + second, x)
+    f = pickle.loads(pickle.dumps(pytensor.function([x, i], [first, slope], mode)))
+    values = np.array([-1.0, 2.0])
+    found = f(values, [1, 1])
+    np.testing.assert_allclose(found[0], 3 * np.log1p(np.exp([2.0, 2.0])))
+    np.testing.assert_allclose(found[1], 2 * values + [0, 6 / (1 + np.exp(-2))])
+
+
+def test_dump_shows_the_latest_module():
+    f = pytensor.function([x], pt.tanh(x), STRICT)
+    with pytest.raises(ValueError, match="call the function first"):
+        kiln.pytensor.dump(f)
+    f([1.0, 2.0])
+    assert "f64[2]" in kiln.pytensor.dump(f) and "tanh" in kiln.pytensor.dump(f, "source")
+
+
+def test_the_plugin_swaps_numba_and_counts(tmp_path):
+    (tmp_path / "test_other.py").write_text(
+        "import pytensor, pytensor.tensor as pt\n"
+        "x = pt.scalar()\n"
+        "def test_compiled(): assert pytensor.function([x], x + 1, 'NUMBA')(1) == 2\n"
+        "def test_wrong(): assert pytensor.function([x], x + 1)(1) == 3\n"
+        "def test_falls_back(): assert pytensor.function([x], pt.j0(x), 'JAX')(0) == 1\n"
+        "def test_elsewhere(): assert pytensor.function([x], x, 'FAST_COMPILE')(0) == 0\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-p", "kiln.pytensor.plugin", str(tmp_path)]
+    output = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "3 reached Kiln, 2 passed, 1 passed with no fallback\nJ0 fell back in 1" in output

@@ -1,0 +1,279 @@
+"""Each rule against PyTensor's Python mode, with no fallback allowed."""
+
+import kiln.pytensor
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.builders import OpFromGraph
+from pytensor.ifelse import ifelse
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.utils import until
+from pytensor.tensor import extra_ops, linalg
+
+rng = np.random.default_rng(0)
+root = rng.normal(size=(2, 4, 4))
+
+# A case names the arguments that it takes.
+ARGUMENTS = {
+    "s": np.float64(0.7),
+    "v": rng.normal(size=5),
+    "w": rng.uniform(0.1, 0.9, 5),
+    "f": rng.normal(size=5).astype("float32"),
+    "edge": np.array([-np.inf, -2.5, -1, -0.5, -0.0, 0, 0.5, 1, 1.5, 30, np.inf, np.nan]),
+    "m": rng.normal(size=(4, 5)),
+    "t": rng.normal(size=(3, 4, 5)),
+    "a": root[0],
+    "p": root[0] @ root[0].T + np.eye(4),
+    "pp": root @ root.mT + np.eye(4),
+    "empty": np.zeros((0, 5)),
+    "k": np.int64(3),
+    "i": np.array([3, 0, -1, 3, 1]),
+    "j": np.array([[2, 0, 1, 4, 3], [4, 3, 2, 1, 0]], "int32"),
+    "small": np.array([100, -128, 7, -3, 127], "int8"),
+    "u": np.array([200, 1, 7, 3, 255], "uint8"),
+    "mask": np.array([True, False, True, True, False]),
+}
+
+
+def scan(*args, **options):
+    return pytensor.scan(*args, **options, return_updates=False)
+
+
+def with_gradient(outputs, *wrt):
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    return [*outputs, *pt.grad(sum(pt.sin(output).sum() for output in outputs), list(wrt))]
+
+
+def each(names, *operands):
+    return [getattr(pt, name)(*operands) for name in names.split()]
+
+
+def scalar_loop(stops):
+    x, limit = ps.float64("x"), ps.float64("limit")
+    stop = {"until": x * 2 > limit} if stops else {}
+    return pt.elemwise.Elemwise(ScalarLoop(init=[x], update=[x * 2], constant=[limit], **stop))
+
+
+def inner_graph(x, y):
+    first, second = x.type(), y.type()
+    return OpFromGraph([first, second], [first * second, pt.exp(first)], inline=False)(x, y)
+
+
+def two_taps(s):
+    return {"initial": pt.stack([s, 2 * s, 3 * s]), "taps": [-3, -1]}
+
+
+CASES = {
+    "elementary": lambda edge: each(
+        "abs sign neg sqr sqrt reciprocal ceil floor trunc exp exp2 expm1 log log2 log10 log1p sin "
+        "cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh isnan isinf "
+        "round_half_to_even round_half_away_from_zero",
+        edge,
+    ),
+    "special": lambda edge: each("erf erfc erfcx erfinv sigmoid softplus log1mexp", edge),
+    "gammas": lambda v, w: [*each("gamma gammaln psi tri_gamma i0 i1", 3 * v), pt.erfcinv(w)],
+    "gamma_poles": lambda edge: pt.gamma(edge),
+    "incomplete": lambda w, s: [pt.gammainc(w, s), pt.gammaincc(s, w), pt.betainc(s, 2 * w, w)],
+    "incomplete_gradient": lambda w, s: with_gradient(pt.gammainc(w + 1, s), w, s),
+    "binary": lambda edge: each(
+        "add sub mul true_div maximum minimum arctan2 lt le gt ge eq neq", edge, edge[:, None]
+    ),
+    "division": lambda v, w, small, u: [v // w, v % w, small // 7, small % -7, small / u, w**v],
+    "integers_wrap": lambda small, u: [small + small, small * 3, small + u, abs(small), u * u],
+    "bits": lambda small, mask: [
+        small & 12,
+        small | 1,
+        small ^ 5,
+        ~small,
+        ~mask,
+        mask ^ (small > 0),
+    ],
+    "dtypes": lambda f, small, mask: [
+        f * 0.5,
+        f + small,
+        pt.exp(small),
+        mask * 3000,
+        f.astype("int16"),
+    ],
+    "switch_hides_nan": lambda v: pt.switch(v > 0, pt.log(v), 0),
+    "clip": lambda v, w: [pt.clip(v, -0.5, w), pt.clip(v, w, -w)],
+    "scalars": lambda s: pt.as_tensor(ps.exp(pt.scalar_from_tensor(s)) + 2),
+    "scalar_loop": lambda i, w: scalar_loop(False)(abs(i), w, w),
+    "scalar_while": lambda w, v: scalar_loop(True)(3, w, 3 * v),
+    "reductions": lambda t: [
+        reduce(t, axis=axis)
+        for reduce in (pt.sum, pt.prod, pt.max, pt.min, pt.argmax, pt.argmin, pt.var)
+        for axis in (None, 1, (0, 2))
+    ],
+    "integer_reductions": lambda small, mask, f: [
+        small.sum(),
+        small.prod(),
+        small.sum(dtype="int8"),
+        mask.sum(),
+        mask.all(),
+        mask.any(),
+        f.sum(),
+    ],
+    "bit_reductions": lambda small: [
+        pt.elemwise.CAReduce(op, axis=(0,))(small) for op in (ps.and_, ps.or_, ps.xor)
+    ],
+    "empty": lambda empty: [empty.sum(0), empty.prod(), empty.T @ empty, pt.exp(empty), empty[1:]],
+    "product_gradient": lambda m: with_gradient(pt.prod(m * (m > -1), axis=0), m),
+    "softmax": lambda m: with_gradient(
+        [pt.special.softmax(m, 1), pt.special.log_softmax(m, 0), pt.logsumexp(m)], m
+    ),
+    "running": lambda m, small: [m.cumsum(1), m.cumprod(0), m.cumsum(), small.cumsum()],
+    "sorting": lambda m, v: (
+        with_gradient(pt.sort(m, 0), m)
+        + [pt.argsort(m), pt.searchsorted(v, m, "right", pt.argsort(v))]
+    ),
+    "views": lambda t: [
+        t.dimshuffle(2, "x", 0, 1),
+        t.reshape((-1, 6)),
+        t.ravel(),
+        t.shape,
+        pt.join_dims(t, 1, 2),
+        pt.split_dims(t, (2, 2), 1),
+        t.diagonal(1, 2, 0),
+    ],
+    "sizes_from_values": lambda m, k: [
+        m.reshape((k + 7, -1)),
+        pt.zeros((k, 2)),
+        pt.eye(k, 4, k - 2),
+    ],
+    "joins": lambda v, f, s: [pt.concatenate([v, f]), pt.stack([s, 2]), *pt.split(v, [1, 0, 4])],
+    "ranges": lambda k, s, v: [pt.arange(k), pt.arange(s, 3, 0.4), pt.arange(v.shape[0], 0, -2)],
+    "repeats": lambda m, i, k: [m.repeat(2, 0), m.repeat(abs(i), 1), pt.tile(m, (k, 2))],
+    "padding": lambda m: [pt.pad(m, 2, mode) for mode in ("constant", "edge", "wrap", "reflect")],
+    "diagonals": lambda m, v, s, k: [
+        pt.diag(v, 1),
+        pt.tril(m),
+        extra_ops.fill_diagonal(m.T, s),
+        extra_ops.fill_diagonal_offset(m, s, -k),
+    ],
+    "slices": lambda t: with_gradient([t[1, ::-2], t[:, 1:-1, -1], t[5:], t[..., None, 3:0:-1]], t),
+    "moving_slices": lambda m, v, k: with_gradient(
+        [m[k], m[:, k - 2 : k] * v[:2], v[-k::-1]], m, v
+    ),
+    "moving_step": lambda v, k: v[:: k - 1],
+    "gathers": lambda t, i, j: with_gradient(
+        [t[:, i], t[1, i, j], t[[0, 2], :, [1, 1]], t[..., j]], t
+    ),
+    "masks": lambda m, v, mask: with_gradient(
+        [m[:, mask], m[m > 0], v[mask] * v[mask][::-1]], m, v
+    ),
+    "known_mask": lambda t: t[:, np.array([True, False, False, True]), [0, 2]],
+    "slice_updates": lambda m, v, s, k: [m[1].set(v), m[::2, 1:].inc(s), m[k].inc(v), v[:k].set(0)],
+    "scatters": lambda m, v, i, mask: [
+        m[i].inc(v),
+        v[i].set(v),
+        v[i].inc(v, ignore_duplicates=True),
+        m[i, i].inc(1),
+        v[mask].set(-1),
+        m[:, mask].inc(v[:3]),
+    ],
+    "positions": lambda m, j, i: [
+        *pt.nonzero(m > 0),
+        *pt.unravel_index(j, (2, 3)),
+        pt.ravel_multi_index((i, i), (2, 3), "wrap", "F"),
+        pt.choose(i, m, "clip"),
+        pt.permute_row_elements(m[:2], j),
+        pt.inverse_permutation(j),
+    ],
+    "products": lambda m, v, t, j: (
+        with_gradient(
+            [m @ v, v @ v, m.T @ m, t @ m.T, pt.einsum("ijk,jk->ik", t, m), pt.outer(v, v)], m, v
+        )
+        + [j @ j.T]
+    ),
+    "convolution": lambda m, v: [
+        pt.signal.convolve1d(x, v[:3], mode) for x in (v, m) for mode in ("full", "valid")
+    ],
+    "cholesky": lambda p, pp: with_gradient(
+        [linalg.cholesky(p), linalg.cholesky(pp, lower=False)], p
+    ),
+    "cholesky_fails": lambda p: linalg.cholesky(-p),
+    "solves": lambda a, p, m: [
+        linalg.solve(a, m),
+        linalg.solve(a, m[:, 0], assume_a="sym"),
+        linalg.solve(p, m, assume_a="pos"),
+        linalg.solve(a, m, assume_a="tridiagonal"),
+        linalg.cho_solve((a, False), m),
+        linalg.solve_triangular(a, m, lower=True, unit_diagonal=True),
+        linalg.solve_triangular(a, m, trans=1),
+    ],
+    "batched_solves": lambda pp, m, t: with_gradient(
+        [linalg.solve(pp, m, b_ndim=2), linalg.solve_triangular(pp[:, None], t[..., 0], b_ndim=1)],
+        pp,
+    ),
+    "inverses": lambda a, pp: [linalg.inv(a), linalg.det(pp), *linalg.slogdet(a), linalg.inv(pp)],
+    "blocks": lambda a, m: [linalg.block_diag(a, m), linalg.kron(a, m)],
+    "blockwise": lambda t, v: pt.vectorize(
+        lambda x, y: scan(lambda a, b: a + b * y[0], [x], [y[1]]), "(n),(n)->(n)"
+    )(t, v),
+    "inner_graph": lambda v, w: with_gradient(inner_graph(v, w), v, w),
+    "branches": lambda v, s: with_gradient(
+        [ifelse(s > 0, pt.exp(v), v * s), ifelse(s > 1, v, pt.cos(v))], v, s
+    ),
+    "branch_is_lazy": lambda v, k: ifelse(k < 3, v[k + 9], v[k]),
+    "branch_shapes": lambda v, s: ifelse(s > 1, v[:2], pt.exp(v)),
+    "scan": lambda m, v, s: with_gradient(
+        scan(lambda x, h, s: [pt.tanh(h * s + x), x.sum()], [m], [v, None], [s]), m, v, s
+    ),
+    "scan_last": lambda m, v: with_gradient(scan(lambda x, h: h * x, [m], [v])[-1], m, v),
+    "scan_taps": lambda v, s: with_gradient(
+        scan(lambda x0, x1, a, b: a * x0 - b * x1, [{"input": v, "taps": [-1, 0]}], [two_taps(s)]),
+        v,
+        s,
+    ),
+    "scan_tail": lambda s: scan(lambda a, b: a + b, None, [two_taps(s)], n_steps=9)[-5:],
+    "scan_backwards": lambda v, s: scan(lambda x, h: h * x, [v], [s], go_backwards=True),
+    "scan_steps": lambda v, k: with_gradient(scan(lambda h: pt.sin(h), None, [v], n_steps=k), v),
+    "scan_truncated": lambda v, s: with_gradient(
+        scan(lambda x, h: h * x, [v], [s], truncate_gradient=2), v, s
+    ),
+    "scan_nested": lambda m: with_gradient(
+        scan(lambda row: scan(lambda x, h: h * x + 1, [row], [row[0]]), [m]), m
+    ),
+    "scan_until": lambda s: with_gradient(
+        scan(lambda h: ([2 * h, h + 1], until(h > 9)), None, [s, None], n_steps=50), s
+    ),
+    "scan_until_last": lambda s: scan(lambda h: (2 * h, until(h > 9)), None, [s], n_steps=10**9)[
+        -1
+    ],
+    "scan_never_until": lambda v, s: scan(lambda x, h: (x + h, until(h > 99)), [v], [s])[-2:],
+    "hessian": lambda v: pytensor.gradient.hessian(pt.logsumexp(v**2), v),
+}
+# Its buffer would fill the memory of a mode that does not shorten it.
+EXPECTED = {"scan_until_last": [np.asarray(0.7 * 2**5)]}
+
+
+def check(name, device):
+    build = CASES[name]
+    names = build.__code__.co_varnames[: build.__code__.co_argcount]
+    values = [ARGUMENTS[argument] for argument in names]
+    inputs = [pt.tensor(dtype=value.dtype.name, shape=[None] * value.ndim) for value in values]
+    outputs = build(*inputs)
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    with np.errstate(all="ignore"):
+        expected = EXPECTED.get(name) or pytensor.function(inputs, outputs, "FAST_COMPILE")(*values)
+    found = pytensor.function(inputs, outputs, kiln.pytensor.mode(device, strict=True))(*values)
+    for position, (output, have, want) in enumerate(zip(outputs, found, expected, strict=True)):
+        assert have.dtype == output.dtype and have.shape == want.shape, position
+        assert have.flags.writeable
+        tolerance = 1e-6 if have.dtype == "float32" else 1e-11
+        np.testing.assert_allclose(have, want, tolerance, tolerance / 10, err_msg=str(position))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_on_the_cpu(name):
+    check(name, "cpu")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_on_a_gpu(name, device):
+    check(name, device)

@@ -1,0 +1,120 @@
+"""PyMC on Kiln: the benchmark's models, and each way of fitting one."""
+
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+import kiln
+import kiln.pytensor
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench/pymc"))
+from density import MODELS, compile_density, disagreement, flattened, point_of  # noqa: E402
+
+QUICK = ["eight_schools", "radon", "correlated_effects", "ordered_logistic", "hidden_markov"]
+Y = np.random.default_rng(0).normal(3, 1, 24)
+# The posterior of the mean of Y, under a standard normal prior.
+MEAN, SD = Y.sum() / 25, 0.2
+SHORT = {"draws": 300, "tune": 200, "chains": 2, "cores": 2, "random_seed": 1, "quiet": True}
+
+
+@pytest.fixture
+def model():
+    with pytensor.config.change_flags(mode=pytensor.config.mode):
+        kiln.pytensor.set_default("cpu", strict=True)
+        with pm.Model(coords={"side": ["left", "right"]}) as model:
+            mu, y = pm.Normal("mu"), pm.Data("data", Y)
+            pm.Deterministic("bounds", mu + np.array([-1, 1]), dims="side")
+            pm.HalfNormal("unrelated")
+            pm.Normal("y", mu, 1, observed=y, shape=y.shape)
+            yield model
+
+
+def assert_is_posterior(draws):
+    assert abs(np.mean(draws) - MEAN) < 0.3 * SD and abs(np.std(draws) - SD) < 0.2 * SD
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.large) for n in MODELS]
+)
+def test_density_agrees_with_the_python_mode(name):
+    model = MODELS[name]()
+    point = point_of(model)
+    found, expected = (
+        compile_density(model, point, mode)(flattened(point))
+        for mode in (kiln.pytensor.mode("cpu", strict=True), "FAST_COMPILE")
+    )
+    assert disagreement(found, expected) < 1e-8
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in QUICK[:2] else pytest.mark.large) for n in MODELS]
+)
+def test_new_data_are_a_cache_hit(name):
+    compiles = []
+    for model in MODELS[name](), MODELS[name](seed=99):
+        point = point_of(model)
+        compile_density(model, point, "KILN")(flattened(point))
+        compiles.append(kiln.stats()["compiles"])
+    assert compiles[0] == compiles[1]
+
+
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.large)])
+def test_sampling_and_prediction(model, start):
+    trace = pm.sample(**SHORT, mp_ctx=start)
+    assert_is_posterior(trace.posterior["mu"].values)
+    pm.set_data({"data": np.zeros(40)})
+    predicted = pm.sample_posterior_predictive(trace, progressbar=False, random_seed=1)
+    assert predicted.posterior_predictive["y"].shape == (2, 300, 40)
+    assert abs(predicted.posterior_predictive["y"].mean() - MEAN) < 0.1
+    assert abs(pm.sample_prior_predictive(random_seed=1).prior["mu"].std() - 1) < 0.15
+
+
+def test_optimisers(model):
+    assert pm.find_MAP(progressbar=False)["mu"] == pytest.approx(MEAN, abs=1e-4)
+    optimiser = pm.adam(learning_rate=0.01)
+    fit = pm.fit(3000, obj_optimizer=optimiser, obj_n_mc=8, progressbar=False, random_seed=1)
+    assert_is_posterior(fit.sample(2000, random_seed=1).posterior["mu"].values)
+
+
+@pytest.mark.parametrize("route", ["native", "public"])
+def test_nutpie(model, route, monkeypatch):
+    from kiln.pytensor import sampling
+
+    calls, call = [], sampling._OfPoint.__call__
+    monkeypatch.setattr(sampling._OfPoint, "__call__", lambda *a: calls.append(1) or call(*a))
+    if route == "public":
+        monkeypatch.delattr("nutpie._lib.LogpFunc")
+    trace = kiln.pytensor.sample(**SHORT)
+    assert (len(calls) > 1000) == (route == "public")
+    posterior = trace.posterior
+    assert set(posterior) == {"mu", "bounds", "unrelated"} and "y" in trace.observed_data
+    assert_is_posterior(posterior["mu"].values)
+    np.testing.assert_array_equal(posterior["bounds"].sel(side="right"), posterior["mu"] + 1)
+
+
+def test_a_child_process_starts_no_threads(monkeypatch):
+    monkeypatch.delenv("KILN_THREADS", raising=False)
+    x = pytensor.tensor.vector()
+    f = pytensor.function([x], pytensor.tensor.exp(x).sum(), "KILN")
+    values = np.zeros(2_000_000)
+    f(values)
+
+    def child():
+        os._exit(len(os.listdir("/proc/self/task")) if f(values) == values.size else 99)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 1
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+def test_chains_share_a_gpu_through_spawn(model, device):
+    kiln.pytensor.set_default(device, strict=True)
+    assert_is_posterior(pm.sample(**SHORT, mp_ctx="spawn").posterior["mu"].values)
