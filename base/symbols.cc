@@ -295,7 +295,11 @@ const std::vector<int>& Symbols::variables(Extent extent) const {
 std::string Symbols::factor_to_string(int position) const {
   const Symbol& symbol = symbols_[position];
   if (symbol.kind == Kind::Dim) return symbol.name;
-  if (symbol.kind == Kind::Variable) return fmt::format("size{}", position);
+  if (symbol.kind == Kind::Variable) {
+    std::string name = fmt::format("size{}", position);
+    while (std::ranges::find(symbols_, name, &Symbol::name) != symbols_.end()) name += '_';
+    return name;
+  }
   if (symbol.kind == Kind::Maximum) return fmt::format("max({}, 0)", to_string(symbol.left));
   const auto operand = [&](Extent extent) {
     const std::string text = to_string(extent);

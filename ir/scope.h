@@ -77,6 +77,9 @@ class Override {
 // Adds the next input of a scope.
 Value add_input(Scope& scope, Input input, const Type& type, Device device);
 
+// A pointwise function of weak integers of one graph, if a size can express it.
+std::optional<Extent> size_arithmetic(std::string_view name, const Values& operands);
+
 // The variable that an i64 scalar, known to be a valid size, sets: the same one each time.
 Extent measure(const Value& size);
 

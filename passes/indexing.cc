@@ -147,7 +147,8 @@ class Lowering {
   // Whether the arrays that are whole constants tell all positions apart.
   bool constants_are_distinct() const {
     const Extent elements = symbols_.product(arrays_[0].shape());
-    if (!elements.is_static()) return false;
+    constexpr int64_t kMaxCompared = 1 << 16;
+    if (!elements.is_static() || elements.factor > kMaxCompared) return false;
     std::vector<std::vector<int64_t>> tuples;
     for (size_t i = 0; i < arrays_.size(); ++i) {
       const Extent length = x_.shape()[axes_[i]];

@@ -143,6 +143,20 @@ Value simplify_pointwise(const kiln::Graph& builder, const Node& node, const Val
   }
 }
 
+// Reducing each piece means that the concatenation need never be stored.
+Value reduce_pieces(const Node& node, const Value& x) {
+  const Node& joined = *ir::node_of(x);
+  if (joined.operands.size() > kMaxPieces ||
+      std::ranges::count(node.integers, joined.integers[0]) == 0)
+    return {};
+  Value total;
+  for (size_t i = 0; i < joined.operands.size(); ++i) {
+    const Value part = ir::reduce(ir::operand_of(x, i), node.reduction, node.integers);
+    total = i == 0 ? part : ir::combine(node.reduction, total, part);
+  }
+  return total;
+}
+
 Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value& x) {
   Symbols& symbols = ir::symbols_of(builder);
   const auto identity = [&] {
@@ -152,6 +166,11 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
   if (elements == 0) return broadcast_to(identity(), node.shape);
   if (std::ranges::all_of(node.integers, [&](int64_t axis) { return x.shape()[axis] == 1; })) {
     return reshape(x, node.shape);
+  }
+  if (is(x, Op::Concatenate)) return reduce_pieces(node, x);
+  if (node.shape.empty() && (is(x, Op::Reshape) || is(x, Op::Transpose))) {
+    const Value source = ir::operand_of(x);
+    return ir::reduce(source, node.reduction, ir::normalize_axes({}, source.rank()));
   }
   if (!is(x, Op::Broadcast) || node.reduction == Reduction::Product) return {};
   const Value source = reshape(ir::operand_of(x), source_shape(x));

@@ -11,9 +11,6 @@ using ir::is;
 using ir::Node;
 using ir::Op;
 
-// So that a chain of concatenations, each of the last, costs linear time.
-constexpr size_t kMaxFlattenedPieces = 64;
-
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -115,7 +112,7 @@ Value slice_of_concatenation(const Node& node, const Value& x) {
     if (symbols.at_most(end, low)) continue;
     const Extent from = symbols.maximum(low, begin), to = symbols.minimum(high, end);
     const Extent length = symbols.subtract(to, from);
-    if (!symbols.at_most(0, length) || parts.size() == kMaxFlattenedPieces) return {};
+    if (!symbols.at_most(0, length) || parts.size() == kMaxPieces) return {};
     total = symbols.add(total, length);
     parts.push_back(ir::slice(piece,
                               ir::with_extent(node.extents, axis, symbols.subtract(from, begin)),
@@ -211,7 +208,7 @@ Value simplify_concatenate(const kiln::Graph& builder, const Node& node, const V
   for (const Value& operand : operands) {
     const Node& inner = *ir::node_of(operand);
     if (inner.op == Op::Concatenate && inner.integers == node.integers &&
-        pieces.size() + inner.operands.size() <= kMaxFlattenedPieces) {
+        pieces.size() + inner.operands.size() <= kMaxPieces) {
       for (size_t i = 0; i < inner.operands.size(); ++i) append(ir::operand_of(operand, i));
       has_changed = true;
     } else {

@@ -7,6 +7,8 @@ namespace kiln::passes {
 
 // Arrays with more elements are not folded, since each result would be stored in the module.
 inline constexpr int64_t kMaxFoldedElements = 1024;
+// Longer concatenations are not taken apart, so that a chain of them costs linear time.
+inline constexpr size_t kMaxPieces = 64;
 
 // What stands for a constant, view or concatenation; undefined if no rule applies.
 Value simplify_view(const kiln::Graph& builder, const ir::Node& node, const Values& operands);

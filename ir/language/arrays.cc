@@ -181,7 +181,8 @@ Value diagonal(const Value& x, int64_t offset, int axis1, int axis2) {
   const std::vector<int64_t> axes = ir::normalize_axes({axis1, axis2}, x.rank());
   offset = std::clamp(offset, -kMaxElements, kMaxElements);
   const int64_t row = std::max<int64_t>(-offset, 0), column = std::max<int64_t>(offset, 0);
-  const Value steps = x.graph().arange(minimum(x.size(axis1) - row, x.size(axis2) - column));
+  const Value steps = x.graph().arange(
+      pointwise_operator("minimum", {x.size(axis1) - row, x.size(axis2) - column}));
   return ir::index(x, {row == 0 ? steps : steps + row, column == 0 ? steps : steps + column}, axes,
                    x.rank() - 2);
 }

@@ -39,6 +39,29 @@ Value declare(ir::Scope& root, const ir::Input& input, const ir::Type& type, Dev
   return value;
 }
 
+constexpr int kMaxSizeDepth = 8;
+
+// Looks through at most `depth` ops, so that a size which needs no data is never measured.
+std::optional<Extent> known_size(const Value& value, int depth) {
+  if (!is_integer(value.dtype()) || value.rank() > 0) return std::nullopt;
+  if (const auto scalar = ir::uniform_value(value)) {
+    return static_cast<int64_t>(std::min<__int128>(scalar->exact(), INT64_MAX));
+  }
+  const ir::Node* node = ir::node_of(value);
+  if (node == nullptr) return Access::number(value);
+  if (node->op == Op::Size || node->op == Op::Measure) return node->extents[0];
+  if (node->op != Op::Pointwise || node->dtype != DType::I64 || depth == 0) return std::nullopt;
+  Values sizes;
+  for (size_t i = 0; i < node->operands.size(); ++i) {
+    const std::optional<Extent> size = known_size(ir::operand_of(value, i), depth - 1);
+    // An i64 that could wrap is no size.
+    if (!size || size->factor > INT32_MAX || size->factor < INT32_MIN) return std::nullopt;
+    sizes.push_back(value.graph().size(*size));
+  }
+  if (node->function == ir::Function::Cast) return Access::number(sizes[0]);
+  return ir::size_arithmetic(info(node->function).name, sizes);
+}
+
 Extent range_length(const Graph& graph, const Value& start, const Value& stop, const Value& step) {
   Symbols& symbols = ir::symbols_of(graph);
   const auto from = start.as_extent(), to = stop.as_extent(), by = step.as_extent();
@@ -90,16 +113,7 @@ Value Value::size() const {
   return scope_ ? graph().size(ir::symbols_of(*this).product(shape())) : 1;
 }
 
-std::optional<Extent> Value::as_extent() const {
-  if (!is_integer(dtype()) || rank() > 0) return std::nullopt;
-  if (const auto scalar = ir::uniform_value(*this)) {
-    return static_cast<int64_t>(std::min<__int128>(scalar->exact(), INT64_MAX));
-  }
-  const ir::Node* node = ir::node_of(*this);
-  if (node == nullptr) return number_;
-  if (node->op == Op::Size || node->op == Op::Measure) return node->extents[0];
-  return std::nullopt;
-}
+std::optional<Extent> Value::as_extent() const { return known_size(*this, kMaxSizeDepth); }
 
 Graph::Graph(std::string name) : root_(std::make_shared<ir::Scope>(ir::Graph(std::move(name)))) {}
 
@@ -121,7 +135,10 @@ void Graph::output(const std::string& name, const Value& value) const {
   if (!root_->output_names.insert(name).second) {
     fail(ErrorKind::Value, "there are two outputs named '{}'", name);
   }
-  root_->graph.outputs.push_back({name, node});
+  // Updates come last, so that the order of these calls is no part of a graph's identity.
+  std::vector<ir::Output>& outputs = root_->graph.outputs;
+  const auto is_result = [](const ir::Output& output) { return output.updates < 0; };
+  outputs.insert(std::partition_point(outputs.begin(), outputs.end(), is_result), {name, node});
 }
 
 void Graph::update(const Value& state, const Value& next) const {

@@ -85,30 +85,16 @@ std::optional<Value> compare_across_dtypes(Function function, const Value& x, co
                ir::call(function, {x.astype(DType::U64), y.astype(DType::U64)}));
 }
 
-std::optional<Extent> size_arithmetic(std::string_view name, const Values& operands) {
+bool are_sizes(const Values& operands) {
   bool is_dynamic = false;
   for (const Value& operand : operands) {
-    if (!operand.is_weak() || operand.dtype() != DType::I64 || ir::node_of(operand)) return {};
+    if (!operand.is_weak() || operand.dtype() != DType::I64 || ir::node_of(operand)) return false;
     is_dynamic = is_dynamic || !Access::number(operand).is_static();
   }
-  if (!is_dynamic) return std::nullopt;
-  const Graph graph = ir::builder_of(operands);
-  for (const Value& operand : operands) {
-    if (Access::scope(operand) && Access::scope(operand) != &Access::root(graph)) return {};
-  }
-  Symbols& symbols = ir::symbols_of(graph);
-  const Extent x = Access::number(operands.front()), y = Access::number(operands.back());
-  if (name == "add") return symbols.add(x, y);
-  if (name == "subtract") return symbols.subtract(x, y);
-  if (name == "multiply") return symbols.multiply(x, y);
-  if (name == "negative") return symbols.multiply(x, -1);
-  if (name == "floor_divide") return symbols.divide(x, y);
-  if (name == "remainder" && y.is_static() && y != 0) {
-    return symbols.subtract(x, symbols.multiply(symbols.divide(x, y), y));
-  }
-  if (name == "minimum") return symbols.minimum(x, y);
-  if (name == "maximum") return symbols.maximum(x, y);
-  return std::nullopt;
+  return is_dynamic && std::ranges::all_of(operands, [&](const Value& operand) {
+           return !Access::scope(operand) ||
+                  Access::scope(operand) == &Access::root(ir::builder_of(operands));
+         });
 }
 
 // Python's integers do not wrap.
@@ -152,6 +138,22 @@ Function find(std::string_view name, const Values& operands) {
 }
 
 }  // namespace
+
+std::optional<Extent> ir::size_arithmetic(std::string_view name, const Values& operands) {
+  Symbols& symbols = symbols_of(builder_of(operands));
+  const Extent x = Access::number(operands.front()), y = Access::number(operands.back());
+  if (name == "add") return symbols.add(x, y);
+  if (name == "subtract") return symbols.subtract(x, y);
+  if (name == "multiply") return symbols.multiply(x, y);
+  if (name == "negative") return symbols.multiply(x, -1);
+  if (name == "floor_divide") return symbols.divide(x, y);
+  if (name == "remainder" && y.is_static() && y != 0) {
+    return symbols.subtract(x, symbols.multiply(symbols.divide(x, y), y));
+  }
+  if (name == "minimum") return symbols.minimum(x, y);
+  if (name == "maximum") return symbols.maximum(x, y);
+  return std::nullopt;
+}
 
 Value ir::convert(const Value& x, DType dtype) {
   if (!fits(x, dtype)) {
@@ -220,7 +222,8 @@ DType result_type(const Values& operands) {
 
 Value pointwise(std::string_view name, const Values& operands) {
   const Function function = find(name, operands);
-  if (const auto size = size_arithmetic(info(function).name, operands)) {
+  if (const auto size =
+          are_sizes(operands) ? ir::size_arithmetic(info(function).name, operands) : std::nullopt) {
     return ir::builder_of(operands).size(*size);
   }
   return ir::call(function, operands);
@@ -254,7 +257,7 @@ Value clip(const Value& x, const Value& low, const Value& high) {
 
 Value round(const Value& x, int decimals) {
   if (decimals == 0 || (decimals > 0 && !is_float(x.dtype()))) {
-    return is_float(x.dtype()) ? rint(x) : x;
+    return is_integer(x.dtype()) ? x : rint(x);
   }
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
   return (decimals > 0 ? rint(x * scale) / scale : rint(x / scale) * scale).astype(x.dtype());

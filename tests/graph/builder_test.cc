@@ -167,6 +167,21 @@ TEST(Builder, NamesTheCauseOfBadInput) {
   }
 }
 
+TEST(Builder, MeasuresNoSizeThatNeedsNoData) {
+  for (const char* expression :
+       {"diagonal(m, 1)", "slogdet(m.T @ m)", "x[:maximum(1, 2)]", "x[i32(2) + i64(-1):]",
+        "roll(x, 2)", "zeros(i64(len(x)) * 2 // 3)", "convolve(x, m[0], 'same')",
+        "pad(x, 2, 'reflect')", "repeat(m, [2, 0, 1], 1)", "m[:, [True, False, True]]",
+        "x.at[x > 0].add(1)", "arange(0.5, 3)", "tril(m)", "searchsorted(x, m)"}) {
+    for (const char* rows : {"4", "n"}) {
+      const ir::Graph graph = text::parse(
+          fmt::format("graph g(x: f64[{0}], m: f64[{0}, 3]) {{\nreturn {1}\n}}", rows, expression));
+      EXPECT_FALSE(graph.has([](const ir::Node& node) { return node.op == ir::Op::Measure; }))
+          << expression << " on " << rows;
+    }
+  }
+}
+
 TEST(Builder, KeepsValuesInTheirGraphAndBody) {
   const Graph graph, other;
   const Value x = graph.input("x", DType::F64, {});

@@ -81,6 +81,7 @@ TEST(Simplify, Rewrites) {
                       {"concatenate([d[:1], d[1:]])", "d"},
                       {"sum(broadcast_to(x, (4, 6)), 0)", "x * 4"},
                       {"max(broadcast_to(s, (4, 6)))", "s"},
+                      {"sum(concatenate([m.T.ravel(), s[None]]))", "s + sum(m)"},
                       {"asarray([0, 1, 2])", "arange(3)"},
                       {"asarray([1.0, 5.0])[::-1] * 2", "asarray([10.0, 2.0])"},
                   });

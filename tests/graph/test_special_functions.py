@@ -124,7 +124,6 @@ def test_stated_accuracy(device, tmp_path, dtype):
     for name, result in zip(FUNCTIONS, results, strict=True):
         xs, exact = samples(name, dtype)
         worst[name] = max((error_in_ulp(name, x, y, e), x) for x, y, e in zip(xs, result, exact, strict=True))
-    print({name: (round(error, 1), float(x)) for name, (error, x) in worst.items()})
     bounds = stated_bounds()
     assert not {name: found for name, found in worst.items() if found[0] > bounds[name]}
 
