@@ -171,6 +171,9 @@ int64_t to_integer(const Object& object) {
   if (!scalar) {
     fail(ErrorKind::Value, "this integer must be known when compiling; give its dims numbers");
   }
+  if (scalar->dtype == DType::U64 && scalar->integer() < 0) {
+    fail(ErrorKind::Value, "{} is too large", scalar->bits);
+  }
   return scalar->integer();
 }
 

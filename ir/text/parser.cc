@@ -129,6 +129,7 @@ class Parser {
   std::shared_ptr<const ir::Graph> body(const Definition& definition) {
     std::vector<ir::Type> types;
     for (const Parameter& input : definition.parameters) types.push_back(type_of(input.type));
+    const std::map<std::string, Extent> outer_sizes = sizes_;
     const ir::Traced traced =
         ir::trace_bodies(graph_, types, {[&](const Values& inputs) {
                            Scope& scope = evaluator_.new_scope(nullptr);
@@ -142,6 +143,7 @@ class Parser {
                            }
                            return flatten(evaluator_.evaluate(definition.result, scope));
                          }});
+    sizes_ = outer_sizes;
     if (!traced.captures.empty()) fail(ErrorKind::Syntax, "a body may use only its own inputs");
     return std::make_shared<ir::Graph>(traced.bodies[0]->pruned([&](ir::NodeId, ir::Node& node) {
       if (node.op == ir::Op::Input)
@@ -198,10 +200,11 @@ class Parser {
     return is_tuple ? Object(results) : Object(results[0]);
   }
 
-  // A string holds the raw bytes.
+  // A string holds raw bytes, for the NaNs that have no spelling.
   std::shared_ptr<const std::string> constant_bytes(DType dtype, const Object& elements) {
-    if (const auto* raw = elements.get<std::string>()) return std::make_shared<std::string>(*raw);
-    return std::make_shared<std::string>(element_bytes(flatten(elements), dtype));
+    const auto* raw = is_float(dtype) ? elements.get<std::string>() : nullptr;
+    return std::make_shared<std::string>(raw != nullptr ? *raw
+                                                        : element_bytes(flatten(elements), dtype));
   }
 
   // Removes from `keywords` those that it uses.
@@ -225,10 +228,7 @@ class Parser {
     }
     std::ranges::for_each(take(spelling.integer_list), add_integer);
     for (const Expression& size : take(spelling.extents)) {
-      if (node.op == ir::Op::Measure && size.kind == Kind::Name &&
-          !sizes_.contains(unquote(size.text))) {
-        sizes_[unquote(size.text)] = symbols_.variable();
-      }
+      if (node.op == ir::Op::Measure) declare_variable(size);
       node.extents.push_back(extent(size));
     }
     if (spelling.has_reduction) {
@@ -298,10 +298,21 @@ class Parser {
     return result;
   }
 
+  // Copies of a body may share a variable, but each sees it only after measuring it.
+  void declare_variable(const Expression& size) {
+    if (size.kind != Kind::Name || sizes_.contains(unquote(size.text))) {
+      source_.fail(size.text, "expected a new name for a size");
+    }
+    const auto [entry, is_new] = variables_.try_emplace(unquote(size.text));
+    if (is_new) entry->second = symbols_.variable();
+    sizes_.insert(*entry);
+  }
+
   Extent named_size(std::string_view token) {
     const std::string name = unquote(token);
     if (const auto known = sizes_.find(name); known != sizes_.end()) return known->second;
     if (!is_declaring_) source_.fail(token, "no input has a dim of this name");
+    if (spell_name(name) != name) source_.fail(token, "the name of a dim must be an identifier");
     const auto given = dims_.find(name);
     return sizes_[name] = given == dims_.end() ? graph_.dim(name) : given->second;
   }
@@ -314,7 +325,8 @@ class Parser {
   Symbols& symbols_;
   Evaluator evaluator_;
   Scope& scope_;
-  std::map<std::string, Extent> sizes_;
+  std::map<std::string, Extent> sizes_;  // The dims, and the variables in scope.
+  std::map<std::string, Extent> variables_;
   bool is_declaring_ = false;  // While it holds, a new name in a shape is a new dim.
   std::set<std::string> output_names_;
 };

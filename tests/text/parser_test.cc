@@ -82,6 +82,8 @@ TEST(Parser, NamesEachKindOfFault) {
       {"return scan(lambda c, r: c, s, x)", "2:8", "(carry, y)"},
       {"return cond(s > 0, lambda: s, lambda: (s, s))", "2:8", "same structure"},
       {"y: f64[n] = x + 1\nreturn y", "2:4", "the value is f32[n, 3]"},
+      {"y: bool[1] = constant('\\x02')\nreturn y", "2:14", "a string"},
+      {"y: i64[] = measure(s, sets=n)\nreturn y", "2:28", "a new name"},
       {"y: f16[n] = x\nreturn y", "2:4", "unknown dtype"},
       {"y: f32[m, 3] = x\nreturn y", "2:8", "no input has a dim"},
       {"y: f32[n] = reduce(x, axes=[1])\nreturn y", "2:13", "op="},
@@ -203,6 +205,11 @@ TEST(Printer, KeepsEveryBitOfAConstantAndAnyName) {
     const Value x = graph.input(name, DType::F64, {graph.dim("max")});
     graph.output(name, check(x[Slice{1}], x > 0, name + "\" {value}"));
   }
+  const Value state =
+      graph.state("s", DType::F64,
+                  {graph.dim("size" + std::to_string(ir::symbols_of(graph).all().size() + 1))});
+  graph.update(state, -state);
+  graph.output("after_an_update", state[state > 0]);
   const std::string text = to_text(ir::graph_of(graph));
   EXPECT_EQ(hash_of(text), ir::fingerprint(ir::graph_of(graph)).hash) << text;
 }

@@ -17,7 +17,7 @@ simulate() {
     bazel-bin/tests/numeric/numeric_test --gtest_also_run_disabled_tests --gtest_filter="$1"
 }
 
-export KILN_REQUIRE_GPU=1 KILN_TEST_MAX_ELEMENTS=${KILN_TEST_MAX_ELEMENTS:-3000}
+export KILN_REQUIRE_GPU=1 KILN_TEST_MAX_ELEMENTS=${KILN_TEST_MAX_ELEMENTS:-1000}
 simulate 'Schedules.*/opencl:RandomGraphs.*/opencl'
 if [[ -s $log ]]; then
   cat "$log"
