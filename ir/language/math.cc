@@ -160,7 +160,15 @@ Value ir::convert(const Value& x, DType dtype) {
     fail(ErrorKind::Value, "the integer {} does not fit in {}", uniform_value(x)->exact(),
          name_of(dtype));
   }
-  return x.astype(dtype);
+  const Value converted = x.astype(dtype);
+  // A weak integer that arrives with the call is checked then.
+  if (!x.is_weak() || !node_of(x) || x.dtype() != DType::I64 || !is_integer(dtype) ||
+      dtype == DType::I64) {
+    return converted;
+  }
+  return check(converted,
+               dtype == DType::U64 ? x >= 0 : converted.astype(DType::I64) == x.astype(DType::I64),
+               "an integer is out of range for " + std::string(name_of(dtype)));
 }
 
 Value ir::call(Function function, const Values& operands) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,6 +54,10 @@ def _from_dlpack(item: Any, device: str) -> Any:
     if code not in _DLPACK_KINDS or lanes != 1 or bits % 8:
         raise TypeError(f"Kiln has no dtype for the elements of this {type(item).__name__}")
     dtype = np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}")
+    # CuPy divides a negative step in bytes as if it were unsigned. Wrapping undoes that.
+    strides = tuple(
+        ((s * dtype.itemsize + 2**63) % 2**64 - 2**63) // dtype.itemsize for s in strides
+    )
     return strided_view(address, dtype, shape, strides, device, owner)
 
 
@@ -111,9 +116,10 @@ class Loan:
 
     def __init__(self, array: _native.Array) -> None:
         self._array = array._share()
+        self._device = array.device
 
     def __del__(self) -> None:
-        # In a forked child, or once the driver has shut down, nothing is left to wait for.
-        with contextlib.suppress(Exception):
-            if self._array.device.startswith("cuda"):
-                _cuda.wait_for_everyone(self._array.device)
+        if self._device.startswith("cuda") and not sys.is_finalizing():
+            # In a forked child, or once the GPU has failed, nothing is left to wait for.
+            with contextlib.suppress(_native.DeviceError):
+                _cuda.wait_for_everyone(self._device)

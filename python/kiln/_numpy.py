@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,14 @@ _REDUCTIONS = {
     "logaddexp": "logsumexp",
 }
 _ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod", "minimum": "cummin", "maximum": "cummax"}
-_LINEAR_ALGEBRA = {"cholesky", "solve", "inv", "det", "slogdet", "matmul", "matrix_transpose"}
+# After the array, these take sizes or axes, which may come as a NumPy array.
+_TAKING_SIZES = {"broadcast_to", "pad", "reshape", "split", "tile", "transpose"}
+_LINEAR_ALGEBRA = {"cholesky", "solve", "inv", "det", "matmul", "matrix_transpose"}
+
+
+class _SignAndLogarithm(NamedTuple):
+    sign: Any
+    logabsdet: Any
 
 
 def call(name: str, /, *args: Any, **keywords: Any) -> Any:
@@ -57,7 +64,7 @@ def _meaningful(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
             "write `a = a + x` for `a += x`, and use the result in place of out="
         )
     return {
-        key: value
+        key: np.dtype(value) if key == "dtype" else value
         for key, value in keywords.items()
         if key not in _IGNORED and not (key in _DEFAULTS and value is _DEFAULTS[key])
     }
@@ -128,6 +135,19 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     return counts.at[x].add(1 if weights is None else weights)
 
 
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    if weights is None:
+        return call("mean", a, axis, keepdims=keepdims)
+    a = _array(a)
+    weights = call("asarray", weights, _result_type(a, _array(weights), 1.0))
+    if weights.ndim == 1 < a.ndim and isinstance(axis, int):
+        weights = weights[(slice(None), *(None,) * (a.ndim - 1 - axis % a.ndim))]
+    elif weights.ndim != a.ndim:
+        raise TypeError("the weights must have the shape of the array, or lie along one axis")
+    total = call("sum", call("broadcast_to", weights, a.shape), axis, keepdims=keepdims)
+    return call("sum", a * weights, axis, keepdims=keepdims) / total
+
+
 def _polyval(p: Any, x: Any) -> Any:
     return functools.reduce(lambda y, term: y * x + term, p, call("zeros_like", x))
 
@@ -181,6 +201,8 @@ _FUNCTIONS: dict[Function, Function] = {
     np.bincount: _bincount,
     np.polyval: _polyval,
     np.linalg.norm: _norm,
+    np.linalg.slogdet: lambda a: _SignAndLogarithm(*call("slogdet", a)),
+    np.average: _average,
 }
 
 _UFUNCS: dict[str, Function] = {
@@ -202,6 +224,8 @@ def apply_function(function: Function, args: Sequence[Any], keywords: dict[str, 
     keywords = _meaningful(name, keywords)
     if function in _FUNCTIONS:
         return _FUNCTIONS[function](*args, **keywords)
+    if name in _TAKING_SIZES and len(args) > 1 and isinstance(args[1], np.ndarray):
+        args = (args[0], args[1].tolist(), *args[2:])
     is_linear_algebra = module == "numpy.linalg" and name in _LINEAR_ALGEBRA
     if is_linear_algebra or (module == "numpy" and name in _builder_names()):
         return call(name, *args, **keywords)

@@ -83,6 +83,7 @@ class Trace:
         self.state_updates: dict[_native.Cell, Value] = {}
         self.construct: str | None = None  # The loop or branch being traced.
         self.needs_numbers = False  # Whether Python asked for the value of a dynamic size.
+        self.refusal = ""  # What Python was last told when it asked for a value.
         self.has_callbacks = False
         self._wrap = wrap
         self._embed = embed
@@ -96,6 +97,11 @@ class Trace:
         _native.set_tracing(True)
         try:
             yield
+        except TypeError as error:
+            # NumPy puts an error of its own in the place of some of Kiln's.
+            if self.refusal and not isinstance(error, TracingError):
+                error.add_note(self.refusal)
+            raise
         finally:
             _local.trace = outer
             _native.set_tracing(outer is not None)

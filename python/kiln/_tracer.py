@@ -134,6 +134,11 @@ class Tracer(Traced, Operators):
     def transpose(self, *axes: Any) -> Any:
         return _numpy.call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
+    def __copy__(self, memo: Any = None) -> Tracer:
+        return self
+
+    __deepcopy__ = __copy__
+
     def flatten(self) -> Any:
         return _numpy.call("ravel", self)
 
@@ -167,7 +172,8 @@ class Tracer(Traced, Operators):
     def _refuse(self, advice: str) -> NoReturn:
         # NumPy swallows some of these errors, so the trace must remember.
         self.owner.needs_numbers |= self.value.is_weak
-        raise TracingError(f"{self!r} has no value until the function runs. {advice}")
+        self.owner.refusal = f"{self!r} has no value until the function runs. {advice}"
+        raise TracingError(self.owner.refusal)
 
     def __bool__(self) -> NoReturn:
         self._refuse(
@@ -178,7 +184,7 @@ class Tracer(Traced, Operators):
     def __index__(self) -> NoReturn:
         self._refuse(_NUMBER)
 
-    __int__ = __float__ = __complex__ = __index__
+    __int__ = __float__ = __complex__ = __round__ = __index__
 
     def __hash__(self) -> NoReturn:  # type: ignore[override]
         self._refuse(_NUMBER)
@@ -202,8 +208,8 @@ class Tracer(Traced, Operators):
 
 
 _NUMBER = (
-    "Keep it as an array and use NumPy's functions, with like=x for np.zeros and np.arange; "
-    "or name the argument in static_argnums."
+    "Keep it as an array and use NumPy's functions, with like=x for np.zeros and np.arange and "
+    "x.shape[0] for len(x); or name the argument in static_argnums."
 )
 
 

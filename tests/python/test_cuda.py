@@ -44,8 +44,9 @@ def by_kiln(x):
 def take_turns():
     x = by_kiln(np.zeros(4))
     for _ in range(3):
-        with inside(started.context.handle):
-            x = by_kiln(gpuarray.to_gpu(x) + 1)
+        started.context.push()
+        x = by_kiln(gpuarray.to_gpu(x) + 1)
+        started.context.pop()
         with inside(kiln.device("cuda").context):
             x = by_kiln(torch.as_tensor(x, device="cuda") + 1)
     assert x.tolist() == [13] * 4

@@ -47,7 +47,9 @@ EXPRESSIONS = {
         np.select([x > 1, x < -1], [x, -x], 0.0); np.nan_to_num(np.where(x > 0, np.inf, x))
         np.einsum('ij,kj->ik', x, x, optimize=True); np.outer(v, i); np.inner(x, v)
         np.polyval(v, x)
-        np.convolve(v, v); np.linalg.solve(a, x); np.linalg.cholesky(a); np.linalg.slogdet(a)""",
+        np.convolve(v, v); np.linalg.solve(a, x); np.linalg.cholesky(a); np.linalg.slogdet(a)
+        np.linalg.slogdet(a).sign; np.average(x, 1, v); np.split(x, np.cumsum([1, 2]))
+        np.transpose(x, np.argsort([0, 1])); np.ones_like(x, dtype='int8')""",
 }
 
 
@@ -128,6 +130,18 @@ def test_what_cannot_be_traced_says_what_to_write(function, advice):
     with pytest.raises(kiln.TracingError, match=advice) as caught:
         kiln.jit(function)(np.ones(5))
     assert function.__name__ in [frame.name for frame in traceback.extract_tb(caught.tb)]
+
+
+def test_advice_survives_numpys_own_error():
+    with pytest.raises(TypeError, match="static_argnums"):
+        kiln.jit(lambda n: np.zeros(n))(3)
+
+
+def test_an_integer_argument_must_fit_the_dtype_that_it_meets():
+    add = kiln.jit(np.add)
+    assert add(np.int8([1]), 100) == 101
+    with pytest.raises(ValueError, match="out of range for i8"):
+        add(np.int8([1]), 300)
 
 
 def test_a_leaked_value_is_refused():
