@@ -51,7 +51,11 @@ class CpuKernelPrinter {
                  end + divided);
     }
     if (ir::divisor_of(expressions_.size(kernel_.rows)) % width != 0) {
-      print_rows(1, text("{0} - ({0} - {1}) % {2}", end, begin, width), end);
+      const Expr vectors =
+          expressions_.quotient(expressions_.size(kernel_.rows), expressions_.number(width));
+      const std::string tail = schedule_.grid == 1 ? print_(expressions_.scale(vectors, width))
+                                                   : text("end - (end - begin) % {}", width);
+      print_rows(1, tail, end);
     }
     for_each_statement([&](size_t loop, const Statement& statement) {
       if (statement.kind == Form::Total) finish_total(kernel_.loops[loop], statement);

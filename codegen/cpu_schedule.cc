@@ -57,8 +57,13 @@ void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides
                     ? all * loop.columns.factor
                     : all - cost_of(loop, ir::bit(ir::kColumn));
   }
+  // Along such rows, the tail and the sum of the lanes would cost more than the vectors.
+  const bool is_short_and_ragged =
+      longest < 2 * native && longest % native != 0 && estimate(kernel.rows) >= 4 * native;
+  const int64_t shortest = is_short_and_ragged ? 2 * native : kShortestVectorRow;
   // Beside long columns, several rows go together only if they have costly work of their own.
-  bool across = longest < kShortestVectorRow || (row_cost >= 12 && longest <= 16 * row_cost);
+  bool across = longest < kShortestVectorRow || (row_cost >= 12 && longest <= 16 * row_cost) ||
+                is_short_and_ragged;
   if (overrides.vectorize != Vectorize::Best) {
     across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
   }
@@ -67,7 +72,7 @@ void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides
     if (overrides.width > 0) schedule.row_width = overrides.width;
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {
-    const bool is_long = estimate(loop.columns) >= kShortestVectorRow;
+    const bool is_long = estimate(loop.columns) >= std::max(shortest, kShortestVectorRow);
     const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
     const int64_t cost = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
     schedule.along_columns.push_back(along);
@@ -109,7 +114,9 @@ int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int nativ
       // Each chunk clears a part of its own, which is later combined.
       const Extent size = program.elements(statement.place->buffer());
       if (!size.is_static()) return 0;
-      rows = std::max(rows, 16 * size.factor / columns);
+      // That should be a small share of its work, but a few chunks are worth a larger one.
+      const int64_t few = std::max(2 * size.factor / columns, estimate(kernel.rows) / 4);
+      rows = std::max(rows, std::min(16 * size.factor / columns, few));
     }
   }
   return std::max(rows, static_cast<int64_t>(kChunkCycles / cycles));

@@ -30,9 +30,13 @@ class GpuKernelPrinter {
         rows_in_block_(schedule.block / schedule.lanes) {}
 
   void print() {
-    if (lanes_ > 1)
+    if (lanes_ > 1 || has_shared_rows()) {
       print_.out.line("const int member = thread % {0}, slot = thread / {0};", lanes_);
-    print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
+    }
+    // A lone row may overwrite what it reads, which the threads without a row must not see.
+    if (kernel_.rows != 1) {
+      print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
+    }
     for (const auto& [buffer, home] : schedule_.homes) {
       const int64_t size = program_.buffers[buffer].shape[0].factor;
       if (home == Home::Shared) shared_.declare(buffer, size * rows_in_block_, print_);
@@ -172,44 +176,61 @@ class GpuKernelPrinter {
                       print_(expressions_.fold(statement.reduction, copies, copy)));
   }
 
+  // Starts `name` at the block's share of [begin, end), `each` for a block, plus `offset`.
+  Printer::Scope open_rounds(std::string_view name, Expr begin, Expr end, int each,
+                             std::string_view offset) {
+    const std::string type =
+        unit_.name(print_.type_of(expressions_.variable(ir::kRow, kernel_.rows)));
+    const Extent stride = program_.symbols.multiply(schedule_.grid, each);
+    const std::string limit = print_(end);
+    std::vector<std::string> first;
+    if (begin != expressions_.number(0)) first.push_back(print_(begin));
+    if (schedule_.grid != 1) first.push_back(text("({})block * {}", type, each));
+    if (!offset.empty() || first.empty()) first.emplace_back(offset.empty() ? "0" : offset);
+    const int64_t most = end->high - begin->low;
+    if (!stride.is_static() || most > stride.factor) {
+      print_.out.line("#pragma unroll 1");
+      return print_.open(text("for ({0} {1} = {2}; {1} < {3}; {1} += {4})", type, name,
+                              join(first, " + "), limit, print_.size(stride)));
+    }
+    const bool all_have_work = end->low - begin->high > stride.factor - (offset.empty() ? each : 1);
+    const std::string declaration = text("const {} {} = {};", type, name, join(first, " + "));
+    Printer::Scope scope =
+        print_.open(all_have_work ? "" : text("if ({} < {})", join(first, " + "), limit));
+    print_.out.line("{}", declaration);
+    return scope;
+  }
+
   // A thread for each row, or for each few rows if they have no columns.
   void print_thread_rows() {
     const int width = schedule_.row_width;
-    const Expr row = expressions_.variable(ir::kRow, kernel_.rows);
-    const std::string type = unit_.name(print_.type_of(row));
-    const std::string first =
-        schedule_.grid == 1 ? "thread" : text("({})block * {} + thread", type, schedule_.block);
-    const std::string stride =
-        print_.size(program_.symbols.multiply(schedule_.grid, schedule_.block));
     const Expr rows = expressions_.size(kernel_.rows);
     const Expr packs = expressions_.quotient(rows, expressions_.number(width));
     if (packs != expressions_.number(0)) {
-      print_.out.line("#pragma unroll 1");
-      const auto each_pack = print_.open_loop(row, first, print_(packs), stride);
+      const auto each_pack =
+          open_rounds("row", expressions_.number(0), packs, schedule_.block, "thread");
       print_row(width);
     }
     if (ir::divisor_of(rows) % width != 0) {
-      const std::string done = print_(expressions_.scale(packs, width));
-      print_.out.line("#pragma unroll 1");
       const auto each_row =
-          print_.open_loop(row, text("{} + {}", done, first), print_(rows), stride);
+          open_rounds("row", expressions_.scale(packs, width), rows, schedule_.block, "thread");
       print_row(1);
     }
   }
 
   // Every thread of a block goes round equally often, so that all reach each barrier.
   void print_shared_rows() {
-    const std::string type =
-        unit_.name(print_.type_of(expressions_.variable(ir::kRow, kernel_.rows)));
-    print_.out.line("#pragma unroll 1");
-    const auto each_round =
-        print_.open(text("for ({0} first = ({0})block * {1}; first < {2}; first += {3})", type,
-                         rows_in_block_, print_.size(kernel_.rows),
-                         print_.size(program_.symbols.multiply(schedule_.grid, rows_in_block_))));
-    print_.out.line("const {} row = first + slot;", type);
+    const auto each_round = open_rounds("first", expressions_.number(0),
+                                        expressions_.size(kernel_.rows), rows_in_block_, "");
+    print_.out.line("const {} row = first + slot;",
+                    unit_.name(print_.type_of(expressions_.variable(ir::kRow, kernel_.rows))));
     print_row(1);
-    const auto is_shared = [](const auto& entry) { return entry.second == Home::Shared; };
-    if (std::ranges::any_of(schedule_.homes, is_shared)) barrier();
+    if (has_shared_rows()) barrier();
+  }
+
+  bool has_shared_rows() const {
+    return std::ranges::any_of(schedule_.homes,
+                               [](const auto& entry) { return entry.second == Home::Shared; });
   }
 
   void declare_row_arrays() {
@@ -319,7 +340,7 @@ class GpuKernelPrinter {
     const bool unrolls = trips->is_number() && trips->number <= (has_arrays ? 64
                                                                  : is_light ? 8
                                                                             : 1);
-    print_.out.line("#pragma unroll{}", unrolls ? "" : is_light ? " 4" : " 1");
+    print_.out.line("#pragma unroll{}", unrolls ? "" : !is_light ? " 1" : width == 1 ? " 8" : " 4");
     const Expr column = expressions_.variable(ir::kColumn, loop.columns);
     const std::string type = unit_.name(print_.type_of(column));
     const auto each_step = print_.open(text("for ({} step = 0; step < {}; ++step)", type, last));

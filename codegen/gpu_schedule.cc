@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "codegen/schedule.h"
+#include "codegen/tiling.h"
 
 namespace kiln::codegen {
 namespace {
@@ -183,6 +184,11 @@ class GpuScheduler {
       while (lanes < usual && ((lanes < packs_ && leaves_device_idle()) ||
                                usual / lanes * shared > shared_room_ / 2))
         lanes *= 2;
+      // Eight rows in a block use up the 32 bytes that each access across rows fetches.
+      if (shared == 0 && estimate(kernel_.rows) >= 256 &&
+          std::ranges::any_of(accesses_of(kernel_.loops[0]), runs_across_rows)) {
+        lanes = std::min(lanes, std::max<int64_t>(usual / 8, 1));
+      }
       while (lanes < std::min<int64_t>(max_block(), packs_) && registers(lanes) > kRegisterBudget)
         lanes *= 2;
     }

@@ -64,6 +64,46 @@ class Lifetimes {
   int now_ = 0;
 };
 
+// Small data that comes from the host or goes to it need not be copied if a few blocks only read
+// it, or only write it: they can reach it across the bus.
+std::set<BufferId> find_mappable(ir::Program& program, const std::vector<PlannedStep>& steps) {
+  constexpr int64_t kMostBytes = 8 << 10;
+  constexpr int64_t kMostBlocks = 4;
+  std::set<BufferId> crossing;
+  for (const ir::Port& input : program.inputs) crossing.insert(input.buffer);
+  std::set<BufferId> busy;
+  std::set<BufferId> written;
+  for (const PlannedStep& step : steps) {
+    for (const Sequence& sequence : step.sequences) {
+      const bool loops = std::ranges::any_of(sequence.steps, [](const ir::Step* inner) {
+        return std::holds_alternative<ir::Control>(inner->action);
+      });
+      written.insert(sequence.footprint.writes.begin(), sequence.footprint.writes.end());
+      for (const BufferId buffer : sequence.footprint.reads) {
+        if (loops || ir::estimate(sequence.grid) > kMostBlocks || written.contains(buffer))
+          busy.insert(buffer);
+      }
+    }
+    if (step.step == nullptr) continue;
+    const auto* call = std::get_if<ir::Call>(&step.step->action);
+    const std::vector<BufferId> buffers = ir::footprint_of(program, *step.step).buffers();
+    const bool crosses = call != nullptr && call->op == ir::Op::Transfer &&
+                         std::ranges::any_of(buffers, [&](BufferId buffer) {
+                           return program.targets[program.buffers[buffer].unit].device.is_host();
+                         });
+    (crosses ? crossing : busy).insert(buffers.begin(), buffers.end());
+  }
+  std::erase_if(crossing, [&](BufferId id) {
+    const ir::Buffer& buffer = program.buffers[id];
+    const bool is_free =
+        buffer.kind == Kind::Temporary || (buffer.kind == Kind::Input && !written.contains(id));
+    return !is_free || busy.contains(id) ||
+           program.targets[buffer.unit].device.backend != Backend::Cuda ||
+           ir::estimate(size_in_bytes(program, id)) > kMostBytes;
+  });
+  return crossing;
+}
+
 format::Buffer::Kind kind_in_module(Kind kind) {
   if (kind == Kind::Input) return format::Buffer::Kind::Input;
   if (kind == Kind::Output) return format::Buffer::Kind::Output;
@@ -80,19 +120,23 @@ MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& ste
   Lifetimes walker(program);
   walker.walk(steps);
   MemoryPlan plan{.slots = std::vector<int>(program.buffers.size(), -1)};
+  const std::set<BufferId> mapped = find_mappable(program, steps);
   const auto add = [&](BufferId id) {
     const ir::Buffer& buffer = program.buffers[id];
     plan.slots[id] = static_cast<int>(plan.buffers.size());
     plan.buffers.push_back({kind_in_module(buffer.kind), buffer.unit, size_in_bytes(program, id),
-                            buffer.data ? *buffer.data : ""});
+                            buffer.data ? *buffer.data : "", mapped.contains(id)});
   };
   std::vector<std::pair<int, BufferId>> temporaries;  // By when they are first needed.
   for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
     const Kind kind = program.buffers[id].kind;
     const auto found = walker.lifetimes.find(id);
     const bool is_used = found != walker.lifetimes.end();
-    if (kind == Kind::Input || kind == Kind::Output || (kind == Kind::Constant && is_used)) add(id);
-    if (kind == Kind::Temporary && is_used) temporaries.emplace_back(found->second.first, id);
+    if (kind == Kind::Temporary && is_used && !mapped.contains(id)) {
+      temporaries.emplace_back(found->second.first, id);
+    } else if (is_used || kind == Kind::Input || kind == Kind::Output) {
+      add(id);
+    }
   }
   std::ranges::sort(temporaries);
 

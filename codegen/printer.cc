@@ -152,10 +152,10 @@ std::string Printer::as(Expr expression, Type type) {
     if (!expression->is_number() || expression->number < 0) value = "(" + value + ")";
   }
   if (own.width == type.width) return unit.convert(value, own.dtype, type);
-  if (expression->is_index()) value = text("({}){}", unit.name({type.dtype}), value);
-  return let(type, unit.splat(expression->is_index() ? value
-                                                     : unit.convert(value, own.dtype, {type.dtype}),
-                              type));
+  // The C type of an index's text may be narrower or wider than its bounds call for.
+  if (expression->is_index())
+    return unit.splat(text("({}){}", unit.name({type.dtype}), value), type);
+  return unit.splat(unit.convert(value, own.dtype, {type.dtype}), type);
 }
 
 std::string Printer::widened(Expr value) { return as(value, {value->dtype, width}); }
@@ -280,6 +280,13 @@ std::pair<std::string, Expr> Printer::split(Expr access) {
   return {text("&{}[{}]", buffer, (*this)(shared)), offsets};
 }
 
+// An unsigned lane comes out of its vector ready to be an address, with no sign to extend.
+std::string Printer::lane_offsets(Expr offsets) {
+  const std::string name = (*this)(offsets);
+  if (offsets->low < 0 || type_of(offsets).dtype != DType::I32) return name;
+  return text("(({}){})", unit.name({DType::U32, width}), name);
+}
+
 std::string Printer::load(Expr access) {
   if (!is_vector(access)) return element(access);
   const Type type = type_of(access);
@@ -292,7 +299,7 @@ std::string Printer::load(Expr access) {
     for (int lane = 0; lane < width; ++lane) lanes[lane] = text("(p)[i[{}]]", lane);
     unit.helpers.line("\n#define {}(p, i) {{{}}}", gather, join(lanes));
   }
-  return text("{}({}, {})", gather, pointer, (*this)(offsets));
+  return text("{}({}, {})", gather, pointer, lane_offsets(offsets));
 }
 
 void Printer::store(Expr place, const std::string& value) {
@@ -315,7 +322,7 @@ void Printer::accumulate(Expr place, ir::Reduction reduction, const std::string&
     return;
   }
   // Lanes may collide, so they take turns.
-  const std::string offset = offsets->is_number() ? "0" : (*this)(offsets) + "[lane]";
+  const std::string offset = offsets->is_number() ? "0" : lane_offsets(offsets) + "[lane]";
   out.line("#pragma unroll");
   out.line("for (int lane = 0; lane < {}; ++lane) {}", width,
            update(text("({})[{}]", pointer, offset), value + "[lane]", 1));

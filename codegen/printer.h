@@ -74,6 +74,7 @@ class Printer {
   std::string divided(ir::Expr index);
   std::string checked(ir::Expr index);
   std::string assertion(ir::Expr expression);
+  std::string lane_offsets(ir::Expr offsets);
   std::string load(ir::Expr access);
   std::string reduce_serially(ir::Reduction reduction, Extent extent, ir::Expr value,
                               ir::Expr place);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "codegen/tiling.h"
 
 namespace kiln::codegen {
 namespace {
@@ -28,6 +29,7 @@ class Scheduler {
         for (const Expr part : ir::subexpressions(ir::roots_of(*kernel))) {
           require_dtype(part->dtype, program_.targets[kernel->unit]);
         }
+        tile_if_transposed(*kernel, program_);
         add(std::move(*kernel), scheduled);
         continue;
       }

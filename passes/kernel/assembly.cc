@@ -92,27 +92,53 @@ class Assembler {
     return in_row(load);
   }
 
+  Written* writer_of(Expr part) {
+    if (part->kind != ir::Expression::Kind::Load) return nullptr;
+    const auto found = written_.find(part->buffer());
+    return found == written_.end() ? nullptr : &found->second;
+  }
+
+  // Whether a later loop does better to compute the value again than to keep it.
+  static bool is_cheap_again(Expr value) {
+    constexpr int kCheap = 8;
+    int cost = 0;
+    for (const Expr part : ir::subexpressions({&value, 1})) {
+      if (part->depends_on(ir::bit(ir::kColumn))) cost += ir::cost_of(part);
+      if (part->kind == ir::Expression::Kind::Fold && part->depends_on(ir::bit(ir::kColumn)))
+        return false;
+    }
+    return cost <= kCheap;
+  }
+
+  int level_of(const RowOperation& operation, std::span<const Expr> parts) {
+    int level = 0;
+    for (const Expr part : parts) {
+      const Written* writer = writer_of(part);
+      if (writer != nullptr)
+        level = std::max(level, writer->level + (writer->place == part ? 0 : 1));
+    }
+    if (!operation.overwrites || operation.statement.is_shared()) return level;
+    return std::max(level, writer_of(operation.statement.place)->level + 1);
+  }
+
   // Returns the statement's level, and the statement with all but its place in final form.
   std::pair<int, Statement> resolve(const RowOperation& operation) {
-    int level = 0;
     Statement statement = operation.statement;
+    const std::vector<Expr> parts = ir::subexpressions(ir::roots_of(statement));
+    const int level = level_of(operation, parts);
     std::unordered_map<Expr, Expr> forwarded;
-    for (const Expr part : ir::subexpressions(ir::roots_of(statement))) {
-      Expr result = part;
-      const auto found =
-          part->kind == ir::Expression::Kind::Load ? written_.find(part->buffer()) : written_.end();
-      if (found != written_.end() && found->second.place == part) {
-        level = std::max(level, found->second.level);
-        result = found->second.value;
-        found->second.is_forwarded = true;
-      } else {
-        std::vector<Expr> operands = part->operands;
-        for (Expr& operand : operands) operand = forwarded.at(operand);
-        result = expressions_.rebuild(part, std::move(operands));
-        if (found != written_.end()) level = std::max(level, found->second.level + 1);
-        if (part->kind == ir::Expression::Kind::Load) result = resolve(result);
+    for (const Expr part : parts) {
+      Written* writer = writer_of(part);
+      if (writer != nullptr && writer->place == part &&
+          (writer->level == level || is_cheap_again(writer->value))) {
+        writer->is_forwarded = true;
+        forwarded[part] = writer->value;
+        continue;
       }
-      forwarded[part] = result;
+      std::vector<Expr> operands = part->operands;
+      for (Expr& operand : operands) operand = forwarded.at(operand);
+      const Expr result = expressions_.rebuild(part, std::move(operands));
+      forwarded[part] = part->kind == ir::Expression::Kind::Load ? resolve(result) : result;
     }
     statement.value = forwarded.at(statement.value);
     if (statement.place == nullptr) return {level, statement};
@@ -121,7 +147,6 @@ class Assembler {
     statement.place = program_.load(statement.place->buffer(), std::move(index));
     if (statement.is_shared()) return {level, statement};
     Written& written = written_.at(statement.place->buffer());
-    if (operation.overwrites) level = std::max(level, written.level + 1);
     written.level = std::max(written.level, level);
     if (statement.kind == Form::Store && written.writers == 1 && !written.use.written_elsewhere) {
       written.place = operation.statement.place;

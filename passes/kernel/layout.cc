@@ -12,9 +12,6 @@ using ir::Expr;
 using Form = ir::Statement::Kind;
 using Axes = std::vector<int>;
 
-// Loops this short are unrolled, which folds their index arithmetic away.
-constexpr int64_t kShortLoop = 32;
-
 bool is_reduced(const Operation& operation, int axis) {
   return (operation.reduced & ir::bit(axis)) != 0;
 }

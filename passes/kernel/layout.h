@@ -7,6 +7,9 @@
 
 namespace kiln::passes {
 
+// Loops this short are unrolled, which folds their index arithmetic away.
+inline constexpr int64_t kShortLoop = 32;
+
 // Axes of length one are in no group. Each group is walked row-major.
 struct Layout {
   ir::Statement::Kind form = ir::Statement::Kind::Store;

@@ -44,9 +44,12 @@ class RowChooser {
 
  private:
   static int rank_of(const Layout& layout) {
-    if (layout.form == Form::RowTotal || layout.form == Form::RowScatter) return 0;
-    if (layout.column_axes.empty()) return 3;
-    return layout.form == Form::Total ? 1 : 2;
+    if (layout.form == Form::RowTotal || layout.form == Form::RowScatter) {
+      // A short reduction can as well be a serial loop inside its neighbours' longer rows.
+      return layout.row_axes.size() > 1 && ir::estimate(layout.columns) <= kShortLoop ? 1 : 0;
+    }
+    if (layout.column_axes.empty()) return 4;
+    return layout.form == Form::Total ? 2 : 3;
   }
 
   void spread(size_t seed, Extent rows) {
