@@ -159,7 +159,11 @@ std::string discrepancy(const Case& subject, const api::Request& request) {
     return difference(subject.graph, interpreted(subject.graph, subject.inputs), {.error = error});
   }
   // The passes alone decide what `relaxed` changes, so their result is then the specification.
-  const Outcome expected = interpreted(request.relaxed ? lowered : subject.graph, subject.inputs);
+  Outcome expected = interpreted(request.relaxed ? lowered : subject.graph, subject.inputs);
+  // A check fails only a call that needs its value, and isnan of an integer, say, needs none.
+  if (expected.error && expected.error->kind() == ErrorKind::Value) {
+    expected = interpreted(lowered, subject.inputs);
+  }
   Outcome actual;
   try {
     actual.outputs = run(api::compile_function(subject.graph, request), subject);

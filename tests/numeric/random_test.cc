@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "tests/numeric/harness.h"
+#include "tests/reference/interpreter.h"
 #include "tests/reference/shrink.h"
 
 namespace kiln::numeric {
@@ -75,6 +76,18 @@ TEST_P(RandomGraphs, MatchTheReference) {
     for (const Variation& variation : chosen_variations(device(), seed)) {
       check(subject, variation.request,
             fmt::format("{}-seed-{}-{}", GetParam(), seed, variation.name));
+    }
+  }
+}
+
+// Few random graphs raise, and it costs little to find them.
+TEST_P(RandomGraphs, RaiseWhereTheReferenceDoes) {
+  for (const uint64_t seed : seeds(device().is_host() ? 2000 : 400)) {
+    const reference::Case subject = reference::random_case(seed, 300);
+    try {
+      reference::interpret(subject.graph, subject.inputs);
+    } catch (const Error&) {
+      check(subject, request(), fmt::format("{}-raising-seed-{}", GetParam(), seed));
     }
   }
 }

@@ -102,7 +102,12 @@ std::optional<Case> smaller(const Case& current, const std::function<bool(const 
       candidates.emplace_back([&, id] { return cut_at(current, id); });
   }
   for (const auto& candidate : candidates) {
-    Case next = tidy(candidate());
+    Case next;
+    try {
+      next = tidy(candidate());
+    } catch (const Error&) {
+      continue;  // A node that raises has no value to stand in for it.
+    }
     if (fails(next)) return next;
   }
   return std::nullopt;
