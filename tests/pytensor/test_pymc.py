@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +14,8 @@ import pymc as pm
 import pytensor
 import pytest
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "bench/pymc"))
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "bench/pymc"))
 from density import MODELS, compile_density, disagreement, flattened, point_of  # noqa: E402
 
 QUICK = ["eight_schools", "radon", "correlated_effects", "ordered_logistic", "hidden_markov"]
@@ -118,3 +121,10 @@ def test_a_child_process_starts_no_threads(monkeypatch):
 def test_chains_share_a_gpu_through_spawn(model, device):
     kiln.pytensor.set_default(device, strict=True)
     assert_is_posterior(pm.sample(**SHORT, mp_ctx="spawn").posterior["mu"].values)
+
+
+@pytest.mark.parametrize("page", ["pymc.md", "migrating.md"])
+def test_the_examples_in_the_docs_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)

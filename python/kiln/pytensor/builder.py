@@ -39,7 +39,8 @@ class Rule:
     batched: bool = False  # Whether `translate` allows leading axes, as in a Blockwise.
 
 
-RULES: dict[type, Rule] = {}
+# By class, or by full name where importing the class would be a burden.
+RULES: dict[type | str, Rule] = {}
 
 
 def never(op: Any) -> bool:
@@ -57,8 +58,8 @@ def translates[F: Callable[..., Term]](*classes: type, **traits: Any) -> Callabl
 def rule_of(op: Any) -> Rule | None:
     """A subclass inherits a rule unless it computes in a way of its own."""
     for cls in type(op).__mro__:
-        if cls in RULES:
-            return RULES[cls] if RULES[cls].accepts(op) else None
+        if rule := RULES.get(cls) or RULES.get(f"{cls.__module__}.{cls.__name__}"):
+            return rule if rule.accepts(op) else None
         if not {"perform", "impl", "make_thunk"}.isdisjoint(vars(cls)):
             break
     return None

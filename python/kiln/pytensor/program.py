@@ -101,7 +101,10 @@ class Nested:
     def run(self, values: Values) -> None:
         arguments = [on_host(v, _fetch(v, values)) for v in self.node.inputs]
         is_false = len(self.programs) == 2 and not arguments.pop(0)
-        values.update(zip(self.node.outputs, self.programs[is_false].run(arguments), strict=True))
+        results = self.programs[is_false].run(arguments)
+        # An inner graph may return its inputs, but the node promises arrays of its own.
+        for variable, result in zip(self.node.outputs, results, strict=True):
+            values[variable] = result.copy() if isinstance(result, np.ndarray) else result
 
 
 class Segment:

@@ -33,7 +33,7 @@ class ResidentContainer(Container):
 
     def __getstate__(self) -> dict[str, Any]:
         self._read()
-        return vars(self)
+        return self.__dict__
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Container:
         self._read()

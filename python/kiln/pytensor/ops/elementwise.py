@@ -66,6 +66,8 @@ def _predicate_rule(name: str) -> Callable[..., Term]:
 for _module, _rows in _FUNCTIONS.items():
     for _op, _name in (row.split(":") for row in _rows.split()):
         RULES[getattr(_module, _op)] = Rule(function_rule(_name))
+for _name in ("I0e", "I1e"):
+    RULES[f"pymc.distributions.dist_math.{_name}"] = Rule(function_rule(_name.lower()))
 RULES.update({op: Rule(_predicate_rule(name)) for op, name in _PREDICATES.items()})
 
 
