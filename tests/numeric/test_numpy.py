@@ -117,7 +117,8 @@ def each(pattern, names):
 
 EXPRESSIONS = {
     "operators": each("edge[:, None] {} edge", "+ - * / // % ** < <= > >= == !=")
-    + "; -edge; +edge; -2 ** 2; 2 ** -1.0; 2 ** 3 ** 2; 7 - 2 - 1; 1 + 2 * 3 << 1 | 1; (v > 0.5) & ~b",
+    + "; -edge; +edge; -2 ** 2; 2 ** -1.0; 2 ** 3 ** 2"
+    + "; 7 - 2 - 1; 1 + 2 * 3 << 1 | 1; (v > 0.5) & ~b",
     "integers": each("small[:, None] {} small", "+ - * / // % << >> & | ^ < ==")
     + "; "
     + each("wide[:, None] {} wide", "+ - * // % << >> <=")
@@ -126,7 +127,8 @@ EXPRESSIONS = {
     + "; "
     + each("{}(small)", "abs sign square invert negative")
     + "; small ** 3; small[:7] < wide; k ** abs(k)",
-    "promotion": """m * 2.0; m * k; m + small[:5]; small + 1; small * 1.5; b + b; b * 2; b / 2; sum(b);
+    "promotion": """m * 2.0; m * k; m + small[:5]; small + 1; small * 1.5; b + b; b * 2; b / 2;
+        sum(b);
         sum(small); mean(k); cumsum(small); wide + small[:7]; where(b, m, 1); where(b, 1, 2.5);
         k.astype(u8); k.astype(f32); (v * 100).astype(i16); edge.astype(bool); v.astype(f32);
         wide.astype(f32); m.view(u32); sum(k, dtype=f32); asarray([[1, 2.5], [True, -0.0]]);
@@ -140,7 +142,8 @@ EXPRESSIONS = {
     + "; "
     + each(
         "{}(edge[:, None], edge)",
-        "minimum maximum fmin fmax fmod hypot arctan2 nextafter logaddexp heaviside xlogy logical_xor",
+        "minimum maximum fmin fmax fmod hypot arctan2 nextafter logaddexp heaviside xlogy "
+        "logical_xor",
     )
     + "; "
     + each("{}(m)", "exp log1p tanh sin erf expit sqrt")
@@ -150,13 +153,17 @@ EXPRESSIONS = {
     )
     + "; log1mexp(-v); xlog1py(v, m); betaln(v, 2 * v); gammainc(3 * v, v); betainc(v, 2.0, v)",
     "shapes": """x.T; x.mT; transpose(x, (1, 2, 0)); x.transpose(2, 0, 1); x.reshape(6, -1);
-        reshape(x, (2, 30)); x.T.ravel(); x.flatten(); expand_dims(m, (0, 2)); squeeze(x[:1, :, :1]);
-        swapaxes(x, 0, 2); moveaxis(x, 0, -1); broadcast_to(v, (2, 3, 5)); broadcast_arrays(v, m)[0];
-        x.shape[-1] * x.ndim + x.size + len(x); zeros(x.shape[:2], i8); ones_like(k); full((2, 3), 7);
+        reshape(x, (2, 30)); x.T.ravel(); x.flatten(); expand_dims(m, (0, 2));
+        squeeze(x[:1, :, :1]);
+        swapaxes(x, 0, 2); moveaxis(x, 0, -1); broadcast_to(v, (2, 3, 5));
+        broadcast_arrays(v, m)[0];
+        x.shape[-1] * x.ndim + x.size + len(x); zeros(x.shape[:2], i8); ones_like(k);
+        full((2, 3), 7);
         full_like(m, 2); arange(2, 11, 3); arange(5.0); linspace(0, 1, 7); eye(3, 4, 1)""",
     "joining": """concatenate([m, k, m], axis=1); concatenate((x, x), axis=None); stack([v, -v], 1);
         split(x, 2, axis=1)[1]; split(v, [1, 3])[1]; pad(m, 1); pad(v, (2, 1), constant_values=9);
-        pad(k, ((1, 0), (2, 3)), 'reflect'); pad(v, 7, mode="wrap"); pad(v, 2, 'edge'); tile(v, (2, 2));
+        pad(k, ((1, 0), (2, 3)), 'reflect'); pad(v, 7, mode="wrap"); pad(v, 2, 'edge');
+        tile(v, (2, 2));
         repeat(m, 2, axis=0); repeat(v, [1, 0, 2, 3, 1]); roll(x, 2, 2); roll(m, -7); flip(x);
         flip(x, 1); diagonal(x, 1, 1, 2); diag(v, -1); diag(m); trace(m); tril(x); triu(m, 1);
         diff(x, 2, axis=1)""",
@@ -164,26 +171,31 @@ EXPRESSIONS = {
         "{0}(x, axis=1); {0}(k)", "sum prod min max mean var std argmin argmax cumsum"
     )
     + """; x.sum(axis=(0, 2), keepdims=True); x.max(-1); any(b, 0); all(b, axis=1); max(edge);
-        argmin(edge); var(x, 0, ddof=1); logsumexp(x, axis=2); softmax(m, axis=1); log_softmax(x, 0);
+        argmin(edge); var(x, 0, ddof=1); logsumexp(x, axis=2); softmax(m, axis=1);
+        log_softmax(x, 0);
         cumprod(x, 2); cummax(k, 1); cummin(edge, 0); sum(x[:0], 0); prod(k[:, :0], 1)""",
     "sorting": """sort(x); sort(k, axis=0); sort(edge); argsort(k, kind='stable');
         argsort(edge, stable=True); sort(m, None); searchsorted(sort(v), x);
         searchsorted(sort(k[0]), k, side='right'); nonzero(b)[0]; nonzero(k)[1]""",
     "indexing": """x[1]; x[-1, 2]; x[:, ::-2]; x[..., 1:4:2]; x[None, :, None, -1]; x[9:]; x[:, i];
-        x[0, :, i]; x[[0, 2], :, [1, -1]]; x[:, [[0], [1]], [1, 2]]; x[:, b]; m[b]; m[:, b[0]]; x[[]];
+        x[0, :, i]; x[[0, 2], :, [1, -1]]; x[:, [[0], [1]], [1, 2]]; x[:, b]; m[b]; m[:, b[0]];
+        x[[]];
         x[(0, 1),]; x[i[0, 0] % 3]; take(x, i, 1); take(x, i); take_along_axis(m, k % 5, axis=1);
         m.at[i].add(1); m.at[i[0]].set(m[:3]); m.at[b].set(0); k.at[1:3, ::2].multiply(3);
         k.at[i, 0].max(i); k.at[:, i].min(i); x.at[..., -1].add(m[:, 0])""",
     "products": """x @ v; m @ m.T; v @ m.T; v @ v; spd @ x[:2]; k @ k.T; b @ b.T; dot(x, v);
         outer(v, m[0]); tensordot(x, m); tensordot(x, m, ([1], [0])); einsum('ijk,jk->i', x, m);
-        einsum('bii->b', spd); einsum('...k,k', x, v); convolve(v, v[:2]); convolve(v, v[:3], 'same')""",
+        einsum('bii->b', spd); einsum('...k,k', x, v); convolve(v, v[:2]);
+        convolve(v, v[:3], 'same')""",
     "algebra": """cholesky(spd); linalg.inv(spd); solve(spd, x[:2]); solve(flip(spd[0], 0), v[:4]);
         det(spd); slogdet(flip(spd, 2))[1]; slogdet(spd[:, [1, 0, 2, 3]])[0];
-        solve_triangular(spd[0], x[0], lower=True); solve_triangular(spd[1], x[0], unit_diagonal=True)""",
+        solve_triangular(spd[0], x[0], lower=True);
+        solve_triangular(spd[1], x[0], unit_diagonal=True)""",
     "control": """scan(lambda c, row: (c * 0.5 + row, c.sum()), v, x[0])[0];
         scan(lambda c, row: (c + row, c * v[0]), v[1], v, reverse=True)[1];
         while_loop(lambda s: s[0] < 20, lambda s: (s[0] * 2, s[1] + m), (v[0], m))[1];
-        cond(v[0] > 0, lambda a: a * m, lambda a: a - m, v); cond(v[0] < 0, lambda: v[i + 99], lambda: v[i])""",
+        cond(v[0] > 0, lambda a: a * m, lambda a: a - m, v);
+        cond(v[0] < 0, lambda: v[i + 99], lambda: v[i])""",
 }
 
 

@@ -54,13 +54,15 @@ def commands(files: list[str], fix: bool) -> list[Command]:
         ]
     whole = [program.split() + names for program, names in runs if names]
     flags = compiler_flags()
-    tidy = [["clang-tidy", "--quiet", name, "--", *flags] for name in matching("*.cc")]
+    # That example includes a header that only the build makes.
+    sources = [name for name in matching("*.cc") if name != "examples/sdk/embedded.cc"]
+    tidy = [["clang-tidy", "--quiet", name, "--", *flags] for name in sources]
     return whole if fix else whole + tidy
 
 
 # The build is offline, so it uses Bazel's built-in C++ and shell rules.
 BUILDIFIER_EXCEPTIONS = ",".join(
-    f"-native-{rule}" for rule in "cc-binary cc-import cc-library cc-test sh-test".split()
+    f"-native-{rule}" for rule in "cc-binary cc-import cc-info cc-library cc-test sh-test".split()
 )
 
 
