@@ -1,14 +1,14 @@
 """Generates the definition of kiln::api::build_id()."""
 
-_Sources = provider("The project's own files that a target is built from.", fields = ["files"])
+_SourcesInfo = provider("The project's own files that a target is built from.", fields = ["files"])
 _EDGES = ["deps", "implementation_deps", "data"]
 
 def _sources_impl(target, ctx):
     if target.label.workspace_name != ctx.attr._home.label.workspace_name:
-        return [_Sources(files = depset())]
+        return [_SourcesInfo(files = depset())]
     own = [getattr(ctx.rule.files, name, []) for name in ["srcs", "hdrs", "textual_hdrs"]]
-    below = [each[_Sources].files for edge in _EDGES for each in getattr(ctx.rule.attr, edge, []) if _Sources in each]
-    return [_Sources(files = depset([file for files in own for file in files], transitive = below))]
+    below = [each[_SourcesInfo].files for edge in _EDGES for each in getattr(ctx.rule.attr, edge, []) if _SourcesInfo in each]
+    return [_SourcesInfo(files = depset([file for files in own for file in files], transitive = below))]
 
 _sources = aspect(
     implementation = _sources_impl,
@@ -17,7 +17,7 @@ _sources = aspect(
 )
 
 def _build_id_impl(ctx):
-    files = depset(ctx.files.srcs, transitive = [each[_Sources].files for each in ctx.attr.deps])
+    files = depset(ctx.files.srcs, transitive = [each[_SourcesInfo].files for each in ctx.attr.deps])
     output = ctx.actions.declare_file(ctx.label.name + ".cc")
     ctx.actions.run_shell(
         inputs = files,

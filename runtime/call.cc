@@ -81,6 +81,7 @@ void Call::check_arguments() {
   for (size_t i = 0; i < arguments_.size(); ++i) check_argument(i);
   for (int64_t& value : frame().symbols) value = std::max<int64_t>(value, 0);
   derive_symbols();
+  for (const Array& result : results_) has_views_ |= result.is_view_;
   answers_at_once_ = executable_.answers_at_once || std::ranges::any_of(results_, is_on_host);
   if (answers_at_once_ || pending_.checks.size() >= kMostPending) {
     pending_.answer();

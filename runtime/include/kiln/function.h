@@ -61,9 +61,9 @@ class Function {
   // `call` on arrays, vectors and scalars. A State argument must be a variable of type Array.
   template <typename... Values>
   std::vector<Array> operator()(Values&&... values) const {
+    const std::array<Array*, sizeof...(Values)> variables{variable<Values>(values)...};
     std::array<Array, sizeof...(Values)> arguments{borrow(std::forward<Values>(values))...};
-    return call_and_restore(arguments, std::array<Array*, sizeof...(Values)>{
-                                           variable(std::forward<Values>(values))...});
+    return call_and_restore(arguments, variables);
   }
 
   const runtime::Executable& executable() const { return *executable_; }
@@ -74,9 +74,9 @@ class Function {
   static Array borrow(Value&& value) {
     return Array(std::forward<Value>(value));
   }
-  static Array* variable(Array& array) { return &array; }
   template <typename Value>
-  static Array* variable(Value&& /*value*/) {
+  static Array* variable([[maybe_unused]] Value& value) {
+    if constexpr (std::is_same_v<Value, Array&>) return &value;
     return nullptr;
   }
   // Where `variables` has an entry, that is the argument, and receives what the call leaves.
