@@ -15,6 +15,8 @@ from pytensor.tensor import extra_ops, linalg
 rng = np.random.default_rng(0)
 root = rng.normal(size=(2, 4, 4))
 
+COUNTING = pt.constant(np.arange(5))
+
 # A case names the arguments that it takes.
 ARGUMENTS = {
     "s": np.float64(0.7),
@@ -244,6 +246,11 @@ CASES = {
         -1
     ],
     "scan_never_until": lambda v, s: scan(lambda x, h: (x + h, until(h > 99)), [v], [s])[-2:],
+    "constants_in_and_out_of_bodies": lambda v, s: [
+        ifelse(s > 0, pt.exp(v * 0.3) + COUNTING, v),
+        scan(lambda h: h * 0.3 + COUNTING, None, [v], n_steps=3) * COUNTING + 0.3,
+        pt.stack([pt.sin(s + n / 7) for n in range(90)]),
+    ],
     "hessian": lambda v: pytensor.gradient.hessian(pt.logsumexp(v**2), v),
 }
 # Its buffer would fill the memory of a mode that does not shorten it.

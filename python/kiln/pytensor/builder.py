@@ -25,6 +25,8 @@ type Variable = Any
 DTYPES = {"bool", "float32", "float64"} | {f"{u}int{8 << i}" for u in ("", "u") for i in range(4)}
 # Known arrays of up to this many elements are computed here, and may be specialised on.
 SMALL = 64
+_LARGEST_LITERAL = 16
+_TABLE_LENGTH = 64
 _STRETCHED = "Runtime broadcasting not allowed: the lengths of the operands differ"
 
 
@@ -113,7 +115,11 @@ class Builder:
         self.errors: dict[str, tuple[type[Exception], str]] = {}  # By the text of their checks.
         self.has_dynamic_sizes = False
         self._enclosing: list[Node] = []
-        self._inputs: dict[int, tuple[Any, Value]] = {}
+        # A value made inside a body cannot leave it, so of values these hold only inputs.
+        self._parts: dict[int, tuple[Any, Any]] = {}  # Each constant, and it without repeats.
+        self._inputs: dict[int, Value] = {}  # By the identity of a part.
+        self._slots: dict[Any, dict[float, int]] = {}  # By dtype, the places of scalars in tables.
+        self._tables: dict[tuple[Any, int], tuple[Any, Value]] = {}
 
     def value(self, term: Term, dtype: Any = None) -> Any:
         if isinstance(term, list):
@@ -126,20 +132,39 @@ class Builder:
 
     def _constant(self, array: Any) -> Any:
         """Data become arguments, so that the module suits any other data of their shape."""
-        if array.size <= 1:
+        if array.size == 0:
             return self.graph.value(array)
-        if id(array) not in self._inputs:
-            part = _without_repeats(array)
-            if part.size == 1:
-                value = self.graph.value(part)
-            elif part.dtype.kind in "iu" and np.array_equal(part.ravel(), np.arange(part.size)):
-                counting = self.call("arange", part.size, dtype=part.dtype)
-                value = self.call("reshape", counting, part.shape)
-            else:
-                value = self.graph.input(f"constant{len(self.constants)}", part.dtype, part.shape)
-                self.constants.append(np.ascontiguousarray(part))
-            self._inputs[id(array)] = array, value
-        return self.call("broadcast_to", self._inputs[id(array)][1], array.shape)
+        if id(array) not in self._parts:
+            self._parts[id(array)] = array, _without_repeats(array)
+        part = self._parts[id(array)][1]
+        if part.size == 1:
+            value = self._scalar(part.reshape(()))
+        elif part.dtype.kind in "iu" and np.array_equal(part.ravel(), np.arange(part.size)):
+            value = self.call("arange", part.size, dtype=part.dtype)
+            value = self.call("reshape", value, part.shape)
+        else:
+            if id(part) not in self._inputs:
+                self._inputs[id(part)] = self._argument(np.ascontiguousarray(part))
+            value = self._inputs[id(part)]
+        return self.call("broadcast_to", value, array.shape)
+
+    def _scalar(self, number: Any) -> Any:
+        """A float may be a statistic of the data, unless it is one that passes can make use of."""
+        is_float = number.dtype.kind == "f" and np.isfinite(number)
+        if not is_float or (abs(number) <= _LARGEST_LITERAL and number % 0.5 == 0):
+            return self.graph.value(number)
+        slots = self._slots.setdefault(number.dtype, {})
+        page, slot = divmod(slots.setdefault(number.item(), len(slots)), _TABLE_LENGTH)
+        if (number.dtype, page) not in self._tables:
+            table = np.zeros(_TABLE_LENGTH, number.dtype)
+            self._tables[number.dtype, page] = table, self._argument(table)
+        table, value = self._tables[number.dtype, page]
+        table[slot] = number
+        return self.graph.index(value, slot)
+
+    def _argument(self, array: Any) -> Any:
+        self.constants.append(array)
+        return self.graph.input(f"constant{len(self.constants)}", array.dtype, array.shape)
 
     def shape(self, term: Term) -> tuple[Size, ...]:
         return (len(term),) if isinstance(term, list) else tuple(term.shape)
