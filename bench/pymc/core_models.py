@@ -117,7 +117,9 @@ def correlated_effects(rng: np.random.Generator) -> None:
     rows, groups, width = 3000, 120, 4
     group = rng.integers(groups, size=rows)
     design = np.hstack([np.ones((rows, 1)), rng.normal(size=(rows, width - 1))])
-    true_effects = rng.multivariate_normal([1, 0.5, -0.3, 0], 0.15 * np.eye(width) + 0.1, groups)
+    # The eigenvalues repeat, so with NumPy's default, an SVD, the draws would depend on rounding.
+    covariance = 0.15 * np.eye(width) + 0.1
+    true_effects = rng.multivariate_normal([1, 0.5, -0.3, 0], covariance, groups, method="cholesky")
     y = rng.normal(np.sum(design * true_effects[group], axis=1), 0.5)
 
     scales = pm.Exponential.dist(1.0, shape=width)
