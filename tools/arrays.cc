@@ -30,7 +30,7 @@ std::optional<T> parse_number(std::string_view text) {
 }
 
 Array read_value(const format::Input& port, const std::string& text) {
-  const Array scalar = dispatch(port.dtype, [&]<typename T>() {
+  Array scalar = dispatch(port.dtype, [&]<typename T>() {
     const std::optional<T> number = parse_number<T>(text);
     return number ? Array(*number) : Array();
   });

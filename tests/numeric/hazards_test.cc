@@ -168,6 +168,21 @@ TEST_P(Hazards, AnUpdateReadsOnlyOldValues) {
       "");
   const std::string square = "arange(1000000).reshape(1000, 1000)";
   EXPECT_EQ(mismatch(updated("i64[1000, 1000]", "x.T", square), square + ".T"), "");
+  EXPECT_EQ(mismatch(updated("i64[1000, 1000]", "x - x.min(axis=1, keepdims=True)", square),
+                     square + " % 1000"),
+            "");
+}
+
+TEST_P(Hazards, AMagnitudeIsComparedWithZeroWhateverItsSign) {
+  expect_rows({{"maximum(abs(a), 0)", {"[-2.0, 3.0]"}, "[2.0, 3.0]"},
+               {"minimum(-abs(a), 0)", {"[-2.0, 3.0]"}, "[-2.0, -3.0]"},
+               {"where(isnan(a), abs(a), where(abs(a) > 0, abs(a), 0))",
+                {"[-2.0, 3.0, 0.0]"},
+                "[2.0, 3.0, 0.0]"},
+               {"stack([abs(a) < 0, abs(a) <= 0, -abs(a) < 0, -abs(a) <= 0])",
+                {"[-2.0, 0.0, nan]"},
+                "[[False, False, False], [False, True, False], [True, False, False], [True, True, "
+                "False]]"}});
 }
 
 TEST_P(Hazards, UpdatesDoNotSeeEachOther) {

@@ -141,9 +141,10 @@ const Formulas& float_formulas() {
 // Wide enough for the quotient of any two operands.
 __extension__ using Wide = __int128;
 
+Wide truncated_quotient(Real x, Real y) { return static_cast<Wide>(x) / static_cast<Wide>(y); }
+
 Wide floor_quotient(Real x, Real y) {
-  const Wide quotient = static_cast<Wide>(x) / static_cast<Wide>(y);
-  return quotient - (std::fmod(x, y) != 0 && (x < 0) != (y < 0) ? 1 : 0);
+  return truncated_quotient(x, y) - (std::fmod(x, y) != 0 && (x < 0) != (y < 0) ? 1 : 0);
 }
 
 Real floor_remainder(Real x, Real y) {
@@ -184,7 +185,7 @@ const Formulas& integer_formulas() {
       {"narrow_right_shift", {PRECISE(shift_right(dtype, x, y))}},
       {"right_shift", {PRECISE(shift_right(dtype, x, y))}},
       {"truncated_quotient",
-       {PRECISE(y == 0 ? kNan : static_cast<Real>(static_cast<Wide>(x) / static_cast<Wide>(y)))}},
+       {PRECISE(y == 0 ? kNan : static_cast<Real>(truncated_quotient(x, y)))}},
       {"truncated_remainder", {PRECISE(std::fmod(x, y))}},
       {"fmod", {PRECISE(y == 0 ? 0 : std::fmod(x, y))}},
       {"floor_divide", {WRAPPED((void(x), y == 0 ? 0 : floor_quotient(at[0], at[1])))}},
