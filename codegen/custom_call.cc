@@ -81,10 +81,8 @@ std::string complete_source(const ir::Custom& kernel, Device device, size_t para
     return fmt::format("#line 1 \"{}.{}\"\n{}\n", kernel.name, suffix,
                        without_standard_includes(found->second));
   };
-  if (device.backend == Backend::OpenCl) {
-    return "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n" +
-           numbered("cl");
-  }
+  // NVIDIA's OpenCL ignores #line, so nothing may come before the user's text.
+  if (device.backend == Backend::OpenCl) return found->second;
   if (device.is_host()) {
     return std::string(kIntegers) + host_math() + numbered("cc") +
            host_entry(kernel.name, parameters);

@@ -70,7 +70,7 @@ def test_cuda_source_compiles_without_a_gpu(tmp_path):
     ("device", "head", "position"),
     [
         ("cpu", "void broken(double *y)", r"broken\.cc:3"),
-        ("opencl", "__kernel void broken(__global double *y)", r"broken\.cl:3"),
+        ("opencl", "__kernel void broken(__global double *y)", "broken does not compile.*:3:"),
         ("cuda", "__global__ void broken(double *y)", r"broken\.cu\(3\)"),
     ],
 )
