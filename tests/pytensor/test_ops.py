@@ -6,6 +6,7 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions import dist_math
 from pytensor.compile.builders import OpFromGraph
 from pytensor.ifelse import ifelse
 from pytensor.scalar.loop import ScalarLoop
@@ -76,6 +77,7 @@ CASES = {
     ),
     "special": lambda edge: each("erf erfc erfcx erfinv sigmoid softplus log1mexp", edge),
     "gammas": lambda v, w: [*each("gamma gammaln psi tri_gamma i0 i1", 3 * v), pt.erfcinv(w)],
+    "scaled_bessel": lambda v: [dist_math.i0e(v), dist_math.i1e(v)],
     "gamma_poles": lambda edge: pt.gamma(edge),
     "incomplete": lambda w, s: [pt.gammainc(w, s), pt.gammaincc(s, w), pt.betainc(s, 2 * w, w)],
     "incomplete_gradient": lambda w, s: with_gradient(pt.gammainc(w + 1, s), w, s),

@@ -128,3 +128,11 @@ def test_the_examples_in_the_docs_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+def test_nutpie_on_a_gpu(model, device):
+    pytest.importorskip("nutpie")
+    trace = kiln.pytensor.sample(**SHORT, device=device, strict=True)
+    assert_is_posterior(trace.posterior["mu"].values)
