@@ -30,7 +30,7 @@ __device__ __forceinline__ void report(Status* status, i32 check, i64 value) {
 )",
     .function = "__device__ __forceinline__",
     .bitcast = "bitcast<{0}>({1})",
-    .kernel = "extern \"C\" __global__ __launch_bounds__({0})",
+    .kernel = "extern \"C\" __global__ __launch_bounds__({0}{1})",
     .shared_array = "__shared__ ",
     .thread = "threadIdx.x",
     .block = "blockIdx.x",

@@ -54,6 +54,14 @@ class SequencePrinter {
   Printer& print_;
 };
 
+std::string residency(const PlannedStep& launch, const LaunchContext& context) {
+  const std::vector<const ir::Step*>& steps = launch.sequences[0].steps;
+  const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
+  if (launch.sequences.size() > 1 || steps.size() > 1 || kernel == nullptr) return "";
+  const int resident = context.schedules[kernel->number].resident;
+  return resident == 0 ? "" : text(", {}", resident);
+}
+
 }  // namespace
 
 format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& context) {
@@ -95,9 +103,10 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
     head.line("Status noted = {{0, 0, 0}}, *const status = &noted;");
     printer.out.line("if (noted.check != 0) report(call_status, noted.check, noted.value);");
   }
-  context.unit.functions += text(
-      "\n{}\nvoid {}({}) {{\n{}{}}}\n", fmt::format(fmt::runtime(dialect.kernel), launch.block),
-      context.entry, join(parameters, ",\n    "), head.source(), printer.out.source());
+  context.unit.functions +=
+      text("\n{}\nvoid {}({}) {{\n{}{}}}\n",
+           fmt::format(fmt::runtime(dialect.kernel), launch.block, residency(launch, context)),
+           context.entry, join(parameters, ",\n    "), head.source(), printer.out.source());
   return result;
 }
 

@@ -52,6 +52,7 @@ class GpuScheduler {
     place_locals();
     choose_tables();
     choose_grid();
+    choose_residency();
     return std::move(schedule_);
   }
 
@@ -88,7 +89,14 @@ class GpuScheduler {
       const Expr copy = program_.load(local, {expressions_.variable(ir::kColumn, columns),
                                               expressions_.variable(ir::kRow, kernel_.rows)});
       ir::Rewriter rewriter(expressions_, [&](Expr other) { return other == load ? copy : other; });
-      for (const size_t i : std::span(loops).subspan(1)) ir::rewrite(kernel_.loops[i], rewriter);
+      for (const size_t i : std::span(loops).subspan(1)) {
+        for (Statement& statement : kernel_.loops[i].statements) {
+          statement.value = rewriter(statement.value);
+          // An update in place writes the very element that it read, and must still do so.
+          if (statement.place != nullptr && statement.place != load)
+            statement.place = rewriter(statement.place);
+        }
+      }
       kernel_.loops[loops[0]].statements.push_back({.place = copy, .value = load});
     }
   }
@@ -255,6 +263,19 @@ class GpuScheduler {
     // Fewer, larger blocks have fewer tables to clear and combine.
     if (overrides_.block == 0 && !uses_shared_rows_ && registers(schedule_.lanes) == 0) {
       schedule_.block = std::min(max_block(), 512);
+    }
+  }
+
+  // Left alone, CUDA's assembler squeezes a light kernel into 32 registers even if it then spills,
+  // as one does that has many indices in flight. Three quarters of the threads get 40.
+  void choose_residency() {
+    const auto is_light = [](const ir::ColumnLoop& loop) {
+      return cost_of(loop, kRowOrColumn) <= 24;
+    };
+    if (schedule_.lanes > 1 && schedule_.block == kUsualBlock && registers(schedule_.lanes) == 0 &&
+        !has_shared_ && std::ranges::all_of(kernel_.loops, is_light) &&
+        ir::footprint_of(program_, kernel_).can_fail) {
+      schedule_.resident = 6;
     }
   }
 

@@ -114,8 +114,8 @@ std::string TranslationUnit::apply(Function function, Type from, DType to,
     case Function::Maximum: {
       const char* beats = function == Function::Minimum ? "<" : ">";
       if (!is_float(to)) return text("{0} {2} {1} ? {0} : {1}", a, b, beats);
-      // The inner choice is what the hardware's minimum and maximum do: it passes on a NaN in b.
-      return text("{0} != {0} ? {0} : {0} {2} {1} ? {0} : {1}", a, b, beats);
+      // Not two nested choices: LLVM 19 gets those wrong when a is a magnitude and b is zero.
+      return text("(({0} != {0}) | ({0} {2} {1})) ? {0} : {1}", a, b, beats);
     }
     case Function::Where: {
       const Type mask = {signed_of_size(size_of(to)), from.width};

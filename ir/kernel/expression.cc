@@ -74,6 +74,35 @@ Expr apply_to_indices(Expressions& expressions, Function function, Expr left, Ex
   return nullptr;
 }
 
+// LLVM 19, which is also inside PoCL, can drop the magnitude from a test such as |x| > 0 when it
+// merges that with another test of x. So such a test is always stated on x itself.
+Expr compare_magnitude_with_zero(Expressions& expressions, Function function, Expr left,
+                                 Expr right) {
+  if ((function != Function::Less && function != Function::LessEqual) || !is_float(left->dtype))
+    return nullptr;
+  const auto is_zero = [](Expr e) {
+    return e->kind == Kind::Constant &&
+           static_cast<uint64_t>(e->number) << (65 - 8 * size_of(e->dtype)) == 0;
+  };
+  if (is_zero(left) == is_zero(right)) return nullptr;
+  bool zero_first = is_zero(left);
+  const Expr zero = zero_first ? left : right;
+  Expr magnitude = zero_first ? right : left;
+  if (magnitude->kind == Kind::Apply && magnitude->function == Function::Negative) {
+    magnitude = magnitude->operands[0];
+    zero_first = !zero_first;
+  }
+  if (magnitude->kind != Kind::Apply || info(magnitude->function).spelling != "fabs")
+    return nullptr;
+  const Expr x = magnitude->operands[0];
+  const auto test = [&](Function f, Expr a, Expr b) {
+    return expressions.apply(f, DType::Bool, {a, b});
+  };
+  if (function == Function::LessEqual) return test(Function::Equal, x, zero_first ? x : zero);
+  if (!zero_first) return test(Function::Less, x, x);
+  return test(Function::Or, test(Function::Less, x, zero), test(Function::Less, zero, x));
+}
+
 auto identity_of(Expr e) {
   return std::tie(e->kind, e->dtype, e->function, e->reduction, e->number, e->extent, e->operands,
                   e->coefficients, e->low, e->high);
@@ -136,6 +165,10 @@ Expr Expressions::identity(Reduction reduction, DType dtype) {
 
 Expr Expressions::apply(Function function, DType dtype, std::vector<Expr> operands) {
   if (function == Function::Cast && operands[0]->dtype == dtype) return operands[0];
+  if (dtype == DType::Bool && operands.size() == 2) {
+    const Expr test = compare_magnitude_with_zero(*this, function, operands[0], operands[1]);
+    if (test != nullptr) return test;
+  }
   if (dtype == DType::I64 && operands.size() == 2) {
     const Expr index = apply_to_indices(*this, function, operands[0], operands[1]);
     if (index != nullptr) return from_index(index);
