@@ -124,7 +124,8 @@ Values emit_all(const kiln::Graph& builder, Node node, const Values& operands) {
   for (Value& result : results) {
     if (result.defined()) result = materialize(builder, result);
   }
-  ensure(result_count(node) > 0 || type_of(results[0]) == Type{node.dtype, node.shape},
+  const size_t count = result_count(node);
+  ensure(count > 0 ? results.size() == count : type_of(results[0]) == Type{node.dtype, node.shape},
          "a rule changed the type of a node");
   return results;
 }

@@ -5,6 +5,7 @@
 
 #include "ir/primitives.h"
 #include "ir/scope.h"
+#include "ir/verify.h"
 #include "passes/simplify_views.h"
 
 namespace kiln::passes {
@@ -193,6 +194,7 @@ Value on_source(const kiln::Graph& builder, const Node& node, Values operands) {
 }
 
 Value simplify_node(const kiln::Graph& builder, const Node& node, const Values& operands) {
+  if (result_count(node) > 0) return {};
   if (node.op != Op::Check && std::ranges::count(node.shape, 0) > 0) {
     const bool is_plain = node.op == Op::Broadcast && is(operands[0], Op::Constant);
     return is_plain ? Value() : builder.zeros(node.shape, node.dtype);

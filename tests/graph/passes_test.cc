@@ -94,6 +94,10 @@ TEST(Simplify, KeepsSignedZerosNanAndRounding) {
   }
 }
 
+TEST(Simplify, KeepsBothResultsOfAnEmptyFactorisation) {
+  expect_rewrites("cleanup", "a: f64[0, 9, 9]", {{"solve(a, a)", "zeros((0, 9, 9))"}});
+}
+
 TEST(Expand, SmallPowersNeedNoPow) {
   expect_rewrites("cleanup", kInputs,
                   {{"x ** 2", "x * x"},

@@ -19,9 +19,9 @@ def split(text):
 
 
 # Of x: f64[3, 4], whose elements are distinct and from 0.1 to 0.9.
-UNARY = """negative positive abs fabs square reciprocal sqrt cbrt exp exp2 expm1 log log2 log10 log1p
-    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad rad2deg erf erfc erfinv
-    ndtri logit"""
+UNARY = """negative positive abs fabs square reciprocal sqrt cbrt exp exp2 expm1 log log2 log10
+    log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad rad2deg erf erfc
+    erfinv ndtri logit"""
 WIDE = "erfcx ndtr log_ndtr softplus expit i0 i1 i0e i1e"
 BINARY = """add subtract multiply divide power real_power minimum maximum fmin fmax hypot arctan2
     copysign logaddexp logaddexp2 xlogy xlog1py betaln"""
@@ -31,33 +31,56 @@ CASES = {
     "gamma": each("{0}(12 * x + 0.1) + {0}(-0.25 - x / 2)", "gammaln digamma trigamma"),
     "binary": each("{}(x, x[::-1, ::-1])", BINARY)
     + each("{}(x + 3.1, x[0, 0] / 99 + 1)", "remainder fmod real_fmod")
-    + split("""multiply_add(x, x[0], x[1]); nextafter(x, 9); heaviside(0, x); x ** 3 + x ** -1.5 + 2 ** x;
+    + split("""
+        multiply_add(x, x[0], x[1]); nextafter(x, 9); heaviside(0, x); x ** 3 + x ** -1.5 + 2 ** x;
         floor(x) + ceil(x) + trunc(x) + rint(x) + sign(x) + x // 1; clip(x, 0.3, x[0] + 0.4);
-        where(x > 0.5, x * x, sin(x)); check(x, x > 0, 'no') * x; transfer(x, cpu) * x"""),
-    "views": split("""x.T @ x; x.reshape(2, 6)[:, ::-2]; x[1:, 1:3] * x[:2, ::2] + x[0, 3];
+        where(x > 0.5, x * x, sin(x)); check(x, x > 0, 'no') * x; transfer(x, cpu) * x
+    """),
+    "views": split("""
+        x.T @ x; x.reshape(2, 6)[:, ::-2]; x[1:, 1:3] * x[:2, ::2] + x[0, 3];
         x[0] * x[1] + x[:, 1:].sum(); x[::-1] * x; broadcast_to(x[:, None], (2, 3, 2, 4));
-        concatenate([x, x[:1] * x[1]]); pad(x, 2, 'reflect'); tile(x, (2, 1)); repeat(x, [2, 0, 1], 0);
-        roll(x, 1, 1); diagonal(x); diag(x[0], 1); tril(x); diff(x, 2); sort(x, 0); x[x > 0.5].sum()"""),
-    "indexing": split("x[i]; x[i, i]; x[:, i]; take_along_axis(x, i[None], 1); x.at[1:, ::2].set(x[0, :2])")
+        concatenate([x, x[:1] * x[1]]); pad(x, 2, 'reflect'); tile(x, (2, 1));
+        repeat(x, [2, 0, 1], 0); roll(x, 1, 1); diagonal(x); diag(x[0], 1); tril(x); diff(x, 2);
+        sort(x, 0); x[x > 0.5].sum()
+    """),
+    "indexing": split(
+        "x[i]; x[i, i]; x[:, i]; take_along_axis(x, i[None], 1); x.at[1:, ::2].set(x[0, :2])"
+    )
     + each("x.at[i].{}(sin(concatenate([x, x[:1] / 3]) + 0.1))", "set add multiply min max"),
-    "reductions": each("{}(x, 1)", "sum prod min max mean var std logsumexp softmax log_softmax cumsum cumprod cummin cummax")
-    + split("prod(x.reshape(2, 3, 2), (0, 2)); max(x); cumprod(x, 0); prod(x - stop_gradient(x) * 0, 0)"),
-    "products": split("""x @ x[0]; x.reshape(3, 2, 2) @ x.reshape(3, 2, 2); einsum('ij,kj,k->i', x, x, x[:, 0]);
-        outer(x[0], x[1]); convolve(x[0], x[1, :3], 'same')"""),
-    "algebra": split("""cholesky(x[:, :3] + 2 * eye(3)); solve(x[:, :3] + eye(3)[::-1] * 3, x); inv(x[:, 1:] + 3 * eye(3));
-        det(x.reshape(3, 2, 2)); slogdet(x[:, :3] + 3 * eye(3))[1]; solve_triangular(x[:, :3] + 1, x, lower=True);
-        solve_triangular(x[:, :3], x[:, 3], unit_diagonal=True)"""),
-    "control": split("""scan(lambda c, r: (sin(c * r + x[0]), c), x[1], x)[0];
+    "reductions": each(
+        "{}(x, 1)",
+        "sum prod min max mean var std logsumexp softmax log_softmax cumsum cumprod cummin cummax",
+    )
+    + split(
+        "prod(x.reshape(2, 3, 2), (0, 2)); max(x); cumprod(x, 0); prod(x - stop_gradient(x) * 0, 0)"
+    ),
+    "products": split("""
+        x @ x[0]; x.reshape(3, 2, 2) @ x.reshape(3, 2, 2); einsum('ij,kj,k->i', x, x, x[:, 0]);
+        outer(x[0], x[1]); convolve(x[0], x[1, :3], 'same')
+    """),
+    "algebra": split("""
+        cholesky(x[:, :3] + 2 * eye(3)); solve(x[:, :3] + eye(3)[::-1] * 3, x);
+        inv(x[:, 1:] + 3 * eye(3)); det(x.reshape(3, 2, 2)); slogdet(x[:, :3] + 3 * eye(3))[1];
+        solve_triangular(x[:, :3] + 1, x, lower=True);
+        solve_triangular(x[:, :3], x[:, 3], unit_diagonal=True)
+    """),
+    "control": split("""
+        scan(lambda c, r: (sin(c * r + x[0]), c), x[1], x)[0];
         scan(lambda c, r: (c * r, c + x[0, 0] * r), x[1], x, reverse=True)[1];
         scan(lambda c, r: ((c[1], c[0] * r, c[2] + 1), c[0] * c[2]), (x[0], x[1], 1), x)[1];
         scan(lambda c, r: (where(r > 0.5, c * r, cos(c)), c), x[1], x)[1];
         scan(lambda c, r: (scan(lambda d, e: (d * e + c, None), c, r)[0], c), x[0, 0], x)[0];
         scan(lambda c, r: (cond(r[0] > 0.5, lambda: c * r, lambda: c + x[0]), c), x[1], x)[0];
         scan(lambda c, r: (c - grad(sum(sin(c * x[0])), x)[0] * r, c), x[1], x)[0];
-        cond(x[0, 0] > 0, lambda: x * x[0], lambda: x) + cond(x[0, 0] < 0, lambda: x, lambda: exp(x))"""),
+        cond(x[0, 0] > 0, lambda: x * x[0], lambda: x);
+        cond(x[0, 0] < 0, lambda: x, lambda: exp(x))
+    """),
     "incomplete": split("gammainc(2.5, 6 * x); gammaincc(0.5, x); betainc(2.0, 3.5, x)"),
 }
-FIRST_ORDER_ONLY = split("gammainc(5 * x, 6 * x[::-1]); gammaincc(x, 2.0); betainc(4 * x, 3 * x[0], x[::-1]); betainc(x - x[0, 0] + 2, 3 + x[0, 0] - x, 0.4)")
+FIRST_ORDER_ONLY = split("""
+    gammainc(5 * x, 6 * x[::-1]); gammaincc(x, 2.0); betainc(4 * x, 3 * x[0], x[::-1]);
+    betainc(x - x[0, 0] + 2, 3 + x[0, 0] - x, 0.4)
+""")
 
 
 def seeds():
@@ -73,11 +96,20 @@ def expect_differences(runner, expressions, seed, orders):
     inputs = {"u": random.uniform(-1, 1, (3, 4)), "i": np.array([2, 0, -1, 2])}
     lines, names = [], []
     for k, text in enumerate(expressions):
-        lines += [f"y{k} = {text}", f"f{k}_0 = sum(sin(y{k}) * cos(arange(y{k}.size)).reshape(y{k}.shape))"]
+        lines += [
+            f"y{k} = {text}",
+            f"f{k}_0 = sum(sin(y{k}) * cos(arange(y{k}.size)).reshape(y{k}.shape))",
+        ]
         lines += [f"f{k}_{n + 1} = sum(grad(f{k}_{n}, x) * u)" for n in range(orders)]
         names += [f"f{k}_{n}" for n in range(orders + 1)]
-    graph = "graph g(x: f64[3, 4], u: f64[3, 4], i: i64[4]) {\n" + "\n".join(lines) + f"\nreturn {', '.join(names)}\n}}"
-    at = {k: runner.run(graph, inputs | {"x": x + k * STEP * inputs["u"]}) for k in (-2, -1, 0, 1, 2)}
+    graph = (
+        "graph g(x: f64[3, 4], u: f64[3, 4], i: i64[4]) {\n"
+        + "\n".join(lines)
+        + f"\nreturn {', '.join(names)}\n}}"
+    )
+    at = {
+        k: runner.run(graph, inputs | {"x": x + k * STEP * inputs["u"]}) for k in (-2, -1, 0, 1, 2)
+    }
     wrong = []
     for k, text in enumerate(expressions):
         for n in range(orders):
@@ -108,14 +140,23 @@ def test_compiled(device, tmp_path, group):
 def test_each_differentiable_function_has_a_case():
     tested = set(re.findall(r"\w+", " ".join(sum(CASES.values(), FIRST_ORDER_ONLY))))
     rows = [line.split("|") for line in (ROOT / "docs/ops.md").read_text().splitlines()]
-    names = {name for row in rows if len(row) > 4 and row[4].strip() == "yes" for name in re.findall(r"\w+", row[1])}
+    names = {
+        name
+        for row in rows
+        if len(row) > 4 and row[4].strip() == "yes"
+        for name in re.findall(r"\w+", row[1])
+    }
     assert len(names) > 60
     assert not names - tested
 
 
 def test_the_branch_not_taken_gives_zero_and_other_nans_stay(runner):
     nan = np.nan
-    inputs = {"x": np.array([0.0, 4.0]), "data": np.array([[nan, 1], [2, 3]]), "i": np.array([0, 1, 1])}
+    inputs = {
+        "x": np.array([0.0, 4.0]),
+        "data": np.array([[nan, 1], [2, 3]]),
+        "i": np.array([0, 1, 1]),
+    }
     cases = {
         "where(x > 0.5, sqrt(x), 1)": [0, 0.25],
         "where(x < 0.5, 1, sqrt(x)) + x": [1, 1.25],
@@ -151,5 +192,7 @@ def test_zeros_ties_and_held_constants(runner):
         "grad(lambda v: sum(v * x))(x)": [0, 2, 3],
         "grad(sum(x.astype(f32) * 2), x)": [2, 2, 2],
     }
-    for (text, expected), found in zip(cases.items(), runner.evaluate(list(cases), {"x": np.array([0.0, 2, 3])}), strict=True):
+    for (text, expected), found in zip(
+        cases.items(), runner.evaluate(list(cases), {"x": np.array([0.0, 2, 3])}), strict=True
+    ):
         np.testing.assert_array_equal(found, expected, err_msg=text)

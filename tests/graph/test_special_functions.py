@@ -60,7 +60,13 @@ FUNCTIONS = {
     "erfcx": (erfcx, (-27, np.inf), []),
     "erfinv": (mp.erfinv, (-1, 1), [-1, 1]),
     "ndtr": (mp.ncdf, (-39, 9), []),
-    "ndtri": (lambda p: -mp.sqrt(2) * inverse_erfc(2 * p) if p < 0.5 else mp.sqrt(2) * mp.erfinv(2 * p - 1), (0, 1), [0.5, 1]),
+    "ndtri": (
+        lambda p: (
+            -mp.sqrt(2) * inverse_erfc(2 * p) if p < 0.5 else mp.sqrt(2) * mp.erfinv(2 * p - 1)
+        ),
+        (0, 1),
+        [0.5, 1],
+    ),
     "log_ndtr": (log_ndtr, (-np.inf, 39), []),
     "gammaln": (lambda x: mp.loggamma(x).real, (-1e6, np.inf), [1, 2, 8, -1, -20]),
     "digamma": (mp.digamma, (-1e6, np.inf), [1, 1.4616321449683623, 8, -1, -20]),
@@ -68,7 +74,11 @@ FUNCTIONS = {
     "expit": (lambda x: 1 / (1 + mp.exp(-x)), (-750, 750), []),
     "logit": (lambda p: mp.log(p / (1 - p)), (0, 1), [0.25, 0.5, 1]),
     "softplus": (lambda x: mp.log1p(mp.exp(x)), (-750, 750), []),
-    "log1mexp": (lambda x: mp.log(-mp.expm1(x)) if x > -1 else mp.log1p(-mp.exp(x)), (-750, 0), [-0.693]),
+    "log1mexp": (
+        lambda x: mp.log(-mp.expm1(x)) if x > -1 else mp.log1p(-mp.exp(x)),
+        (-750, 0),
+        [-0.693],
+    ),
     "i0": (lambda x: mp.besseli(0, x), (-720, 720), [8]),
     "i1": (lambda x: mp.besseli(1, x), (-720, 720), [8]),
     "i0e": (lambda x: scaled_bessel(0, x), REAL, [8]),
@@ -113,7 +123,9 @@ def error_in_ulp(name, x, actual, exact):
     if name in ("gammaln", "digamma") and x < 0:
         scale = max(scale, 1 + abs(mp.log(-float(x))) * (-float(x) if name == "gammaln" else 1))
     error = abs(mp.mpf(float(actual)) - exact) / 2 ** mp.floor(mp.log(scale, 2)) / float(limits.eps)
-    return np.inf if np.isnan(actual) else float(error) / (1 + float(x) ** 2 if name == "ndtr" else 1)
+    return (
+        np.inf if np.isnan(actual) else float(error) / (1 + float(x) ** 2 if name == "ndtr" else 1)
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -123,7 +135,9 @@ def test_stated_accuracy(device, tmp_path, dtype):
     worst = {}
     for name, result in zip(FUNCTIONS, results, strict=True):
         xs, exact = samples(name, dtype)
-        worst[name] = max((error_in_ulp(name, x, y, e), x) for x, y, e in zip(xs, result, exact, strict=True))
+        worst[name] = max(
+            (error_in_ulp(name, x, y, e), x) for x, y, e in zip(xs, result, exact, strict=True)
+        )
     bounds = stated_bounds()
     assert not {name: found for name, found in worst.items() if found[0] > bounds[name]}
 
@@ -133,11 +147,19 @@ def test_edges(device, tmp_path):
     a, p = np.array([0.0, 0.5, 2, -1, np.inf, np.nan]), np.array([0.0, 0.3, 1, -1, 1.5, np.nan])
     names = "erfcx erfinv ndtr ndtri log_ndtr digamma expit logit i0e i1e".split()
     expressions = [f"{name}(x)" for name in names] + [
-        "gammaln(x[:-2])", "i0(x[:7])", "i1(x[:7])", "xlogy(x[:, None], x)", "xlog1py(x[:, None], x)",
-        "gammainc(a[:, None], a)", "gammaincc(a[:, None], a)", "betainc(a[1:4, None, None], a[1:4, None], p)",
-    ]  # fmt: skip
+        "gammaln(x[:-2])",
+        "i0(x[:7])",
+        "i1(x[:7])",
+        "xlogy(x[:, None], x)",
+        "xlog1py(x[:, None], x)",
+        "gammainc(a[:, None], a)",
+        "gammaincc(a[:, None], a)",
+        "betainc(a[1:4, None, None], a[1:4, None], p)",
+    ]
     inputs = {"x": x, "a": a, "p": p}
-    for text, actual in zip(expressions, Runner(device, tmp_path).evaluate(expressions, inputs), strict=True):
+    for text, actual in zip(
+        expressions, Runner(device, tmp_path).evaluate(expressions, inputs), strict=True
+    ):
         expected = eval(text, vars(scipy.special) | inputs)
         np.testing.assert_allclose(actual, expected, rtol=1e-13, err_msg=text)
 
@@ -150,7 +172,9 @@ def incomplete_cases():
     tail = 10 ** random.uniform(-random.choice([1, 10, 100], a.size), 0)
     is_lower = random.random(a.size) < 0.5
     x = np.where(is_lower, scipy.special.gammaincinv(a, tail), scipy.special.gammainccinv(a, tail))
-    p = np.where(is_lower, scipy.special.betaincinv(a, b, tail), scipy.special.betainccinv(a, b, tail))
+    p = np.where(
+        is_lower, scipy.special.betaincinv(a, b, tail), scipy.special.betainccinv(a, b, tail)
+    )
     x, p = np.maximum(x, 1e-300), np.maximum(p, 1e-300)
     # SciPy's incomplete gamma function loses digits when `a` is large.
     with mp.workdps(130):
