@@ -218,7 +218,7 @@ Type Rules::indexing(size_t first) const {
   selected.insert(selected.begin() + position, indices.begin(), indices.end());
   require(std::ranges::count(indexed, 0) == 0 || std::ranges::count(selected, 0) > 0,
           "every index is out of range for an axis of size 0", ErrorKind::Index);
-  const Type type{operand(0).dtype, selected};
+  Type type{operand(0).dtype, selected};
   if (first == 1) return type;
   check_reduction(true);
   require(type_of(operand(1)) == type, "the updates do not match the indices");

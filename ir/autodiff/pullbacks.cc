@@ -208,7 +208,7 @@ Value pull_back_cholesky(const Value& factor, const Value& g) {
 
 Value pull_back_solve(const Value& y, size_t position, const Value& g) {
   const bool lower = node_of(y)->integers[0] != 0, is_unit = node_of(y)->integers[1] != 0;
-  const Value of_b = triangular_solve(matrix_transpose(operand_of(y)), g, !lower, is_unit);
+  Value of_b = triangular_solve(matrix_transpose(operand_of(y)), g, !lower, is_unit);
   if (position == 1) return of_b;
   const Value full = -matmul(of_b, matrix_transpose(y));
   return lower ? tril(full, is_unit ? -1 : 0) : triu(full, is_unit ? 1 : 0);

@@ -83,7 +83,7 @@ Value expand_shift(Function shift, const Value& x, const Value& count) {
 }
 
 Value expand_sign(const Value& x) {
-  const Value positive = (x > 0).astype(x.dtype());
+  Value positive = (x > 0).astype(x.dtype());
   if (is_unsigned(x.dtype())) return positive;
   return where(isnan(x), x, positive - (x < 0).astype(x.dtype()));
 }

@@ -14,7 +14,7 @@ DType dtype_for(const Values& operands) {
   return DType::F32;
 }
 
-const Value& square_matrices(const Value& a) {
+Value square_matrices(const Value& a) {
   if (a.rank() < 2 || a.shape().back() != a.shape()[a.rank() - 2]) {
     fail(ErrorKind::Value, "this needs square matrices, not {}", ir::describe(a));
   }

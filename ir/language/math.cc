@@ -160,7 +160,7 @@ Value ir::convert(const Value& x, DType dtype) {
     fail(ErrorKind::Value, "the integer {} does not fit in {}", uniform_value(x)->exact(),
          name_of(dtype));
   }
-  const Value converted = x.astype(dtype);
+  Value converted = x.astype(dtype);
   // A weak integer that arrives with the call is checked then.
   if (!x.is_weak() || !node_of(x) || x.dtype() != DType::I64 || !is_integer(dtype) ||
       dtype == DType::I64) {
@@ -202,7 +202,7 @@ Value Value::astype(DType to) const {
     const Scalar scalar = ir::uniform_value(*this)->cast(to);
     return scope_ ? ir::constant(graph(), scalar) : Access::literal(nullptr, scalar);
   }
-  const Value strong = weak_ ? ir::materialize(graph(), *this) : *this;
+  Value strong = weak_ ? ir::materialize(graph(), *this) : *this;
   if (from == to) return strong;
   return to == DType::Bool ? strong != 0 : apply_to(Function::Cast, to, {strong});
 }
