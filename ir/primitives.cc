@@ -158,7 +158,7 @@ Scalar identity_of(Reduction reduction, DType dtype) {
 Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, bool keepdims) {
   if (axes.empty()) return x;
   std::ranges::sort(axes);
-  const Value result =
+  Value result =
       emit(x.graph(),
            {.op = Op::Reduce, .reduction = for_dtype(reduction, x.dtype()), .integers = axes}, {x});
   if (!keepdims) return result;

@@ -224,7 +224,14 @@ TEST(Decompose, LeavesOnlyWhatTheDeviceHasALibraryFor) {
 TEST(Pipeline, KeepsTheResultsOfRandomGraphs) {
   for (const uint64_t seed : reference::seeds(200)) {
     const reference::Case subject = reference::random_case(seed, 600);
-    const reference::Interpretation expected = reference::interpret(subject.graph, subject.inputs);
+    reference::Interpretation expected;
+    try {
+      expected = reference::interpret(subject.graph, subject.inputs);
+    } catch (const Error& error) {
+      // A few graphs index or reduce a mask's empty result, and so have no results to keep.
+      ASSERT_NE(error.kind(), ErrorKind::Internal) << "seed " << seed << ": " << error.what();
+      continue;
+    }
     if (!expected.is_decided) continue;
     const passes::Options options{
         .device = seed % 2 == 0 ? "cpu" : "opencl", .optimize = seed % 5 != 0, .verify = true};
