@@ -188,12 +188,13 @@ class GpuKernelPrinter {
     if (schedule_.grid != 1) first.push_back(text("({})block * {}", type, each));
     if (!offset.empty() || first.empty()) first.emplace_back(offset.empty() ? "0" : offset);
     const int64_t most = end->high - begin->low;
-    if (!stride.is_static() || most > stride.factor) {
+    if (!schedule_.is_one_round && (!stride.is_static() || most > stride.factor)) {
       print_.out.line("#pragma unroll 1");
       return print_.open(text("for ({0} {1} = {2}; {1} < {3}; {1} += {4})", type, name,
                               join(first, " + "), limit, print_.size(stride)));
     }
-    const bool all_have_work = end->low - begin->high > stride.factor - (offset.empty() ? each : 1);
+    const bool all_have_work =
+        stride.is_static() && end->low - begin->high > stride.factor - (offset.empty() ? each : 1);
     const std::string declaration = text("const {} {} = {};", type, name, join(first, " + "));
     Printer::Scope scope =
         print_.open(all_have_work ? "" : text("if ({} < {})", join(first, " + "), limit));

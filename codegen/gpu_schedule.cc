@@ -296,7 +296,8 @@ class GpuScheduler {
     } else if (is_tiny) {
       schedule_.grid = 1;
     } else if (!has_shared_) {
-      schedule_.grid = symbols.minimum(needed, 1 << 22);
+      schedule_.grid = needed.is_static() ? symbols.minimum(needed, 1 << 22) : needed;
+      schedule_.is_one_round = schedule_.grid == needed;
     } else {
       // Whatever number of blocks fits on a processor, from one to four or six, divides twelve.
       int64_t most = int64_t{target_.processors} * (largest_table_ > 0 ? 4 : 12);
@@ -305,8 +306,7 @@ class GpuScheduler {
       }
       const Extent busy =
           symbols.maximum(symbols.divide(needed, 4), symbols.minimum(needed, target_.processors));
-      schedule_.grid =
-          symbols.maximum(symbols.minimum(needed.is_static() ? busy : needed, most), 1);
+      schedule_.grid = symbols.maximum(symbols.minimum(busy, most), 1);
     }
   }
 

@@ -1,5 +1,7 @@
 #include "codegen/gpu_statements.h"
 
+#include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "codegen/gpu_helpers.h"
@@ -53,7 +55,12 @@ class StatementPrinter {
       values.push_back(statement.kind == Form::Running ? "" : print_(statement.value));
       if (statement.place != nullptr) print_.hoist(statement.place->operands, 0, 1);
     }
-    for (size_t i = 0; i < values.size(); ++i) {
+    // A running reduction reads as it goes, so it must be done before anything is overwritten.
+    std::vector<size_t> order(values.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_partition(
+        order, [&](size_t i) { return loop.statements[i].kind == Form::Running; });
+    for (const size_t i : order) {
       const Statement& statement = loop.statements[i];
       if (statement.place == nullptr) continue;
       std::optional<Printer::Scope> first;

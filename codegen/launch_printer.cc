@@ -15,6 +15,8 @@ void print_control(const ir::Control& control, Printer& printer,
     }
   } else if (control.condition >= 0) {
     const auto scope = printer.open("for (;;)");
+    // After a failed check the condition means nothing, and might hold for ever.
+    if (printer.unit.target.device.is_host()) printer.out.line("if (status->check != 0) break;");
     printer.out.line("if (!{}) break;", condition());
     std::ranges::for_each(control.bodies[0], print_step);
   } else {

@@ -20,7 +20,12 @@ class LaunchPlanner {
  public:
   LaunchPlanner(ir::Program& program, std::span<const Schedule> schedules,
                 const ScheduleOverrides& overrides)
-      : program_(program), schedules_(schedules), overrides_(overrides) {}
+      : program_(program),
+        schedules_(schedules),
+        overrides_(overrides),
+        can_fail_(std::ranges::any_of(program.steps, [&](const ir::Step& step) {
+          return ir::footprint_of(program, step).can_fail;
+        })) {}
 
   std::vector<PlannedStep> plan(const std::vector<ir::Step>& steps) {
     std::vector<PlannedStep> planned;
@@ -79,6 +84,20 @@ class LaunchPlanner {
                                  program_.targets[unit].max_parameters);
   }
 
+  // PoCL puts barriers of its own into loops, and can lose stores when those lie under a condition.
+  bool may_diverge(int unit) const {
+    return program_.targets[unit].architecture.find("Portable Computing Language") ==
+           std::string::npos;
+  }
+
+  bool may_print(const ir::Control& control) const {
+    if (on_host(control.unit)) return true;
+    if (overrides_.no_merging) return false;
+    if (control.op == ir::Op::Branch) return may_diverge(control.unit);
+    // A GPU thread learns only of its own failures, so the runtime must stop a while loop.
+    return control.condition < 0 || !can_fail_;
+  }
+
   std::optional<Demand> demand_of(const ir::Step& step) const {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
       const Schedule& schedule = schedules_[kernel->number];
@@ -86,14 +105,15 @@ class LaunchPlanner {
                                    : Demand{kernel->unit, schedule.block, schedule.grid};
     }
     const auto* control = std::get_if<ir::Control>(&step.action);
-    if (control == nullptr || (overrides_.no_merging && !on_host(control->unit)))
-      return std::nullopt;
+    if (control == nullptr || !may_print(*control)) return std::nullopt;
     std::optional<Demand> all;
     for (const auto& body : control->bodies) {
       for (const ir::Step& inner : body) {
         const std::optional<Demand> demand = demand_of(inner);
-        if (!demand || demand->grid != 1 || (all && all->block != demand->block))
+        if (!demand || demand->grid != 1 || demand->unit != control->unit ||
+            (all && all->block != demand->block)) {
           return std::nullopt;
+        }
         all = demand;
       }
     }
@@ -126,7 +146,7 @@ class LaunchPlanner {
     std::vector<Sequence> others;
     for (const Sequence& sequence : launch.sequences) {
       all.merge(sequence.footprint);
-      if (!sequence.footprint.conflicts_with(own.footprint)) {
+      if (may_diverge(launch.unit) && !sequence.footprint.conflicts_with(own.footprint)) {
         others.push_back(sequence);
       } else if (sequence.grid == 1 && own.grid == 1) {
         append(joined, sequence);
@@ -162,6 +182,7 @@ class LaunchPlanner {
   ir::Program& program_;
   std::span<const Schedule> schedules_;
   const ScheduleOverrides& overrides_;
+  const bool can_fail_;
 };
 
 }  // namespace

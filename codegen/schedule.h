@@ -28,7 +28,8 @@ struct Schedule {
 
   // GPU only.
   int block = 1;
-  int lanes = 1;     // Threads that share a row.
+  int lanes = 1;              // Threads that share a row.
+  bool is_one_round = false;  // Whether the grid is known to cover every row.
   int resident = 0;  // Blocks that a processor should hold at once; 0 leaves it to the compiler.
   // Scatters that go to a table in shared memory, and how many copies of it ease contention.
   std::map<ir::BufferId, int> tables;

@@ -140,7 +140,10 @@ class Grouper {
       touch(part);
     }
     const Expr place = operation.statement.place;
-    if (place == nullptr) return;
+    if (place == nullptr) {
+      assertions_.push_back(vertices_.size() - 1);
+      return;
+    }
     if (operation.overwrites) depend_on(place->buffer(), place);
     touch(place);
     writers_[place->buffer()].push_back(vertices_.size() - 1);
@@ -149,6 +152,11 @@ class Grouper {
   void add(const Opaque& opaque) {
     const size_t index = vertices_.size();
     vertices_.emplace_back().family = {-1, static_cast<int64_t>(index), 0};
+    // A check may be all that stands between a loop and never ending.
+    if (std::holds_alternative<ir::Control>(opaque.step.action)) {
+      for (const size_t assertion : assertions_)
+        vertices_.back().edges.push_back({assertion, "a check comes first", 1});
+    }
     for (const BufferId buffer : opaque.reads) depend_on(buffer, nullptr);
     for (const BufferId buffer : opaque.writes) depend_on(buffer, nullptr);
     for (const BufferId buffer : std::set(opaque.writes.begin(), opaque.writes.end())) {
@@ -243,6 +251,7 @@ class Grouper {
 
   Context& context_;
   std::vector<Vertex> vertices_;
+  std::vector<size_t> assertions_;
   std::unordered_map<BufferId, std::vector<size_t>> writers_;
 };
 

@@ -185,6 +185,32 @@ TEST_P(Hazards, AMagnitudeIsComparedWithZeroWhateverItsSign) {
                 "False]]"}});
 }
 
+TEST_P(Hazards, ARunningSumReadsTheOldState) {
+  Array w = array("[1, 2]").to(device());
+  const Function f = compile(
+      "graph f(state w: i64[2], m: i64[2, 3]) { c = cumsum(w[:, None] * m, axis=1); w.value = w * "
+      "10; return c }");
+  EXPECT_EQ(mismatch(f(w, array("full((2, 3), 1)"))[0], "[[1, 2, 3], [2, 4, 6]]"), "");
+  const Function g = compile(
+      "graph f(state w: i64[2], x: i64[2], m: i64[2, 3]) { old = w.value; w.value = x * 2; return "
+      "cumsum(old[:, None] * m, axis=1) }");
+  EXPECT_EQ(
+      mismatch(g(w, array("[0, 0]"), array("full((2, 3), 1)"))[0], "[[10, 20, 30], [20, 40, 60]]"),
+      "");
+}
+
+TEST_P(Hazards, AFailedCheckEndsTheLoopThatItSteers) {
+  const Function past_the_end =
+      compile("graph f(x: f64[2]) { return while_loop(lambda i: x[i] > 0, lambda i: i + 1, 0) }");
+  EXPECT_THROW(past_the_end(array("[1.0, 1.0]"))[0].wait(), Error);
+  const Function guarded = compile(R"(graph f(x: f64[n]) {
+    step = check(x[0], x > 0, "steps must be positive")
+    return while_loop(lambda t: t < 1, lambda t: t + step, 0.0)
+  })");
+  EXPECT_THROW(guarded(array("[0.0, 1.0]"))[0].wait(), Error);
+  EXPECT_EQ(mismatch(guarded(array("[0.75, 1.0]"))[0], "1.5"), "");
+}
+
 TEST_P(Hazards, UpdatesDoNotSeeEachOther) {
   const auto after = [](std::string_view next) {
     Array a = Array(0).to(device());
