@@ -132,9 +132,10 @@ def test_shape_parameters_of_the_incomplete_functions(tmp_path, seed):
     expect_differences(Runner("cpu", tmp_path), FIRST_ORDER_ONLY, seed, 1)
 
 
+@pytest.mark.parametrize("seed", seeds())
 @pytest.mark.parametrize("group", ["gamma", "indexing", "algebra", "control"])
-def test_compiled(device, tmp_path, group):
-    expect_differences(Runner(device, tmp_path), CASES[group], 0, 1)
+def test_compiled(device, tmp_path, group, seed):
+    expect_differences(Runner(device, tmp_path), CASES[group], seed, 1)
 
 
 def test_each_differentiable_function_has_a_case():
