@@ -97,15 +97,19 @@ class StatementPrinter {
   void move(Expr access, const std::string& name, bool loads) {
     const Pack pack = declare_pack(print_.unit, access->dtype, width_);
     const Dialect& dialect = print_.unit.dialect;
-    const std::string first =
-        print_.element(print_.program.load(access->buffer(), {start_of_pack(access)}));
-    const std::string pointer = text(
-        "(({}{}{}*)&{})",
-        context_.shared.holds(access->buffer()) ? dialect.shared_pointer : dialect.global_pointer,
-        loads ? "const " : "", pack.piece, first);
+    const bool in_shared = context_.shared.holds(access->buffer());
+    const std::string pieces =
+        text("(({}{}{}*){})", in_shared ? dialect.shared_pointer : dialect.global_pointer,
+             loads ? "const " : "", pack.piece, print_.buffer_name(access->buffer()));
+    // Counting in pieces keeps the alignment in sight. Given the address of an element instead,
+    // CUDA's compiler may split the access.
+    const Expr first =
+        expressions_.quotient(start_of_pack(access), expressions_.number(width_ / pack.pieces));
     for (int i = 0; i < pack.pieces; ++i) {
-      if (loads) print_.out.line("{0}.raw[{1}] = {2}[{1}];", name, i, pointer);
-      if (!loads) print_.out.line("{2}[{1}] = {0}.raw[{1}];", name, i, pointer);
+      const std::string piece =
+          text("{}[{}]", pieces, print_(expressions_.add(first, expressions_.number(i))));
+      if (loads) print_.out.line("{}.raw[{}] = {};", name, i, piece);
+      if (!loads) print_.out.line("{} = {}.raw[{}];", piece, name, i);
     }
   }
 

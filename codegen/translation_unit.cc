@@ -7,6 +7,8 @@
 #include <bit>
 #include <cmath>
 
+#include "codegen/host_exp.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -171,6 +173,10 @@ std::string TranslationUnit::host_function(std::string_view function, Type type,
   const std::string own = name(type);
   std::string helper = text("{}_{}", function, own);
   if (!declares(helper)) return helper;
+  if (function == "exp") {
+    define_host_exp(*this, type, helper);
+    return helper;
+  }
   const bool is_vector = target.has_vector_math && function != "fmod" && function != "nextafter";
   const int width = is_vector ? target.vector_bytes / size_of(type.dtype) : 1;
   std::string symbol = text("{}{}", function, type.dtype == DType::F32 ? "f" : "");

@@ -1,8 +1,10 @@
 // The cache under crowds, kills, full disks and damage. It may miss, but never gives wrong bytes.
 #include "cache/cache.h"
 
+#include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -49,9 +51,10 @@ std::string warnings_of(const std::function<void()>& action) {
 
 // File permissions do not bind root.
 void become_ordinary_user() {
-  if (geteuid() == 0) {
-    ASSERT_EQ(setuid(65534), 0);
-  }
+  // Without its capabilities root obeys file modes too. A sandbox may have no other user to be.
+  __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2] = {};
+  ASSERT_EQ(syscall(SYS_capset, &header, none), 0);
 }
 
 class Caches : public testing::Test {
