@@ -29,9 +29,8 @@ def _gradient_first(value_and_grad: Any) -> Any:
 
 
 def kiln_function(work: Workload, device: str, **settings: Any) -> Any:
-    import scipy.special
-
     import kiln
+    import scipy.special
 
     xp = SimpleNamespace(
         **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "max", "arange")},

@@ -11,10 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import kiln
 import numpy as np
 from workload import normal
-
-import kiln
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,9 +47,8 @@ def report_compiles(flags: list[str], scratch: Path) -> None:
         path = ROOT / "examples/intercepts.kiln"
         return statistics.median(compile_file(path, flags + more)[0] for _ in range(7))
 
-    print(
-        f"intercepts: cold {intercepts('off'):.0f} ms, warm {intercepts(str(scratch / 'cache')):.1f} ms"
-    )
+    cold, warm = intercepts("off"), intercepts(str(scratch / "cache"))
+    print(f"intercepts: cold {cold:.0f} ms, warm {warm:.1f} ms")
     for length in (1_000, 10_000):
         path = scratch / "chain.kiln"
         steps = "  y = y * x + 1\n" * (length // 2)
@@ -58,9 +56,8 @@ def report_compiles(flags: list[str], scratch: Path) -> None:
             f"graph chain(x: f64[1000]) {{\n  y = x\n{steps}  return y, grad(sum(y), x)\n}}"
         )
         milliseconds, kibibytes = compile_file(path, [*flags, "--cache=off"])
-        print(
-            f"{length:,} ops and their gradient: {milliseconds / 1000:.2f} s, {kibibytes / 1024:.0f} MiB"
-        )
+        seconds, mebibytes = milliseconds / 1000, kibibytes / 1024
+        print(f"{length:,} ops and their gradient: {seconds:.2f} s, {mebibytes:.0f} MiB")
 
 
 def report_calls(device: str) -> None:
@@ -81,9 +78,7 @@ def report_calls(device: str) -> None:
         dynamic = microseconds(
             kiln.jit(program, device=device, dynamic_argnums=0), x, w, calls=calls
         )
-        print(
-            f"{name} of 100,003 rows: {fixed:.0f} µs, and {dynamic / fixed:.2f} times that if dynamic"
-        )
+        print(f"{name} of 100,003 rows: {fixed:.0f} µs, times {dynamic / fixed:.2f} if dynamic")
 
 
 def main() -> None:

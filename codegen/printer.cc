@@ -282,7 +282,7 @@ std::pair<std::string, Expr> Printer::split(Expr access) {
 
 // An unsigned lane comes out of its vector ready to be an address, with no sign to extend.
 std::string Printer::lane_offsets(Expr offsets) {
-  const std::string name = (*this)(offsets);
+  std::string name = (*this)(offsets);
   if (offsets->low < 0 || type_of(offsets).dtype != DType::I32) return name;
   return text("(({}){})", unit.name({DType::U32, width}), name);
 }
