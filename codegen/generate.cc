@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "base/fail.h"
 #include "codegen/custom_call.h"
@@ -47,15 +48,23 @@ class Generator {
     return {program_, schedules_, memory_, units[unit], text("launch{}", launches_++)};
   }
 
-  // Static sizes and those of one symbol add up as they are. The rest are left out, since a sum of
-  // symbols would be one more for each call to compute.
-  Extent bytes_moved(std::span<const ir::BufferId> buffers, Extent total = 0) {
+  // Each call evaluates every symbol, so the sizes are added up by symbol first, and only the
+  // largest few of those sums are joined.
+  Extent bytes_moved(const std::vector<ir::BufferId>& buffers) {
+    constexpr size_t kMostTerms = 6;
+    std::map<int, Extent> by_symbol;
     for (const ir::BufferId buffer : buffers) {
       if (memory_.slots[buffer] < 0) continue;
       const Extent bytes = size_in_bytes(program_, buffer);
-      if (bytes.symbol == total.symbol) total = program_.symbols.add(total, bytes);
-      if (bytes.symbol != total.symbol && ir::estimate(bytes) > ir::estimate(total)) total = bytes;
+      by_symbol[bytes.symbol] = program_.symbols.add(by_symbol[bytes.symbol], bytes);
     }
+    std::vector<Extent> terms;
+    terms.reserve(by_symbol.size());
+    for (const auto& [symbol, bytes] : by_symbol) terms.push_back(bytes);
+    std::ranges::stable_sort(terms, std::greater(), ir::estimate);
+    terms.resize(std::min(terms.size(), kMostTerms));
+    Extent total = 0;
+    for (const Extent bytes : terms) total = program_.symbols.add(total, bytes);
     return total;
   }
 
@@ -63,13 +72,15 @@ class Generator {
     const bool on_host = program_.targets[step.unit].device.is_host();
     format::Launch launch = on_host ? print_cpu_launch(step, context(step.unit))
                                     : print_gpu_launch(step, context(step.unit));
+    std::vector<ir::BufferId> moved;
     for (const Sequence& sequence : step.sequences) {
       for (const ir::Step* inner : sequence.steps) {
         const ir::Footprint footprint = ir::footprint_of(program_, *inner);
-        launch.bytes_moved =
-            bytes_moved(footprint.writes, bytes_moved(footprint.reads, launch.bytes_moved));
+        moved.insert(moved.end(), footprint.reads.begin(), footprint.reads.end());
+        moved.insert(moved.end(), footprint.writes.begin(), footprint.writes.end());
       }
     }
+    launch.bytes_moved = bytes_moved(moved);
     return launch;
   }
 
@@ -89,7 +100,7 @@ class Generator {
     if (call.op == Op::Matmul && (on_opencl || !is_float(dtype))) {
       format::Launch launch = print_gpu_matmul(call, context(call.unit));
       launch.buffers = buffers;
-      launch.bytes_moved = bytes_moved(call.writes, bytes_moved(call.reads));
+      launch.bytes_moved = bytes_moved({call.reads[0], call.reads[1], call.writes[0]});
       return {std::move(launch)};
     }
     ensure(!on_opencl, "a pass expands what OpenCL has no library for");

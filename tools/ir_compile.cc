@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <filesystem>
 #include <utility>
 
 #include "api/store.h"
@@ -17,6 +18,9 @@ struct Flags : CompileFlags {
 
 void compile(const Flags& flags) {
   if (flags.file.empty()) usage_error("give a graph file");
+  if (std::error_code missing; std::filesystem::equivalent(flags.file, flags.output, missing)) {
+    usage_error("-o names the graph file itself, which would be lost");
+  }
   auto start = std::chrono::steady_clock::now();
   const text::Dims dims = flags.parse_dims();
   const text::Source source = read_source(flags.file);

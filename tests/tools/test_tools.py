@@ -191,3 +191,16 @@ def test_each_pass_dumps_a_graph_that_runs(tmp_path):
 )
 def test_dump_needs_no_device(flags, expected):
     assert expected in tool("ir-dump", EXAMPLES / "permute.kiln", *flags.split()).stdout
+
+
+def test_the_output_may_not_be_the_graph_file(tmp_path):
+    source = (tmp_path / "pick.kiln").read_text()
+    assert "itself" in refusal("ir-compile", "pick.kiln", "-o", "./pick.kiln", status=2)
+    assert (tmp_path / "pick.kiln").read_text() == source
+
+
+def test_timing_counts_the_bytes_of_every_dynamic_dim():
+    tool("ir-compile", INTERCEPTS, "-o", "dynamic.kmod")
+    report = tool("ir-run", "dynamic.kmod", *DIMS, "--random", "--time").stdout
+    total = int(report.splitlines()[-1].split()[-2])
+    assert 100 * 12 + 5 * 16 <= total < 1500
