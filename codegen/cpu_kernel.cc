@@ -42,7 +42,7 @@ class CpuKernelPrinter {
     }
     print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
     for_each_statement(
-        [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
+        kernel_, [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
     const bool is_static = kernel_.rows.is_static();
     const std::string divided = width == 1 ? "" : text(" / {}", width);
     if (!is_static || kernel_.rows.factor >= width) {
@@ -57,7 +57,7 @@ class CpuKernelPrinter {
                                                    : text("end - (end - begin) % {}", width);
       print_rows(1, tail, end);
     }
-    for_each_statement([&](size_t loop, const Statement& statement) {
+    for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
       if (statement.kind == Form::Total) finish_total(kernel_.loops[loop], statement);
     });
   }
@@ -68,13 +68,6 @@ class CpuKernelPrinter {
     BufferId buffer;
     int copies;
   };
-
-  template <typename Visit>
-  void for_each_statement(Visit visit) {
-    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
-      for (const Statement& statement : kernel_.loops[i].statements) visit(i, statement);
-    }
-  }
 
   Expr lane(int width) {
     return width == 1 ? expressions_.number(0) : expressions_.variable(ir::kLane, width);

@@ -10,9 +10,9 @@ namespace {
 
 using ir::estimate;
 using ir::Expr;
+using ir::kRowOrColumn;
 using Vectorize = ScheduleOverrides::Vectorize;
 
-constexpr ir::Dependence kRowOrColumn = ir::bit(ir::kRow) | ir::bit(ir::kColumn);
 constexpr int64_t kShortestVectorRow = 8;
 constexpr int64_t kStackBytes = 256 << 10;
 constexpr int64_t kChunkCycles = 12000;  // Worth waking a thread for.

@@ -42,7 +42,7 @@ class GpuKernelPrinter {
       if (home == Home::Shared) shared_.declare(buffer, size * rows_in_block_, print_);
     }
     for_each_statement(
-        [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
+        kernel_, [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
     if (!tables_.empty()) barrier();
     if (lanes_ > 1) {
       print_shared_rows();
@@ -50,7 +50,7 @@ class GpuKernelPrinter {
       print_thread_rows();
     }
     if (!tables_.empty()) barrier();
-    for_each_statement([&](size_t loop, const Statement& statement) {
+    for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
       if (statement.kind == Form::Total) finish_total(loop, statement);
       if (statement.kind == Form::Scatter && tables_.contains(statement.place->buffer()))
         finish_table(statement);
@@ -58,13 +58,6 @@ class GpuKernelPrinter {
   }
 
  private:
-  template <typename Visit>
-  void for_each_statement(Visit visit) {
-    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
-      for (const Statement& statement : kernel_.loops[i].statements) visit(i, statement);
-    }
-  }
-
   void barrier() { print_.out.line("{}", unit_.dialect.barrier); }
 
   Expr variable(int slot, int64_t extent) {
@@ -244,7 +237,7 @@ class GpuKernelPrinter {
       }
       print_.out.line("{} {}[{}];", unit_.name({local.dtype}), print_.buffer_name(buffer), size);
     }
-    for_each_statement([&](size_t loop, const Statement& statement) {
+    for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
       if (statement.kind == Form::RowTotal)
         declare_accumulator(statement, 1, steps(loop) * schedule_.widths[loop]);
     });

@@ -14,6 +14,7 @@ using ir::bit;
 using ir::BufferId;
 using ir::estimate;
 using ir::Expr;
+using ir::kRowOrColumn;
 using ir::Statement;
 using Form = Statement::Kind;
 
@@ -21,7 +22,6 @@ constexpr int kUsualBlock = 256;
 constexpr int64_t kLongestThreadRow = 8;
 constexpr int64_t kRegisterBudget = 40;  // For a thread's arrays.
 constexpr int64_t kMostRegisters = 64;
-constexpr ir::Dependence kRowOrColumn = bit(ir::kRow) | bit(ir::kColumn);
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }

@@ -23,9 +23,7 @@ class LaunchPlanner {
       : program_(program),
         schedules_(schedules),
         overrides_(overrides),
-        can_fail_(std::ranges::any_of(program.steps, [&](const ir::Step& step) {
-          return ir::footprint_of(program, step).can_fail;
-        })) {}
+        can_fail_(ir::can_fail(program)) {}
 
   std::vector<PlannedStep> plan(const std::vector<ir::Step>& steps) {
     std::vector<PlannedStep> planned;
@@ -78,9 +76,8 @@ class LaunchPlanner {
   // Beyond these, a launch has too many parameters, or takes too long to compile.
   bool fits(const ir::Footprint& footprint, int unit) const {
     constexpr int kMostOperations = 3000;
-    constexpr int kReservedParameters = 24;
     return on_host(unit) || (footprint.operations <= kMostOperations &&
-                             std::ssize(footprint.buffers()) + kReservedParameters <=
+                             std::ssize(footprint.buffers()) + ir::kReservedParameters <=
                                  program_.targets[unit].max_parameters);
   }
 

@@ -160,8 +160,7 @@ Expr own_part(Expr place, const Schedule& schedule, ir::Program& program) {
 }
 
 std::vector<Expr> accesses_of(const ir::ColumnLoop& loop) {
-  std::vector<Expr> accesses = ir::subexpressions(ir::roots_of(loop));
-  std::erase_if(accesses, [](Expr part) { return part->kind != Kind::Load; });
+  std::vector<Expr> accesses = ir::loads_of(ir::roots_of(loop));
   for (const Statement& statement : loop.statements) {
     if (statement.place != nullptr) accesses.push_back(statement.place);
   }

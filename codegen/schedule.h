@@ -59,6 +59,14 @@ Extent part_size(ir::BufferId buffer, const Schedule& schedule, ir::Program& pro
 
 // Refuses a dtype that the device lacks.
 void require_dtype(DType dtype, const Target& target);
+// Calls visit(position of its loop, statement).
+template <typename Visit>
+void for_each_statement(const ir::Kernel& kernel, Visit visit) {
+  for (size_t i = 0; i < kernel.loops.size(); ++i) {
+    for (const ir::Statement& statement : kernel.loops[i].statements) visit(i, statement);
+  }
+}
+
 // Every load and place of the loop.
 std::vector<ir::Expr> accesses_of(const ir::ColumnLoop& loop);
 // Rough cycles for a vector of the loop's work that depends on `inner`, serial loops included.

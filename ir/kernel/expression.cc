@@ -337,8 +337,8 @@ std::vector<Expr> subexpressions(std::span<const Expr> roots) {
   return found;
 }
 
-std::vector<Expr> loads_of(Expr root) {
-  std::vector<Expr> loads = subexpressions({&root, 1});
+std::vector<Expr> loads_of(std::span<const Expr> roots) {
+  std::vector<Expr> loads = subexpressions(roots);
   std::erase_if(loads, [](Expr expression) { return expression->kind != Kind::Load; });
   return loads;
 }

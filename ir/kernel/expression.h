@@ -25,6 +25,9 @@ constexpr Dependence bit(int slot) { return Dependence{1} << slot; }
 inline constexpr Dependence kIndirect = bit(62);  // Some index comes from a value.
 inline constexpr Dependence kCanFail = bit(63);
 
+inline constexpr Dependence kAnyAxis = bit(kRow) - 1;
+inline constexpr Dependence kRowOrColumn = bit(kRow) | bit(kColumn);
+
 struct Expression;
 using Expr = const Expression*;
 
@@ -152,7 +155,7 @@ class Rewriter {
 
 // Every distinct expression under `roots`, operands first.
 std::vector<Expr> subexpressions(std::span<const Expr> roots);
-std::vector<Expr> loads_of(Expr root);
+std::vector<Expr> loads_of(std::span<const Expr> roots);
 
 // Rough cycles for a vector of the expression, its operands aside.
 int cost_of(Expr expression);

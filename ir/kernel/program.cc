@@ -131,4 +131,9 @@ Footprint footprint_of(const Program& program, const Step& step) {
   return footprint;
 }
 
+bool can_fail(const Program& program) {
+  return std::ranges::any_of(
+      program.steps, [&](const Step& step) { return footprint_of(program, step).can_fail; });
+}
+
 }  // namespace kiln::ir

@@ -171,6 +171,10 @@ struct Footprint {
 };
 Footprint footprint_of(const Program& program, const Kernel& kernel);
 Footprint footprint_of(const Program& program, const Step& step);
+bool can_fail(const Program& program);
+
+// The parameters of a GPU kernel that are kept for sizes and the status, rather than buffers.
+inline constexpr int kReservedParameters = 24;
 
 // For `ir-dump --emit kernels`.
 std::string to_string(const Program& program);

@@ -43,7 +43,6 @@ struct Budget {
   bool admits(const Vertex& vertex, const Target& target) {
     constexpr int kMostOperations = 2000;
     constexpr int kMostAccumulators = 48;
-    constexpr int kReservedParameters = 24;  // For sizes and the status.
     const ir::Statement& statement = vertex.operation->statement;
     buffers.insert(vertex.buffers.begin(), vertex.buffers.end());
     operations += vertex.operations;
@@ -53,7 +52,7 @@ struct Budget {
     }
     return operations <= kMostOperations && accumulators <= kMostAccumulators &&
            total_columns <= 2 * widest_total(target) &&
-           std::ssize(buffers) <= std::min(target.max_parameters, 280) - kReservedParameters;
+           std::ssize(buffers) <= std::min(target.max_parameters, 280) - ir::kReservedParameters;
   }
 
   std::unordered_set<BufferId> buffers;

@@ -13,12 +13,6 @@ using ir::Expr;
 using ir::Statement;
 using Renaming = std::unordered_map<BufferId, BufferId>;
 
-bool is_copy(const Statement& statement) {
-  return statement.kind == Statement::Kind::Store &&
-         statement.value->kind == ir::Expression::Kind::Load &&
-         statement.value->operands == statement.place->operands;
-}
-
 // When each buffer of a list of steps is last read and first written.
 class Timeline {
  public:
@@ -58,9 +52,9 @@ class Timeline {
     const auto has_columns = [](const ir::ColumnLoop& loop) { return loop.columns != 1; };
     if (!has_columns(*writer) && std::ranges::any_of(kernel.loops, has_columns)) return false;
     for (const ir::ColumnLoop& loop : kernel.loops) {
-      for (const Expr part : ir::subexpressions(ir::roots_of(loop))) {
-        if (part->kind != ir::Expression::Kind::Load || part->buffer() != old) continue;
-        if (&loop > writer || part->operands != place->operands) return false;
+      for (const Expr load : ir::loads_of(ir::roots_of(loop))) {
+        if (load->buffer() != old) continue;
+        if (&loop > writer || load->operands != place->operands) return false;
       }
     }
     return true;
@@ -83,7 +77,7 @@ void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& 
       for (ir::ColumnLoop& loop : kernel->loops) {
         ir::rewrite(loop, rewriter);
         std::erase_if(loop.statements, [](const Statement& statement) {
-          return is_copy(statement) && statement.value == statement.place;
+          return statement.kind == Statement::Kind::Store && statement.value == statement.place;
         });
       }
       std::erase_if(kernel->loops, [](const auto& loop) { return loop.statements.empty(); });
@@ -131,9 +125,7 @@ void update_inputs(ir::Program& program) {
   if (!has_state && donated.empty()) return;
   const Timeline timeline(program, program.steps);
   // A call that fails must change no state.
-  const bool can_fail = std::ranges::any_of(program.steps, [&](const ir::Step& step) {
-    return ir::footprint_of(program, step).can_fail;
-  });
+  const bool can_fail = ir::can_fail(program);
   Renaming renaming;
   for (ir::Port& output : program.outputs) {
     const auto suits = [&](const ir::Port* input) {

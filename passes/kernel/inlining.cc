@@ -10,8 +10,6 @@ namespace {
 using ir::BufferId;
 using ir::Expr;
 
-constexpr ir::Dependence kAnyAxis = ir::bit(ir::kRow) - 1;
-
 class Inliner {
  public:
   Inliner(Block& block, Context& context) : block_(block), context_(context) {
@@ -83,7 +81,7 @@ class Inliner {
     int cost = 0;
     int full_loads = 0;
     for (const Expr part : parts) {
-      if (size > 1 && !part->depends_on(kAnyAxis)) continue;
+      if (size > 1 && !part->depends_on(ir::kAnyAxis)) continue;
       cost += ir::cost_of(part);
       if (part->kind != ir::Expression::Kind::Load) continue;
       const bool is_smaller = context_.size(context_.program.buffers[part->buffer()].shape) < size;

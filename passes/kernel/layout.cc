@@ -137,7 +137,7 @@ void follow_memory_order(Operation& operation, Context& context) {
   for (const Expr load : operation.loads()) {
     Axes order;
     for (const Expr entry : load->operands) {
-      const ir::Dependence slots = entry->dependence & (ir::bit(ir::kRow) - 1);
+      const ir::Dependence slots = entry->dependence & ir::kAnyAxis;
       if (std::has_single_bit(slots)) order.push_back(std::countr_zero(slots));
     }
     if (!std::ranges::is_permutation(order, axes)) continue;

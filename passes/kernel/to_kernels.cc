@@ -47,8 +47,8 @@ class Uses {
       for (const size_t i : group.items) {
         const auto* operation = std::get_if<RowOperation>(&items[i]);
         if (operation == nullptr) continue;
-        for (const ir::Expr part : ir::subexpressions(ir::roots_of(operation->statement))) {
-          if (part->kind == ir::Expression::Kind::Load) note(readers_, part->buffer(), group);
+        for (const ir::Expr load : ir::loads_of(ir::roots_of(operation->statement))) {
+          note(readers_, load->buffer(), group);
         }
         const ir::Expr place = operation->statement.place;
         if (place != nullptr) note(writers_, place->buffer(), group);
