@@ -1,7 +1,6 @@
 #include "kiln/jit.h"
 
 #include "api/stages.h"
-#include "base/file.h"
 #include "ir/builder.h"
 #include "ir/text/parser.h"
 
@@ -11,9 +10,7 @@ namespace {
 Function compile_source(const text::Source& source, const CompileOptions& options) {
   api::Request request{options};
   request.dims.clear();  // The parser binds them.
-  request.annotate = [&](int origin, std::string_view message) {
-    return source.annotate(origin, message);
-  };
+  request.annotate = source.annotator();
   return api::compile_function(text::parse(source, options.dims), request);
 }
 
@@ -24,7 +21,7 @@ Function compile(const Graph& graph, const CompileOptions& options) {
 }
 
 Function compile_file(const std::string& path, const CompileOptions& options) {
-  return compile_source(text::Source(path, read_file(path, text::kMaxSourceBytes)), options);
+  return compile_source(text::read_source(path), options);
 }
 
 Function compile_text(std::string_view text, const CompileOptions& options) {

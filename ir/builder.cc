@@ -30,9 +30,6 @@ NodeId reach(Scope& scope, const Scope& owner, NodeId id) {
 }
 
 Values add_with_results(Scope& scope, Node node) {
-  if (scope.graph.size() >= kMaxNodes) {
-    fail(ErrorKind::Value, "a graph may have at most {} nodes", kMaxNodes);
-  }
   const size_t count = result_count(node);
   Node result{.op = Op::Result, .device = node.device, .origin = node.origin};
   const NodeId id = scope.graph.add(std::move(node));
@@ -89,6 +86,18 @@ void set_origin(const kiln::Graph& builder, int32_t origin) {
   Access::root(builder).origin = origin;
 }
 
+void limit_ops(const kiln::Graph& builder, int64_t most) {
+  Access::root(builder).most_ops = std::min(most, kMaxOps);
+}
+
+void expect_ops(const kiln::Graph& builder, int64_t count) {
+  const Scope& root = Access::root(builder);
+  if (count <= root.most_ops - root.ops) return;
+  fail(ErrorKind::Value,
+       "this graph may have at most {} ops: work on whole arrays, or loop with scan or while_loop",
+       root.most_ops);
+}
+
 Value add_input(Scope& scope, Input input, const Type& type, Device device) {
   Node node{.op = Op::Input,
             .dtype = type.dtype,
@@ -106,6 +115,8 @@ Values emit_all(const kiln::Graph& builder, Node node, const Values& operands) {
   Scope& root = Access::root(builder);
   Scope& scope = *root.innermost;
   if (node.op == Op::Input) fail(ErrorKind::Value, "an input must be declared");
+  expect_ops(builder, 1);
+  ++root.ops;
   Values locals;
   node.operands.clear();
   for (const Value& operand : operands) {

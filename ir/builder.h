@@ -12,8 +12,8 @@
 namespace kiln::ir {
 
 inline constexpr int kMaxRank = 32;
-inline constexpr int kMaxNesting = 32;  // Of loops and branches.
-inline constexpr NodeId kMaxNodes = 10'000'000;
+inline constexpr int kMaxNesting = 32;          // Of loops and branches.
+inline constexpr int64_t kMaxOps = 10'000'000;  // Added to a builder, counting bodies and repeats.
 
 const Graph& graph_of(const kiln::Graph& builder);
 Symbols& symbols_of(const kiln::Graph& builder);
@@ -21,6 +21,10 @@ Symbols& symbols_of(const kiln::Graph& builder);
 kiln::Graph builder_of(const Values& values);
 // The origin of the nodes added from now on. A merged node keeps its first.
 void set_origin(const kiln::Graph& builder, int32_t origin);
+// Lowers kMaxOps for one builder.
+void limit_ops(const kiln::Graph& builder, int64_t most);
+// A Value error unless the builder has room for `count` more ops.
+void expect_ops(const kiln::Graph& builder, int64_t count);
 
 // Adds exactly this node, with no promotion, broadcasting or rewriting, after checking it as
 // ir/verify.h's `infer` does, which also says which of dtype and shape must be filled in.

@@ -1,5 +1,6 @@
 // The graph IR: immutable SSA nodes in an arena, in topological order, merged as they are added.
-// Nothing is implicit here: broadcasts and casts are nodes, which the builder inserts.
+// Nothing is implicit here: broadcasts and casts are nodes, which the builder inserts. A
+// rule for sizes that only a call can settle is left to codegen/size_checks.h.
 #pragma once
 
 #include <deque>
@@ -33,7 +34,7 @@ enum class Op : uint8_t {
   Reshape,    // (x)
   Transpose,  // (x); integers: for each axis of the result, the axis of x.
   Broadcast,  // (x), by NumPy's rule. Only a static 1 is stretched.
-  Slice,      // (x); for each axis, extents: the start, integers: the step. Always in range.
+  Slice,      // (x); for each axis, extents: the start, integers: the step. Must be in range.
 
   Concatenate,  // (pieces); integers {axis}.
   Reduce,       // (x); reduction; integers: the axes, ascending, which are dropped. Same dtype.

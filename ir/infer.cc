@@ -138,7 +138,12 @@ Type Rules::view() const {
   check_size(to);
   if (node_.op == Op::Reshape) {
     expect(1, 0);
-    require_fit(symbols_.product(from) == symbols_.product(to), "the sizes differ");
+    const Extent have = symbols_.product(from), want = symbols_.product(to);
+    if (have != want) {
+      fail(ErrorKind::Value, "cannot reshape {} to {}: it has {} elements, not {}",
+           describe(symbols_, operand(0).dtype, from), describe(symbols_, operand(0).dtype, to),
+           symbols_.to_string(have), symbols_.to_string(want));
+    }
   } else if (node_.op == Op::Broadcast) {
     expect(1, 0);
     require_fit(from.size() <= to.size(), "that has fewer axes");

@@ -17,12 +17,12 @@ enum class Function : uint8_t {
   Divide,  // Floats only.
   Negative,
   MultiplyAdd,         // a * b + c, rounded once where the target has the instruction.
-  TruncatedQuotient,   // C's / and % on integers. Whoever builds one rules out a zero divisor
-  TruncatedRemainder,  // and the minimum over -1.
+  TruncatedQuotient,   // C's / and % on integers, with 1 in place of the divisors that can trap,
+  TruncatedRemainder,  // which are 0 and -1.
   And,                 // Integers and bool, as are Or and Xor.
   Or,
   Xor,
-  ShiftLeft,  // Whoever builds a shift keeps the count below the width.
+  ShiftLeft,  // Both shifts take the count modulo the width.
   ShiftRight,
   Less,  // Comparisons give bool.
   LessEqual,

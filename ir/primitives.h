@@ -21,6 +21,8 @@ Shape broadcast_shapes(const Symbols& symbols, const std::vector<Shape>& shapes)
 Value convert(const Value& x, DType dtype);
 // Promotes and broadcasts, as kiln::pointwise does.
 Value call(Function function, const Values& operands);
+// The same by name, as one of Python's operators: if all the operands are weak, so is the result.
+Value call_operator(std::string_view name, const Values& operands);
 
 // The position along `axis`, for each element of `shape`.
 Value iota(const kiln::Graph& builder, const Shape& shape, int axis);

@@ -84,20 +84,20 @@ std::optional<double> on_reals(Function function, DType dtype, double x, double 
 using Integer = __int128;
 
 std::optional<Integer> on_integers(Function function, int width, Integer x, Integer y) {
-  const bool can_shift = y >= 0 && y < width;
+  const Integer divisor = y == 0 || y == -1 ? 1 : y, count = y & (width - 1);
   // clang-format off
   switch (function) {
     case Function::Add:                return x + y;
     case Function::Subtract:           return x - y;
     case Function::Multiply:           return static_cast<uint64_t>(x) * static_cast<uint64_t>(y);
     case Function::Negative:           return -x;
-    case Function::TruncatedQuotient:  return y == 0 ? std::nullopt : std::optional(x / y);
-    case Function::TruncatedRemainder: return y == 0 ? std::nullopt : std::optional(x % y);
+    case Function::TruncatedQuotient:  return x / divisor;
+    case Function::TruncatedRemainder: return x % divisor;
     case Function::And:                return x & y;
     case Function::Or:                 return x | y;
     case Function::Xor:                return x ^ y;
-    case Function::ShiftLeft:          return can_shift ? std::optional(x << y) : std::nullopt;
-    case Function::ShiftRight:         return can_shift ? std::optional(x >> y) : std::nullopt;
+    case Function::ShiftLeft:          return x << count;
+    case Function::ShiftRight:         return x >> count;
     case Function::Minimum:            return x < y ? x : y;
     case Function::Maximum:            return x > y ? x : y;
     default:                           return std::nullopt;

@@ -27,7 +27,7 @@ struct Scalar {
   bool operator==(const Scalar&) const = default;
 };
 
-// Nothing for a composite function, or for operands that the primitive rules out.
+// Nothing for a composite function.
 std::optional<Scalar> evaluate(Function function, DType result, std::span<const Scalar> operands);
 
 }  // namespace kiln::ir

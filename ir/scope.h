@@ -25,6 +25,7 @@ struct Scope : std::enable_shared_from_this<Scope> {
   int32_t origin = -1;
   Device device;  // For new nodes, once the graph is placed.
   const Rule* rule = nullptr;
+  int64_t ops = 0, most_ops = kMaxOps;
   std::unordered_set<std::string> input_names, output_names;
 };
 

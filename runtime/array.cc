@@ -14,20 +14,19 @@ namespace {
 using runtime::context_of;
 using runtime::Lease;
 
+// The limit holds for an empty array's other axes too, so that each is a valid dim.
 int64_t element_count(const std::vector<int64_t>& shape) {
   int64_t count = 1;
-  bool too_many = false;
   for (const int64_t size : shape) {
-    if (size < 0)
+    if (size < 0) {
       fail(ErrorKind::Value, "the shape [{}] has a negative size", fmt::join(shape, ", "));
-    too_many |= __builtin_mul_overflow(count, size, &count);
+    }
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) || count > kMaxElements) {
+      fail(ErrorKind::Value, "the shape [{}] is past the limit of {} elements",
+           fmt::join(shape, ", "), kMaxElements);
+    }
   }
-  if (std::ranges::count(shape, 0) > 0) return 0;
-  if (too_many || count > kMaxElements) {
-    fail(ErrorKind::Value, "the shape [{}] is past the limit of {} elements",
-         fmt::join(shape, ", "), kMaxElements);
-  }
-  return count;
+  return std::ranges::count(shape, 0) > 0 ? 0 : count;
 }
 
 void wait_for(Device device) {

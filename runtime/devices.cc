@@ -34,10 +34,18 @@ Backend backend_of(const std::string& architecture) {
 }
 
 Target target_for(Device device, const std::string& architecture) {
-  if (architecture.empty() || backend_of(architecture) != device.backend) {
-    return context_of(device).target();
+  if (!architecture.empty() && backend_of(architecture) == device.backend) {
+    return device.is_host() ? cpu::target_for(architecture)
+                            : cuda::target_for(device, architecture);
   }
-  return device.is_host() ? cpu::target_for(architecture) : cuda::target_for(device, architecture);
+  try {
+    return context_of(device).target();
+  } catch (const Error& error) {
+    if (device.backend != Backend::Cuda) throw;
+    fail(error.kind(),
+         "{}\nCompiling needs no GPU if given one's architecture, as in ir-compile --arch sm_90.",
+         error.what());
+  }
 }
 
 Target assumed_target(Device device) {

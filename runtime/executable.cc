@@ -16,20 +16,11 @@ namespace {
 Port public_port(const format::Module& module, const format::Port& port) {
   Port result{.name = port.name,
               .dtype = port.dtype,
+              .type = describe_type(port, module.symbols),
               .device = module.units[module.buffers[port.buffer].unit].target.device};
-  std::vector<std::string> sizes;
   for (const Extent extent : port.shape) {
     result.shape.push_back(extent.is_static() ? extent.factor : -1);
-    if (extent.is_static()) {
-      sizes.push_back(std::to_string(extent.factor));
-    } else if (const Symbol& dim = module.symbols[extent.symbol]; dim.kind == Symbol::Kind::Dim) {
-      sizes.push_back(extent.factor == 1 ? dim.name
-                                         : fmt::format("{}*{}", extent.factor, dim.name));
-    } else {
-      sizes.emplace_back("?");
-    }
   }
-  result.type = fmt::format("{}[{}]", name_of(port.dtype), fmt::join(sizes, ", "));
   return result;
 }
 
@@ -99,6 +90,7 @@ void Executable::load_custom(const format::CustomCall& call) {
 }
 
 void Executable::study_plan() {
+  bool has_begun = false;
   const Overloaded study{[&](const format::Launch& launch) {
                            if (!programs[launch.unit])
                              fail(ErrorKind::File, "the module has no code for a launch");
@@ -114,9 +106,12 @@ void Executable::study_plan() {
                          [&](const format::LibraryCall&) { has_untried_library = true; },
                          [&](const format::CustomCall& call) { load_custom(call); },
                          [&](const format::Measure&) { can_fail_late = true; },
-                         [&](const format::Require&) { can_fail_late = true; },
+                         [&](const format::Require&) { can_fail_late |= has_begun; },
                          [](const auto&) {}};
-  for_each_step(module.steps, [&](const format::Step& step) { std::visit(study, step.action); });
+  for_each_step(module.steps, [&](const format::Step& step) {
+    has_begun |= !std::holds_alternative<format::Require>(step.action);
+    std::visit(study, step.action);
+  });
 
   std::vector<bool> is_late;
   const auto late = [&](Extent extent) { return !extent.is_static() && is_late[extent.symbol]; };

@@ -1,5 +1,7 @@
 #include "runtime/plan.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
@@ -230,6 +232,21 @@ void for_each_custom_call(Module& module, const std::function<void(CustomCall&)>
 }
 
 void validate(const Module& module) { Validator(module).run(); }
+
+std::string describe_type(const format::Port& port, std::span<const Symbol> symbols) {
+  std::vector<std::string> sizes;
+  for (const Extent extent : port.shape) {
+    if (extent.is_static()) {
+      sizes.push_back(std::to_string(extent.factor));
+    } else if (const Symbol& dim = symbols[extent.symbol]; dim.kind == Symbol::Kind::Dim) {
+      sizes.push_back(extent.factor == 1 ? dim.name
+                                         : fmt::format("{}*{}", extent.factor, dim.name));
+    } else {
+      sizes.emplace_back("?");
+    }
+  }
+  return fmt::format("{}[{}]", kiln::name_of(port.dtype), fmt::join(sizes, ", "));
+}
 
 std::string_view name_of(LibraryCall::Routine routine) {
   return kRoutines.at(static_cast<size_t>(routine)).name;

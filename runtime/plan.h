@@ -28,6 +28,9 @@ void for_each_custom_call(format::Module& module,
 // executor may index without checking. What the binaries do cannot be checked.
 void validate(const format::Module& module);
 
+// "f32[2*n, ?]": a size that is not a multiple of a dim has no name.
+std::string describe_type(const format::Port& port, std::span<const Symbol> symbols);
+
 std::string_view name_of(format::LibraryCall::Routine routine);
 
 }  // namespace kiln::runtime

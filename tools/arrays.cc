@@ -10,6 +10,7 @@
 
 #include "base/dispatch.h"
 #include "ir/text/printer.h"
+#include "runtime/plan.h"
 #include "tools/npy.h"
 
 namespace kiln::tools {
@@ -54,7 +55,10 @@ class DimSolver {
   DimSolver(std::span<const Symbol> symbols, text::Dims& dims) : symbols_(symbols), dims_(dims) {
     for (const auto& dim : dims) {
       if (std::ranges::count(symbols, dim.first, &Symbol::name) == 0) {
-        fail(ErrorKind::Value, "there is no dim {:?} to give a number to", dim.first);
+        fail(ErrorKind::Value,
+             "there is no dynamic dim {:?}; one that ir-compile was given is fixed in the module, "
+             "and needs no --dim",
+             dim.first);
       }
       origins_[dim.first] = "--dim";
     }
@@ -62,8 +66,8 @@ class DimSolver {
 
   void match(const format::Input& port, const Array& array) {
     const auto refuse = [&](const std::string& reason) {
-      fail(ErrorKind::Value, "input '{}' has the shape [{}], but was given {}{}", port.name,
-           fmt::join(spell(port.shape), ", "), array.shape(), reason);
+      fail(ErrorKind::Value, "input '{}' is {}, but was given the shape {}{}", port.name,
+           runtime::describe_type(port, symbols_), array.shape(), reason);
     };
     if (port.shape.size() != array.shape().size()) refuse("");
     for (size_t axis = 0; axis < port.shape.size(); ++axis) {
@@ -94,16 +98,6 @@ class DimSolver {
   }
 
  private:
-  std::vector<std::string> spell(const Shape& shape) const {
-    std::vector<std::string> sizes;
-    for (const Extent extent : shape) {
-      const std::string number = std::to_string(extent.factor);
-      const std::string factor = extent.factor == 1 ? "" : number + "*";
-      sizes.push_back(extent.is_static() ? number : factor + symbols_[extent.symbol].name);
-    }
-    return sizes;
-  }
-
   std::span<const Symbol> symbols_;
   text::Dims& dims_;
   std::map<std::string, std::string> origins_;

@@ -62,7 +62,10 @@ int CommandLine::run(int argc, char** argv, const std::function<void()>& action)
   } catch (const CLI::Success& help_or_version) {
     return app_->exit(help_or_version);
   } catch (const CLI::ParseError& error) {
-    report(std::string(error.what()) + "\nRun with --help for the usage.");
+    std::string message = error.what();
+    // CLI11 starts some of its messages with the program's name, as `report` does.
+    if (message.starts_with(app_->get_name() + ": ")) message.erase(0, app_->get_name().size() + 2);
+    report(message + "\nRun with --help for the usage.");
     return 2;
   } catch (const std::bad_alloc&) {
     return report("out of memory");

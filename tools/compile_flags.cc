@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "base/fail.h"
-#include "base/file.h"
 
 namespace kiln::tools {
 
@@ -40,14 +39,8 @@ api::Request CompileFlags::request(const text::Source& source) const {
   request.relaxed = relaxed;
   request.optimize = !no_optimize;
   request.cache = cache;
-  request.annotate = [&source](int origin, std::string_view message) {
-    return source.annotate(origin, message);
-  };
+  request.annotate = source.annotator();
   return request;
-}
-
-text::Source read_source(const std::string& path) {
-  return {path, read_file(path, text::kMaxSourceBytes)};
 }
 
 }  // namespace kiln::tools

@@ -1,4 +1,4 @@
-// The flags of the tools that take a graph file, and that file.
+// The flags of the tools that take a graph file.
 #pragma once
 
 #include <string>
@@ -24,7 +24,5 @@ struct CompileFlags {
   bool relaxed = false;
   bool no_optimize = false;
 };
-
-text::Source read_source(const std::string& path);
 
 }  // namespace kiln::tools

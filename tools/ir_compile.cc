@@ -23,7 +23,7 @@ void compile(const Flags& flags) {
   }
   auto start = std::chrono::steady_clock::now();
   const text::Dims dims = flags.parse_dims();
-  const text::Source source = read_source(flags.file);
+  const text::Source source = text::read_source(flags.file);
   const ir::Graph graph = text::parse(source, dims);
   api::Request request = flags.request(source);
 

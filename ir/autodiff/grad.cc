@@ -186,9 +186,14 @@ Values vjp(const Values& ys, const Values& cotangents, const Values& wrt) {
   if (ys.size() != cotangents.size())
     fail(ErrorKind::Value, "vjp needs one cotangent for each value");
   for (const Value& x : wrt) {
-    if (!is_float(x.dtype()) || !ir::node_of(x)) {
-      fail(ErrorKind::Type, "a gradient is with respect to a float array, not {}",
-           ir::node_of(x) ? ir::describe(x) : "a number");
+    if (!is_float(x.dtype())) {
+      fail(ErrorKind::Type,
+           "cannot differentiate with respect to {}: make it a float, such as 2.0 in place of 2",
+           ir::describe(x));
+    }
+    if (!ir::node_of(x)) {
+      fail(ErrorKind::Type,
+           "cannot differentiate with respect to a plain number: make it an input");
     }
   }
   std::vector<ir::Cotangent> seeds;

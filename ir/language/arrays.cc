@@ -76,11 +76,11 @@ Values split(const Value& x, int64_t sections, int axis) {
   axis = ir::normalize_axis(axis, x.rank());
   Symbols& symbols = ir::symbols_of(x);
   const Extent length = symbols.divide(x.shape()[axis], sections);
-  if (sections <= 0 || sections > ir::kMaxNodes ||
-      symbols.multiply(length, sections) != x.shape()[axis]) {
+  if (sections <= 0 || symbols.multiply(length, sections) != x.shape()[axis]) {
     fail(ErrorKind::Value, "axis {} of {} does not split into {} equal parts", axis,
          ir::describe(x), sections);
   }
+  ir::expect_ops(x.graph(), sections);
   Values parts;
   for (int64_t i = 0; i < sections; ++i) {
     parts.push_back(ir::slice_axis(x, axis, symbols.multiply(length, i), length));
@@ -181,8 +181,8 @@ Value diagonal(const Value& x, int64_t offset, int axis1, int axis2) {
   const std::vector<int64_t> axes = ir::normalize_axes({axis1, axis2}, x.rank());
   offset = std::clamp(offset, -kMaxElements, kMaxElements);
   const int64_t row = std::max<int64_t>(-offset, 0), column = std::max<int64_t>(offset, 0);
-  const Value steps = x.graph().arange(
-      pointwise_operator("minimum", {x.size(axis1) - row, x.size(axis2) - column}));
+  const Value steps =
+      x.graph().arange(ir::call_operator("minimum", {x.size(axis1) - row, x.size(axis2) - column}));
   return ir::index(x, {row == 0 ? steps : steps + row, column == 0 ? steps : steps + column}, axes,
                    x.rank() - 2);
 }
@@ -207,8 +207,11 @@ Value triu(const Value& x, int64_t k) { return triangle(x, k, false); }
 Value diff(const Value& x, int n, int axis) {
   if (n < 0) fail(ErrorKind::Value, "the order of diff is negative");
   axis = ir::normalize_axis(axis, x.rank());
+  const Extent length = x.shape()[axis];
+  const int64_t passes = length.is_static() ? std::min<int64_t>(n, length.factor) : n;
+  ir::expect_ops(x.graph(), 3 * passes);
   Value result = x;
-  for (int i = 0; i < n && result.shape()[axis] != 0; ++i) {
+  for (int64_t i = 0; i < passes; ++i) {
     const Value later = split_at(result, {1}, axis)[1], earlier = split_at(result, {-1}, axis)[0];
     result = x.dtype() == DType::Bool ? later != earlier : later - earlier;
   }

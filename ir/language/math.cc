@@ -237,7 +237,7 @@ Value pointwise(std::string_view name, const Values& operands) {
   return ir::call(function, operands);
 }
 
-Value pointwise_operator(std::string_view name, const Values& operands) {
+Value ir::call_operator(std::string_view name, const Values& operands) {
   if (!std::ranges::all_of(operands, &Value::is_weak)) return pointwise(name, operands);
   name = info(find(name, operands)).name;
   Values numbers;

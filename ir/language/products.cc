@@ -267,12 +267,12 @@ Value convolve(const Value& a, const Value& v, std::string_view mode) {
   const Symbols& symbols = ir::symbols_of(graph);
   if (symbols.estimate(a.shape()[0]) < symbols.estimate(v.shape()[0])) return convolve(v, a, mode);
   const auto smaller = [](const Value& x, const Value& y) {
-    return pointwise_operator("minimum", {x, y});
+    return ir::call_operator("minimum", {x, y});
   };
   const Value shorter = smaller(a.size(), v.size()), longer = a.size() + v.size() - shorter;
   Value first = 0, count = longer + shorter - 1;
   if (mode == "same") {
-    first = pointwise_operator("floor_divide", {shorter - 1, 2}), count = longer;
+    first = ir::call_operator("floor_divide", {shorter - 1, 2}), count = longer;
   } else if (mode == "valid") {
     first = shorter - 1, count = longer - shorter + 1;
   } else if (mode != "full") {

@@ -84,7 +84,7 @@ Value mean(const Value& x, const Axes& axes, bool keepdims) {
 
 Value var(const Value& x, const Axes& axes, bool keepdims, double ddof) {
   const Value centred = as_real(x) - mean(x, axes, true), count = count_of(x, axes);
-  const Value freedom = ddof == 0 ? count : pointwise_operator("maximum", {count - ddof, 0});
+  const Value freedom = ddof == 0 ? count : ir::call_operator("maximum", {count - ddof, 0});
   return sum(square(centred), axes, keepdims) / freedom;
 }
 

@@ -44,7 +44,14 @@ Value reshape(const Value& x, Shape shape) {
     if (std::ranges::any_of(shape, [&](Extent extent) { return symbols.at_most(extent, 0); })) {
       fail(ErrorKind::Value, "beside a -1, a new shape needs positive lengths");
     }
-    *unknown = symbols.cancel(symbols.product(x.shape()), symbols.product(shape));
+    const Extent count = symbols.product(x.shape()), known = symbols.product(shape);
+    *unknown = symbols.cancel(count, known);
+    if (symbols.multiply(*unknown, known) != count) {
+      fail(ErrorKind::Value, "cannot reshape {} with a -1: {} {} a multiple of {}", ir::describe(x),
+           symbols.to_string(count),
+           count.is_static() && known.is_static() ? "is not" : "need not be",
+           symbols.to_string(known));
+    }
     if (shape == x.shape()) return x;
   }
   return ir::emit(x.graph(), {.op = Op::Reshape, .shape = std::move(shape)}, {x});

@@ -18,7 +18,8 @@ namespace {
 using Kind = Expression::Kind;
 
 // Functions are expanded where they are called, so a short file could ask for any amount of work.
-constexpr int64_t kMaxRepeatedSteps = 200'000;
+// This is what it may do beyond two for each of its tokens.
+constexpr int64_t kMoreSteps = 200'000, kMoreOps = 100'000;
 constexpr int kMaxDepth = 400;
 
 size_t edit_distance(std::string_view from, std::string_view to) {
@@ -69,10 +70,10 @@ const Object* Scope::find(const std::string& name) const {
   return nullptr;
 }
 
-Evaluator::Evaluator(const Source& source, Graph graph)
-    : source_(source),
-      graph_(std::move(graph)),
-      steps_left_(2 * std::ssize(source.text()) + kMaxRepeatedSteps) {}
+Evaluator::Evaluator(const Source& source, int64_t tokens, Graph graph)
+    : source_(source), graph_(std::move(graph)), steps_left_(2 * tokens + kMoreSteps) {
+  ir::limit_ops(graph_, 2 * tokens + kMoreOps);
+}
 
 Object Evaluator::at(std::string_view place, const std::function<Object()>& action) {
   if (--steps_left_ < 0 || ++depth_ > kMaxDepth) {

@@ -19,7 +19,8 @@ struct Scope {
 
 class Evaluator {
  public:
-  Evaluator(const Source& source, Graph graph);
+  // The work that it may do grows with the file's `tokens`.
+  Evaluator(const Source& source, int64_t tokens, Graph graph);
 
   // It lasts as long as the evaluator, since a function may be called after its scope has ended.
   Scope& new_scope(const Scope* parent) { return scopes_.emplace_back(parent); }

@@ -169,7 +169,10 @@ int64_t to_integer(const Object& object) {
   }
   const std::optional<ir::Scalar> scalar = ir::uniform_value(*value);
   if (!scalar) {
-    fail(ErrorKind::Value, "this integer must be known when compiling; give its dims numbers");
+    fail(ErrorKind::Value, "this integer must be known when compiling{}",
+         value->as_extent() ? "; give its dims numbers"
+                            : ", but comes from an input; write a number, or in Python name the "
+                              "argument in static_argnums");
   }
   if (scalar->dtype == DType::U64 && scalar->integer() < 0) {
     fail(ErrorKind::Value, "{} is too large", scalar->bits);

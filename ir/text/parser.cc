@@ -38,10 +38,10 @@ class Parser {
       : source_(source),
         dims_(dims),
         file_(parse_syntax(source)),
-        main_(*file_.back()),
+        main_(*file_.definitions.back()),
         graph_(unquote(main_.name)),
         symbols_(ir::symbols_of(graph_)),
-        evaluator_(source, graph_),
+        evaluator_(source, file_.tokens, graph_),
         scope_(evaluator_.new_scope(nullptr)) {
     for (const Parameter& input : main_.parameters) declare_input(input);
     for (const auto& dim : dims) {
@@ -53,7 +53,7 @@ class Parser {
   }
 
   void build() {
-    for (const auto& helper : std::span(file_).first(file_.size() - 1)) {
+    for (const auto& helper : std::span(file_.definitions).first(file_.definitions.size() - 1)) {
       scope_.names.try_emplace(unquote(helper->name), evaluator_.close_over(*helper, scope_));
     }
     run(main_, scope_);
@@ -218,7 +218,8 @@ class Parser {
     const auto take_one = [&](std::string_view keyword, Kind kind) -> const Expression& {
       const std::span items = take(keyword);
       if (items.size() == 1 && items[0].kind == kind) return items[0];
-      fail(ErrorKind::Syntax, "the primitive {} needs one literal for {}=", spelling.name, keyword);
+      fail(ErrorKind::Syntax, "the primitive {} needs one literal for {}=", primitive_name(node),
+           keyword);
     };
     const auto add_integer = [&](const Expression& integer) {
       node.integers.push_back(to_integer(evaluator_.evaluate(integer, scope)));
@@ -319,7 +320,7 @@ class Parser {
 
   const Source& source_;
   const Dims& dims_;
-  std::vector<std::shared_ptr<const Definition>> file_;
+  File file_;
   const Definition& main_;
   Graph graph_;
   Symbols& symbols_;

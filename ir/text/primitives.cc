@@ -8,47 +8,51 @@ namespace {
 using ir::Op;
 
 constexpr Spelling kSpellings[] = {
-    {Op::Constant, "constant"},
-    {Op::Iota, "iota"},
-    {Op::Size, "size", {}, "", "of"},
-    {Op::Reshape, "reshape"},
-    {Op::Transpose, "transpose", {}, "axes"},
-    {Op::Broadcast, "broadcast"},
-    {Op::Slice, "slice", {}, "step", "start"},
-    {Op::Concatenate, "concatenate", {"axis"}},
-    {Op::Reduce, "reduce", {}, "axes", "", true},
-    {Op::Cumulative, "cumulative", {"axis"}, "", "", true},
-    {Op::Index, "index", {"position"}, "axes"},
-    {Op::IndexUpdate, "index_update", {"position"}, "axes", "", true},
-    {Op::Gather, "gather", {}, "axes"},
-    {Op::Scatter, "scatter", {}, "axes", "", true},
-    {Op::Matmul, "matmul"},
-    {Op::ArgSort, "argsort"},
-    {Op::Cholesky, "cholesky"},
-    {Op::TriangularSolve, "triangular_solve", {"lower", "unit_diagonal"}},
-    {Op::Lu, "lu"},
-    {Op::Transfer, "transfer"},
-    {Op::Check, "check", {"kind"}},
-    {Op::Measure, "measure", {}, "", "sets"},
-    {Op::Loop, "loop", {"carries", "sequences", "flags"}, "", "length"},
-    {Op::Branch, "branch"},
+    {Op::Constant},
+    {Op::Iota},
+    {Op::Size, {}, "", "of"},
+    {Op::Reshape},
+    {Op::Transpose, {}, "axes"},
+    {Op::Broadcast},
+    {Op::Slice, {}, "step", "start"},
+    {Op::Concatenate, {"axis"}},
+    {Op::Reduce, {}, "axes", "", true},
+    {Op::Cumulative, {"axis"}, "", "", true},
+    {Op::Index, {"position"}, "axes"},
+    {Op::IndexUpdate, {"position"}, "axes", "", true},
+    {Op::Gather, {}, "axes"},
+    {Op::Scatter, {}, "axes", "", true},
+    {Op::Matmul},
+    {Op::ArgSort},
+    {Op::Cholesky},
+    {Op::TriangularSolve, {"lower", "unit_diagonal"}},
+    {Op::Lu},
+    {Op::Transfer},
+    {Op::Check, {"kind"}},
+    {Op::Measure, {}, "", "sets"},
+    {Op::Loop, {"carries", "sequences", "flags"}, "", "length"},
+    {Op::Branch},
 };
 
 }  // namespace
 
+std::string_view primitive_name(const ir::Node& node) {
+  return node.op == Op::Pointwise ? ir::info(node.function).name : ir::name_of(node.op);
+}
+
 Spelling spelling_of(const ir::Node& node) {
-  if (node.op == Op::Pointwise) return {node.op, ir::info(node.function).name};
   const auto* row = std::ranges::find(kSpellings, node.op, &Spelling::op);
-  return row == std::end(kSpellings) ? Spelling{node.op, ir::name_of(node.op)} : *row;
+  return row == std::end(kSpellings) ? Spelling{node.op} : *row;
 }
 
 std::optional<ir::Node> find_primitive(std::string_view name) {
   if (const std::optional<ir::Function> function = ir::find_function(name)) {
     return ir::Node{.op = Op::Pointwise, .function = *function};
   }
-  const auto* row = std::ranges::find(kSpellings, name, &Spelling::name);
-  if (row == std::end(kSpellings)) return std::nullopt;
-  return ir::Node{.op = row->op};
+  for (const Spelling& row : kSpellings) {
+    if (ir::name_of(row.op) == name) return ir::Node{.op = row.op};
+  }
+  return std::nullopt;
 }
 
 }  // namespace kiln::text

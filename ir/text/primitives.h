@@ -12,7 +12,6 @@ namespace kiln::text {
 // The keywords of an op's attributes. An empty one is unused.
 struct Spelling {
   ir::Op op;
-  std::string_view name;
   std::array<std::string_view, 3> integers;  // The first of Node::integers, one each,
   std::string_view integer_list;             // and the rest of them.
   std::string_view extents;
@@ -28,6 +27,7 @@ inline constexpr std::array<std::string_view, 5> kReductionNames = {"set", "sum"
 inline constexpr std::string_view kTupleType = "tuple";
 
 // A pointwise node has the name of its function. An input and a result are not written as calls.
+std::string_view primitive_name(const ir::Node& node);
 Spelling spelling_of(const ir::Node& node);
 // A node with only its op and function set.
 std::optional<ir::Node> find_primitive(std::string_view name);

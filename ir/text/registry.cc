@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "base/fail.h"
-#include "ir/builder.h"
+#include "ir/primitives.h"
 #include "ir/text/binding.h"
 
 namespace kiln::text {
@@ -31,7 +31,7 @@ const Names& aliases() {
 
 constexpr std::string_view kPointwiseSignatures[] = {"", "x", "x1, x2", "x1, x2, x3"};
 
-// The rest of the table serves the compiler, and relies on its operands being in range.
+// The rest of the table serves the compiler, and does not follow NumPy at the edges.
 bool is_public(ir::Function function) {
   using enum ir::Function;
   return function != TruncatedQuotient && function != TruncatedRemainder && function != ShiftLeft &&
@@ -209,7 +209,7 @@ Object apply_operator(const Graph& graph, std::string_view symbol, const Objects
     values.push_back(to_value(graph, operand));
   }
   if (symbol == "@") return matmul(values[0], values[1]);
-  return pointwise_operator(translate(values.size() == 1 ? kUnary : kBinary, symbol), values);
+  return ir::call_operator(translate(values.size() == 1 ? kUnary : kBinary, symbol), values);
 }
 
 }  // namespace kiln::text

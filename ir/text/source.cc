@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/file.h"
 
 namespace kiln::text {
 namespace {
@@ -47,6 +48,11 @@ Source::Source(std::string file_name, std::string_view bytes) : file_name_(std::
                "{}: a graph file may hold at most {} MiB; pass large arrays as inputs", file_name_,
                kMaxSourceBytes >> 20);
   }
+  if (bytes.starts_with("KILNMOD")) {
+    kiln::fail(ErrorKind::Syntax,
+               "{}: this is a compiled module, not a graph file; ir-run takes one as FILE.kmod",
+               file_name_);
+  }
   std::string decoded;
   if (bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE")) {
     decoded = from_utf16(bytes, bytes[0] == '\xFF');
@@ -82,5 +88,7 @@ std::string Source::annotate(int offset, std::string_view cause) const {
 void Source::fail(std::string_view place, std::string_view cause, ErrorKind kind) const {
   throw LocatedError(kind, annotate(offset_of(place), cause));
 }
+
+Source read_source(const std::string& path) { return {path, read_file(path, kMaxSourceBytes)}; }
 
 }  // namespace kiln::text

@@ -1,6 +1,7 @@
 // The text of a graph file, and errors that point into it.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,10 @@ class Source {
 
   // "FILE:LINE:COLUMN: cause", then the line, then a caret under the column.
   std::string annotate(int offset, std::string_view cause) const;
+  // The same, for as long as this lives.
+  std::function<std::string(int, std::string_view)> annotator() const {
+    return std::bind_front(&Source::annotate, this);
+  }
   [[noreturn]] void fail(std::string_view place, std::string_view cause,
                          ErrorKind kind = ErrorKind::Syntax) const;
 
@@ -34,6 +39,8 @@ class Source {
   std::string text_;
   std::vector<int> line_starts_ = {0};
 };
+
+Source read_source(const std::string& path);
 
 // An Error that already says where it is.
 class LocatedError : public Error {

@@ -53,7 +53,7 @@ class SyntaxParser {
   explicit SyntaxParser(const Source& source)
       : source_(source), lexer_(source), token_(lexer_.next()) {}
 
-  std::vector<std::shared_ptr<const Definition>> file() {
+  File file() {
     std::vector<std::shared_ptr<const Definition>> definitions;
     do {
       skip_newlines();
@@ -62,7 +62,7 @@ class SyntaxParser {
     } while (!definitions.back()->is_graph);
     skip_newlines();
     if (token_.kind != Token::Kind::End) expected("the end of the file, which holds one graph");
-    return definitions;
+    return {std::move(definitions), tokens_};
   }
 
  private:
@@ -84,7 +84,16 @@ class SyntaxParser {
 
   bool at(std::string_view text) const { return token_.text == text; }
   Token peek() const { return Lexer(lexer_).next(); }
-  std::string_view advance() { return std::exchange(token_, lexer_.next()).text; }
+
+  std::string_view advance() {
+    if (++tokens_ > kMaxTokens) {
+      source_.fail(
+          token_.text,
+          fmt::format("a graph file may hold at most {} tokens; pass large arrays as inputs",
+                      kMaxTokens));
+    }
+    return std::exchange(token_, lexer_.next()).text;
+  }
 
   bool accept(std::string_view text) {
     if (!at(text)) return false;
@@ -282,13 +291,12 @@ class SyntaxParser {
   const Source& source_;
   Lexer lexer_;
   Token token_;
+  int64_t tokens_ = 0;
   int depth_ = 0;
 };
 
 }  // namespace
 
-std::vector<std::shared_ptr<const Definition>> parse_syntax(const Source& source) {
-  return SyntaxParser(source).file();
-}
+File parse_syntax(const Source& source) { return SyntaxParser(source).file(); }
 
 }  // namespace kiln::text

@@ -10,6 +10,7 @@
 namespace kiln::text {
 
 inline constexpr int kMaxNesting = 100;
+inline constexpr int64_t kMaxTokens = 2'000'000;
 
 struct Definition;
 
@@ -68,7 +69,11 @@ struct Definition {
   Expression result;  // A Tuple unless it is one unnamed item with no comma.
 };
 
-// Any number of `def`s, then one `graph`.
-std::vector<std::shared_ptr<const Definition>> parse_syntax(const Source& source);
+struct File {
+  std::vector<std::shared_ptr<const Definition>> definitions;  // Any `def`s, then one `graph`.
+  int64_t tokens = 0;
+};
+
+File parse_syntax(const Source& source);
 
 }  // namespace kiln::text

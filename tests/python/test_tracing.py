@@ -137,6 +137,11 @@ def test_advice_survives_numpys_own_error():
         kiln.jit(lambda n: np.zeros(n))(3)
 
 
+def test_a_traced_axis_points_to_static_arguments():
+    with pytest.raises(ValueError, match="'axis'.*static_argnums"):
+        kiln.jit(lambda x, axis: x.sum(axis))(np.ones(3), 0)
+
+
 def test_an_integer_argument_must_fit_the_dtype_that_it_meets():
     add = kiln.jit(np.add)
     assert add(np.int8([1]), 100) == 101

@@ -1,5 +1,4 @@
 // ir-run's twin on the reference interpreter, so that the Python tests can hold it against NumPy.
-#include "base/file.h"
 #include "tests/reference/host_arrays.h"
 #include "tests/reference/interpreter.h"
 #include "tools/arrays.h"
@@ -8,7 +7,7 @@ namespace kiln::reference {
 namespace {
 
 void run(const std::string& file, bool is_dynamic, const tools::ArrayFlags& arrays) {
-  const text::Source source(file, read_file(file, text::kMaxSourceBytes));
+  const text::Source source = text::read_source(file);
   text::Dims dims;
   std::vector<Tensor> inputs;
   for (const Array& argument : arrays.read_arguments(text::parse_inputs(source), dims)) {

@@ -337,7 +337,8 @@ TEST(Arrays, BadShapesAndReadsAreRefused) {
   expect_error(ErrorKind::Value, "has 4 elements, not 2", [] { Array(Numbers{1, 2}, {2, 2}); });
   expect_error(ErrorKind::Value, "null address", [] { Array::view(DType::F32, {1}, nullptr); });
   expect_error(ErrorKind::Type, "holds f64, not f32", [] { Array(1.0).item<float>(); });
-  EXPECT_EQ(Array::empty(DType::F32, {1L << 40, 1L << 40, 0}).bytes(), 0);
+  expect_error(ErrorKind::Value, "past the limit", [] { Array::empty(DType::U8, {0, 1L << 60}); });
+  EXPECT_EQ(Array::empty(DType::F32, {1L << 40, 0}).bytes(), 0);
   for (const int64_t size : {0, 1, 1000, 1'000'000}) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(Array::empty(DType::U8, {size}).data()) % 64, 0);
   }

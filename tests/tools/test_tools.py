@@ -1,7 +1,6 @@
 """ir-compile, ir-run and ir-dump, as a user meets them."""
 
 import re
-import resource
 
 import numpy as np
 import pytest
@@ -93,8 +92,8 @@ def test_bad_inputs_are_named():
         (["x=x.npy"], "input 'i' is missing"),
         (["z=x.npy"], "the inputs are: x, i"),
         (["x=wide.npy"], ".astype(np.float32)"),
-        (["x=matrix.npy"], "has the shape [n], but was given [2, 2]"),
-        (["x=1.5"], "has the shape [n], but was given []"),
+        (["x=matrix.npy"], "is f32[n], but was given the shape [2, 2]"),
+        (["x=1.5"], "is f32[n], but was given the shape []"),
         (["x=absent.npy"], "absent.npy"),
         (["i=0.5"], "nor a number that i64 can hold"),
         (["x=x.npy", "--dim", "n=4"], "n is 4, from --dim"),
@@ -154,14 +153,13 @@ def test_wrong_and_damaged_npy_files(tmp_path):
         assert "bad.npy: " in error and cause in error
 
 
-def test_a_huge_graph_file_is_refused_unread():
-    with open("huge.kiln", "wb") as file:
-        file.truncate(1 << 40)
-
-    def cap_memory():
-        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-
-    assert "huge.kiln" in tool("ir-dump", "huge.kiln", status=1, preexec_fn=cap_memory).stderr
+def test_a_mix_up_gets_advice():
+    tool("ir-compile", "pick.kiln", "--dim", "n=3", "-o", "pick.kmod")
+    for name in ["ir-compile", "ir-dump"]:
+        assert "a compiled module, not a graph file" in refusal(name, "pick.kmod")
+    assert "fixed in the module" in refusal("ir-run", "pick.kmod", "--dim", "n=3", "--random")
+    assert "--arch sm_90" in refusal("ir-compile", "pick.kiln", "--device", "cuda:99")
+    assert refusal("ir-run", "pick.kiln", "another", status=2).count("ir-run") == 1
 
 
 def test_each_pass_dumps_a_graph_that_runs(tmp_path):

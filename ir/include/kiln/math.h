@@ -9,60 +9,28 @@ namespace kiln {
 
 // Any function of the table in docs/ops.md, by name.
 Value pointwise(std::string_view name, const Values& operands);
-// The same, as one of Python's operators: if all the operands are weak, so is the result.
-Value pointwise_operator(std::string_view name, const Values& operands);
 // The dtype that NumPy promotes these to.
 DType result_type(const Values& operands);
 
-// `/` is true division, and `%` has the sign of its divisor.
-inline Value operator+(const Value& x, const Value& y) { return pointwise_operator("add", {x, y}); }
-inline Value operator-(const Value& x, const Value& y) {
-  return pointwise_operator("subtract", {x, y});
-}
-inline Value operator*(const Value& x, const Value& y) {
-  return pointwise_operator("multiply", {x, y});
-}
-inline Value operator/(const Value& x, const Value& y) {
-  return pointwise_operator("divide", {x, y});
-}
-inline Value operator%(const Value& x, const Value& y) {
-  return pointwise_operator("remainder", {x, y});
-}
-inline Value operator&(const Value& x, const Value& y) {
-  return pointwise_operator("bitwise_and", {x, y});
-}
-inline Value operator|(const Value& x, const Value& y) {
-  return pointwise_operator("bitwise_or", {x, y});
-}
-inline Value operator^(const Value& x, const Value& y) {
-  return pointwise_operator("bitwise_xor", {x, y});
-}
-inline Value operator<<(const Value& x, const Value& y) {
-  return pointwise_operator("left_shift", {x, y});
-}
-inline Value operator>>(const Value& x, const Value& y) {
-  return pointwise_operator("right_shift", {x, y});
-}
-inline Value operator<(const Value& x, const Value& y) {
-  return pointwise_operator("less", {x, y});
-}
-inline Value operator<=(const Value& x, const Value& y) {
-  return pointwise_operator("less_equal", {x, y});
-}
-inline Value operator>(const Value& x, const Value& y) {
-  return pointwise_operator("greater", {x, y});
-}
-inline Value operator>=(const Value& x, const Value& y) {
-  return pointwise_operator("greater_equal", {x, y});
-}
-inline Value operator==(const Value& x, const Value& y) {
-  return pointwise_operator("equal", {x, y});
-}
-inline Value operator!=(const Value& x, const Value& y) {
-  return pointwise_operator("not_equal", {x, y});
-}
-inline Value operator-(const Value& x) { return pointwise_operator("negative", {x}); }
-inline Value operator~(const Value& x) { return pointwise_operator("invert", {x}); }
+// `/` is true division, and `%` has the sign of its divisor. Weak operands give a weak result.
+Value operator+(const Value& x, const Value& y);
+Value operator-(const Value& x, const Value& y);
+Value operator*(const Value& x, const Value& y);
+Value operator/(const Value& x, const Value& y);
+Value operator%(const Value& x, const Value& y);
+Value operator&(const Value& x, const Value& y);
+Value operator|(const Value& x, const Value& y);
+Value operator^(const Value& x, const Value& y);
+Value operator<<(const Value& x, const Value& y);
+Value operator>>(const Value& x, const Value& y);
+Value operator<(const Value& x, const Value& y);
+Value operator<=(const Value& x, const Value& y);
+Value operator>(const Value& x, const Value& y);
+Value operator>=(const Value& x, const Value& y);
+Value operator==(const Value& x, const Value& y);
+Value operator!=(const Value& x, const Value& y);
+Value operator-(const Value& x);
+Value operator~(const Value& x);
 
 inline Value negative(const Value& x) { return pointwise("negative", {x}); }
 inline Value positive(const Value& x) { return pointwise("positive", {x}); }
