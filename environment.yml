@@ -8,7 +8,7 @@ dependencies:
   - cli11
   - dlpack
   - xxhash
-  - libsqlite
+  - libsqlite=3.54.1=h0737f62_100 # The build without ICU, which would double the time of a cache hit.
   - gtest=1.17
   - gmock=1.17
   # The in-process host compiler. PoCL 7.1 ties LLVM to version 19.

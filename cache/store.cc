@@ -119,7 +119,8 @@ std::string Store::explain_miss(const Key& key) const {
 void Store::touch(const Key& key) const {
   connection_.wait_up_to(0);
   try {
-    connection_.script("PRAGMA synchronous = OFF");  // The row keeps its size and its place.
+    // The row keeps its size and its place, so a write that stops halfway breaks nothing.
+    connection_.script("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY");
     connection_.run("UPDATE entries SET used = ? WHERE id = ?", {now(), key.id()});
   } catch (const Error& error) {
     log_detail("not marking an entry as used: {}", error.what());

@@ -2,9 +2,12 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
+import kiln
 import pytest
 from kiln_tools import BIN, tool
 
@@ -37,6 +40,28 @@ def test_a_second_process_hits_and_loads_no_compiler(adder, arch, compiler):
     assert second.stdout.startswith(f"{key} hit") and compiler not in second.stderr
     assert "libcuda.so" not in first.stderr
     assert stats()["entries"] == "1"
+
+
+def test_modules_that_two_processes_cached_stay_apart_in_a_third(adder):
+    for amount in (1, 2):
+        tool("ir-compile", adder(amount), "--name", f"add{amount}")
+    first, second = kiln.load(name="add1"), kiln.load(name="add2")
+    assert (first(0), second(0), first(0)) == (1, 2, 1)
+
+
+def test_an_entry_for_a_newer_processor_does_not_serve_an_older(adder, tmp_path):
+    assert " miss " in tool("ir-compile", adder(1), "--arch", "x86-64-v3").stdout
+    module = tmp_path / "old.kmod"
+    assert " miss " in tool("ir-compile", adder(1), "--arch", "x86-64", "-o", module).stdout
+    assert result(module) == 101
+
+
+def test_a_truncated_binary_costs_a_compile(adder):
+    assert result(adder(1)) == 101
+    with closing(sqlite3.connect(os.environ["KILN_CACHE"])) as database, database:
+        database.execute("UPDATE contents SET bytes = substr(bytes, 1, length(bytes) / 2)")
+    assert result(adder(1)) == 101
+    assert tool("ir-cache", "verify").stdout == "ok\n"
 
 
 def test_64_processes_succeed_though_one_is_stopped_as_it_compiles(adder):
