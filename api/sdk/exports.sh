@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Prints a linker version script that exports what the given public headers declare: the C
-# interface, and in namespace kiln the operators and each class or function that they name.
+# interface, kiln::random, and in kiln the operators and each class or function that they name.
 set -euo pipefail
-echo '{ global: kiln_*; _ZN4kiln[a-z][a-zA-Z]E*;'
+echo '{ global: kiln_*; _ZN4kiln[a-z][a-zA-Z]E*; _ZN4kiln6random*;'
 sed 's|//.*||' "$@" |
   grep -oP '(?<=^class |^struct )\w+(?= [{:])|^(?!namespace|#|using)\w[^(]*\b\K[a-z]\w*(?=\()' |
   sort -u | awk '{ name = length($0) $0; print "  _ZN4kiln" name "*; _ZNK4kiln" name "*;" }'

@@ -13,7 +13,7 @@ from kiln._control import inside
 from kiln._jit import jit
 from kiln._pickling import found_by_name
 from kiln._trace import Traced, TracingError, active, current
-from kiln._trees import Tree, flatten, flatten_like, unflatten
+from kiln._trees import Tree, as_tuple, flatten, flatten_like, unflatten
 
 Function = Callable[..., Any]
 
@@ -24,15 +24,11 @@ class ArrayType:
     __module__ = "kiln"
 
     def __init__(self, shape: Any, dtype: Any) -> None:
-        self.shape = _sizes(shape)
+        self.shape = as_tuple(shape)
         self.dtype = np.dtype(dtype)
 
     def __repr__(self) -> str:
         return f"kiln.ArrayType({self.shape}, {self.dtype.name!r})"
-
-
-def _sizes(sizes: Any) -> tuple[Any, ...]:
-    return tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
 
 
 def _types(outputs: Tree) -> tuple[tuple[tuple[np.dtype, tuple[Any, ...]], ...], Tree]:
@@ -85,7 +81,7 @@ class Kernel:
         """
         types, skeleton = _types(outputs)
         outputs_at = next((i for i, item in enumerate(inputs) if item is ...), -1)
-        launch = _Launch(self._source, types, (_sizes(grid), _sizes(block), shared), outputs_at)
+        launch = _Launch(self._source, types, (as_tuple(grid), as_tuple(block), shared), outputs_at)
         run = _launch if active() else _launch_alone
         return unflatten(skeleton, run(launch, *(item for item in inputs if item is not ...)))
 

@@ -7,7 +7,7 @@ import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, overload
 
@@ -51,6 +51,7 @@ class _Call(NamedTuple):
 
     arguments: dict[int | str, Any]
     leaves: list[_Leaf]
+    arrays: list[Any]  # For the tuner alone.
 
     @property
     def rows(self) -> _rows.Rows:
@@ -222,7 +223,7 @@ class Jit(_native.Dispatcher):
         return self._mapped(adopt, args, keywords)
 
     def _describe(self, args: Arguments, keywords: Keywords) -> _Call:
-        call = _Call({}, [])
+        call = _Call({}, [], [])
         for slot, argument in _by_slot(args, keywords):
             if slot in self._static:
                 call.arguments[slot] = argument
@@ -234,6 +235,7 @@ class Jit(_native.Dispatcher):
             for position, leaf in enumerate(leaves):
                 is_weak = type(leaf) in (bool, int, float)
                 array = leaf if isinstance(leaf, _native.Array) else np.asarray(leaf)
+                call.arrays.append(array)
                 call.leaves.append(
                     _Leaf(
                         _identifier(name if leaf is argument else f"{name}_{position}"),
@@ -283,15 +285,15 @@ class Jit(_native.Dispatcher):
     def _compile_for(self, family: _Family, call: _Call) -> _Variant:
         pattern = self._pattern(call, family.history)
         if pattern == call.rows or family.needs_numbers:
-            return self._compile(*self._trace(call, call.rows))
+            return self._compile(call, *self._trace(call, call.rows))
         try:
-            return self._compile(*self._trace(call, pattern))
+            return self._compile(call, *self._trace(call, pattern))
         except _native.InternalError:
             raise
         except Exception:
             # If the fault is not the dim's, the trace with numbers raises it again.
             pass
-        variant = self._compile(*self._trace(call, call.rows))
+        variant = self._compile(call, *self._trace(call, call.rows))
         family.needs_numbers = True
         return variant
 
@@ -353,15 +355,17 @@ class Jit(_native.Dispatcher):
             )
         return chosen.pop() if chosen else _native.device_name(None)
 
-    def _options(self, device: str) -> _native.Options:
+    def _options(self, device: str, tune_on: list[Any] | None = None) -> _native.Options:
         return _native.Options(
             device,
             relaxed=bool(self._settings["relaxed"]),
             arch=self._settings["arch"],
-            overrides=dict(self._settings["overrides"] or {}),
+            tune_on=tune_on,
         )
 
-    def _compile(self, trace: Trace, pattern: _rows.Pattern, results: Tree) -> _Variant:
+    def _compile(
+        self, call: _Call, trace: Trace, pattern: _rows.Pattern, results: Tree
+    ) -> _Variant:
         key = None if trace.has_callbacks else f"{trace.graph.fingerprint()} {trace.device}"
         function = None
         if key in self._modules:
@@ -370,7 +374,12 @@ class Jit(_native.Dispatcher):
             except (_native.DeviceError, OSError):
                 del self._modules[key]  # It is for another processor, or another version of Kiln.
         if function is None:
-            function = _native.compile(trace.graph, self._options(trace.device), trace.annotate)
+            examples = None
+            if self._settings["tune"]:
+                held = (x.get() if isinstance(x, _native.Cell) else x for x in trace.bound)
+                examples = [_native.copy_to(x, trace.device) for x in (*call.arrays, *held)]
+            options = self._options(trace.device, examples)
+            function = _native.compile(trace.graph, options, trace.annotate)
         bound = tuple(
             _native.copy_to(item, trace.device) if isinstance(item, np.ndarray) else item
             for item in trace.bound
@@ -394,7 +403,7 @@ def jit(
     dynamic_argnums: int | Iterable[int] = (),
     relaxed: bool = False,
     arch: str = "",
-    overrides: Mapping[str, int] | None = None,
+    tune: bool = False,
     **unknown: Any,
 ) -> Any:
     """Compiles a NumPy function, when it is first called with each kind of arguments.
@@ -405,7 +414,7 @@ def jit(
     dynamic_argnums: arguments whose row counts are dynamic from the first call.
     relaxed: allows fused multiply-adds and hoisted reciprocals.
     arch: what to compile for in place of this machine, such as "x86-64-v2" or "sm_90".
-    overrides: forces parts of the schedule, for experiments; its keys may change.
+    tune: times several schedules on the first call's arguments, and caches the fastest.
     """
     if unknown:
         raise TypeError(f"kiln.jit has no option {next(iter(unknown))!r}")
@@ -420,7 +429,7 @@ def jit(
         dynamic_argnums=_listed(dynamic_argnums),
         relaxed=relaxed,
         arch=arch,
-        overrides=overrides,
+        tune=tune,
     )
     return decorate if function is None else decorate(function)
 

@@ -8,6 +8,11 @@ from kiln._native import Cell, map_leaves
 Tree = Any
 
 
+def as_tuple(sizes: Any) -> tuple[Any, ...]:
+    """One size stands for a shape of one axis."""
+    return tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+
+
 def flatten(tree: Tree) -> tuple[list[Any], Tree]:
     """The leaves, and a skeleton that has `...` in their places. States stay in the skeleton."""
     leaves = []

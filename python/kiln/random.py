@@ -8,12 +8,11 @@ import numpy as np
 from kiln import _numpy
 from kiln._eager import eager
 from kiln._trace import Traced
+from kiln._trees import as_tuple
+
+__all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "randint", "split", "uniform"]
 
 Shape = int | tuple[Any, ...] | list[Any]
-
-
-def _sizes(shape: Shape) -> tuple[Any, ...]:
-    return tuple(shape) if isinstance(shape, tuple | list) else (shape,)
 
 
 def _draw(name: str, shape: tuple[Any, ...], dtype: np.dtype, key: Any, *bounds: Any) -> Any:
@@ -47,22 +46,22 @@ def fold_in(key: Any, data: Any) -> Any:
 
 
 def bits(key: Any, shape: Shape = (), dtype: Any = np.uint32) -> Any:
-    return eager(_draw, ("random.bits", _sizes(shape), np.dtype(dtype)), key)
+    return eager(_draw, ("random.bits", as_tuple(shape), np.dtype(dtype)), key)
 
 
 def uniform(
     key: Any, shape: Shape = (), dtype: Any = np.float64, minval: Any = 0.0, maxval: Any = 1.0
 ) -> Any:
-    return eager(_uniform, (_sizes(shape), np.dtype(dtype)), key, minval, maxval)
+    return eager(_uniform, (as_tuple(shape), np.dtype(dtype)), key, minval, maxval)
 
 
 def normal(key: Any, shape: Shape = (), dtype: Any = np.float64) -> Any:
-    return eager(_draw, ("random.normal", _sizes(shape), np.dtype(dtype)), key)
+    return eager(_draw, ("random.normal", as_tuple(shape), np.dtype(dtype)), key)
 
 
 def randint(key: Any, shape: Shape, minval: Any, maxval: Any, dtype: Any = np.int64) -> Any:
     """Integers from `minval` up to, but without, `maxval`."""
-    return eager(_draw, ("random.randint", _sizes(shape), np.dtype(dtype)), key, minval, maxval)
+    return eager(_draw, ("random.randint", as_tuple(shape), np.dtype(dtype)), key, minval, maxval)
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Shape | None = None) -> Any:

@@ -5,6 +5,16 @@ from typing import Any
 from kiln import _numpy
 from kiln._eager import eager
 
+__all__ = [
+    "log1mexp",
+    "log_softmax",
+    "logsumexp",
+    "softmax",
+    "softplus",
+    "solve_triangular",
+    "trigamma",
+]
+
 Axis = int | tuple[int, ...] | None
 
 

@@ -1,16 +1,13 @@
-// Building a graph from Python objects, by the names of ir/text/registry.h, and compiling it.
+// Building a graph from Python objects, by the names of ir/text/registry.h.
 #include <fmt/format.h>
 
-#include "api/stages.h"
-#include "api/store.h"
 #include "base/fail.h"
 #include "ir/hash.h"
 #include "ir/scope.h"
-#include "ir/text/printer.h"
 #include "ir/text/registry.h"
+#include "kiln/custom.h"
+#include "passes/prepare/prepare.h"
 #include "python/native/native.h"
-#include "runtime/executable.h"
-#include "runtime/inspect.h"
 
 namespace kiln::python {
 namespace {
@@ -190,7 +187,9 @@ Values add_custom_vjp(const Graph& graph, nb::handle function, nb::handle pullba
       to_values(graph, arguments));
 }
 
-void bind_builder(nb::module_& module) {
+}  // namespace
+
+void bind_graphs(nb::module_& module) {
   nb::class_<Value>(module, "Value")
       .def_prop_ro("dtype", [](const Value& self) { return from_dtype(self.dtype()); })
       .def_prop_ro("shape", shape_of)
@@ -247,106 +246,6 @@ void bind_builder(nb::module_& module) {
         return fmt::format("{:016x}{:016x}", high, low);
       });
   module.def("signatures", text::signatures);
-}
-
-void override_schedule(codegen::ScheduleOverrides& overrides, const std::string& name, int value) {
-  auto& [width, grid, lanes, block, vectorize, no_on_chip, no_merging] = overrides;
-  const auto sets = [&](std::string_view field_name, auto& field) {
-    if (name == field_name) field = static_cast<std::decay_t<decltype(field)>>(value);
-    return name == field_name;
-  };
-  if (!(sets("width", width) || sets("grid", grid) || sets("lanes", lanes) ||
-        sets("block", block) || sets("vectorize", vectorize) || sets("no_on_chip", no_on_chip) ||
-        sets("no_merging", no_merging))) {
-    fail(ErrorKind::Value, "a schedule has no {:?}", name);
-  }
-}
-
-void make_request(api::Request* self, nb::handle device, bool relaxed, bool optimize,
-                  const std::string& arch, const nb::dict& dims, const nb::dict& overrides) {
-  api::Request request{{to_device(device), arch, {}, relaxed, optimize}};
-  for (const auto [name, size] : dims)
-    request.dims[nb::cast<std::string>(name)] = nb::cast<int64_t>(size);
-  for (const auto [name, value] : overrides) {
-    override_schedule(request.overrides, nb::cast<std::string>(name),
-                      nb::cast<int>(nb::int_(value)));
-  }
-  new (self) api::Request(std::move(request));
-}
-
-format::Module compile_module(const Graph& graph, api::Request request, nb::handle annotate) {
-  if (!annotate.is_none()) {
-    request.annotate = [annotate](int origin, std::string_view message) {
-      const nb::gil_scoped_acquire locked;
-      return nb::cast<std::string>(annotate(origin, std::string(message)));
-    };
-  }
-  const nb::gil_scoped_release unlocked;
-  return api::compile_module(ir::graph_of(graph), request).module;
-}
-
-Function compile_graph(const Graph& graph, const api::Request& request, nb::handle annotate) {
-  format::Module module = compile_module(graph, request, annotate);
-  const nb::gil_scoped_release unlocked;
-  return runtime::instantiate(std::move(module));
-}
-
-// The module is never loaded, so with an architecture its device need not be present.
-void save_graph(const Graph& graph, const api::Request& request, nb::handle annotate,
-                const std::string& where, bool is_name) {
-  const format::Module module = compile_module(graph, request, annotate);
-  if (is_name) {
-    api::save_variants_named({&module, 1}, where, "");
-  } else {
-    api::save_variants({&module, 1}, where);
-  }
-}
-
-std::string dump_graph(const ir::Graph& graph, const api::Request& request,
-                       std::string (*print)(const ir::Graph&), const std::string& after) {
-  if (after == "trace") return print(graph);
-  const std::vector<std::string_view> names = passes::pass_names();
-  const std::string_view wanted = after.empty() ? names.back() : after;
-  std::string text;
-  api::to_placed_graph(graph, request, [&](std::string_view pass, const ir::Graph& current) {
-    if (pass == wanted) text = print(current);
-  });
-  if (!text.empty()) return text;
-  std::string choices = "trace";
-  for (const std::string_view name : names) choices.append(", ").append(name);
-  fail(ErrorKind::Value, "after must be one of {}; not {:?}", choices, after);
-}
-
-std::string dump(const Graph& builder, api::Request request, const std::string& emit,
-                 const std::string& after) {
-  const ir::Graph& graph = ir::graph_of(builder);
-  request.assume_devices = true;
-  if (emit == "ir") return dump_graph(graph, request, text::to_text, after);
-  if (emit == "tree") return dump_graph(graph, request, text::to_tree, after);
-  if (emit == "dot") return dump_graph(graph, request, text::to_dot, after);
-  if (emit == "kernels") return ir::to_string(api::to_program(graph, request));
-  if (emit == "plan") return runtime::describe_plan(api::to_source(graph, request));
-  if (emit != "source") {
-    fail(ErrorKind::Value, "emit must be ir, tree, dot, kernels, source or plan, not {:?}", emit);
-  }
-  std::string text;
-  for (const format::Unit& unit : api::to_source(graph, request).units) {
-    if (!unit.source.empty())
-      text += fmt::format("// {}\n{}", unit.target.device.name(), unit.source);
-  }
-  return text;
-}
-
-}  // namespace
-
-void bind_graphs(nb::module_& module) {
-  bind_builder(module);
-  nb::class_<api::Request>(module, "Options")
-      .def("__init__", make_request, "device"_a = nb::none(), "relaxed"_a = false,
-           "optimize"_a = true, "arch"_a = "", "dims"_a = nb::dict(), "overrides"_a = nb::dict());
-  module.def("compile", compile_graph, "graph"_a, "options"_a, "annotate"_a = nb::none());
-  module.def("save", save_graph);
-  module.def("dump", dump, "graph"_a, "options"_a, "emit"_a = "ir", "after"_a = "");
 }
 
 }  // namespace kiln::python

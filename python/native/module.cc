@@ -123,6 +123,8 @@ NB_MODULE(_native, module) {
   bind_devices(module);
   bind_arrays(module);
   bind_graphs(module);
+  bind_compiler(module);
   bind_calls(module);
+  bind_dispatch(module);
   bind_cells(module);
 }

@@ -26,6 +26,8 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_calls(nb::module_& module);
 void bind_cells(nb::module_& module);
+void bind_compiler(nb::module_& module);
+void bind_dispatch(nb::module_& module);
 void bind_graphs(nb::module_& module);
 
 // For the result of a call of Python's C API: owns it, or throws the error that left it null.

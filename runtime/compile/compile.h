@@ -14,14 +14,4 @@ void compile_units(format::Module& module);
 // Changes whenever the compiler that serves `target` does. Loads no compiler.
 std::string compiler_identity(const Target& target);
 
-// What the assembler says of each kernel of a CUDA unit.
-struct KernelResources {
-  std::string entry;
-  int registers = 0;
-  int shared_bytes = 0;
-  int stack_bytes = 0;
-  int spill_bytes = 0;  // Stores and loads together.
-};
-std::vector<KernelResources> cuda_resources(const format::Unit& unit);
-
 }  // namespace kiln::runtime

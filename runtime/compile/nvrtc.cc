@@ -1,12 +1,10 @@
 #include <fmt/format.h>
 #include <nvrtc.h>
 
-#include <charconv>
 #include <filesystem>
 
 #include "base/fail.h"
 #include "base/shared_library.h"
-#include "runtime/compile/compile.h"
 #include "runtime/compile/compilers.h"
 
 namespace kiln::runtime {
@@ -65,11 +63,9 @@ void check(nvrtcResult result) {
   fail(ErrorKind::Device, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
 }
 
-struct Compilation {
-  std::string binary, log;
-};
+}  // namespace
 
-Compilation run_nvrtc(const format::Unit& unit, bool report_resources) {
+std::string compile_with_nvrtc(const format::Unit& unit) {
   nvrtcProgram program = nullptr;
   check(
       nvrtc().nvrtcCreateProgram(&program, unit.source.c_str(), "module.cu", 0, nullptr, nullptr));
@@ -86,9 +82,8 @@ Compilation run_nvrtc(const format::Unit& unit, bool report_resources) {
   const std::string& architecture = unit.target.architecture;
   const std::string target = "--gpu-architecture=" + architecture;
   // With its own cache on, NVRTC would start the driver, and a forked child could not.
-  std::vector<const char*> options = {target.c_str(), "--no-cache", "--fmad=false",
-                                      "--std=c++20",  "--minimal",  "-w"};
-  if (report_resources) options.push_back("--ptxas-options=-v");
+  const std::vector<const char*> options = {target.c_str(), "--no-cache", "--fmad=false",
+                                            "--std=c++20",  "--minimal",  "-w"};
   const nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   std::string log = fetch(nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog);
@@ -100,49 +95,15 @@ Compilation run_nvrtc(const format::Unit& unit, bool report_resources) {
     fail(ErrorKind::Internal, "NVRTC could not build the generated code:\n{}", log);
   }
   check(result);
-  return {architecture.starts_with("compute_")
-              ? fetch(nvrtc().nvrtcGetPTXSize, nvrtc().nvrtcGetPTX)
-              : fetch(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN),
-          log};
+  return architecture.starts_with("compute_")
+             ? fetch(nvrtc().nvrtcGetPTXSize, nvrtc().nvrtcGetPTX)
+             : fetch(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN);
 }
-
-// The number that stands just before `label` in `text`, or zero.
-int number_before(std::string_view text, std::string_view label) {
-  const size_t end = text.find(label);
-  if (end == std::string_view::npos) return 0;
-  const size_t start = text.find_last_not_of("0123456789", end - 1) + 1;
-  int number = 0;
-  std::from_chars(&text[start], &text[end], number);
-  return number;
-}
-
-}  // namespace
-
-std::string compile_with_nvrtc(const format::Unit& unit) { return run_nvrtc(unit, false).binary; }
 
 std::string nvrtc_identity() {
   std::error_code ignored;
   return fmt::format("{}, {} bytes", nvrtc_path().filename().string(),
                      fs::file_size(nvrtc_path(), ignored));
-}
-
-std::vector<KernelResources> cuda_resources(const format::Unit& unit) {
-  constexpr std::string_view kHeading = "Compiling entry function '";
-  const std::string log = run_nvrtc(unit, true).log;
-  std::vector<KernelResources> kernels;
-  for (size_t start = log.find(kHeading); start != std::string::npos;) {
-    start += kHeading.size();
-    const size_t end = log.find(kHeading, start);
-    const std::string text = log.substr(start, end - start);
-    kernels.push_back({.entry = text.substr(0, text.find('\'')),
-                       .registers = number_before(text, " registers"),
-                       .shared_bytes = number_before(text, " bytes smem"),
-                       .stack_bytes = number_before(text, " bytes stack frame"),
-                       .spill_bytes = number_before(text, " bytes spill stores") +
-                                      number_before(text, " bytes spill loads")});
-    start = end;
-  }
-  return kernels;
 }
 
 }  // namespace kiln::runtime

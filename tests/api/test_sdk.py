@@ -3,37 +3,17 @@
 import os
 import re
 import shutil
-import subprocess
 
 import pytest
-from kiln_tools import EXAMPLES, ROOT, program
+from kiln_tools import EXAMPLES, program, run, sdk_variables
 
 ANSWER = "5 (0.6, 0.8)\n"
-COMPILER = "x86_64-conda-linux-gnu-"
-
-
-def run(*command, status=0, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == status, f"{command}\n{result.stdout}{result.stderr}"
-    return result
-
-
-@pytest.fixture(scope="module")
-def sdk(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdk")
-    run(ROOT / "dev", "sdk", folder / "installed")
-    return (folder / "installed").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
 def apps(sdk, tmp_path_factory):
     folder = shutil.copytree(EXAMPLES / "sdk", tmp_path_factory.mktemp("apps") / "source")
-    variables = os.environ | {
-        "CC": COMPILER + "gcc",
-        "CXX": COMPILER + "g++",
-        "PKG_CONFIG_PATH": str(sdk / "lib/pkgconfig"),
-        "KILN_CACHE": "off",
-    }
+    variables = os.environ | sdk_variables(sdk) | {"KILN_CACHE": "off"}
     for command in [
         f"cmake -B . -DCMAKE_PREFIX_PATH={sdk}",
         "cmake --build .",
@@ -75,8 +55,18 @@ def test_the_libraries_are_small_self_contained_and_export_only_the_public_names
         listing = run("llvm-nm", "-DCj", "--defined-only", sdk / "lib" / name).stdout
         assert "kiln_call\n" in listing
         for symbol in listing.splitlines():
-            assert re.match(r"kiln_|kiln::([A-Z]|operator|\w+[(\[])", symbol)
+            assert re.match(r"kiln_|kiln::([A-Z]|operator|random::|\w+[(\[])", symbol)
             assert not re.match(r"kiln::(Symbols|SharedLibrary|fail_with|read_file)", symbol)
+
+
+def test_every_function_that_a_header_declares_is_exported(sdk):
+    listing = run("llvm-nm", "-DCj", "--defined-only", sdk / "lib/libkiln.so").stdout
+    headers = "".join(path.read_text() for path in (sdk / "include/kiln").iterdir())
+    declared = re.findall(
+        r"^(?!using|inline|constexpr)\w[^(\n]* ([a-z][^ (]*)\(", headers, re.MULTILINE
+    )
+    assert {"kiln_load", "compile", "operator+", "normal"} < set(declared)
+    assert not set(declared) - set(re.findall(r"([^:(\[\n]+)(?:[(\[].*|$)", listing, re.MULTILINE))
 
 
 def test_bazel_compiles_a_graph_into_an_app():

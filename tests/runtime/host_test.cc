@@ -38,9 +38,6 @@ TEST(ThreadPool, RunsEachIndexOnceForManyCallersAndNestedLoops) {
 }
 
 TEST(ThreadPool, WakesFromSleepAndStartsAgainAfterAFork) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer allows no new thread after a fork";
-#endif
   cpu::set_thread_count(3);
   meet(3);
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
@@ -98,29 +95,15 @@ TEST(Compilers, ReportBadSourceAndBadArchitectures) {
                [] { adder("cuda", 1, "sm_20").compiled(); });
 }
 
-TEST(Nvrtc, MakesCubinsAndPtxAndReportsResources) {
+TEST(Nvrtc, MakesCubinsAndPtx) {
   EXPECT_EQ(runtime::target_for("cuda", "sm_90").processors, 132);
   EXPECT_THAT(adder("cuda", 1, "compute_80").compiled().units[0].binary,
               testing::HasSubstr(".target sm_80"));
-  format::Unit unit = adder("cuda", 1, "sm_90").compiled().units[0];
+  const format::Unit unit = adder("cuda", 1, "sm_90").compiled().units[0];
   EXPECT_THAT(unit.binary, testing::StartsWith("\177ELF"));
-  unit.source += R"(
-      extern "C" __global__ __launch_bounds__(1024, 2) void spiller(double* x) {
-        __shared__ double table[100];
-        double held[64];
-        _Pragma("unroll") for (int i = 0; i < 64; ++i) held[i] = x[i];
-        table[threadIdx.x] = x[0] = 1;
-        __syncthreads();
-        _Pragma("unroll") for (int i = 0; i < 64; ++i) x[i] = held[63 - i] * table[i];
-      })";
-  unit.source += runtime::cuda::library_kernels();
-  const auto kernels = runtime::cuda_resources(unit);
-  EXPECT_EQ(kernels.size(), 8);
-  for (const runtime::KernelResources& kernel : kernels) {
-    EXPECT_GT(kernel.registers, 0);
-    EXPECT_EQ(kernel.spill_bytes > 0, kernel.entry == "spiller") << kernel.entry;
-    EXPECT_EQ(kernel.shared_bytes, kernel.entry == "spiller" ? 800 : 0);
-  }
+  format::Module library{.units = {{unit.target, std::string(runtime::cuda::library_kernels())}}};
+  runtime::compile_units(library);
+  EXPECT_THAT(library.units[0].binary, testing::HasSubstr("kiln_library_factor_double"));
 }
 
 TEST(Cuda, PrefersTheNewestCubinThatRunsAndThenPtx) {
