@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from kiln_tools import Runner, device_lines
+from kiln_tools import ROOT, Runner, device_lines, run
 
 DEVICES = ["cpu", "opencl", "cuda"]
 
@@ -31,3 +31,11 @@ def device(request):
 def runner(request, tmp_path):
     """The reference interpreter, then each back end."""
     return Runner(require(request.param), tmp_path)
+
+
+@pytest.fixture(scope="session")
+def sdk(tmp_path_factory):
+    """The SDK, installed outside the checkout and then moved."""
+    folder = tmp_path_factory.mktemp("sdk")
+    run(ROOT / "dev", "sdk", folder / "installed")
+    return (folder / "installed").rename(folder / "moved")

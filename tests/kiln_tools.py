@@ -13,16 +13,29 @@ BIN = Path(os.environ.get("KILN_BIN", ROOT / "bazel-bin")).absolute()
 EXAMPLES = ROOT / "examples"
 
 
-def program(path, *arguments, status=0, **options):
-    """Runs BIN/path and checks its exit status."""
-    command = [BIN / path, *map(str, arguments)]
+def run(*command, status=0, **options):
+    """Runs a command and checks its exit status."""
+    command = list(map(str, command))
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
     assert result.returncode == status, f"{command}\n{result.stdout}{result.stderr}"
     return result
 
 
+def program(path, *arguments, **options):
+    return run(BIN / path, *arguments, **options)
+
+
 def tool(name, *arguments, **options):
     return program(f"tools/{name}", *arguments, **options)
+
+
+def sdk_variables(sdk):
+    """What builds an app against an installed SDK, with the toolchain's compilers."""
+    return {
+        "CC": "x86_64-conda-linux-gnu-gcc",
+        "CXX": "x86_64-conda-linux-gnu-g++",
+        "PKG_CONFIG_PATH": str(sdk / "lib/pkgconfig"),
+    }
 
 
 @functools.cache

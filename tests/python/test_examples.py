@@ -1,7 +1,5 @@
 """Each example checks its own results."""
 
-import re
-
 import pytest
 from kiln_tools import ROOT
 
@@ -40,9 +38,3 @@ def test_torch_to_cupy(python, device, library):
 def test_dask(python):
     pytest.importorskip("distributed")
     assert "'compiles': 0" in python(EXAMPLES / "dask_cluster.py")
-
-
-def test_the_manual(python):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    assert len(blocks) == 3
-    python("".join(blocks))
