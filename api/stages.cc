@@ -7,10 +7,12 @@
 
 #include "api/build_id.h"
 #include "api/store.h"
+#include "api/tuner.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "cache/cache.h"
 #include "codegen/generate.h"
+#include "codegen/size_checks.h"
 #include "ir/custom.h"
 #include "ir/hash.h"
 #include "ir/specialize.h"
@@ -68,12 +70,6 @@ std::string describe(const Target& target) {
                      atomics64);
 }
 
-std::string describe(const codegen::ScheduleOverrides& overrides) {
-  const auto& [width, grid, lanes, block, vectorize, no_on_chip, no_merging] = overrides;
-  return fmt::format("{} {} {} {} {} {:d} {:d}", width, grid, lanes, block,
-                     static_cast<int>(vectorize), no_on_chip, no_merging);
-}
-
 cache::Key key_of(const ir::Graph& graph, const ir::Fingerprint& fingerprint,
                   const Request& request) {
   cache::Key key;
@@ -82,7 +78,7 @@ cache::Key key_of(const ir::Graph& graph, const ir::Fingerprint& fingerprint,
   key.add("device", home_device(request).name());
   key.add("relaxed", request.relaxed ? "on" : "off");
   key.add("optimize", request.optimize ? "on" : "off");
-  key.add("schedule", describe(request.overrides));
+  key.add("schedule", request.tune_on ? "tuned" : codegen::to_string(request.overrides));
   std::set<Device> devices = devices_of(graph);
   check_architectures(devices, request);
   devices.insert({home_device(request), Backend::Cpu});
@@ -110,6 +106,25 @@ void store(const cache::Cache& cache, const cache::Key& key, const format::Modul
   } catch (const Error& error) {
     log_detail("{}: not stored: {}", key.id(), error.what());
   }
+}
+
+std::pair<ir::Program, codegen::SizeChecks> lower(const ir::Graph& graph, const Request& request) {
+  codegen::SizeChecks checks;
+  ir::Program program =
+      to_program(graph, request, [&](std::string_view pass, const ir::Graph& now) {
+        if (pass == passes::pass_names().front()) checks = codegen::SizeChecks(now);
+      });
+  return {std::move(program), std::move(checks)};
+}
+
+format::Module build(const ir::Graph& graph, const Request& request) {
+  if (request.tune_on) {
+    const auto [program, checks] = lower(graph, request);
+    return tune(program, checks, *request.tune_on);
+  }
+  format::Module module = to_source(graph, request);
+  runtime::compile_units(module);
+  return module;
 }
 
 // What the key leaves out is the caller's own, whoever made the entry.
@@ -148,16 +163,20 @@ ir::Graph to_placed_graph(const ir::Graph& graph, const Request& request,
   return passes::run_pipeline(ir::specialize(graph, request.dims), options, observer);
 }
 
-ir::Program to_program(const ir::Graph& graph, const Request& request) {
+ir::Program to_program(const ir::Graph& graph, const Request& request,
+                       const passes::Observer& observer) {
   check_architectures(devices_of(graph), request);
-  const ir::Graph placed = to_placed_graph(graph, request);
+  const ir::Graph placed = to_placed_graph(graph, request, observer);
   std::vector<Target> targets;
   for (const Device device : devices_of(placed)) targets.push_back(target_of(device, request));
   return passes::to_kernels(placed, targets, request.optimize);
 }
 
 format::Module to_source(const ir::Graph& graph, const Request& request) {
-  return codegen::generate(to_program(graph, request), request.overrides);
+  auto [program, checks] = lower(graph, request);
+  format::Module module = codegen::generate(std::move(program), request.overrides);
+  checks.add_to(module);
+  return module;
 }
 
 Compiled compile_module(const ir::Graph& graph, const Request& request) {
@@ -170,8 +189,7 @@ Compiled compile_module(const ir::Graph& graph, const Request& request) {
     compiled.hit = true;
     ++runtime::counters().cache_hits;
   } else {
-    compiled.module = to_source(ir::with_portable_origins(graph), request);
-    runtime::compile_units(compiled.module);
+    compiled.module = build(ir::with_portable_origins(graph), request);
     ++runtime::counters().compiles;
     store(cache, key, compiled.module);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "codegen/schedule_overrides.h"
@@ -15,6 +16,8 @@ namespace kiln::api {
 
 struct Request : CompileOptions {
   codegen::ScheduleOverrides overrides;
+  // Arguments to time schedules on. The fastest is cached apart from the cost model's.
+  std::optional<std::vector<Array>> tune_on;
   // For the stages that only show code: a device that is absent is taken to be a typical one.
   bool assume_devices = false;
   bool verify = false;  // Checks the graph after each pass.
@@ -28,7 +31,8 @@ Device home_device(const CompileOptions& options);
 // Each of these runs all the stages before it, and none uses the cache.
 ir::Graph to_placed_graph(const ir::Graph& graph, const Request& request,
                           const passes::Observer& observer = {});
-ir::Program to_program(const ir::Graph& graph, const Request& request);
+ir::Program to_program(const ir::Graph& graph, const Request& request,
+                       const passes::Observer& observer = {});
 format::Module to_source(const ir::Graph& graph, const Request& request);  // Has no binaries.
 
 struct Compiled {

@@ -122,7 +122,7 @@ class CpuKernelPrinter {
     declare_accumulator(statement, by_column ? columns.factor : 1, copies, terms / copies);
   }
 
-  // Reduces the copies of one element by halves, and converts it to the statement's dtype.
+  // Reduces the copies of one element, and converts it to the statement's dtype.
   std::string reduce_copies(const Statement& statement, Expr element) {
     const auto [buffer, copies] = accumulators_.at(statement.place->buffer());
     const DType dtype = program_.buffers[buffer].dtype;
@@ -130,18 +130,7 @@ class CpuKernelPrinter {
     std::string value = print_(program_.load(
         buffer, {expressions_.add(expressions_.scale(element, copies), lane(copies))}));
     print_.width = 1;
-    for (int half = copies / 2; half >= 1; half /= 2) {
-      const auto part = [&](int first) {
-        if (half == 1) return text("{}[{}]", value, first);
-        std::string lanes;
-        for (int i = first; i < first + half; ++i) lanes += text(", {}", i);
-        return print_.let({dtype, half},
-                          text("__builtin_shufflevector({0}, {0}{1})", value, lanes));
-      };
-      const std::string low = part(0);
-      value = print_.let({dtype, half},
-                         unit_.combine(statement.reduction, {dtype, half}, low, part(half)));
-    }
+    value = print_.across_lanes(value, {dtype, copies}, statement.reduction);
     return unit_.convert(value, dtype, {statement.value->dtype});
   }
 
@@ -298,22 +287,18 @@ class CpuKernelPrinter {
   }
 
   void print_statements(const ir::ColumnLoop& loop, Expr column) {
-    std::vector<std::pair<Statement, std::string>> writes;
-    for (const Statement& original : loop.statements) {
-      const Statement statement = redirected(original, column);
+    std::vector<Statement> statements = loop.statements;
+    for (Statement& statement : statements) statement = redirected(statement, column);
+    for (const Statement& statement : print_.compute(statements)) {
       if (statement.kind == Form::Running) {
         print_.running(statement);
-      } else if (statement.kind == Form::Evaluate) {
-        print_(statement.value);
+      } else if (statement.kind == Form::Scatter) {
+        print_.scatter(statement.place, statement.reduction, print_.widened(statement.value));
       } else {
-        writes.emplace_back(statement, print_.widened(statement.value));
-        print_.hoist(statement.place->operands, 0, 1);
+        const bool stores = statement.kind == Form::Store;
+        print_.accumulate(statement.place, stores ? ir::Reduction::Assign : statement.reduction,
+                          print_.widened(statement.value));
       }
-    }
-    for (const auto& [statement, value] : writes) {
-      const bool stores = statement.kind == Form::Store;
-      print_.accumulate(statement.place, stores ? ir::Reduction::Assign : statement.reduction,
-                        value);
     }
   }
 

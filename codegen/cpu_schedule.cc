@@ -30,17 +30,18 @@ int native_width(const ir::Kernel& kernel, const Target& target) {
   return std::min(target.vector_bytes / (floats > 0 ? floats : integers), 16);
 }
 
-// The width that leaves least work, counting the scalar tail. Light loops take several registers at
-// once, which gives their totals several accumulators.
+// The width that leaves least work, counting the scalar tail. A loop takes several registers at once:
+// that gives totals several accumulators, and long chains of arithmetic a neighbour to overlap with.
 int best_width(Extent length, int native, int64_t cost) {
-  const int widest = std::min(cost <= 6 ? 4 * native : cost <= 48 ? 2 * native : native, 32);
+  const int widest = std::min(cost <= 6 ? 4 * native : 2 * native, 32);
   if (!length.is_static()) return std::min(widest, 2 * native);
   const auto work = [&](int width) {
     return length.factor / width * std::max(width / native, 1) + length.factor % width;
   };
   int best = 1;
   for (int width = 2; width <= widest; width *= 2) {
-    const int64_t slack = width > native ? length.factor / 256 : 0;
+    if (width > native && cost > 48 && length.factor < 32 * width) break;  // Not worth compiling.
+    const int64_t slack = width > native ? length.factor / 64 : 0;
     if (width <= length.factor && work(width) <= work(best) + slack) best = width;
   }
   return best;

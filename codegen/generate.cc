@@ -24,15 +24,15 @@ class Generator {
     std::vector<format::Step> steps;
     for (const PlannedStep& step : planned) {
       if (step.step == nullptr) {
-        steps.push_back({launch(step)});
+        steps.emplace_back(launch(step));
       } else if (const auto* control = std::get_if<ir::Control>(&step.step->action)) {
         const int condition = control->condition < 0 ? -1 : memory_.slots[control->condition];
         std::vector<format::Step> first = generate(step.bodies[0]);
         if (control->op == Op::Loop) {
-          steps.push_back(
-              {format::Loop{control->count, control->counter, condition, std::move(first)}});
+          steps.emplace_back(
+              format::Loop{control->count, control->counter, condition, std::move(first)});
         } else {
-          steps.push_back({format::Branch{condition, std::move(first), generate(step.bodies[1])}});
+          steps.emplace_back(format::Branch{condition, std::move(first), generate(step.bodies[1])});
         }
       } else {
         steps.push_back(call(std::get<ir::Call>(step.step->action)));
@@ -121,8 +121,21 @@ class Generator {
 
 }  // namespace
 
-format::Module generate(ir::Program program, const ScheduleOverrides& overrides) {
-  const std::vector<Schedule> schedules = schedule_program(program, overrides);
+Tuning heavy_schedules(ir::Program program, const Tuning& tuning) {
+  constexpr size_t kMostKernels = 4;
+  std::vector<Schedule> schedules = schedule_program(program, {}, tuning);
+  std::ranges::stable_sort(schedules, std::greater(), &Schedule::work);
+  Tuning heavy;
+  for (const Schedule& schedule : schedules) {
+    if (heavy.size() == kMostKernels || schedule.work * 16 <= schedules[0].work) break;
+    heavy[schedule.position] = as_overrides(schedule);
+  }
+  return heavy;
+}
+
+format::Module generate(ir::Program program, const ScheduleOverrides& overrides,
+                        const Tuning& tuning) {
+  const std::vector<Schedule> schedules = schedule_program(program, overrides, tuning);
   const std::vector<PlannedStep> planned = plan_launches(program, schedules, overrides);
   MemoryPlan memory = plan_memory(program, planned);
   Generator generator(program, schedules, memory);

@@ -87,8 +87,17 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
   const Dialect& dialect = unit.dialect;
   const std::string_view space = in_shared ? dialect.shared_pointer : dialect.global_pointer;
   const std::string type = unit.name({dtype});
+  const bool in_warps = dialect.warp > 1 && reduction == Reduction::Sum;
+  const std::string reduce = in_warps ? declare_reduce(unit, reduction, dtype) : "";
   SourceWriter& out = unit.helpers;
   out.open(text("\n{0} void {1}({2}{3}* address, {3} value)", dialect.function, name, space, type));
+  if (in_warps) {
+    // With sorted indices a whole warp has one address, and its threads would go one by one.
+    out.open(text("if ({})", fmt::format(fmt::runtime(dialect.is_uniform), "address")));
+    out.line("value = {}(value, {}, 1, 0);", reduce, dialect.warp);
+    out.line("if ({} % {} != 0) return;", dialect.thread, dialect.warp);
+    out.close();
+  }
   if (const std::string native = native_atomic(unit, reduction, dtype); !native.empty()) {
     out.line("{}", native);
     out.close();

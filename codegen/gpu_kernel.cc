@@ -95,6 +95,10 @@ class GpuKernelPrinter {
                     join(identities));
   }
 
+  int64_t table_size(BufferId target) const {
+    return (schedule_.adds_tables ? program_.elements(target) : part_size(target, schedule_, program_)).factor;
+  }
+
   void start_shared(size_t loop, const Statement& statement) {
     if (statement.kind == Form::Total) {
       const int64_t columns = std::min<int64_t>(steps(loop) * schedule_.widths[loop], INT32_MAX);
@@ -106,7 +110,7 @@ class GpuKernelPrinter {
     const BufferId target = statement.place->buffer();
     const DType dtype = statement.value->dtype;
     const int64_t size =
-        part_size(target, schedule_, program_).factor * schedule_.tables.at(target);
+        table_size(target) * schedule_.tables.at(target);
     const BufferId table =
         program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "table"});
     tables_[target] = table;
@@ -158,15 +162,21 @@ class GpuKernelPrinter {
   void finish_table(const Statement& statement) {
     const BufferId target = statement.place->buffer();
     const int copies = schedule_.tables.at(target);
-    const Expr entry = expressions_.variable(ir::kColumn, part_size(target, schedule_, program_));
+    const Expr entry = expressions_.variable(ir::kColumn, table_size(target));
     const auto entries = print_.open_loop(entry, "thread", print_.size(entry->extent),
                                           std::to_string(schedule_.block));
     const Expr copy = program_.load(
         tables_.at(target),
         {expressions_.add(expressions_.scale(entry, copies), variable(ir::kSerial, copies))});
-    print_.accumulate(own_part(program_.load(target, {entry}), schedule_, program_),
-                      statement.fresh ? ir::Reduction::Assign : statement.reduction,
-                      print_(expressions_.fold(statement.reduction, copies, copy)));
+    const std::string total = print_(expressions_.fold(statement.reduction, copies, copy));
+    const Expr place = program_.load(target, {entry});
+    if (schedule_.adds_tables) {
+      print_.out.line("if ({0} != 0) {1}(&{2}, {0});", total,
+                      declare_atomic(unit_, statement.reduction, place->dtype, false), print_.element(place));
+      return;
+    }
+    print_.accumulate(own_part(place, schedule_, program_),
+                      statement.fresh ? ir::Reduction::Assign : statement.reduction, total);
   }
 
   // Starts `name` at the block's share of [begin, end), `each` for a block, plus `offset`.
@@ -321,7 +331,9 @@ class GpuKernelPrinter {
     print_.hoist(ir::roots_of(loop), bit(ir::kColumn) | bit(ir::kStep) | bit(ir::kLane),
                  loop.columns);
     const Expr packs = expressions_.quotient(loop.count, expressions_.number(width));
-    const Expr trips = expressions_.quotient(
+    // A few trips are better predicated than counted, since their loads can then go out together.
+    const Expr trips = loop.columns.is_static() && steps(index) <= 8 ? expressions_.number(steps(index)) :
+        expressions_.quotient(
         expressions_.add(packs, expressions_.number(lanes_ - 1)), expressions_.number(lanes_));
     const std::string limit = print_(packs);
     const std::string last = print_(trips);
@@ -341,7 +353,7 @@ class GpuKernelPrinter {
     print_.out.line("const {} column = {};", type,
                     lanes_ == 1 ? "step" : text("step * {} + member", lanes_));
     std::optional<Printer::Scope> has_column;
-    if (ir::divisor_of(packs) % lanes_ != 0)
+    if (ir::divisor_of(packs) % lanes_ != 0 || (trips->is_number() && !packs->is_number()))
       has_column.emplace(print_.open(text("if (column < {})", limit)));
     print_gpu_statements(loop, width, context);
   }

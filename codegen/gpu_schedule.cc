@@ -53,6 +53,7 @@ class GpuScheduler {
     choose_tables();
     choose_grid();
     choose_residency();
+    schedule_.adds_tables = has_bulky_parts();
     return std::move(schedule_);
   }
 
@@ -125,16 +126,32 @@ class GpuScheduler {
     }
   }
 
+  // Whether some serial loop reads neighbouring elements for neighbouring threads.
+  static bool folds_neighbours(const ir::ColumnLoop& loop) {
+    const ir::Dependence along = bit(loop.columns == 1 ? ir::kRow : ir::kColumn);
+    return std::ranges::any_of(accesses_of(loop), [&](Expr access) {
+      return access->depends_on(bit(ir::kSerial)) &&
+             std::ranges::any_of(ir::terms_of(access->operands[0]), [&](const auto& term) {
+               return term.first->kind == ir::Expression::Kind::Variable &&
+                      term.first->dependence == along && term.second == 1;
+             });
+    });
+  }
+
   int widest_access(const ir::ColumnLoop& loop) const {
-    if (has_serial_loop(loop)) return 1;
+    if (std::ranges::count(loop.statements, Form::Running, &Statement::kind) > 0) return 1;
     if (overrides_.width > 0) return std::min(overrides_.width, 16);
+    const bool is_serial = has_serial_loop(loop);
+    if (is_serial && !folds_neighbours(loop)) return 1;
     int narrowest = 8;
     for (const Expr access : accesses_of(loop)) {
       if (access->depends_on(kRowOrColumn)) narrowest = std::min(narrowest, size_of(access->dtype));
     }
     // With little data or much arithmetic, more threads do better than wider ones.
-    if (elements() < 1024 * int64_t{target_.processors} || cost_of(loop, kRowOrColumn) > 400)
+    if (elements() < (is_serial ? 8192 : 1024) * int64_t{target_.processors} ||
+        (!is_serial && cost_of(loop, kRowOrColumn) > 400)) {
       return 1;
+    }
     return std::min(16 / narrowest, 4);
   }
 
@@ -173,13 +190,27 @@ class GpuScheduler {
     return total;
   }
 
+  // Lanes are for reading a row's own memory side by side, or for filling the device.
+  bool suits_one_thread() const {
+    if (estimate(kernel_.rows) < 1024 * int64_t{target_.processors} || registers(1) > kRegisterBudget) return false;
+    return std::ranges::all_of(kernel_.loops, [&](const ir::ColumnLoop& loop) {
+      return estimate(loop.columns) <= kLongestThreadRow ||
+             std::ranges::none_of(accesses_of(loop), [&](Expr access) {
+               const auto home = schedule_.homes.find(access->buffer());
+               if (home != schedule_.homes.end()) return home->second == Home::Shared;
+               return (access->dependence & kRowOrColumn) == kRowOrColumn;
+             });
+    });
+  }
+
   void choose_lanes() {
     const int64_t usual = std::min(kUsualBlock, max_block());
     int64_t lanes = 1;
-    if (longest_ > kLongestThreadRow) {
+    if (longest_ > kLongestThreadRow && !suits_one_thread()) {
       // Four accesses a thread hide latency; eight neighbours make a whole cache line.
+      const int64_t each = std::ranges::any_of(kernel_.loops, has_serial_loop) ? 1 : 4;
       lanes = std::min(
-          std::max(power_above(divide_up(packs_, 4)), power_below(std::min<int64_t>(packs_, 8))),
+          std::max(power_above(divide_up(packs_, each)), power_below(std::min<int64_t>(packs_, 8))),
           usual);
       int64_t shared = 0;
       for (const auto& [buffer, home] : schedule_.homes) {
@@ -277,6 +308,19 @@ class GpuScheduler {
         ir::footprint_of(program_, kernel_).can_fail) {
       schedule_.resident = 6;
     }
+    constexpr int kMostThreads = 2048;
+    if (overrides_.resident > 0) {
+      schedule_.resident = std::min(overrides_.resident, kMostThreads / schedule_.block);
+    }
+  }
+
+  // Parts keep contention low, but many take longer to write and read than native atomics do.
+  bool has_bulky_parts() const {
+    bool are_sums = target_.device.backend == Backend::Cuda;
+    for_each_statement(kernel_, [&](size_t /*loop*/, const Statement& statement) {
+      are_sums &= statement.kind != Form::Scatter || statement.reduction == ir::Reduction::Sum;
+    });
+    return are_sums && largest_table_ * std::min<int64_t>(estimate(schedule_.grid), 1024) > 1 << 15;
   }
 
   void choose_grid() {

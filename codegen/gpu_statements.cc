@@ -1,8 +1,8 @@
 #include "codegen/gpu_statements.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
+#include <unordered_set>
 
 #include "codegen/gpu_helpers.h"
 
@@ -12,6 +12,7 @@ namespace {
 using ir::Expr;
 using ir::Statement;
 using Form = Statement::Kind;
+using Kind = ir::Expression::Kind;
 
 class StatementPrinter {
  public:
@@ -25,11 +26,10 @@ class StatementPrinter {
   void print_packed(const ir::ColumnLoop& loop) {
     const std::vector<Expr> roots = ir::roots_of(loop);
     print_.hoist(roots, ir::bit(ir::kLane), 1);
-    std::vector<std::pair<Expr, std::string>> loaded;
     for (const Expr part : ir::subexpressions(roots)) {
-      if (part->kind != ir::Expression::Kind::Load || start_of_pack(part) == nullptr) continue;
-      loaded.emplace_back(part, declare(part));
-      move(part, loaded.back().second, true);
+      if (part->depends_on(ir::bit(ir::kSerial)) || !part->depends_on(ir::bit(ir::kLane))) continue;
+      if (part->kind == Kind::Load) load_pack(part);
+      if (part->kind == Kind::Fold) print_fold(part);
     }
     for (const Statement& statement : loop.statements) {
       if (statement.kind == Form::Store && start_of_pack(statement.place) != nullptr) {
@@ -37,9 +37,7 @@ class StatementPrinter {
       }
     }
     {
-      print_.out.line("#pragma unroll");
-      const auto each_lane = print_.open_loop(lane_);
-      for (const auto& [load, pack] : loaded) print_.bind(load, pack + ".at[lane]");
+      const auto each_lane = open_lanes();
       print(loop);
     }
     for (const Statement& statement : loop.statements) {
@@ -50,28 +48,58 @@ class StatementPrinter {
   void print(const ir::ColumnLoop& loop) {
     // The lanes of a row all compute its scalars, and the first writes them for the rest.
     const bool is_repeated = loop.columns == 1 && context_.schedule.lanes > 1;
-    std::vector<std::string> values;
-    for (const Statement& statement : loop.statements) {
-      values.push_back(statement.kind == Form::Running ? "" : print_(statement.value));
-      if (statement.place != nullptr) print_.hoist(statement.place->operands, 0, 1);
-    }
-    // A running reduction reads as it goes, so it must be done before anything is overwritten.
-    std::vector<size_t> order(values.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_partition(
-        order, [&](size_t i) { return loop.statements[i].kind == Form::Running; });
-    for (const size_t i : order) {
-      const Statement& statement = loop.statements[i];
-      if (statement.place == nullptr) continue;
+    for (const Statement& statement : print_.compute(loop.statements)) {
       std::optional<Printer::Scope> first;
       if (is_repeated && (statement.kind == Form::Total || !in_registers(statement.place))) {
         first.emplace(print_.open("if (member == 0)"));
       }
-      write(statement, values[i], is_repeated);
+      write(statement, is_repeated);
     }
   }
 
  private:
+  Printer::Scope open_lanes() {
+    print_.out.line("#pragma unroll");
+    Printer::Scope each_lane = print_.open_loop(lane_);
+    for (const auto& [value, name] : of_lane_) print_.bind(value, name);
+    return each_lane;
+  }
+
+  void load_pack(Expr load) {
+    if (start_of_pack(load) == nullptr) return;
+    const std::string pack = declare(load);
+    move(load, pack, true);
+    of_lane_.emplace_back(load, pack + ".at[lane]");
+  }
+
+  // The lanes go inside the serial loop, so that each of its steps moves whole packs.
+  void print_fold(Expr fold) {
+    const Expr term = fold->operands[0];
+    const Type type = {accumulator_dtype(fold->reduction, fold->dtype, ir::estimate(fold->extent))};
+    TranslationUnit& unit = print_.unit;
+    const std::string totals = print_.fresh_name("total"), total = totals + "[lane]";
+    const std::vector identities(width_, unit.literal(expressions_.identity(fold->reduction, type.dtype)));
+    print_.out.line("{} {}[{}] = {{{}}};", unit.name(type), totals, width_, join(identities));
+    const size_t outer = of_lane_.size();
+    {
+      print_.out.line("#pragma unroll 4");
+      const auto each_step = print_.open_loop(expressions_.variable(ir::kSerial, fold->extent));
+      std::unordered_set<Expr> seen;
+      load_serial_packs(term, seen);
+      const auto each_lane = open_lanes();
+      const std::string value = print_(expressions_.cast(term, type.dtype));
+      print_.out.line("{} = {};", total, unit.combine(fold->reduction, type, total, value));
+    }
+    of_lane_.resize(outer);
+    of_lane_.emplace_back(fold, unit.convert(total, type.dtype, {fold->dtype}));
+  }
+
+  void load_serial_packs(Expr part, std::unordered_set<Expr>& seen) {
+    if (!part->depends_on(ir::bit(ir::kSerial)) || !seen.insert(part).second) return;
+    for (const Expr operand : part->operands) load_serial_packs(operand, seen);
+    if (part->kind == Kind::Load) load_pack(part);
+  }
+
   bool in_registers(Expr access) const {
     return print_.program.buffers[access->buffer()].kind == ir::Buffer::Kind::Local &&
            !context_.shared.holds(access->buffer());
@@ -113,8 +141,13 @@ class StatementPrinter {
     }
   }
 
-  void write(const Statement& statement, const std::string& value, bool alone_in_row) {
+  void write(const Statement& statement, bool alone_in_row) {
+    if (statement.kind == Form::Running) {
+      print_.running(statement);
+      return;
+    }
     const Expr place = statement.place;
+    const std::string value = print_(statement.value);
     const bool collides =
         statement.kind == Form::Scatter ||
         (statement.kind == Form::RowScatter && context_.schedule.lanes > 1 && !alone_in_row);
@@ -122,8 +155,6 @@ class StatementPrinter {
       print_.out.line("{}.at[lane] = {};", stored_[place], value);
     } else if (statement.kind == Form::Store) {
       print_.store(place, value);
-    } else if (statement.kind == Form::Running) {
-      print_.running(statement);
     } else if (!collides) {
       print_.accumulate(place, statement.reduction, value);
     } else if (const auto table = context_.tables.find(place->buffer());
@@ -148,6 +179,7 @@ class StatementPrinter {
   Printer& print_;
   ir::Expressions& expressions_;
   const Expr lane_;
+  std::vector<std::pair<Expr, std::string>> of_lane_;  // Values that each lane already has.
   std::map<Expr, std::string> stored_;  // The packs that gather what a store writes.
 };
 

@@ -21,6 +21,14 @@ bool is_narrow(Expr index) {
   return bound < (1 << 30);
 }
 
+// A load with no indirection, perhaps converted or clamped.
+bool is_plainly_loaded(Expr value) {
+  const std::vector<Expr> parts = ir::subexpressions({&value, 1});
+  return !value->depends_on(ir::kIndirect) && std::ranges::count(parts, Kind::Apply, &ir::Expression::kind) <= 2 &&
+         std::ranges::count(parts, Kind::Load, &ir::Expression::kind) == 1 &&
+         std::ranges::all_of(parts, [](Expr part) { return ir::cost_of(part) <= 2 && part->kind != Kind::Fold; });
+}
+
 std::string variable_name(Expr variable) {
   constexpr std::array kNames = {"row", "column", "k", "lane", "step", "slot", "block"};
   return kNames.at(variable->number - ir::kRow);
@@ -34,11 +42,12 @@ std::string declare_checked(TranslationUnit& unit, Type type) {
   const std::string bits =
       unit.name({type.dtype == DType::I32 ? DType::U32 : DType::U64, type.width});
   std::string helper = "checked_" + own;
-  if (type.width > 1) declare_checked(unit, {type.dtype});
   if (!unit.declares(helper)) return helper;
   SourceWriter& out = unit.helpers;
   out.open(text("\n{0} {1} {2}({1} value, {3} size, i32 check, Status* status)",
                 unit.dialect.function, own, helper, scalar));
+  const bool is_host_scalar = unit.target.device.is_host() && type.width == 1;
+  if (is_host_scalar) out.line("if (__builtin_expect(({0})value < ({0})size, 1)) return value;", bits);
   out.line("{0} index = value < 0 ? value + size : value;", own);
   if (type.width > 1) {
     out.line("const auto bad = ({0})index >= ({0}){1};", bits, unit.splat("size", type));
@@ -48,7 +57,7 @@ std::string declare_checked(TranslationUnit& unit, Type type) {
     out.line("return index & ~bad;");
   } else {
     out.line("const bool bad = ({0})index >= ({0})size;", bits);
-    if (unit.target.device.is_host()) {
+    if (is_host_scalar) {
       out.line("if (__builtin_expect(bad, 0)) report(status, check, value);");
     } else {
       out.line("if (bad & (status->check == 0)) status->check = check, status->value = value;");
@@ -139,7 +148,69 @@ std::string Printer::operator()(Expr expression) {
     default:
       bind(expression, let(type_of(expression), spell(expression)));
   }
+  if (const auto spare = spares_.find(expression); spare != spares_.end()) {
+    out.line("{} = {};", spare->second, names_.at(expression));
+    std::erase(scopes_.back(), expression);
+    names_[expression] = spare->second;
+  }
   return names_.at(expression);
+}
+
+std::vector<ir::Statement> Printer::compute(std::span<const ir::Statement> statements) {
+  // A load under a branch could not be issued early, which is how a GPU hides its latency.
+  const bool on_host = unit.target.device.is_host();
+  std::vector<Expr> roots;
+  for (const ir::Statement& statement : statements) {
+    std::ranges::copy(ir::roots_of(statement), std::back_inserter(roots));
+  }
+  guards_.emplace(
+      roots, [&](Expr part) { return names_.contains(part); },
+      [&](Expr part) { return !on_host && part->kind == Kind::Load; });
+  for (const Expr part : guards_->shared()) {
+    spares_[part] = fresh_name("kept");
+    out.line("{} {} = {};", unit.name(type_of(part)), spares_[part], is_vector(part) ? "{}" : "0");
+  }
+  for (const ir::Statement& statement : statements) {
+    if (statement.kind != ir::Statement::Kind::Running) (*this)(statement.value);
+    if (statement.place != nullptr) hoist(statement.place->operands, 0, 1);
+  }
+  for (const auto& [part, name] : spares_) names_.erase(part);
+  spares_.clear();
+  guards_.reset();
+  std::vector<ir::Statement> writes(statements.begin(), statements.end());
+  std::erase_if(writes, [](const ir::Statement& statement) { return statement.place == nullptr; });
+  std::ranges::stable_partition(writes, [](const ir::Statement& statement) {
+    return statement.kind == ir::Statement::Kind::Running;
+  });
+  return writes;
+}
+
+std::string Printer::under_guard(Expr value, int guard, Type type) {
+  write_parts({&value, 1}, [&](Expr part) {
+    return !part->depends_on(ir::bit(ir::kSerial)) && !guards_->lies_in(part, guard);
+  });
+  const Expr condition = (*guards_)[guard].condition;
+  const bool side = (*guards_)[guard].side;
+  std::string test = (*this)(condition);
+  if (is_vector(condition)) test = text("__builtin_reduce_{}({})", side ? "or" : "and", test);
+  std::string name = fresh_name("side");
+  out.line("{} {} = {};", unit.name(type), name, type.width > 1 ? "{}" : "0");
+  const Scope branch = open(text("if ({}{})", side ? "" : "!", test));
+  out.line("{} = {};", name, as(value, type));
+  return name;
+}
+
+std::string Printer::applied(Expr expression) {
+  const int lanes = type_of(expression).width;
+  std::vector<std::string> names;
+  for (const Expr operand : expression->operands) {
+    const int guard = guards_ ? guards_->of_side(expression, names.size()) : Guards::kAlways;
+    const Type type = {operand->dtype, lanes};
+    const bool is_lazy = guard != Guards::kAlways && !names_.contains(operand);
+    names.push_back(is_lazy ? under_guard(operand, guard, type) : as(operand, type));
+  }
+  return unit.apply(expression->function, {expression->operands.back()->dtype, lanes},
+                    expression->dtype, names);
 }
 
 // As the given type, which may be another integer type, or a vector where it is a scalar.
@@ -202,6 +273,16 @@ std::string Printer::divided(Expr index) {
 std::string Printer::checked(Expr index) {
   const Expr value = index->operands[0];
   const Type own = type_of(index);
+  if (own.width > 1 && is_plainly_loaded(value)) {
+    // Each lane ends up as an address, so it is best loaded and checked in an integer register.
+    std::vector<std::string> lanes(width);
+    for (int lane = 0; lane < width; ++lane) {
+      ir::Rewriter rewriter(*program.expressions);
+      lanes[lane] = text("({}){}", unit.name({own.dtype}),
+                         (*this)(rewriter.set(ir::kLane, program.expressions->number(lane))(index)));
+    }
+    return "{" + join(lanes) + "}";
+  }
   if (index->number < 0) return as(value, own);
   const bool narrow =
       value->low >= INT32_MIN && value->high <= INT32_MAX && is_narrow(index->operands[1]);
@@ -228,14 +309,8 @@ std::string Printer::spell(Expr expression) {
   const Type type = type_of(expression);
   const auto& operands = expression->operands;
   switch (expression->kind) {
-    case Kind::Apply: {
-      std::vector<std::string> names;
-      names.reserve(operands.size());
-      for (const Expr operand : operands)
-        names.push_back(as(operand, {operand->dtype, type.width}));
-      return unit.apply(expression->function, {operands.back()->dtype, type.width}, type.dtype,
-                        names);
-    }
+    case Kind::Apply:
+ return applied(expression);
     case Kind::Load:
       return load(expression);
     case Kind::FromIndex:
@@ -280,11 +355,19 @@ std::pair<std::string, Expr> Printer::split(Expr access) {
   return {text("&{}[{}]", buffer, (*this)(shared)), offsets};
 }
 
-// An unsigned lane comes out of its vector ready to be an address, with no sign to extend.
-std::string Printer::lane_offsets(Expr offsets) {
-  std::string name = (*this)(offsets);
-  if (offsets->low < 0 || type_of(offsets).dtype != DType::I32) return name;
-  return text("(({}){})", unit.name({DType::U32, width}), name);
+std::string Printer::lane_offset(Expr offsets, int lane) {
+  std::vector<std::string> terms;
+  for (const auto& [atom, coefficient] : ir::terms_of(offsets)) {
+    if (atom->kind == Kind::Variable) {
+      terms.push_back(std::to_string(coefficient * lane));
+      continue;
+    }
+    // An unsigned lane comes out of its vector ready to be an address, with no sign to extend.
+    const bool is_unsigned = atom->low >= 0 && type_of(atom).dtype == DType::I32;
+    terms.push_back(text("{}(i64){}{}[{}]", coefficient == 1 ? "" : text("{} * ", coefficient),
+                         is_unsigned ? "(u32)" : "", (*this)(atom), lane));
+  }
+  return terms.empty() ? "0" : join(terms, " + ");
 }
 
 std::string Printer::load(Expr access) {
@@ -293,13 +376,11 @@ std::string Printer::load(Expr access) {
   if (!is_vector(access->operands[0])) return unit.splat(element(access), type);
   const auto [pointer, offsets] = split(access);
   if (offsets->kind == Kind::Variable) return text("*(const {}*){}", unit.name(type), pointer);
-  const std::string gather = text("gather{}", width);
-  if (unit.declares(gather)) {
-    std::vector<std::string> lanes(width);
-    for (int lane = 0; lane < width; ++lane) lanes[lane] = text("(p)[i[{}]]", lane);
-    unit.helpers.line("\n#define {}(p, i) {{{}}}", gather, join(lanes));
-  }
-  return text("{}({}, {})", gather, pointer, lane_offsets(offsets));
+  const std::string first = fresh_name("p");
+  out.line("const auto* {} = {};", first, pointer);
+  std::vector<std::string> lanes(width);
+  for (int lane = 0; lane < width; ++lane) lanes[lane] = text("{}[{}]", first, lane_offset(offsets, lane));
+  return "{" + join(lanes) + "}";
 }
 
 void Printer::store(Expr place, const std::string& value) {
@@ -322,10 +403,44 @@ void Printer::accumulate(Expr place, ir::Reduction reduction, const std::string&
     return;
   }
   // Lanes may collide, so they take turns.
-  const std::string offset = offsets->is_number() ? "0" : lane_offsets(offsets) + "[lane]";
-  out.line("#pragma unroll");
-  out.line("for (int lane = 0; lane < {}; ++lane) {}", width,
-           update(text("({})[{}]", pointer, offset), value + "[lane]", 1));
+  const std::string first = fresh_name("p");
+  out.line("auto* {} = {};", first, pointer);
+  for (int lane = 0; lane < width; ++lane) {
+    out.line("{}", update(text("{}[{}]", first, lane_offset(offsets, lane)), text("{}[{}]", value, lane), 1));
+  }
+}
+
+void Printer::scatter(Expr place, ir::Reduction reduction, const std::string& value) {
+  const auto [pointer, offsets] = split(place);
+  const auto terms = ir::terms_of(offsets);
+  if (terms.size() != 1 || terms[0].first->kind != Kind::Checked ) {
+    return accumulate(place, reduction, value);
+  }
+  const std::string index = (*this)(terms[0].first);
+  std::vector<std::string> tests;
+  for (int lane = width - 1; lane > 0; --lane) tests.push_back(text("{0}[0] == {0}[{1}]", index, lane));
+  {
+    const Scope equal = open(text("if (__builtin_expect({}, 0) && {})", tests[0], join(tests, " && ")));
+    const std::string total = across_lanes(value, {place->dtype, width}, reduction);
+    const std::string target = text("({})[{}]", pointer, lane_offset(offsets, 0));
+    out.line("{} = {};", target, unit.combine(reduction, {place->dtype}, target, total));
+  }
+  const Scope unequal = open("else");
+  accumulate(place, reduction, value);
+}
+
+std::string Printer::across_lanes(std::string value, Type type, ir::Reduction reduction) {
+  for (int half = type.width / 2; half >= 1; half /= 2) {
+    const auto part = [&](int first) {
+      if (half == 1) return text("{}[{}]", value, first);
+      std::string lanes;
+      for (int i = first; i < first + half; ++i) lanes += text(", {}", i);
+      return let({type.dtype, half}, text("__builtin_shufflevector({0}, {0}{1})", value, lanes));
+    };
+    const std::string low = part(0);
+    value = let({type.dtype, half}, unit.combine(reduction, {type.dtype, half}, low, part(half)));
+  }
+  return value;
 }
 
 // With a `place`, stores the total so far at each step.
@@ -356,12 +471,16 @@ void Printer::running(const ir::Statement& statement) {
 void Printer::hoist(std::span<const Expr> roots, ir::Dependence inner, Extent trips) {
   if (!trips.is_static()) inner |= ir::kIndirect;
   inner |= ir::bit(ir::kSerial);
+  write_parts(roots, [&](Expr part) { return !part->depends_on(inner); });
+}
+
+void Printer::write_parts(std::span<const Expr> roots, const std::function<bool(Expr)>& is_ready) {
   std::unordered_set<Expr> seen;
   const auto visit = [&](Expr expression, const auto& self) -> void {
     if (names_.contains(expression) || !seen.insert(expression).second) return;
     // A vector of positions is only made where a load turns out to need it.
     const bool is_position = expression->kind == Kind::Affine || expression->kind == Kind::Variable;
-    if (!expression->depends_on(inner) && !is_position) {
+    if (!is_position && is_ready(expression)) {
       (*this)(expression);
       return;
     }

@@ -2,10 +2,12 @@
 // until its scope closes.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "codegen/guards.h"
 #include "codegen/translation_unit.h"
 #include "ir/kernel/program.h"
 
@@ -38,6 +40,11 @@ class Printer {
   std::string operator()(ir::Expr expression);
   // The same, as a vector if `width` is above 1.
   std::string widened(ir::Expr value);
+  // Writes the statements' values and indices, skipping what only one side of a `where` needs when
+  // no lane takes that side. Returns those that have a place, in the order to write them: a running
+  // reduction reads as it goes, so it must be done before anything is overwritten.
+  std::vector<ir::Statement> compute(std::span<const ir::Statement> statements);
+  
   std::string size(Extent extent) { return (*this)(program.expressions->size(extent)); }
   // Writes now the parts of `roots` that depend on nothing in `inner`. A loop that may not run at
   // all keeps its indirect loads, which are valid only if it does.
@@ -50,6 +57,9 @@ class Printer {
   // `value` is as wide as the printer, and of the place's dtype.
   void store(ir::Expr place, const std::string& value);
   void accumulate(ir::Expr place, ir::Reduction reduction, const std::string& value);
+  // The same, but lanes that all have one index are reduced first, as sorted indices mostly do.
+  void scatter(ir::Expr place, ir::Reduction reduction, const std::string& value);
+  std::string across_lanes(std::string value, Type type, ir::Reduction reduction);
   void running(const ir::Statement& statement);
   std::string element(ir::Expr access);  // Of a scalar access.
 
@@ -70,11 +80,15 @@ class Printer {
   }
   std::string spell(ir::Expr expression);
   std::string as(ir::Expr expression, Type type);
+  std::string applied(ir::Expr expression);
+  std::string under_guard(ir::Expr value, int guard, Type type);
+  // Writes the parts of `roots` that `is_ready` accepts, looking inside the others.
+  void write_parts(std::span<const ir::Expr> roots, const std::function<bool(ir::Expr)>& is_ready);
   std::string affine(ir::Expr index, Type type);
   std::string divided(ir::Expr index);
   std::string checked(ir::Expr index);
   std::string assertion(ir::Expr expression);
-  std::string lane_offsets(ir::Expr offsets);
+  std::string lane_offset(ir::Expr offsets, int lane);
   std::string load(ir::Expr access);
   std::string reduce_serially(ir::Reduction reduction, Extent extent, ir::Expr value,
                               ir::Expr place);
@@ -84,6 +98,8 @@ class Printer {
   std::unordered_map<ir::Expr, std::string> names_;
   std::vector<std::vector<ir::Expr>> scopes_ = {{}};
   int names_made_ = 0;
+  std::optional<Guards> guards_;                     // During `compute`.
+  std::unordered_map<ir::Expr, std::string> spares_;  // Variables for Guards::shared().
 };
 
 // The dtype in which to keep an accumulator that takes that many terms.

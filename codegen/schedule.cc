@@ -19,8 +19,8 @@ constexpr int64_t kLongestStackTotal = 4096;
 
 class Scheduler {
  public:
-  Scheduler(ir::Program& program, const ScheduleOverrides& overrides)
-      : program_(program), expressions_(*program.expressions), overrides_(overrides) {}
+  Scheduler(ir::Program& program, const ScheduleOverrides& overrides, const Tuning& tuning)
+      : program_(program), expressions_(*program.expressions), overrides_(overrides), tuning_(tuning) {}
 
   std::vector<ir::Step> schedule(std::vector<ir::Step> steps) {
     std::vector<ir::Step> scheduled;
@@ -30,7 +30,7 @@ class Scheduler {
           require_dtype(part->dtype, program_.targets[kernel->unit]);
         }
         tile_if_transposed(*kernel, program_);
-        add(std::move(*kernel), scheduled);
+        add(std::move(*kernel), scheduled, kernels_seen_++);
         continue;
       }
       if (auto* control = std::get_if<ir::Control>(&step.action)) {
@@ -48,9 +48,23 @@ class Scheduler {
     return program_.targets[kernel.unit].device.is_host();
   }
 
-  void add(ir::Kernel kernel, std::vector<ir::Step>& steps) {
-    Schedule schedule = on_host(kernel) ? schedule_for_cpu(kernel, program_, overrides_)
-                                        : schedule_for_gpu(kernel, program_, overrides_);
+  Schedule schedule(ir::Kernel& kernel, int position) {
+    const auto tuned = tuning_.find(position);
+    const ScheduleOverrides& overrides = tuned == tuning_.end() ? overrides_ : tuned->second;
+    double work = 0;
+    for (const ir::ColumnLoop& loop : kernel.loops) {
+      work += static_cast<double>(ir::estimate(kernel.rows)) * static_cast<double>(ir::estimate(loop.columns)) *
+              static_cast<double>(cost_of(loop, ir::kRowOrColumn));
+    }
+    Schedule schedule = on_host(kernel) ? schedule_for_cpu(kernel, program_, overrides)
+                                        : schedule_for_gpu(kernel, program_, overrides);
+    schedule.position = position;
+    schedule.work = position < 0 ? 0 : work;
+    return schedule;
+  }
+
+  void add(ir::Kernel kernel, std::vector<ir::Step>& steps, int position = -1) {
+    Schedule schedule = this->schedule(kernel, position);
     std::map<Extent, ir::Kernel> combines;
     for (ir::ColumnLoop& loop : kernel.loops) {
       for (Statement& statement : loop.statements) {
@@ -59,7 +73,7 @@ class Scheduler {
         const bool is_long = on_host(kernel) && is_column_total(statement) &&
                              loop.columns.factor > kLongestStackTotal;
         if (statement.kind == Form::Scatter && !on_host(kernel) &&
-            !schedule.tables.contains(target)) {
+            (!schedule.tables.contains(target) || schedule.adds_tables)) {
           if (statement.fresh) add(fill(target, statement.reduction), steps);
         } else if (schedule.grid != 1 || is_long) {
           ir::Kernel& combine = combines[program_.elements(target)];
@@ -130,12 +144,26 @@ class Scheduler {
   ir::Program& program_;
   ir::Expressions& expressions_;
   const ScheduleOverrides& overrides_;
+  const Tuning& tuning_;
+  int kernels_seen_ = 0;
 };
 
 }  // namespace
 
-std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides) {
-  Scheduler scheduler(program, overrides);
+ScheduleOverrides as_overrides(const Schedule& schedule) {
+  const bool on_host = !schedule.along_columns.empty();
+  const int grid = schedule.grid.is_static() && !schedule.is_one_round ? static_cast<int>(schedule.grid.factor) : 0;
+  const int width = std::max(schedule.row_width, std::ranges::max(schedule.widths));
+  if (!on_host) {
+    return {.width = width, .grid = grid, .lanes = schedule.lanes, .block = schedule.block,
+            .resident = schedule.resident > 0 ? schedule.resident : std::max(768 / schedule.block, 1)};
+  }
+  using enum ScheduleOverrides::Vectorize;
+  return {.width = width, .grid = grid, .vectorize = schedule.row_width > 1 ? AcrossRows : AlongColumns};
+}
+
+std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides, const Tuning& tuning) {
+  Scheduler scheduler(program, overrides, tuning);
   program.steps = scheduler.schedule(std::move(program.steps));
   return std::move(scheduler.schedules);
 }

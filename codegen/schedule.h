@@ -22,6 +22,10 @@ struct Schedule {
   std::vector<int> widths;  // For each loop, the columns it takes at once.
   std::map<ir::BufferId, Home> homes;
 
+  // For the tuner. A kernel that the scheduler itself has added has no position and no work.
+  int position = -1;
+  double work = 0;
+
   // CPU only.
   Extent chunk_rows;
   std::vector<bool> along_columns;  // For each loop; the others are vectors across rows.
@@ -33,6 +37,7 @@ struct Schedule {
   int resident = 0;  // Blocks that a processor should hold at once; 0 leaves it to the compiler.
   // Scatters that go to a table in shared memory, and how many copies of it ease contention.
   std::map<ir::BufferId, int> tables;
+  bool adds_tables = false;  // Whether blocks add their tables to the result, with no parts between.
 };
 
 // What a block's kernels may not use of its shared memory: scratch for reductions, and the
@@ -48,7 +53,10 @@ Schedule schedule_for_gpu(ir::Kernel& kernel, ir::Program& program,
 
 // Schedules every kernel, and adds those that fill and combine shared totals. Returns the
 // schedules by Kernel::number.
-std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides);
+std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides,
+                                       const Tuning& tuning);
+// The overrides that would force this schedule, less those that it makes no sense to vary.
+ScheduleOverrides as_overrides(const Schedule& schedule);
 
 // The block's own element of a total or table, where `place` addresses the whole.
 ir::Expr own_part(ir::Expr place, const Schedule& schedule, ir::Program& program);

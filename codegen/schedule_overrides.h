@@ -1,8 +1,10 @@
-// Lets a test or a sweep force schedules. Zero leaves a choice to the cost model, and a kernel
+// Lets a test or the tuner force schedules. Zero leaves a choice to the cost model, and a kernel
 // that cannot take a forced value gets the nearest one that it can.
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 namespace kiln::codegen {
 
@@ -11,8 +13,9 @@ struct ScheduleOverrides {
   int grid = 0;   // Blocks on a GPU, chunks of rows on the CPU.
 
   // GPU only.
-  int lanes = 0;  // Threads that share a row: 1, 2, 4, ... up to `block`.
-  int block = 0;  // 32, 64, ... 1024.
+  int lanes = 0;     // Threads that share a row: 1, 2, 4, ... up to `block`.
+  int block = 0;     // 32, 64, ... 1024.
+  int resident = 0;  // Blocks that a processor must hold at once, which limits their registers.
 
   // CPU only.
   enum class Vectorize : uint8_t { Best, AcrossRows, AlongColumns };
@@ -20,6 +23,27 @@ struct ScheduleOverrides {
 
   bool no_on_chip = false;  // Keeps rows' temporaries and scatter tables in memory.
   bool no_merging = false;  // Gives each GPU kernel a launch of its own.
+
+  // Calls visit(name, field). Naming each field makes a new one a compile error here.
+  template <typename Visit>
+  void for_each_field(Visit visit) {
+    auto& [a, b, c, d, e, f, g, h] = *this;
+    visit("width", a), visit("grid", b), visit("lanes", c), visit("block", d);
+    visit("resident", e), visit("vectorize", f), visit("no_on_chip", g), visit("no_merging", h);
+  }
 };
+
+// The choices that are forced, as " width=4 grid=2".
+inline std::string to_string(ScheduleOverrides overrides) {
+  std::string text;
+  overrides.for_each_field([&](const char* name, auto field) {
+    const int value = static_cast<int>(field);
+    if (value != 0) text.append(" ").append(name).append("=").append(std::to_string(value));
+  });
+  return text;
+}
+
+// Overrides for single kernels, by their position among those that `ir-dump` shows.
+using Tuning = std::map<int, ScheduleOverrides>;
 
 }  // namespace kiln::codegen

@@ -7,7 +7,7 @@
 #include <bit>
 #include <cmath>
 
-#include "codegen/host_exp.h"
+#include "codegen/host_math.h"
 
 namespace kiln::codegen {
 namespace {
@@ -89,6 +89,16 @@ std::string TranslationUnit::convert(const std::string& value, DType from, Type 
   return text("convert({}, {})", name(to), value);
 }
 
+// C leaves a float that is out of range undefined, and LLVM would drop the bounds check of an index
+// made from one. It becomes the lowest integer here. Narrow types wrap from 32 bits, as in NumPy.
+std::string TranslationUnit::truncate(const std::string& value, Type from, DType to) {
+  const DType wide = size_of(to) < 4 ? DType::I32 : to;
+  const std::string end = text("0x1p{}f", 8 * size_of(wide) - (is_signed(wide) ? 1 : 0));
+  const std::string lowest = is_signed(wide) ? "-" + end : "0.0f";
+  const std::string held = text("(({0} >= {1}) & ({0} < {2})) ? {0} : {1}", value, lowest, end);
+  return convert(convert(held, from.dtype, {wide, from.width}), wide, {to, from.width});
+}
+
 std::string TranslationUnit::bitcast(const std::string& value, Type to) {
   return fmt::format(fmt::runtime(dialect.bitcast), name(to), value);
 }
@@ -125,6 +135,7 @@ std::string TranslationUnit::apply(Function function, Type from, DType to,
       return text("{} ? {} : {}", condition, operands[1], b);
     }
     case Function::Cast:
+      if (is_float(from.dtype) && is_integer(to)) return truncate(a, from, to);
       return to == DType::Bool ? truth(a + " != 0") : convert(a, from.dtype, {to, from.width});
     case Function::Bitcast:
       return bitcast(a, {to, from.width});
@@ -150,7 +161,14 @@ std::string TranslationUnit::arithmetic(Function function, Type type,
     cast = size_of(type.dtype) == 8 ? "(u64)" : "(u32)";
   }
   if (operands.size() == 1) return text("{}{}{}", spelling, cast, operands[0]);
-  return text("{0}{1} {2} {0}{3}", cast, operands[0], spelling, operands[1]);
+  std::string right = operands[1];
+  if (function == Function::ShiftLeft || function == Function::ShiftRight) {
+    right = text("({} & {})", right, 8 * size_of(type.dtype) - 1);
+  } else if (function == Function::TruncatedQuotient || function == Function::TruncatedRemainder) {
+    right = is_signed(type.dtype) ? text("((({0} == 0) | ({0} == -1)) ? 1 : {0})", right)
+                                  : text("({0} == 0 ? 1 : {0})", right);
+  }
+  return text("{0}{1} {2} {0}{3}", cast, operands[0], spelling, right);
 }
 
 std::string TranslationUnit::library_function(std::string_view function, Type type, size_t arity) {
@@ -172,11 +190,7 @@ std::string TranslationUnit::library_function(std::string_view function, Type ty
 std::string TranslationUnit::host_function(std::string_view function, Type type, size_t arity) {
   const std::string own = name(type);
   std::string helper = text("{}_{}", function, own);
-  if (!declares(helper)) return helper;
-  if (function == "exp") {
-    define_host_exp(*this, type, helper);
-    return helper;
-  }
+  if (!declares(helper) || define_host_math(*this, function, type, helper)) return helper;
   const bool is_vector = target.has_vector_math && function != "fmod" && function != "nextafter";
   const int width = is_vector ? target.vector_bytes / size_of(type.dtype) : 1;
   std::string symbol = text("{}{}", function, type.dtype == DType::F32 ? "f" : "");

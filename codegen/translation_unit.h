@@ -47,6 +47,7 @@ class TranslationUnit {
   std::vector<std::string> imports;  // As in format::Unit.
 
  private:
+  std::string truncate(const std::string& value, Type from, DType to);
   std::string arithmetic(ir::Function function, Type type, std::span<const std::string> operands);
   std::string library_function(std::string_view function, Type type, size_t arity);
   std::string host_function(std::string_view function, Type type, size_t arity);

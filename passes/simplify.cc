@@ -158,6 +158,35 @@ Value reduce_pieces(const Node& node, const Value& x) {
   return total;
 }
 
+// Whether a few steps lead from the value back to a reduction of at least that many elements.
+bool follows_reduction(const Value& value, double elements, int steps) {
+  const Node& node = *ir::node_of(value);
+  Symbols& symbols = ir::symbols_of(value);
+  if (node.op == Op::Reduce) {
+    return symbols.estimate(symbols.product(ir::operand_of(value).shape())) >= elements;
+  }
+  const bool is_plain = node.op == Op::Pointwise || node.op == Op::Reshape || node.op == Op::Broadcast;
+  for (size_t i = 0; is_plain && steps > 0 && i < node.operands.size(); ++i) {
+    if (follows_reduction(ir::operand_of(value, i), elements, steps - 1)) return true;
+  }
+  return false;
+}
+
+// `where(valid.all(), terms, -inf).sum()` would have to store its terms until the verdict is in.
+Value choose_after_reducing(const Node& node, const Value& x) {
+  const Value condition = ir::operand_of(x);
+  const Value first = ir::operand_of(x, 1), second = ir::operand_of(x, 2);
+  if (!is(condition, Op::Broadcast) || !(is(first, Op::Broadcast) || is(second, Op::Broadcast))) return {};
+  Symbols& symbols = ir::symbols_of(x);
+  const Value verdict = ir::operand_of(condition);
+  if (symbols.product(verdict.shape()) != 1 ||
+      !follows_reduction(verdict, symbols.estimate(symbols.product(x.shape())) / 16, 6)) {
+    return {};
+  }
+  return where(reshape(verdict, {}), ir::reduce(first, node.reduction, node.integers),
+               ir::reduce(second, node.reduction, node.integers));
+}
+
 Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value& x) {
   Symbols& symbols = ir::symbols_of(builder);
   const auto identity = [&] {
@@ -169,6 +198,7 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
     return reshape(x, node.shape);
   }
   if (is(x, Op::Concatenate)) return reduce_pieces(node, x);
+  if (is(x, Function::Where)) return choose_after_reducing(node, x);
   if (node.shape.empty() && (is(x, Op::Reshape) || is(x, Op::Transpose))) {
     const Value source = ir::operand_of(x);
     return ir::reduce(source, node.reduction, ir::normalize_axes({}, source.rank()));

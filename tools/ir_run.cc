@@ -12,7 +12,7 @@ namespace {
 struct Flags : CompileFlags {
   ArrayFlags arrays;
   std::string file, name;
-  bool dynamic = false, time = false, list_devices = false;
+  bool dynamic = false, tune = false, time = false, list_devices = false;
 };
 
 void print_devices() {
@@ -46,13 +46,15 @@ void print_times(const Function& function, std::vector<Array> arguments) {
 Function prepare(const Flags& flags, std::vector<Array>& arguments) {
   text::Dims dims = flags.parse_dims();
   if (flags.name.empty() && !flags.file.ends_with(".kmod")) {
-    const text::Source source = read_source(flags.file);
+    const text::Source source = text::read_source(flags.file);
     arguments = flags.arrays.read_arguments(text::parse_inputs(source), dims);
     const ir::Graph graph = text::parse(source, flags.dynamic ? flags.parse_dims() : dims);
-    return api::compile_function(graph, flags.request(source));
+    api::Request request = flags.request(source);
+    if (flags.tune) request.tune_on = arguments;
+    return api::compile_function(graph, request);
   }
-  if (flags.relaxed || flags.no_optimize || flags.dynamic) {
-    usage_error("--relaxed, --no-optimize and --dynamic go with a graph file, not a module");
+  if (flags.relaxed || flags.no_optimize || flags.dynamic || flags.tune) {
+    usage_error("--relaxed, --no-optimize, --dynamic and --tune go with a graph file, not a module");
   }
   const LoadOptions options{flags.parse_device(), flags.cache};
   Function function =
@@ -93,6 +95,7 @@ int main(int argc, char** argv) {
   flags.arrays.add_to(command_line);
   flags.add_to(command_line);
   command_line.add("--dynamic", flags.dynamic, "Compile for any value of the dims with no --dim");
+  command_line.add("--tune", flags.tune, "Time several schedules on these arrays, and cache the fastest");
   command_line.add("--time", flags.time, "Show the time, bytes and bandwidth of each kernel");
   command_line.add("--list-devices", flags.list_devices,
                    "Show each device, and why a back end is missing");

@@ -13,11 +13,6 @@ DType unsigned_of(DType dtype) {
   return is_signed(dtype) ? static_cast<DType>(static_cast<int>(dtype) + kDistance) : dtype;
 }
 
-// 1 in place of the divisors that trap: 0, and -1 under the lowest integer.
-Value safe_divisor(const Value& y) {
-  return where(is_signed(y.dtype()) ? (y == 0) | (y == -1) : y == 0, 1, y);
-}
-
 Division real_divmod(const Value& x, const Value& y) {
   const Value rest = fmod(x, y);
   const Value wraps = (rest != 0) & ((rest < 0) != (y < 0));
@@ -51,9 +46,8 @@ Value integer_power(const Value& x, const Value& y) {
 
 Division expand_divmod(const Value& x, const Value& y) {
   if (is_float(x.dtype())) return real_divmod(x, y);
-  const Value divisor = safe_divisor(y);
-  const Value quotient = call(Function::TruncatedQuotient, {x, divisor});
-  const Value rest = call(Function::TruncatedRemainder, {x, divisor});
+  const Value quotient = call(Function::TruncatedQuotient, {x, y});
+  const Value rest = call(Function::TruncatedRemainder, {x, y});
   if (!is_signed(x.dtype())) return {where(y == 0, 0, quotient), rest};
   const Value wraps = (rest != 0) & ((rest ^ y) < 0);
   return {where(y == 0, 0, where(y == -1, -x, quotient - wraps.astype(x.dtype()))),
@@ -62,7 +56,7 @@ Division expand_divmod(const Value& x, const Value& y) {
 
 Value expand_fmod(const Value& x, const Value& y) {
   if (is_float(x.dtype())) return pointwise("real_fmod", {x, y});
-  return call(Function::TruncatedRemainder, {x, safe_divisor(y)});
+  return call(Function::TruncatedRemainder, {x, y});
 }
 
 Value expand_gcd(const Value& x, const Value& y) {

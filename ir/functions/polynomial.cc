@@ -48,8 +48,7 @@ Value polynomial(const std::vector<double>& coefficients, const Value& x) {
   return call(Function::MultiplyAdd, {rest, x, coefficients[0]});
 }
 
-Fit::Fit(const std::function<long double(long double)>& function, double low, double high)
-    : middle_((low + high) / 2) {
+Fit::Fit(const std::function<long double(long double)>& function, double low, double high, int slack) : middle_((low + high) / 2) {
   const long double radius = high - middle_;
   Series chebyshev{};
   long double smallest = INFINITY;
@@ -63,12 +62,12 @@ Fit::Fit(const std::function<long double(long double)>& function, double low, do
       previous = std::exchange(current, 2 * t * current - previous);
     }
   }
-  for_f32_ = to_powers(chebyshev, smallest * 0x1p-25L, radius);
-  for_f64_ = to_powers(chebyshev, smallest * 0x1p-54L, radius);
+  for_f32_ = to_powers(chebyshev, slack * smallest * 0x1p-25L, radius);
+  for_f64_ = to_powers(chebyshev, slack * smallest * 0x1p-54L, radius);
 }
 
 Value Fit::operator()(const Value& x) const {
-  return polynomial(x.dtype() == DType::F32 ? for_f32_ : for_f64_, x - middle_);
+  return polynomial(coefficients(x.dtype()), x - middle_);
 }
 
 }  // namespace kiln::ir

@@ -15,12 +15,18 @@ Value polynomial(const std::vector<double>& coefficients, const Value& x);
 // stay well away from zero on the interval.
 class Fit {
  public:
-  Fit(const std::function<long double(long double)>& function, double low, double high);
+  // A term that is small in what it becomes part of may be `slack` times less accurate.
+  Fit(const std::function<long double(long double)>& function, double low, double high,
+      int slack = 1);
   Value operator()(const Value& x) const;
+  // Of the powers of x less the middle of the interval.
+  const std::vector<double>& coefficients(DType dtype) const {
+    return dtype == DType::F32 ? for_f32_ : for_f64_;
+  }
 
  private:
   double middle_;
-  std::vector<double> for_f32_, for_f64_;  // In powers of x - middle.
+  std::vector<double> for_f32_, for_f64_;
 };
 
 }  // namespace kiln::ir

@@ -74,6 +74,10 @@ Expr apply_to_indices(Expressions& expressions, Function function, Expr left, Ex
   return nullptr;
 }
 
+bool is_negation(Expr value) {
+  return value->kind == Kind::Apply && value->function == Function::Negative;
+}
+
 // LLVM 19, which is also inside PoCL, can drop the magnitude from a test such as |x| > 0 when it
 // merges that with another test of x. So such a test is always stated on x itself.
 Expr compare_magnitude_with_zero(Expressions& expressions, Function function, Expr left,
@@ -88,7 +92,7 @@ Expr compare_magnitude_with_zero(Expressions& expressions, Function function, Ex
   bool zero_first = is_zero(left);
   const Expr zero = zero_first ? left : right;
   Expr magnitude = zero_first ? right : left;
-  if (magnitude->kind == Kind::Apply && magnitude->function == Function::Negative) {
+  if (is_negation(magnitude)) {
     magnitude = magnitude->operands[0];
     zero_first = !zero_first;
   }
@@ -101,6 +105,18 @@ Expr compare_magnitude_with_zero(Expressions& expressions, Function function, Ex
   if (function == Function::LessEqual) return test(Function::Equal, x, zero_first ? x : zero);
   if (!zero_first) return test(Function::Less, x, x);
   return test(Function::Or, test(Function::Less, x, zero), test(Function::Less, zero, x));
+}
+
+// Signs move outwards, which is exact, so that f(|a * b|) and f(|a * -b|) are found to be equal.
+Expr without_signs(Expressions& expressions, Function function, std::vector<Expr> operands) {
+  const auto negated = std::ranges::find_if(operands, is_negation);
+  if (negated == operands.end()) return nullptr;
+  const DType dtype = (*negated)->dtype;
+  *negated = (*negated)->operands[0];
+  if (function == Function::Negative) return *negated;
+  if (info(function).spelling == "fabs") return expressions.apply(function, dtype, operands);
+  if (function != Function::Multiply && function != Function::Divide) return nullptr;
+  return expressions.apply(Function::Negative, dtype, {expressions.apply(function, dtype, operands)});
 }
 
 auto identity_of(Expr e) {
@@ -172,6 +188,12 @@ Expr Expressions::apply(Function function, DType dtype, std::vector<Expr> operan
   if (dtype == DType::I64 && operands.size() == 2) {
     const Expr index = apply_to_indices(*this, function, operands[0], operands[1]);
     if (index != nullptr) return from_index(index);
+  }
+  if (is_float(dtype) && std::ranges::any_of(operands, is_negation)) {
+    if (const Expr plain = without_signs(*this, function, operands)) return plain;
+  }
+  if (function == Function::Add || function == Function::Multiply) {
+    std::ranges::sort(operands, {}, &Expression::id);
   }
   Expression value = value_of(Kind::Apply, dtype, std::move(operands));
   value.function = function;

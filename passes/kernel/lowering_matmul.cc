@@ -14,7 +14,7 @@ using ir::Op;
 bool prefers_loops(const Node& node, int64_t batch, int64_t m, int64_t k, int64_t n) {
   const bool on_host = node.device.is_host();
   if (on_host && !is_float(node.dtype)) return true;
-  if (std::min({m, k, n}) <= 1) return true;
+  if (std::min({m, k, n}) <= 1 || k <= 4) return true;
   const double each = static_cast<double>(m) * static_cast<double>(k) * static_cast<double>(n);
   const int64_t middle = std::clamp(k, std::min(m, n), std::max(m, n));
   if (middle <= 8) return true;

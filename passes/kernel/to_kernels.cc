@@ -97,7 +97,7 @@ void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step
       return use;
     });
     kernel.reason = group.reason;
-    if (!kernel.loops.empty()) steps.push_back({std::move(kernel)});
+    if (!kernel.loops.empty()) steps.emplace_back(std::move(kernel));
   }
 }
 

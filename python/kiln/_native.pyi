@@ -44,6 +44,9 @@ class Cell:
     def set(self, array: Array) -> None: ...
 
 def set_array_class(array_class: type[Array]) -> None: ...
+def prepare(
+    graph: Graph, is_fixed: list[bool], device: str
+) -> tuple[Graph, Graph, list[int], float] | None: ...
 def copy_to(source: object, device: str) -> Any: ...
 def view(address: int, dtype: Any, shape: Sequence[int], device: str, owner: object) -> Any: ...
 def open_dlpack(
@@ -121,10 +124,9 @@ class Options:
         self,
         device: str | None = None,
         relaxed: bool = False,
-        optimize: bool = True,
         arch: str = "",
-        dims: dict[str, int] = ...,
         overrides: dict[str, int] = ...,
+        tune_on: list[Array] | None = None,
     ) -> None: ...
 
 def signatures() -> list[str]: ...
@@ -166,8 +168,22 @@ def map_leaves(visit: Callable[[Any], Any], tree: Any) -> Any: ...
 def static_key(objects: tuple[Any, ...]) -> Hashable: ...
 
 class CellCaller:
+    repeats: int  # The calls that ran no Python.
     def __call__(self) -> list[Any]: ...
-    def repeat(self, function: Function, cells: list[list[Any]], constants: list[Any]) -> None: ...
+    def repeat(
+        self,
+        function: Function,
+        arguments: list[Any],
+        guards: list[tuple[list[Any], int, object]],
+        given: int | None,
+    ) -> None:
+        """Each argument is an array, or a cell: a list of one array, which each call reads.
+
+        A guard is a cell, the `id` that its item must keep, and an object that keeps that alive. If
+        `given` is a number, a `direct_subclass` may pass so many arrays for the first cells.
+        """
+
+def direct_subclass(pytensor_function: type) -> type: ...
 
 class SamplerCallback:
     user_data: int
@@ -176,4 +192,5 @@ class SamplerCallback:
     error: str
     def __init__(self, function: Function, fixed: list[Any]) -> None: ...
 
+def thread_count() -> int: ...
 def set_thread_count(count: int) -> None: ...

@@ -3,6 +3,8 @@
 #include "api/store.h"
 #include "base/fail.h"
 #include "ir/builder.h"
+#include "ir/scope.h"
+#include "passes/prepare/prepare.h"
 #include "python/native/native.h"
 #include "runtime/executable.h"
 
@@ -31,6 +33,17 @@ void make_request(api::Request* self, nb::handle device, bool relaxed, const std
     for (const nb::handle array : tune_on) request.tune_on->push_back(*array_in(array));
   }
   new (self) api::Request(std::move(request));
+}
+
+nb::object prepare_graph(const Graph& graph, const nb::list& is_fixed, nb::handle device) {
+  std::optional<passes::Prepared> prepared =
+      passes::prepare(ir::graph_of(graph), nb::cast<std::vector<bool>>(is_fixed), to_device(device));
+  if (!prepared) return nb::none();
+  const auto wrapped = [](ir::Graph& half) {
+    return ir::Access::builder(*std::make_shared<ir::Scope>(std::move(half)));
+  };
+  return nb::make_tuple(wrapped(prepared->once), wrapped(prepared->each_call), prepared->sources,
+                        prepared->cycles_saved);
 }
 
 format::Module compile_module(const Graph& graph, api::Request request, nb::handle annotate) {
@@ -76,6 +89,7 @@ void bind_compiler(nb::module_& module) {
       .def("__init__", make_request, "device"_a = nb::none(), "relaxed"_a = false, "arch"_a = "",
            "overrides"_a = nb::dict(), "tune_on"_a = nb::none());
   module.def("compile", compile_graph, "graph"_a, "options"_a, "annotate"_a = nb::none());
+  module.def("prepare", prepare_graph);
   module.def("save", save_graph);
   module.def("dump", dump, "graph"_a, "options"_a, "emit"_a = "ir", "after"_a = "");
 }

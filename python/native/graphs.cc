@@ -6,7 +6,6 @@
 #include "ir/scope.h"
 #include "ir/text/registry.h"
 #include "kiln/custom.h"
-#include "passes/prepare/prepare.h"
 #include "python/native/native.h"
 
 namespace kiln::python {
