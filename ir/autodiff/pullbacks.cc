@@ -19,7 +19,7 @@ Cotangent pull_back_pointwise(const Value& y, size_t position, const Cotangent& 
   const Function function = node_of(y)->function;
   const Formula derivative = row_of(function).derivatives.at(position);
   if (derivative == nullptr) return {};
-  Call call = call_of(operands_of(y));
+  Application call = call_of(operands_of(y));
   call.f = y;
   call.g = cotangent.value;
   Value mask = cotangent.mask;

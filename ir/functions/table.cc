@@ -18,7 +18,7 @@ using std::numbers::ln2;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 
-Value no_derivative(const Call& /*call*/) {
+Value no_derivative(const Application& /*call*/) {
   fail(ErrorKind::Value,
        "the incomplete gamma and beta functions have no second derivative through a or b");
 }
@@ -34,7 +34,7 @@ Value ratio(const Value& x, const Value& y, double limit) {
 }
 
 #define IS(formula)                                      \
-  [](const Call& call) -> Value {                        \
+  [](const Application& call) -> Value {                 \
     [[maybe_unused]] const auto& [x, y, z, f, g] = call; \
     return formula;                                      \
   }
@@ -242,7 +242,7 @@ std::optional<Function> find_function(std::string_view name) {
   return entry == kByName.end() ? std::nullopt : std::optional(entry->second);
 }
 
-Call call_of(const Values& operands) {
+Application call_of(const Values& operands) {
   const auto at = [&](size_t i) { return i < operands.size() ? operands[i] : Value(); };
   return {at(0), at(1), at(2)};
 }

@@ -25,10 +25,10 @@ enum class Typing : uint8_t {
 
 // The operands of one application, all of one shape. A derivative also gets the result `f` and its
 // cotangent `g`, and returns the cotangent of one operand.
-struct Call {
+struct Application {
   Value x, y, z, f, g;
 };
-using Formula = Value (*)(const Call&);
+using Formula = Value (*)(const Application&);
 
 struct Row {
   FunctionInfo info;
@@ -39,7 +39,7 @@ struct Row {
 };
 
 const Row& row_of(Function function);
-Call call_of(const Values& operands);
+Application call_of(const Values& operands);
 bool accepts(Typing typing, DType dtype);
 inline DType result_dtype(Typing typing, DType operands) {
   return typing == Typing::Test ? DType::Bool : operands;
