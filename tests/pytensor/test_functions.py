@@ -1,9 +1,11 @@
 """What a compiled function promises: state, errors, copies, fallbacks and the cache."""
 
+import copy
 import pickle
 import subprocess
 import sys
 import warnings
+import weakref
 
 import kiln
 import kiln.pytensor
@@ -16,6 +18,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import wrap_py
 from pytensor.ifelse import ifelse
 from pytensor.raise_op import CheckAndRaise
+from scipy import special
 
 STRICT = kiln.pytensor.mode("cpu", strict=True)
 x, i = pt.vector("x"), pt.lvector("i")
@@ -54,15 +57,96 @@ def test_updates_see_old_values_and_wait_for_checks(device):
 def test_set_value_is_always_seen(device):
     data = pytensor.shared(np.ones(3))
     total = pytensor.function([], data.sum(), mode=kiln.pytensor.mode(device))
-    assert total() == 3
+    assert total() == total() == 3
     borrowed = data.get_value(borrow=True)
     borrowed[0] = 2
-    assert total() == 4
+    assert total() == total() == 4
     borrowed[0] = 3
     data.set_value(borrowed, borrow=True)
     assert total() == 5
     data.set_value(np.ones(7))
     assert total() == 7
+
+
+class GroupedData:
+    """A function with work that depends only on two shared variables, and NumPy's answer."""
+
+    def __init__(self, device="cpu"):
+        rng = np.random.default_rng(0)
+        self.counts, self.group = map(
+            pytensor.shared, (rng.random(2000), rng.integers(5, size=2000))
+        )
+        terms = pt.gammaln(self.counts + 1) * x[self.group]
+        self.function = pytensor.function([x], terms.sum(), kiln.pytensor.mode(device, strict=True))
+        self.rates = rng.random(5)
+
+    def check(self, calls=2):
+        found = [self.function(self.rates) for _ in range(calls)]
+        # Looking in the cells does not count as a read.
+        counts, group = (v.container.storage[0] for v in (self.counts, self.group))
+        np.testing.assert_allclose(found, np.sum(special.gammaln(counts + 1) * self.rates[group]))
+
+    def is_prepared(self):
+        return "log" not in kiln.pytensor.dump(self.function, "source")
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("opencl", marks=pytest.mark.large), "cuda"], indirect=True
+)
+def test_work_on_data_is_done_again_when_they_change(device):
+    data = GroupedData(device)
+    data.check(30)
+    for n in range(5):
+        data.counts.set_value(np.full(2000, n + 0.5))
+        assert counted("compiles", lambda: data.check(30)) == 0
+    data.counts.get_value(borrow=True)[0] = 7
+    data.check(30)
+    data.group.set_value(np.arange(2000))
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            data.function(data.rates)
+    data.group.set_value(np.arange(2000) % 5)
+    data.check()
+    assert data.is_prepared()
+
+
+@pytest.mark.parametrize("way", ["borrowed", "lent", "view", "updated", "restless"])
+def test_no_edit_on_the_cpu_goes_unseen(way):
+    data = GroupedData()
+    data.check()
+    assert data.is_prepared()
+    array = np.ones(2000)
+    if way == "lent":
+        data.counts.set_value(array, borrow=True)
+    elif way == "updated":
+        larger = pt.elemwise.Elemwise(pytensor.scalar.add, {0: 0})(data.counts, np.ones(2000))
+        updates = {data.counts: larger}
+        step = pytensor.function([], [], "FAST_COMPILE", updates=updates, accept_inplace=True)
+    elif way != "restless":
+        array = data.counts.get_value(borrow=True)
+        array = array[:10] if way == "view" else array
+    for _ in range(5):
+        data.check()
+        array += 1
+        if way == "updated":
+            step()
+        elif way == "restless":
+            data.counts.set_value(array)
+    data.check()
+    assert not data.is_prepared()
+    assert b"kiln" not in pickle.dumps(data.counts.container)
+
+
+def test_old_data_are_let_go():
+    data = GroupedData()
+    plain = pytensor.function([x], data.counts * x[0], STRICT)
+    for length in 2000, 3000:
+        plain(data.rates), data.check()
+        old = weakref.ref(data.counts.container.storage[0])
+        data.counts.set_value(np.ones(length))
+        data.group.set_value(np.zeros(length, int))
+        plain(data.rates), data.check()
+        assert old() is None
 
 
 @pytest.mark.large
@@ -96,6 +180,47 @@ def test_trusted_arguments_are_still_checked():
         np.testing.assert_array_equal(f(argument), 2.0 * argument, strict=True)
     with pytest.raises(TypeError, match="1 axes"):
         f(np.ones((2, 2)))
+
+
+def test_repeated_calls_skip_python_but_no_check(monkeypatch):
+    fixed, scale = pt.vector("fixed", shape=(2,)), pytensor.shared(2.0)
+    f = pytensor.function([i, fixed], fixed[i] * scale, STRICT)
+    picks, values = np.array([1, 0]), np.array([3.0, 4.0])
+    f(picks, values)
+    with monkeypatch.context() as patches:
+        patches.delattr(pytensor.compile.Function, "_validate_inputs")
+        scale.set_value(10.0)
+        assert f(picks, values).tolist() == [40, 30]
+    assert f(fixed=values, i=[0, 0]).tolist() == [30, 30]
+    assert f(picks, np.array([1, 2], "int8")).tolist() == [20, 10]
+    for arguments in (picks,), (values, values), (picks, values, values), (picks, np.ones(3)):
+        with pytest.raises(TypeError):
+            f(*arguments)
+    with pytest.raises(IndexError):
+        f(picks + 1, values)
+    for twin in copy.deepcopy(f), f.copy(), pickle.loads(pickle.dumps(f)):
+        assert [twin(picks, values).tolist() for _ in range(2)] == [[40, 30]] * 2
+
+
+def test_unused_inputs_and_profiles_outlast_the_first_call():
+    values = np.ones(2)
+    unused = pytensor.function([i, x], x + 1, STRICT, on_unused_input="ignore")
+    profile = pytensor.compile.ProfileStats(atexit_print=False)
+    profiled = pytensor.function([x], x + 1, STRICT, profile=profile)
+    for _ in range(3):
+        assert unused(np.arange(2), values).tolist() == profiled(values).tolist() == [2, 2]
+    assert profile.fct_callcount == 3
+    with pytest.raises(TypeError):
+        unused(values, values)
+
+
+def test_float_ranges_round_as_numpy_does():
+    for dtype in "float32", "float64":
+        bounds = [pt.scalar(dtype=dtype) for _ in range(3)]
+        f = pytensor.function(bounds, pt.arange(*bounds, dtype=dtype), STRICT)
+        for given in np.array([[-5, 1.1, 1.2], [1.3, -20, -0.7], [1, 0, 0.1]], dtype):
+            expected = np.arange(*given.tolist(), dtype=dtype)
+            np.testing.assert_array_equal(f(*given), expected, strict=True)
 
 
 def test_givens_downcasts_and_float32():

@@ -10,6 +10,7 @@ from pymc.distributions import dist_math
 from pytensor.compile.builders import OpFromGraph
 from pytensor.ifelse import ifelse
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.checkpoints import scan_checkpoints
 from pytensor.scan.utils import until
 from pytensor.tensor import extra_ops, linalg
 
@@ -240,6 +241,10 @@ CASES = {
     ),
     "scan_nested": lambda m: with_gradient(
         scan(lambda row: scan(lambda x, h: h * x + 1, [row], [row[0]]), [m]), m
+    ),
+    "scan_checkpoints": lambda w, k: with_gradient(
+        scan_checkpoints(lambda h, w: h * w, None, [w], [w], n_steps=k + 2, save_every_N=4)[0][-1],
+        w,
     ),
     "scan_until": lambda s: with_gradient(
         scan(lambda h: ([2 * h, h + 1], until(h > 9)), None, [s, None], n_steps=50), s

@@ -13,6 +13,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
+from kiln.pytensor import rewrites
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "bench/pymc"))
@@ -52,6 +53,25 @@ def test_density_agrees_with_the_python_mode(name):
         for mode in (kiln.pytensor.mode("cpu", strict=True), "FAST_COMPILE")
     )
     assert disagreement(found, expected) < 1e-8
+
+
+class AllRewrites(kiln.pytensor.KilnLinker):
+    incompatible_rewrites = tuple(set(rewrites.EXCLUDED) - {rewrites.TIDYING})
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n == QUICK[3] else pytest.mark.large) for n in MODELS]
+)
+def test_lean_rewrites_lose_nothing_in_the_tails(name):
+    model, rng = MODELS[name](), np.random.default_rng(0)
+    point = point_of(model)
+    modes = kiln.pytensor.mode("cpu"), pytensor.compile.Mode(AllRewrites("cpu"), "fast_run")
+    lean, full = (compile_density(model, point, mode) for mode in modes)
+    for scale in [3, 30, 300] * 5:
+        far = flattened(point) + scale * rng.normal(size=flattened(point).size)
+        found, expected = np.append(*lean(far)), np.append(*full(far))
+        is_finite = np.isfinite(expected)
+        np.testing.assert_allclose(found[is_finite], expected[is_finite], rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +118,17 @@ def test_nutpie(model, route, monkeypatch):
     assert set(posterior) == {"mu", "bounds", "unrelated"} and "y" in trace.observed_data
     assert_is_posterior(posterior["mu"].values)
     np.testing.assert_array_equal(posterior["bounds"].sel(side="right"), posterior["mu"] + 1)
+
+
+def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
+    monkeypatch.delenv("KILN_THREADS", raising=False)
+    monkeypatch.setattr(pm, "sample", lambda **options: kiln._native.thread_count())
+    kiln._native.set_thread_count(6)
+    try:
+        assert [kiln.pytensor.sample(chains=n, cores=n) for n in (1, 4, 8)] == [6, 3, 1]
+        assert kiln._native.thread_count() == 6
+    finally:
+        kiln._native.set_thread_count(0)
 
 
 def test_a_child_process_starts_no_threads(monkeypatch):

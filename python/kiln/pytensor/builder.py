@@ -90,6 +90,13 @@ def is_static(*sizes: Size) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
+def is_same_size(one: Size, other: Size) -> bool:
+    """Whether that is known before the call."""
+    if is_static(one) or is_static(other):
+        return is_static(one, other) and one == other
+    return bool(one.same_size(other))
+
+
 def as_declared(variable: Variable, array: Any) -> Any:
     """PyTensor holds a value of ScalarType as a NumPy scalar."""
     is_boxed = isinstance(variable.type, ScalarType) and isinstance(array, np.ndarray)
@@ -208,11 +215,9 @@ class Builder:
         for declared, have, want in axes:
             if declared == 1 or want is None:
                 continue
-            if is_static(have, want):
-                fits = have == want
-            else:
-                fits = not is_static(have) and not is_static(want) and have.same_size(want)
-                fits = fits or self.operator("==", have, want)
+            fits = is_same_size(have, want)
+            if not fits and not is_static(have, want):
+                fits = self.operator("==", have, want)
             term = self.check(term, fits, ValueError, _STRETCHED)
         return term
 

@@ -1,10 +1,16 @@
 """The linker, and the object that a PyTensor function calls."""
 
+import copyreg
+import functools
 import multiprocessing
 import os
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 
+import numpy as np
+from pytensor.compile import executor
+from pytensor.compile.maker import FunctionMaker
 from pytensor.compile.rewriting import functional_rewrite_ofg_inner_graph, rewrite_ofg_inner_graph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.link.basic import Container, LocalLinker
@@ -18,9 +24,10 @@ from pytensor.tensor.optimize import rewrite_optimize_inner_graph
 from pytensor.tensor.rewriting.optimize import jit_rewrite_optimize_inner_graph
 
 from kiln import _native
-from kiln.pytensor.builder import is_array
+from kiln.pytensor import rewrites
+from kiln.pytensor.builder import Variable, is_array
 from kiln.pytensor.program import Program, Segment, Settings, on_host
-from kiln.pytensor.shared import AcceptingDeviceArrays, on_device
+from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, note_update, watched
 
 
 class Machine(_native.CellCaller):
@@ -32,6 +39,8 @@ class Machine(_native.CellCaller):
         self.device, self.storage_map = device, storage_map
         # Otherwise PyTensor frees memory by compiling each inner graph with another linker.
         self.allow_gc = True
+        # The inputs that a caller gives, if a call has nothing to do but compute its results.
+        self.given: list[Variable] | None = None
         resident: set[Any] = set()
         if device != "cpu":
             updates = fgraph.update_mapping or {}
@@ -40,30 +49,54 @@ class Machine(_native.CellCaller):
                 if is_shared or linker.device_outputs and i not in updates:
                     resident.add(variable)
         resident = {v for v in resident if isinstance(v.type, TensorType)}
-        self.settings = Settings(device, linker.strict, frozenset(resident))
-        self.program = Program(fgraph, self.settings)
-        self.uploaded = {
+        shared = (
             v
-            for segment in self.program.segments()
-            for v in segment.inputs
-            if device != "cpu" and isinstance(v, SharedVariable) and isinstance(v.type, TensorType)
-        }
+            for v in fgraph.inputs
+            if isinstance(v, SharedVariable) and isinstance(v.type, TensorType)
+            if fgraph.clients[v] and v.container.storage is storage_map[v]
+        )
+        self.shared = SharedInputs(shared, device)
+        self.settings = Settings(device, linker.strict, frozenset(resident), self.shared.fixed)
+        self.program = Program(fgraph, self.settings)
+        compiled = {v for segment in self.program.segments() for v in segment.inputs}
+        self.shared.variables &= compiled
+        self.shared.fixed &= compiled
+        self._runs = 0
 
-    def arguments(self) -> list[Any]:
-        return [
-            on_device(v, self.device) if v in self.uploaded else self.storage_map[v][0]
-            for v in self.program.inputs
-        ]
+    def _argument(self, variable: Variable) -> Any:
+        if variable in self.shared.variables:
+            return self.shared.argument(variable, self._runs + self.repeats)
+        return self.storage_map[variable][0]
 
     def run(self) -> list[Any]:
         program, resident = self.program, self.settings.resident
-        results = program.run(self.arguments())
-        if self.device == "cpu" and (segment := self.sole_segment()):
-            assert segment.latest is not None
-            cells = [self.storage_map[v] for v in segment.inputs]
-            self.repeat(segment.latest.function, cells, segment.latest.constants)
+        self._runs += 1
+        results = program.run([*map(self._argument, program.inputs)])
+        if not resident and (segment := self.sole_segment()):
+            self._repeat(segment)
         pairs = zip(program.outputs, results, strict=True)
         return [result if v in resident else on_host(v, result) for v, result in pairs]
+
+    def _repeat(self, segment: Segment) -> None:
+        module = segment.latest
+        assert module is not None
+        passed = [segment.inputs[i] for i in module.passed]
+        uploaded = self.shared.variables if self.device != "cpu" else frozenset()
+        arguments = [self._argument(v) if v in uploaded else self.storage_map[v] for v in passed]
+        relied_on = uploaded.union(segment.inputs[i] for i in module.data)
+        guards = [guard for v in relied_on for guard in watched(v).guards()]
+        self.repeat(module.function, arguments + module.constants, guards, self._direct(passed))
+
+    def _direct(self, passed: list[Variable]) -> int | None:
+        """How many arrays a caller may pass straight to the module, if any such call is right."""
+        if self.given is None or passed[: len(self.given)] != self.given:
+            return None
+        # The module takes only these shapes, which `trust_input` may have let through.
+        for variable in self.given:
+            lengths = zip(variable.type.shape, np.shape(self.storage_map[variable][0]), strict=True)
+            if any(declared not in (None, length) for declared, length in lengths):
+                return None
+        return len(self.given)
 
     def sole_segment(self) -> Segment | None:
         """The segment, if the last call was nothing but a call of one module."""
@@ -80,18 +113,8 @@ class Machine(_native.CellCaller):
 class KilnLinker(LocalLinker):
     """Holds every option, since PyMC builds modes afresh from a linker and a rewrite query."""
 
-    required_rewrites = ("minimum_compile", "scan_reduce_trace_no_prealloc", "lazy_ifelse")
-    # Kiln fuses, reuses memory and picks BLAS routines itself, and needs to see plain ops for that.
-    incompatible_rewrites = (
-        "cxx_only",
-        "BlasOpt",
-        "fusion",
-        "inplace",
-        "local_careduce_fusion",
-        "scan_reduce_trace_prealloc",
-        "reuse_decomposition_multiple_solves",
-        "scan_split_non_sequence_decomposition_and_solve",
-    )
+    required_rewrites = rewrites.REQUIRED
+    incompatible_rewrites = rewrites.EXCLUDED
 
     def __init__(
         self, device: str | None = None, strict: bool = False, device_outputs: bool = False
@@ -132,6 +155,29 @@ def _share_cores() -> None:
         _native.set_thread_count(1)
 
 
+def _watching(create: Callable[..., Any]) -> Callable[..., Any]:
+    """A linker has no say in the class of its functions, and hears nothing of other linkers'."""
+
+    @functools.wraps(create)
+    def create_and_note(maker: Any, *args: Any, **keywords: Any) -> Any:
+        function = create(maker, *args, **keywords)
+        for spec in maker.inputs:
+            if spec.update is not None and isinstance(spec.value, Container):
+                note_update(spec.value)
+        if type(function) is not executor.Function or not isinstance(function.vm, Machine):
+            return function
+        given = maker.fgraph.inputs[: sum(maker.required)]
+        is_plain = all(maker.required[: len(given)]) and not maker.fgraph.update_mapping
+        if is_plain and all(type(v.type) is TensorType for v in given):
+            function.__class__, function.vm.given = Function, given
+        return function
+
+    return create_and_note
+
+
+Function = _native.direct_subclass(executor.Function)
+copyreg.pickle(Function, copyreg.dispatch_table[executor.Function])
+FunctionMaker.create = _watching(FunctionMaker.create)
 os.register_at_fork(after_in_child=_share_cores)
 rewrite_ofg_inner_graph.register(KilnLinker, functional_rewrite_ofg_inner_graph)
 rewrite_scan_inner_graph.register(KilnLinker, functional_rewrite_scan_inner_graph)

@@ -1,5 +1,6 @@
 """A run of PyTensor nodes, translated and compiled for one set of shapes."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ class Operand:
     shape: tuple[int | str, ...]
     is_on_host: bool
     elements: bytes | None  # Where the module is specialised on them.
+    is_fixed: bool  # Whether it changes so seldom that work on it alone is best done apart.
 
 
 class Stuck(Exception):
@@ -36,6 +38,27 @@ def name_culprit(error: BaseException, nodes: Sequence[Node]) -> None:
     inside = "".join(f"\nInside: {node.op}" for node in nodes[-2::-1])
     trace = next(filter(None, reversed(traces)), "")
     error.add_note(f"Apply node that caused the error: {nodes[-1]}{inside}{trace}")
+
+
+class _Preparation:
+    """The work that depends only on the data, done again whenever those are other objects."""
+
+    def __init__(self, function: Any, constants: list[Any], sources: list[int]) -> None:
+        self.function, self.constants, self.sources = function, constants, sources
+        self._data: list[Any] | None = None
+        self._prepared: list[Any] = []
+
+    def __call__(self, data: list[Any]) -> list[Any]:
+        if self._data is None or not all(map(operator.is_, data, self._data)):
+            derived = self.function(*data, *self.constants)
+            if not isinstance(derived[0], np.ndarray):
+                derived[0].block_until_ready()
+            values = [*data, *self.constants, *derived]
+            self._data, self._prepared = data, [values[i] for i in self.sources]
+        return self._prepared
+
+    def release(self) -> None:
+        self._data, self._prepared = None, []
 
 
 class Module:
@@ -66,6 +89,8 @@ class Module:
                 self._first_dynamic = node
         self.results: list[Term] = b.operands(outputs, terms)
         self.function: Any = None
+        self.data: list[int] = []  # The arguments that reach `function` only through `constants`.
+        self._preparation: _Preparation | None = None
         self._can_fail = False
         if not all(map(is_known, self.results)) or not resident.isdisjoint(outputs):
             for i, (variable, term) in enumerate(zip(outputs, self.results, strict=True)):
@@ -73,7 +98,7 @@ class Module:
                 if device != "cpu" and variable not in resident:
                     value = b.call("transfer", value, "cpu")
                 b.graph.output(f"out{i}", value)
-            self._compile()
+            self._compile([i for i, operand in enumerate(operands.values()) if operand.is_fixed])
 
     def _input(self, position: int, variable: Variable, operand: Operand) -> Term:
         graph, dtype = self.builder.graph, np.dtype(variable.type.dtype)
@@ -89,31 +114,47 @@ class Module:
     def _options(self) -> Any:
         return _native.Options(device=self.device, relaxed=True)
 
-    def _compile(self) -> None:
-        def annotate(origin: int, message: str) -> str:
-            self._can_fail = True
-            return f"{message} <op {origin}>"
-
+    def _compile(self, fixed: list[int]) -> None:
+        """`fixed` are the positions of the arguments that are data."""
+        self.graph, self.constants = self.builder.graph, self.builder.constants
+        if self.device != "cpu":
+            self.constants = [asarray(array, device=self.device) for array in self.constants]
+        is_fixed = [i in fixed for i in self.passed] + [True] * len(self.constants)
         try:
-            self.function = _native.compile(self.builder.graph, self._options(), annotate)
+            if halves := _native.prepare(self.graph, is_fixed, self.device):
+                once, self.graph, sources, _ = halves
+                self._preparation = _Preparation(self._compiled(once), self.constants, sources)
+                self.passed, self.data = [i for i in self.passed if i not in fixed], fixed
+            self._can_fail = False
+            self.function = self._compiled(self.graph)
         except ValueError as error:
             if self._first_dynamic is None:
                 raise
             raise Stuck(self._first_dynamic, error) from error
-        self.constants = self.builder.constants
-        if self.device != "cpu":
-            self.constants = [asarray(array, device=self.device) for array in self.constants]
+
+    def _compiled(self, graph: Any) -> Any:
+        def annotate(origin: int, message: str) -> str:
+            self._can_fail = True
+            return f"{message} <op {origin}>"
+
+        return _native.compile(graph, self._options(), annotate)
+
+    def release_data(self) -> None:
+        """For a module that is set aside. Its data may be large, and are likely to be outdated."""
+        if self._preparation is not None and self.data:
+            self._preparation.release()
+            self.constants = []
 
     def dump(self, emit: str) -> str:
-        return (
-            "" if self.function is None else _native.dump(self.builder.graph, self._options(), emit)
-        )
+        return "" if self.function is None else _native.dump(self.graph, self._options(), emit)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         if self.function is None:
             results = [np.array(term, order="C") for term in self.results]
         else:
             try:
+                if self._preparation is not None:
+                    self.constants = self._preparation([arguments[i] for i in self.data])
                 results = self.function(*[arguments[i] for i in self.passed], *self.constants)
                 # An update must not be applied before its checks have passed.
                 if self._can_fail and not isinstance(results[0], np.ndarray):

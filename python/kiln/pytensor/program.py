@@ -5,7 +5,7 @@ the nodes that run through their own `perform`.
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -40,6 +40,8 @@ class Settings:
     device: str
     strict: bool
     resident: frozenset[Variable] = frozenset()  # The results that stay on the device.
+    # The inputs that are data: each is the same object for as long as its elements are the same.
+    fixed: Set[Variable] = frozenset()
 
 
 def report_fallback(settings: Settings, node: Node, reason: str = "") -> None:
@@ -130,11 +132,14 @@ class Segment:
             return _run_all(self.parts, values)
         arguments = [self._argument(v, values[v]) for v in self.inputs]
         try:
-            self.latest = self._module(tuple(map(self._operand, self.inputs, arguments)))
+            module = self._module(tuple(map(self._operand, self.inputs, arguments)))
         except Stuck as stuck:
             node, reason = stuck.node, stuck.reason
         else:
-            return values.update(zip(self.outputs, self.latest(arguments), strict=True))
+            if self.latest is not None and self.latest is not module:
+                self.latest.release_data()
+            self.latest = module
+            return values.update(zip(self.outputs, module(arguments), strict=True))
         # If the operands are at fault, the node's own `perform` raises the error that PyTensor's
         # users expect, and this segment stays as it is.
         parts = self._way_around(node, values)
@@ -155,7 +160,8 @@ class Segment:
 
     def _operand(self, variable: Variable, array: Any) -> Operand:
         elements = array.tobytes() if variable in self.pinned else None
-        return Operand(array.shape, isinstance(array, np.ndarray), elements)
+        is_fixed = elements is None and variable in self.settings.fixed
+        return Operand(array.shape, isinstance(array, np.ndarray), elements, is_fixed)
 
     def _module(self, operands: tuple[Operand, ...]) -> Module:
         if module := self.modules.get(operands):
@@ -179,7 +185,8 @@ class Segment:
 
     def _with_dynamic_rows(self, operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
         """Once row counts keep changing, those that have changed together become one dim."""
-        if self._row_dims is None and len(self.modules) >= ROW_COUNTS_BEFORE_DYNAMIC:
+        keys = (*self.modules, operands) if self._row_dims is None else ()
+        if len({tuple(o.shape for o in key) for key in keys}) > ROW_COUNTS_BEFORE_DYNAMIC:
             histories = [
                 tuple(o.shape[:1] for o in seen)
                 for seen in zip(*self.modules, operands, strict=True)
@@ -197,7 +204,7 @@ class Segment:
                 count = counts.setdefault(dim, operand.shape[0])
                 if count != operand.shape[0] or count < 2 or operand.elements is not None:
                     return ()
-                operand = replace(operand, shape=(dim, *operand.shape[1:]))
+                operand = replace(operand, shape=(dim, *operand.shape[1:]), is_fixed=False)
             general.append(operand)
         return tuple(general)
 
@@ -278,7 +285,10 @@ class Program:
             if (culprits := list(untranslatable(node)))
         }
         if not hosted and self.outputs and all(map(is_array, self.outputs)):
-            self.stages: list[Stage] = [Segment(nodes, self.outputs, settings, frozenset())]
+            whole = Segment(nodes, self.outputs, settings, frozenset())
+            used = set(whole.inputs)
+            whole.inputs = [v for v in self.inputs if v in used]
+            self.stages: list[Stage] = [whole]
             return
         # Each node runs as late as it can, which is so many hosted nodes from the end.
         depth_of: dict[Variable, int] = {}

@@ -1,8 +1,10 @@
 """Sampling with nutpie, whose threads call Kiln's modules without the GIL."""
 
+import contextlib
 import functools
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +23,8 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import graph_inputs
 
 from kiln import _native
+
+_DEFAULT_CHAINS = 4  # The most that PyMC runs at a time, unless it is told otherwise.
 
 
 class _OfPoint:
@@ -182,6 +186,19 @@ def _extend_nutpie() -> None:
     nutpie.compile_pymc_model = compile_pymc_model
 
 
+@contextlib.contextmanager
+def _leaving_cores(chains: int | None, cores: int | None) -> Iterator[None]:
+    """Each running chain keeps a core busy, so Kiln's workers get only those that are left."""
+    threads = _native.thread_count()
+    cores = cores or min(_DEFAULT_CHAINS, threads)
+    if not os.environ.get("KILN_THREADS"):
+        _native.set_thread_count(max(1, threads + 1 - min(cores, chains or cores)))
+    try:
+        yield
+    finally:
+        _native.set_thread_count(threads)
+
+
 def sample(mode: Any, *args: Any, **options: Any) -> Any:
     _extend_nutpie()
     compiled = []
@@ -192,7 +209,8 @@ def sample(mode: Any, *args: Any, **options: Any) -> Any:
 
     keywords = {"mode": mode, "kiln": compile_for_kiln}
     try:
-        return pm.sample(*args, nuts_sampler="nutpie", compile_kwargs=keywords, **options)
+        with _leaving_cores(options.get("chains"), options.get("cores")):
+            return pm.sample(*args, nuts_sampler="nutpie", compile_kwargs=keywords, **options)
     except RuntimeError as error:
         for callback in getattr(compiled[0], "callbacks", ()) if compiled else ():
             if callback.error:

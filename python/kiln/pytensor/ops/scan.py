@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from pytensor.scan.op import Scan
 
-from kiln.pytensor.builder import Builder, Node, Size, Term, is_static, never, translates
+from kiln.pytensor.builder import (
+    Builder,
+    Node,
+    Size,
+    Term,
+    is_same_size,
+    is_static,
+    never,
+    translates,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class _Loop:
         op, info = node.op, node.op.info
         self.b, self.op = b, op
         self.steps = self._checked_steps(b.size(terms[0]), op.outer_seqs(terms))
-        self.sequences = [b.index(x, slice(self.steps)) for x in op.outer_seqs(terms)]
+        self.sequences = [self._row_for_each_step(x, 0) for x in op.outer_seqs(terms)]
         buffers = [*op.outer_mitmot(terms), *op.outer_mitsot(terms), *op.outer_sitsot(terms)]
         reads = [*info.mit_mot_in_slices, *info.mit_sot_in_slices, *info.sit_sot_in_slices]
         self.recurrences = []
@@ -61,7 +70,15 @@ class _Loop:
         for i, sequence in enumerate(sequences):
             message = f"Sequence {i} is shorter than the Scan's required number of steps"
             steps = b.check(steps, at_most(steps, b.shape(sequence)[0]), ValueError, message)
-        return steps
+        return b.call("arange", steps).shape[0]  # As a size, it is the same one in every use.
+
+    def _row_for_each_step(self, x: Term, start: int) -> Any:
+        """A slice could come out shorter, so one of unknown length would not fit the others."""
+        b = self.b
+        rows = b.index(x, slice(start, b.arithmetic("+", self.steps, start)))
+        if is_same_size(rows.shape[0], self.steps):
+            return rows
+        return b.index(x, b.operator("+", b.call("arange", self.steps), start))
 
     def step(self, windows: Any, states: Any, rows: Any, entering: Any = ()) -> Any:
         """The next windows, the next states, the rows for each result, and what else is output."""
@@ -85,9 +102,7 @@ class _Loop:
     def run(self) -> tuple[Any, ...]:
         b = self.b
         entering = tuple(
-            b.index(r.buffer, slice(r.reach, b.arithmetic("+", self.steps, r.reach)))
-            for r in self.recurrences
-            if r.accumulates
+            self._row_for_each_step(r.buffer, r.reach) for r in self.recurrences if r.accumulates
         )
 
         def body(carry: Any, rows: Any) -> Any:

@@ -110,7 +110,22 @@ def _arange(b: Builder, node: Node, *terms: Term) -> Term:
     bounds = [term.item() if is_known(term) else term for term in terms]
     if np.dtype(node.op.dtype).kind != "f" and any(v.type.dtype[0] == "f" for v in node.inputs):
         return np.arange(*map(b.number, terms), dtype=node.op.dtype)
+    if np.dtype(node.op.dtype).kind == "f":
+        return _float_range(b, np.dtype(node.op.dtype), *terms)
     return b.call("arange", *bounds)
+
+
+def _float_range(b: Builder, dtype: Any, *terms: Term) -> Term:
+    """Rounds as NumPy does, whose step is the difference between the first two elements."""
+    bounds = [float(term) if is_known(term) else b.value(term, "float64") for term in terms]
+    [count] = b.call("arange", *bounds).shape
+    start, _, step = (b.value(term, "float64") for term in terms)
+    first, second = b.value(start, dtype), b.value(b.operator("+", start, step), dtype)
+    step, positions = b.operator("-", second, first), b.call("arange", count, dtype=dtype)
+    # Going by way of the sign keeps the product from being fused with the sum.
+    distances = b.call("copysign", b.operator("*", positions, step), step)
+    rest = b.operator("+", first, distances)
+    return b.call("where", b.operator("==", positions, 1), second, rest)
 
 
 @translates(basic.Eye, folds=never)

@@ -1,0 +1,63 @@
+"""Which of PyTensor's rewrites run before Kiln.
+
+All of `canonicalize` and `stabilize` do, since accuracy depends on them. So do the later rewrites
+that stabilise, or that save more than a constant factor. Those that only tidy are left to Kiln's
+passes, which take microseconds over what takes milliseconds in Python.
+"""
+
+from typing import Any
+
+from pytensor.compile import optdb
+from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.tensor.basic import ExtractDiag
+from pytensor.tensor.rewriting.subtensor_lift import extract_diag_lift_pass
+
+TIDYING = "left_to_kiln"
+REQUIRED = ("minimum_compile", "scan_reduce_trace_no_prealloc", "lazy_ifelse", "kiln")
+# Kiln fuses, reuses memory and picks BLAS routines itself, and needs to see plain ops for that.
+EXCLUDED = (
+    TIDYING,
+    "cxx_only",
+    "BlasOpt",
+    "fusion",
+    "inplace",
+    "local_careduce_fusion",
+    "scan_reduce_trace_prealloc",
+    "reuse_decomposition_multiple_solves",
+    "scan_split_non_sequence_decomposition_and_solve",
+)
+
+_TIDYING_STAGES = ("uncanonicalize", "add_mul_fusion")
+_TIDYING_IN_SPECIALIZE = (
+    "extract_diag_lift_pass",
+    "local_abs_merge",
+    "local_add_remove_zeros",
+    "local_alloc_unary",
+    "local_dimshuffle_lift",
+    "local_mul_to_sqr",
+    "local_subtensor_merge_slice",
+    "local_subtensor_remove_broadcastable_index",
+    "local_useless_elemwise",
+    "local_useless_elemwise_comparison",
+    "local_useless_slice",
+    "local_useless_subtensor",
+    "local_useless_switch",
+    "useless_symmetric_transpose",
+)
+
+
+class _LiftDiagonals(GraphRewriter):
+    """PyTensor's pass walks the graph twice in each round, even if there is no diagonal."""
+
+    def apply(self, fgraph: Any) -> None:
+        if any(isinstance(node.op, ExtractDiag) for node in fgraph.apply_nodes):
+            extract_diag_lift_pass.apply(fgraph)
+
+
+# A tag belongs to one stage, so the same rewrites still run in the earlier ones.
+for _stage, _names in (optdb, _TIDYING_STAGES), (optdb["specialize"], _TIDYING_IN_SPECIALIZE):
+    for _name in filter(_stage.__contains__, _names):
+        _stage.add_tags(_name, TIDYING)
+optdb["specialize"].register(
+    "kiln_lift_diagonals", _LiftDiagonals(), "kiln", "shape_unsafe", use_db_name_as_tag=False
+)

@@ -1,0 +1,49 @@
+"""The lean rewrites keep what PyTensor does for accuracy and for the order of growth."""
+
+import kiln.pytensor
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile import optdb
+from scipy import special
+
+STRICT = kiln.pytensor.mode("cpu", strict=True)
+FAR = np.array([-800.0, -40, -1e-18, 1e-18, 40, 800])
+
+# Written as they stand, all of these overflow or cancel somewhere in FAR.
+NAIVE = {
+    "softplus": (lambda x: pt.log(1 + pt.exp(x)), lambda x: np.logaddexp(0, x)),
+    "its slope": (lambda x: pt.grad(pt.log(1 + pt.exp(x)).sum(), x), special.expit),
+    "log sigmoid": (lambda x: pt.log(pt.sigmoid(x)), special.log_expit),
+    "log complement": (lambda x: pt.log(1 - pt.sigmoid(x)), lambda x: special.log_expit(-x)),
+    "log1p complement": (lambda x: pt.log1p(-pt.sigmoid(x)), lambda x: special.log_expit(-x)),
+    "log1p": (lambda x: pt.log(1 + abs(x)), lambda x: np.log1p(abs(x))),
+    "expm1": (lambda x: pt.exp(x / 2) - 1, lambda x: np.expm1(x / 2)),
+    "logsumexp": (lambda x: pt.log(pt.exp(x).sum()), special.logsumexp),
+    "log softmax": (lambda x: pt.log(pt.special.softmax(x, axis=0)), special.log_softmax),
+    "product of exps": (lambda x: pt.exp(x) * pt.exp(-x / 2), lambda x: np.exp(x / 2)),
+    "quotient of exps": (lambda x: pt.exp(x) / pt.exp(x - 1), lambda x: np.full_like(x, np.e)),
+}
+
+
+@pytest.mark.parametrize("name", NAIVE)
+def test_tails_are_stable(name):
+    x, (naive, exact) = pt.vector("x"), NAIVE[name]
+    found = pytensor.function([x], naive(x), STRICT)(FAR)
+    np.testing.assert_allclose(found, exact(FAR), rtol=1e-13)
+
+
+def test_the_diagonal_of_a_product_needs_no_product():
+    a = pt.matrix("a")
+    f = pytensor.function([a], pt.diagonal(pt.exp(a @ a.T)), STRICT)
+    values = np.random.default_rng(0).normal(size=(37, 3))
+    np.testing.assert_allclose(f(values), np.exp((values**2).sum(axis=1)))
+    assert "37, 37" not in kiln.pytensor.dump(f)
+
+
+def test_every_rewrite_that_is_left_out_exists():
+    from kiln.pytensor import rewrites
+
+    assert all(name in optdb for name in rewrites._TIDYING_STAGES)
+    assert all(name in optdb["specialize"] for name in rewrites._TIDYING_IN_SPECIALIZE)
