@@ -90,7 +90,9 @@ def prepare_jax(work: Workload, device: str) -> Prepared:
         if device == "cpu":
             return None
         use = function.lower(*inputs).compile().memory_analysis()
-        return int(use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes)
+        # XLA leaves out an argument that the program does not read, but it is on the device too.
+        held = sum(x.nbytes for x in work.inputs)
+        return int(held + use.output_size_in_bytes + use.temp_size_in_bytes)
 
     return Prepared(partial(function, *inputs), jax.block_until_ready, np.asarray, peak_bytes)
 

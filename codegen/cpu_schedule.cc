@@ -30,10 +30,13 @@ int native_width(const ir::Kernel& kernel, const Target& target) {
   return std::min(target.vector_bytes / (floats > 0 ? floats : integers), 16);
 }
 
-// The width that leaves least work, counting the scalar tail. A loop takes several registers at once:
-// that gives totals several accumulators, and long chains of arithmetic a neighbour to overlap with.
-int best_width(Extent length, int native, int64_t cost) {
-  const int widest = std::min(cost <= 6 ? 4 * native : 2 * native, 32);
+// The width that leaves least work, counting the scalar tail. A loop takes several registers at
+// once: that gives totals several accumulators, and long chains of arithmetic a neighbour to
+// overlap with.
+int best_width(Extent length, int native, int64_t cost, bool is_indirect) {
+  // Each lane of an indirect access holds an integer register, which only heavy work can outweigh.
+  const int most = is_indirect && cost <= 32 ? 8 : 32;
+  const int widest = std::min(cost <= 6 ? 4 * native : 2 * native, most);
   if (!length.is_static()) return std::min(widest, 2 * native);
   const auto work = [&](int width) {
     return length.factor / width * std::max(width / native, 1) + length.factor % width;
@@ -45,6 +48,12 @@ int best_width(Extent length, int native, int64_t cost) {
     if (width <= length.factor && work(width) <= work(best) + slack) best = width;
   }
   return best;
+}
+
+bool is_indirect_along(const ir::ColumnLoop& loop, int slot) {
+  return std::ranges::any_of(ir::subexpressions(ir::roots_of(loop)), [&](Expr part) {
+    return part->kind == ir::Expression::Kind::Checked && part->depends_on(ir::bit(slot));
+  });
 }
 
 void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides& overrides,
@@ -69,7 +78,8 @@ void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides
     across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
   }
   if (across) {
-    schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX);
+    schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX,
+                                    is_indirect_along(kernel.loops[0], ir::kRow));
     if (overrides.width > 0) schedule.row_width = overrides.width;
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {
@@ -77,9 +87,11 @@ void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides
     const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
     const int64_t cost = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
     schedule.along_columns.push_back(along);
-    schedule.widths.push_back(!along                ? 1
-                              : overrides.width > 0 ? overrides.width
-                                                    : best_width(loop.columns, native, cost));
+    schedule.widths.push_back(
+        !along ? 1
+        : overrides.width > 0
+            ? overrides.width
+            : best_width(loop.columns, native, cost, is_indirect_along(loop, ir::kColumn)));
   }
 }
 

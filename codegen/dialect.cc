@@ -24,10 +24,6 @@ __device__ __forceinline__ To bitcast(From from) {
   return to;
 }
 
-__device__ __forceinline__ bool is_uniform(const void* pointer) {
-  return __activemask() == ~0u && __all_sync(~0u, (u64)pointer == __shfl_sync(~0u, (u64)pointer, 0));
-}
-
 __device__ __forceinline__ void report(Status* status, i32 check, i64 value) {
   if (atomicCAS(&status->check, 0, check) == 0) status->value = value;
 }
@@ -42,7 +38,7 @@ __device__ __forceinline__ void report(Status* status, i32 check, i64 value) {
     .compare_and_swap32 = "atomicCAS({0}, {1}, {2})",
     .compare_and_swap64 = "atomicCAS((unsigned long long*){0}, {1}, {2})",
     .shuffle = "__shfl_xor_sync(~0u, {0}, {1})",
-    .is_uniform = "is_uniform({0})",
+    .is_uniform = "__activemask() == ~0u && __all_sync(~0u, {0} == __shfl_sync(~0u, {0}, 0))",
     .warp = 32,
 };
 

@@ -17,8 +17,8 @@ struct Dialect {
   std::string_view global_pointer, shared_pointer, shared_array;
   std::string_view thread, block, barrier;
   std::string_view compare_and_swap32, compare_and_swap64;
-  std::string_view shuffle;  // {0} from the thread whose number differs by {1}, within a warp.
-  std::string_view is_uniform;  // Whether the whole warp is here, with the same pointer {0}.
+  std::string_view shuffle;     // {0} from the thread whose number differs by {1}, within a warp.
+  std::string_view is_uniform;  // Whether the whole warp is here, with the same integer {0}.
   int warp = 1;
 };
 

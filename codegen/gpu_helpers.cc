@@ -87,17 +87,8 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
   const Dialect& dialect = unit.dialect;
   const std::string_view space = in_shared ? dialect.shared_pointer : dialect.global_pointer;
   const std::string type = unit.name({dtype});
-  const bool in_warps = dialect.warp > 1 && reduction == Reduction::Sum;
-  const std::string reduce = in_warps ? declare_reduce(unit, reduction, dtype) : "";
   SourceWriter& out = unit.helpers;
   out.open(text("\n{0} void {1}({2}{3}* address, {3} value)", dialect.function, name, space, type));
-  if (in_warps) {
-    // With sorted indices a whole warp has one address, and its threads would go one by one.
-    out.open(text("if ({})", fmt::format(fmt::runtime(dialect.is_uniform), "address")));
-    out.line("value = {}(value, {}, 1, 0);", reduce, dialect.warp);
-    out.line("if ({} % {} != 0) return;", dialect.thread, dialect.warp);
-    out.close();
-  }
   if (const std::string native = native_atomic(unit, reduction, dtype); !native.empty()) {
     out.line("{}", native);
     out.close();
@@ -117,6 +108,29 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
                                      unit.bitcast("next", bits)));
   out.line("if (seen == expected) break;");
   out.close();
+  out.close();
+  return name;
+}
+
+std::string declare_scatter(TranslationUnit& unit, Reduction reduction, DType dtype,
+                            bool in_shared) {
+  std::string name = helper_name(in_shared ? "scatter_shared" : "scatter_global", reduction, dtype);
+  if (!unit.declares(name)) return name;
+  const Dialect& dialect = unit.dialect;
+  const std::string atomic = declare_atomic(unit, reduction, dtype, in_shared);
+  const std::string reduce = dialect.warp > 1 ? declare_reduce(unit, reduction, dtype) : "";
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{0} void {1}({2}{3}* table, i64 index, int copy, {3} value)", dialect.function,
+                name, in_shared ? dialect.shared_pointer : dialect.global_pointer,
+                unit.name({dtype})));
+  if (dialect.warp > 1) {
+    out.open(text("if ({})", fmt::format(fmt::runtime(dialect.is_uniform),
+                                         in_shared ? "(i32)index" : "index")));
+    out.line("value = {}(value, {}, 1, 0);", reduce, dialect.warp);
+    out.line("if ({0} % {1} != {0} / {1}) return;", dialect.thread, dialect.warp);
+    out.close();
+  }
+  out.line("{}(table + index + copy, value);", atomic);
   out.close();
   return name;
 }

@@ -16,6 +16,12 @@ bool needs_scratch(const TranslationUnit& unit, int span);
 std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
                            bool in_shared);
 
+// `void f(T* table, i64 index, int copy, T value)`: an atomic update of `table[index + copy]`. A
+// warp whose threads all have one index, as they do if the indices are sorted, makes a single
+// update.
+std::string declare_scatter(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
+                            bool in_shared);
+
 // A union of `at[width]`, and `raw[pieces]` of the type `piece`, which move in one access each.
 struct Pack {
   std::string name, piece;

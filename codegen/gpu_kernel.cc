@@ -96,7 +96,9 @@ class GpuKernelPrinter {
   }
 
   int64_t table_size(BufferId target) const {
-    return (schedule_.adds_tables ? program_.elements(target) : part_size(target, schedule_, program_)).factor;
+    return (schedule_.adds_tables ? program_.elements(target)
+                                  : part_size(target, schedule_, program_))
+        .factor;
   }
 
   void start_shared(size_t loop, const Statement& statement) {
@@ -109,8 +111,7 @@ class GpuKernelPrinter {
       return;
     const BufferId target = statement.place->buffer();
     const DType dtype = statement.value->dtype;
-    const int64_t size =
-        table_size(target) * schedule_.tables.at(target);
+    const int64_t size = table_size(target) * schedule_.tables.at(target);
     const BufferId table =
         program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "table"});
     tables_[target] = table;
@@ -172,7 +173,8 @@ class GpuKernelPrinter {
     const Expr place = program_.load(target, {entry});
     if (schedule_.adds_tables) {
       print_.out.line("if ({0} != 0) {1}(&{2}, {0});", total,
-                      declare_atomic(unit_, statement.reduction, place->dtype, false), print_.element(place));
+                      declare_atomic(unit_, statement.reduction, place->dtype, false),
+                      print_.element(place));
       return;
     }
     print_.accumulate(own_part(place, schedule_, program_),
@@ -332,9 +334,11 @@ class GpuKernelPrinter {
                  loop.columns);
     const Expr packs = expressions_.quotient(loop.count, expressions_.number(width));
     // A few trips are better predicated than counted, since their loads can then go out together.
-    const Expr trips = loop.columns.is_static() && steps(index) <= 8 ? expressions_.number(steps(index)) :
-        expressions_.quotient(
-        expressions_.add(packs, expressions_.number(lanes_ - 1)), expressions_.number(lanes_));
+    const Expr trips =
+        loop.columns.is_static() && steps(index) <= 8
+            ? expressions_.number(steps(index))
+            : expressions_.quotient(expressions_.add(packs, expressions_.number(lanes_ - 1)),
+                                    expressions_.number(lanes_));
     const std::string limit = print_(packs);
     const std::string last = print_(trips);
     // An array stays in registers only if its loop is unrolled.

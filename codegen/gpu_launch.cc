@@ -54,7 +54,9 @@ class SequencePrinter {
   Printer& print_;
 };
 
-std::string residency(const PlannedStep& launch, const LaunchContext& context) {
+std::string residency(const PlannedStep& launch, Extent grid, const LaunchContext& context) {
+  // With a processor to each block, there is no reason to save registers.
+  if (grid.is_static() && grid.factor <= context.unit.target.processors) return ", 1";
   const std::vector<const ir::Step*>& steps = launch.sequences[0].steps;
   const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
   if (launch.sequences.size() > 1 || steps.size() > 1 || kernel == nullptr) return "";
@@ -105,7 +107,8 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
   }
   context.unit.functions +=
       text("\n{}\nvoid {}({}) {{\n{}{}}}\n",
-           fmt::format(fmt::runtime(dialect.kernel), launch.block, residency(launch, context)),
+           fmt::format(fmt::runtime(dialect.kernel), launch.block,
+                       residency(launch, result.grid, context)),
            context.entry, join(parameters, ",\n    "), head.source(), printer.out.source());
   return result;
 }

@@ -21,6 +21,8 @@ using Form = Statement::Kind;
 constexpr int kUsualBlock = 256;
 constexpr int64_t kLongestThreadRow = 8;
 constexpr int64_t kRegisterBudget = 40;  // For a thread's arrays.
+// Each lane more is one more to wait for in every row, if the block stays and takes row after row.
+constexpr int64_t kResidentRegisterBudget = 72;
 constexpr int64_t kMostRegisters = 64;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -41,6 +43,9 @@ class GpuScheduler {
     for (const ir::ColumnLoop& loop : kernel.loops) {
       longest_ = std::max(longest_, estimate(loop.columns));
       for (const Statement& statement : loop.statements) has_shared_ |= statement.is_shared();
+      has_wide_total_ |= estimate(loop.columns) >= 512 &&
+                         estimate(kernel.rows) >= 8 * int64_t{target_.processors} &&
+                         std::ranges::any_of(loop.statements, is_column_total);
     }
   }
 
@@ -152,7 +157,9 @@ class GpuScheduler {
         (!is_serial && cost_of(loop, kRowOrColumn) > 400)) {
       return 1;
     }
-    return std::min(16 / narrowest, 4);
+    // Beside atomics, wider accesses gain nothing and take longer to compile.
+    const bool scatters = std::ranges::count(loop.statements, Form::Scatter, &Statement::kind) > 0;
+    return std::min(16 / narrowest, scatters ? 2 : 4);
   }
 
   // Loops of one length get one width, so that a thread has the same columns in each.
@@ -192,7 +199,9 @@ class GpuScheduler {
 
   // Lanes are for reading a row's own memory side by side, or for filling the device.
   bool suits_one_thread() const {
-    if (estimate(kernel_.rows) < 1024 * int64_t{target_.processors} || registers(1) > kRegisterBudget) return false;
+    if (estimate(kernel_.rows) < 1024 * int64_t{target_.processors} ||
+        registers(1) > kRegisterBudget)
+      return false;
     return std::ranges::all_of(kernel_.loops, [&](const ir::ColumnLoop& loop) {
       return estimate(loop.columns) <= kLongestThreadRow ||
              std::ranges::none_of(accesses_of(loop), [&](Expr access) {
@@ -228,12 +237,15 @@ class GpuScheduler {
           std::ranges::any_of(accesses_of(kernel_.loops[0]), runs_across_rows)) {
         lanes = std::min(lanes, std::max<int64_t>(usual / 8, 1));
       }
-      while (lanes < std::min<int64_t>(max_block(), packs_) && registers(lanes) > kRegisterBudget)
+      const int64_t budget = has_wide_total_ ? kResidentRegisterBudget : kRegisterBudget;
+      while (lanes < std::min<int64_t>(max_block(), packs_) && registers(lanes) > budget)
         lanes *= 2;
     }
-    schedule_.block = static_cast<int>(
-        overrides_.block > 0 ? std::min(overrides_.block, max_block()) : std::max(usual, lanes));
     if (overrides_.lanes > 0 && longest_ > 1) lanes = overrides_.lanes;
+    // Fewer, larger blocks have fewer parts to write and combine.
+    const int64_t block = std::max(has_wide_total_ ? 2 * usual : usual, lanes);
+    schedule_.block =
+        std::min(overrides_.block > 0 ? overrides_.block : static_cast<int>(block), max_block());
     schedule_.lanes = static_cast<int>(std::min<int64_t>(lanes, schedule_.block));
   }
 
@@ -344,7 +356,13 @@ class GpuScheduler {
       schedule_.is_one_round = schedule_.grid == needed;
     } else {
       // Whatever number of blocks fits on a processor, from one to four or six, divides twelve.
-      int64_t most = int64_t{target_.processors} * (largest_table_ > 0 ? 4 : 12);
+      // Blocks with bulky parts are large, and only about as many as their registers let fit.
+      int64_t each = largest_table_ > 0 ? 4 : 12;
+      if (has_wide_total_) {
+        each = std::min<int64_t>(
+            power_below(65536 / (schedule_.block * (registers(schedule_.lanes) + 8))), 4);
+      }
+      int64_t most = target_.processors * each;
       if (largest_table_ > 0 && kernel_.rows.is_static()) {
         most = std::clamp<int64_t>(elements() / (4 * largest_table_), 1, most);
       }
@@ -364,7 +382,7 @@ class GpuScheduler {
   int64_t longest_ = 1;  // Columns of the longest loop, and `packs_` its accesses.
   int64_t packs_ = 1;
   int64_t largest_table_ = 0;
-  bool has_shared_ = false;
+  bool has_shared_ = false, has_wide_total_ = false;
   bool uses_shared_rows_ = false;
 };
 

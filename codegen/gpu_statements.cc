@@ -78,7 +78,8 @@ class StatementPrinter {
     const Type type = {accumulator_dtype(fold->reduction, fold->dtype, ir::estimate(fold->extent))};
     TranslationUnit& unit = print_.unit;
     const std::string totals = print_.fresh_name("total"), total = totals + "[lane]";
-    const std::vector identities(width_, unit.literal(expressions_.identity(fold->reduction, type.dtype)));
+    const std::vector identities(width_,
+                                 unit.literal(expressions_.identity(fold->reduction, type.dtype)));
     print_.out.line("{} {}[{}] = {{{}}};", unit.name(type), totals, width_, join(identities));
     const size_t outer = of_lane_.size();
     {
@@ -157,14 +158,8 @@ class StatementPrinter {
       print_.store(place, value);
     } else if (!collides) {
       print_.accumulate(place, statement.reduction, value);
-    } else if (const auto table = context_.tables.find(place->buffer());
-               table != context_.tables.end()) {
-      const int copies = context_.schedule.tables.at(place->buffer());
-      const std::string first = print_.element(
-          print_.program.load(table->second, {expressions_.scale(place->operands[0], copies)}));
-      print_.out.line("{}(&{}{}, {});",
-                      declare_atomic(print_.unit, statement.reduction, place->dtype, true), first,
-                      copies == 1 ? "" : text(" + thread % {}", copies), value);
+    } else if (statement.kind == Form::Scatter) {
+      scatter(statement, value);
     } else {
       const bool in_shared = context_.shared.holds(place->buffer());
       const std::string element = print_.element(place);
@@ -174,13 +169,26 @@ class StatementPrinter {
     }
   }
 
+  void scatter(const Statement& statement, const std::string& value) {
+    const ir::BufferId target = statement.place->buffer();
+    const auto table = context_.tables.find(target);
+    const bool has_table = table != context_.tables.end();
+    const int copies = has_table ? context_.schedule.tables.at(target) : 1;
+    const std::string index = print_(expressions_.scale(statement.place->operands[0], copies));
+    print_.out.line(
+        "{}({}, {}, {}, {});",
+        declare_scatter(print_.unit, statement.reduction, statement.place->dtype, has_table),
+        print_.buffer_name(has_table ? table->second : target), index,
+        copies == 1 ? "0" : text("thread % {}", copies), value);
+  }
+
   const int width_;
   const GpuStatements& context_;
   Printer& print_;
   ir::Expressions& expressions_;
   const Expr lane_;
   std::vector<std::pair<Expr, std::string>> of_lane_;  // Values that each lane already has.
-  std::map<Expr, std::string> stored_;  // The packs that gather what a store writes.
+  std::map<Expr, std::string> stored_;                 // The packs that gather what a store writes.
 };
 
 }  // namespace

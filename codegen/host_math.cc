@@ -21,11 +21,20 @@ struct Format {
 };
 
 constexpr double kRootHalf = std::numbers::sqrt2 / 2;
-constexpr Format kSingle = {
-    23, 127, -105, 89, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20,
-    std::bit_cast<uint32_t>(static_cast<float>(kRootHalf))};
-constexpr Format kDouble = {
-    52, 1023, -746, 710, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, std::bit_cast<uint64_t>(kRootHalf)};
+constexpr Format kSingle = {23,
+                            127,
+                            -105,
+                            89,
+                            0x1.62e4p-1,
+                            0x1.7f7d1cf79abcap-20,
+                            std::bit_cast<uint32_t>(static_cast<float>(kRootHalf))};
+constexpr Format kDouble = {52,
+                            1023,
+                            -746,
+                            710,
+                            0x1.62e42feep-1,
+                            0x1.a39ef35793c76p-33,
+                            std::bit_cast<uint64_t>(kRootHalf)};
 
 // (exp(r) - 1 - r) / r^2, for |r| <= ln 2 / 2.
 const ir::Fit& exp_tail() {
@@ -80,9 +89,10 @@ class MathWriter {
     const Text tiny = text("x < {}", number(std::ldexp(1, 1 - format_.bias)));
     const Text normal = let(text("{} ? x * {} : x", tiny, number(0x1p60)));
     const Text biased = biased_exponent(normal);
-    const Text mantissa =
-        real(text("{} - (({} - {}) << {})", bits(normal), biased, format_.bias, format_.mantissa_bits));
-    const Text exponent = let(text("{} - ({} ? {} : {})", exponent_of(biased), tiny, number(60), number(0)));
+    const Text mantissa = real(
+        text("{} - (({} - {}) << {})", bits(normal), biased, format_.bias, format_.mantissa_bits));
+    const Text exponent =
+        let(text("{} - ({} ? {} : {})", exponent_of(biased), tiny, number(60), number(0)));
     return with_limits("x", logarithm(let(mantissa + " - 1"), exponent));
   }
 
@@ -91,8 +101,9 @@ class MathWriter {
     const Text sum = let("x + 1");
     const Text biased = biased_exponent(sum);
     // Four times the scale is normal even for the largest x.
-    const Text scale = let(real(text("({} - {}) << {}", 2 * format_.bias + 2, biased, format_.mantissa_bits)) +
-                           " * " + number(0.25));
+    const Text scale =
+        let(real(text("({} - {}) << {}", 2 * format_.bias + 2, biased, format_.mantissa_bits)) +
+            " * " + number(0.25));
     const Text result = logarithm(let(fma("x", scale, "(" + scale + " - 1)")), exponent_of(biased));
     return text("x == 0 ? x : {}", with_limits(sum, result));
   }
@@ -121,7 +132,8 @@ class MathWriter {
   }
 
   Text reciprocal_of_power(const Text& power) {
-    return real(text("{}{} - {}", uint64_t{2} * format_.bias << format_.mantissa_bits, suffix(), bits(power)));
+    return real(text("{}{} - {}", uint64_t{2} * format_.bias << format_.mantissa_bits, suffix(),
+                     bits(power)));
   }
 
   // Of the power of two that leaves a mantissa in [sqrt(1 / 2), sqrt(2)).
@@ -136,7 +148,8 @@ class MathWriter {
   // A small integer becomes a float by standing in the low bits of a power of two.
   Text exponent_of(const Text& biased) {
     const double power = std::ldexp(1, format_.mantissa_bits);
-    return let(text("{} - {}", real(text("{} | {}", biased, bits(number(power)))), number(power + format_.bias)));
+    return let(text("{} - {}", real(text("{} | {}", biased, bits(number(power)))),
+                    number(power + format_.bias)));
   }
 
   // exponent * ln 2 + log(1 + f), as 2 atanh(s) with s = f / (2 + f), so that 2 s = f - s f.
@@ -145,12 +158,14 @@ class MathWriter {
     const Text z = let(s + " * " + s);
     const Text tail = polynomial(atanh_tail(), z, let(z + " * " + z));
     const Text small = let(fma(s, fma(z, tail, "-" + f), f));
-    return let(fma(exponent, number(format_.ln2_high), fma(exponent, number(format_.ln2_low), small)));
+    return let(
+        fma(exponent, number(format_.ln2_high), fma(exponent, number(format_.ln2_low), small)));
   }
 
   // The logarithm of what is not a positive finite number.
   Text with_limits(const Text& value, const Text& result) {
-    const Text infinity = unit_.splat(text("({})__builtin_inf()", unit_.name({type_.dtype})), type_);
+    const Text infinity =
+        unit_.splat(text("({})__builtin_inf()", unit_.name({type_.dtype})), type_);
     const Text nan = unit_.splat(text("({})__builtin_nan(\"\")", unit_.name({type_.dtype})), type_);
     const Text finite = let(text("{0} < {1} ? {2} : {0}", value, infinity, result));
     const Text signless = let(text("{} == 0 ? -{} : {}", value, infinity, finite));
@@ -163,7 +178,8 @@ class MathWriter {
     std::array<Text, 2> chains;
     for (size_t i = coefficients.size(); i-- > 0;) {
       Text& chain = chains.at(i % 2);
-      chain = chain.empty() ? number(coefficients[i]) : let(fma(chain, square, number(coefficients[i])));
+      chain = chain.empty() ? number(coefficients[i])
+                            : let(fma(chain, square, number(coefficients[i])));
     }
     return let(fma(chains[1], x, chains[0]));
   }
@@ -177,7 +193,8 @@ class MathWriter {
     return unit_.splat(text("({}){:a}", unit_.name({type_.dtype}), value), type_);
   }
   Text fma(const Text& a, const Text& b, const Text& c) {
-    return "(" + unit_.apply(ir::Function::MultiplyAdd, type_, type_.dtype, std::array{a, b, c}) + ")";
+    return "(" + unit_.apply(ir::Function::MultiplyAdd, type_, type_.dtype, std::array{a, b, c}) +
+           ")";
   }
   Text bits(const Text& value) { return unit_.bitcast(value, bits_); }
   Text real(const Text& value) { return unit_.bitcast(value, type_); }

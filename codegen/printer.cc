@@ -12,60 +12,9 @@ namespace {
 using ir::Expr;
 using Kind = ir::Expression::Kind;
 
-// Whether an index, every partial sum of it, and a loop's step past it, fit in 32 bits.
-bool is_narrow(Expr index) {
-  __int128 bound = std::abs(ir::offset_of(index));
-  for (const auto& [atom, coefficient] : ir::terms_of(index)) {
-    bound += __int128{std::abs(coefficient)} * std::max({-atom->low, atom->high, int64_t{1}});
-  }
-  return bound < (1 << 30);
-}
-
-// A load with no indirection, perhaps converted or clamped.
-bool is_plainly_loaded(Expr value) {
-  const std::vector<Expr> parts = ir::subexpressions({&value, 1});
-  return !value->depends_on(ir::kIndirect) && std::ranges::count(parts, Kind::Apply, &ir::Expression::kind) <= 2 &&
-         std::ranges::count(parts, Kind::Load, &ir::Expression::kind) == 1 &&
-         std::ranges::all_of(parts, [](Expr part) { return ir::cost_of(part) <= 2 && part->kind != Kind::Fold; });
-}
-
 std::string variable_name(Expr variable) {
   constexpr std::array kNames = {"row", "column", "k", "lane", "step", "slot", "block"};
   return kNames.at(variable->number - ir::kRow);
-}
-
-// The host reports a bad index at once, out of line. A GPU thread only notes it, so that no branch
-// stands between its loads, and reports it when it ends.
-std::string declare_checked(TranslationUnit& unit, Type type) {
-  const std::string scalar = unit.name({type.dtype});
-  const std::string own = unit.name(type);
-  const std::string bits =
-      unit.name({type.dtype == DType::I32 ? DType::U32 : DType::U64, type.width});
-  std::string helper = "checked_" + own;
-  if (!unit.declares(helper)) return helper;
-  SourceWriter& out = unit.helpers;
-  out.open(text("\n{0} {1} {2}({1} value, {3} size, i32 check, Status* status)",
-                unit.dialect.function, own, helper, scalar));
-  const bool is_host_scalar = unit.target.device.is_host() && type.width == 1;
-  if (is_host_scalar) out.line("if (__builtin_expect(({0})value < ({0})size, 1)) return value;", bits);
-  out.line("{0} index = value < 0 ? value + size : value;", own);
-  if (type.width > 1) {
-    out.line("const auto bad = ({0})index >= ({0}){1};", bits, unit.splat("size", type));
-    out.line("if (__builtin_expect(!__builtin_reduce_or(bad), 1)) return index;");
-    out.line("report(status, check, __builtin_reduce_min(bad ? value : {}));",
-             unit.splat(text("({})(~0ul >> {})", scalar, 65 - 8 * size_of(type.dtype)), type));
-    out.line("return index & ~bad;");
-  } else {
-    out.line("const bool bad = ({0})index >= ({0})size;", bits);
-    if (is_host_scalar) {
-      out.line("if (__builtin_expect(bad, 0)) report(status, check, value);");
-    } else {
-      out.line("if (bad & (status->check == 0)) status->check = check, status->value = value;");
-    }
-    out.line("return bad ? 0 : index;");
-  }
-  out.close();
-  return helper;
 }
 
 }  // namespace
@@ -102,13 +51,6 @@ std::string Printer::let(Type type, const std::string& value) {
   std::string name = fresh_name("v");
   out.line("const {} {} = {};", unit.name(type), name, value);
   return name;
-}
-
-Type Printer::type_of(Expr expression) const {
-  const int lanes = is_vector(expression) ? width : 1;
-  if (!expression->is_index()) return {expression->dtype, lanes};
-  const bool addresses_host = lanes == 1 && unit.target.device.is_host();
-  return {!addresses_host && is_narrow(expression) ? DType::I32 : DType::I64, lanes};
 }
 
 // Only the plain letters and digits of a user's name reach the source.
@@ -231,68 +173,6 @@ std::string Printer::as(Expr expression, Type type) {
 
 std::string Printer::widened(Expr value) { return as(value, {value->dtype, width}); }
 
-std::string Printer::affine(Expr index, Type type) {
-  ir::Expressions& expressions = *program.expressions;
-  std::string sum;
-  const auto add = [&](int64_t coefficient, const std::string& term) {
-    sum += coefficient < 0 ? (sum.empty() ? "-" : " - ") : (sum.empty() ? "" : " + ");
-    const int64_t magnitude = std::abs(coefficient);
-    sum += term.empty()     ? std::to_string(magnitude)
-           : magnitude == 1 ? term
-                            : text("{} * {}", magnitude, term);
-  };
-  Expr uniform = expressions.number(index->number);
-  for (const auto& [atom, coefficient] : ir::terms_of(index)) {
-    if (type.width > 1 && !is_vector(atom)) {
-      uniform = expressions.add(uniform, expressions.scale(atom, coefficient));
-    } else {
-      add(coefficient, as(atom, type));
-    }
-  }
-  if (type.width > 1 && uniform != expressions.number(0)) {
-    add(1, as(uniform, type));
-  } else if (index->number != 0 || sum.empty()) {
-    add(index->number, "");
-  }
-  return sum;
-}
-
-std::string Printer::divided(Expr index) {
-  const Expr divisor = index->operands[1];
-  const Type own = type_of(index);
-  const bool narrow = type_of(index->operands[0]).dtype == DType::I32 && is_narrow(divisor);
-  const Type type = {narrow ? DType::U32 : DType::U64, own.width};
-  std::string right = as(divisor, type);
-  // A dynamic size may be zero where nothing will use the result.
-  if (!divisor->is_number()) right = text("({0} == 0 ? {0} + 1 : {0})", right);
-  if (divisor->is_number() && own.width == 1) right = std::to_string(divisor->number);
-  const char sign = index->kind == Kind::Quotient ? '/' : '%';
-  return unit.convert(text("{} {} {}", as(index->operands[0], type), sign, right), type.dtype, own);
-}
-
-std::string Printer::checked(Expr index) {
-  const Expr value = index->operands[0];
-  const Type own = type_of(index);
-  if (own.width > 1 && is_plainly_loaded(value)) {
-    // Each lane ends up as an address, so it is best loaded and checked in an integer register.
-    std::vector<std::string> lanes(width);
-    for (int lane = 0; lane < width; ++lane) {
-      ir::Rewriter rewriter(*program.expressions);
-      lanes[lane] = text("({}){}", unit.name({own.dtype}),
-                         (*this)(rewriter.set(ir::kLane, program.expressions->number(lane))(index)));
-    }
-    return "{" + join(lanes) + "}";
-  }
-  if (index->number < 0) return as(value, own);
-  const bool narrow =
-      value->low >= INT32_MIN && value->high <= INT32_MAX && is_narrow(index->operands[1]);
-  const Type type = {narrow ? DType::I32 : DType::I64, own.width};
-  const std::string operand = as(value, type);
-  const std::string call = text("{}({}, {}, {}, status)", declare_checked(unit, type), operand,
-                                (*this)(index->operands[1]), index->number + 1);
-  return unit.convert(call, type.dtype, own);
-}
-
 std::string Printer::assertion(Expr expression) {
   std::string condition = (*this)(expression->operands[0]);
   const int64_t check = expression->number + 1;
@@ -310,7 +190,7 @@ std::string Printer::spell(Expr expression) {
   const auto& operands = expression->operands;
   switch (expression->kind) {
     case Kind::Apply:
- return applied(expression);
+      return applied(expression);
     case Kind::Load:
       return load(expression);
     case Kind::FromIndex:
@@ -328,119 +208,9 @@ std::string Printer::spell(Expr expression) {
       return divided(expression);
     case Kind::Checked:
       return checked(expression);
-    default: {
-      const bool narrow = type.dtype == DType::I32 && std::ranges::all_of(operands, is_narrow);
-      const Type wide = {narrow ? DType::I32 : DType::I64, type.width};
-      const std::array names = {as(operands[0], wide), as(operands[1], wide)};
-      const auto function =
-          expression->kind == Kind::Product ? ir::Function::Multiply : ir::Function::Minimum;
-      return unit.convert(unit.apply(function, wide, wide.dtype, names), wide.dtype, type);
-    }
+    default:
+      return product_or_minimum(expression);
   }
-}
-
-std::string Printer::element(Expr access) {
-  return text("{}[{}]", buffer_name(access->buffer()), (*this)(access->operands[0]));
-}
-
-std::pair<std::string, Expr> Printer::split(Expr access) {
-  ir::Expressions& expressions = *program.expressions;
-  Expr offsets = expressions.number(0);
-  for (const auto& [atom, coefficient] : ir::terms_of(access->operands[0])) {
-    if (is_vector(atom)) offsets = expressions.add(offsets, expressions.scale(atom, coefficient));
-  }
-  const Expr shared = expressions.add(access->operands[0], expressions.scale(offsets, -1));
-  const std::string buffer = buffer_name(access->buffer());
-  if (shared == expressions.number(0)) return {buffer, offsets};
-  return {text("&{}[{}]", buffer, (*this)(shared)), offsets};
-}
-
-std::string Printer::lane_offset(Expr offsets, int lane) {
-  std::vector<std::string> terms;
-  for (const auto& [atom, coefficient] : ir::terms_of(offsets)) {
-    if (atom->kind == Kind::Variable) {
-      terms.push_back(std::to_string(coefficient * lane));
-      continue;
-    }
-    // An unsigned lane comes out of its vector ready to be an address, with no sign to extend.
-    const bool is_unsigned = atom->low >= 0 && type_of(atom).dtype == DType::I32;
-    terms.push_back(text("{}(i64){}{}[{}]", coefficient == 1 ? "" : text("{} * ", coefficient),
-                         is_unsigned ? "(u32)" : "", (*this)(atom), lane));
-  }
-  return terms.empty() ? "0" : join(terms, " + ");
-}
-
-std::string Printer::load(Expr access) {
-  if (!is_vector(access)) return element(access);
-  const Type type = type_of(access);
-  if (!is_vector(access->operands[0])) return unit.splat(element(access), type);
-  const auto [pointer, offsets] = split(access);
-  if (offsets->kind == Kind::Variable) return text("*(const {}*){}", unit.name(type), pointer);
-  const std::string first = fresh_name("p");
-  out.line("const auto* {} = {};", first, pointer);
-  std::vector<std::string> lanes(width);
-  for (int lane = 0; lane < width; ++lane) lanes[lane] = text("{}[{}]", first, lane_offset(offsets, lane));
-  return "{" + join(lanes) + "}";
-}
-
-void Printer::store(Expr place, const std::string& value) {
-  accumulate(place, ir::Reduction::Assign, value);
-}
-
-void Printer::accumulate(Expr place, ir::Reduction reduction, const std::string& value) {
-  const auto update = [&](const std::string& target, const std::string& with, int lanes) {
-    if (reduction == ir::Reduction::Assign) return text("{} = {};", target, with);
-    return text("{} = {};", target, unit.combine(reduction, {place->dtype, lanes}, target, with));
-  };
-  if (width == 1) {
-    out.line("{}", update(element(place), value, 1));
-    return;
-  }
-  const auto [pointer, offsets] = split(place);
-  if (offsets->kind == Kind::Variable) {
-    const std::string vector = text("*({}*){}", unit.name({place->dtype, width}), pointer);
-    out.line("{}", update(vector, value, width));
-    return;
-  }
-  // Lanes may collide, so they take turns.
-  const std::string first = fresh_name("p");
-  out.line("auto* {} = {};", first, pointer);
-  for (int lane = 0; lane < width; ++lane) {
-    out.line("{}", update(text("{}[{}]", first, lane_offset(offsets, lane)), text("{}[{}]", value, lane), 1));
-  }
-}
-
-void Printer::scatter(Expr place, ir::Reduction reduction, const std::string& value) {
-  const auto [pointer, offsets] = split(place);
-  const auto terms = ir::terms_of(offsets);
-  if (terms.size() != 1 || terms[0].first->kind != Kind::Checked ) {
-    return accumulate(place, reduction, value);
-  }
-  const std::string index = (*this)(terms[0].first);
-  std::vector<std::string> tests;
-  for (int lane = width - 1; lane > 0; --lane) tests.push_back(text("{0}[0] == {0}[{1}]", index, lane));
-  {
-    const Scope equal = open(text("if (__builtin_expect({}, 0) && {})", tests[0], join(tests, " && ")));
-    const std::string total = across_lanes(value, {place->dtype, width}, reduction);
-    const std::string target = text("({})[{}]", pointer, lane_offset(offsets, 0));
-    out.line("{} = {};", target, unit.combine(reduction, {place->dtype}, target, total));
-  }
-  const Scope unequal = open("else");
-  accumulate(place, reduction, value);
-}
-
-std::string Printer::across_lanes(std::string value, Type type, ir::Reduction reduction) {
-  for (int half = type.width / 2; half >= 1; half /= 2) {
-    const auto part = [&](int first) {
-      if (half == 1) return text("{}[{}]", value, first);
-      std::string lanes;
-      for (int i = first; i < first + half; ++i) lanes += text(", {}", i);
-      return let({type.dtype, half}, text("__builtin_shufflevector({0}, {0}{1})", value, lanes));
-    };
-    const std::string low = part(0);
-    value = let({type.dtype, half}, unit.combine(reduction, {type.dtype, half}, low, part(half)));
-  }
-  return value;
 }
 
 // With a `place`, stores the total so far at each step.

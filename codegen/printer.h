@@ -1,5 +1,5 @@
 // Prints the body of one function, in any dialect: each expression once, under a name that holds
-// until its scope closes.
+// until its scope closes. Its methods are in printer.cc, printer_indices.cc and printer_memory.cc.
 #pragma once
 
 #include <optional>
@@ -44,7 +44,7 @@ class Printer {
   // no lane takes that side. Returns those that have a place, in the order to write them: a running
   // reduction reads as it goes, so it must be done before anything is overwritten.
   std::vector<ir::Statement> compute(std::span<const ir::Statement> statements);
-  
+
   std::string size(Extent extent) { return (*this)(program.expressions->size(extent)); }
   // Writes now the parts of `roots` that depend on nothing in `inner`. A loop that may not run at
   // all keeps its indirect loads, which are valid only if it does.
@@ -87,6 +87,7 @@ class Printer {
   std::string affine(ir::Expr index, Type type);
   std::string divided(ir::Expr index);
   std::string checked(ir::Expr index);
+  std::string product_or_minimum(ir::Expr index);
   std::string assertion(ir::Expr expression);
   std::string lane_offset(ir::Expr offsets, int lane);
   std::string load(ir::Expr access);
@@ -98,7 +99,7 @@ class Printer {
   std::unordered_map<ir::Expr, std::string> names_;
   std::vector<std::vector<ir::Expr>> scopes_ = {{}};
   int names_made_ = 0;
-  std::optional<Guards> guards_;                     // During `compute`.
+  std::optional<Guards> guards_;                      // During `compute`.
   std::unordered_map<ir::Expr, std::string> spares_;  // Variables for Guards::shared().
 };
 

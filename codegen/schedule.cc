@@ -20,7 +20,10 @@ constexpr int64_t kLongestStackTotal = 4096;
 class Scheduler {
  public:
   Scheduler(ir::Program& program, const ScheduleOverrides& overrides, const Tuning& tuning)
-      : program_(program), expressions_(*program.expressions), overrides_(overrides), tuning_(tuning) {}
+      : program_(program),
+        expressions_(*program.expressions),
+        overrides_(overrides),
+        tuning_(tuning) {}
 
   std::vector<ir::Step> schedule(std::vector<ir::Step> steps) {
     std::vector<ir::Step> scheduled;
@@ -53,7 +56,8 @@ class Scheduler {
     const ScheduleOverrides& overrides = tuned == tuning_.end() ? overrides_ : tuned->second;
     double work = 0;
     for (const ir::ColumnLoop& loop : kernel.loops) {
-      work += static_cast<double>(ir::estimate(kernel.rows)) * static_cast<double>(ir::estimate(loop.columns)) *
+      work += static_cast<double>(ir::estimate(kernel.rows)) *
+              static_cast<double>(ir::estimate(loop.columns)) *
               static_cast<double>(cost_of(loop, ir::kRowOrColumn));
     }
     Schedule schedule = on_host(kernel) ? schedule_for_cpu(kernel, program_, overrides)
@@ -152,17 +156,26 @@ class Scheduler {
 
 ScheduleOverrides as_overrides(const Schedule& schedule) {
   const bool on_host = !schedule.along_columns.empty();
-  const int grid = schedule.grid.is_static() && !schedule.is_one_round ? static_cast<int>(schedule.grid.factor) : 0;
+  const int grid = schedule.grid.is_static() && !schedule.is_one_round
+                       ? static_cast<int>(schedule.grid.factor)
+                       : 0;
   const int width = std::max(schedule.row_width, std::ranges::max(schedule.widths));
   if (!on_host) {
-    return {.width = width, .grid = grid, .lanes = schedule.lanes, .block = schedule.block,
-            .resident = schedule.resident > 0 ? schedule.resident : std::max(768 / schedule.block, 1)};
+    return {
+        .width = width,
+        .grid = grid,
+        .lanes = schedule.lanes,
+        .block = schedule.block,
+        .resident = schedule.resident > 0 ? schedule.resident : std::max(768 / schedule.block, 1)};
   }
   using enum ScheduleOverrides::Vectorize;
-  return {.width = width, .grid = grid, .vectorize = schedule.row_width > 1 ? AcrossRows : AlongColumns};
+  return {.width = width,
+          .grid = grid,
+          .vectorize = schedule.row_width > 1 ? AcrossRows : AlongColumns};
 }
 
-std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides, const Tuning& tuning) {
+std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides,
+                                       const Tuning& tuning) {
   Scheduler scheduler(program, overrides, tuning);
   program.steps = scheduler.schedule(std::move(program.steps));
   return std::move(scheduler.schedules);

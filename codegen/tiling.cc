@@ -7,6 +7,7 @@
 namespace kiln::codegen {
 namespace {
 
+using ir::BufferId;
 using ir::Expr;
 using Form = ir::Statement::Kind;
 
@@ -14,6 +15,61 @@ bool ignores_order(const ir::Statement& statement) {
   if (statement.kind == Form::Total) return !is_column_total(statement);
   return statement.kind == Form::Evaluate ||
          (statement.kind == Form::Store && statement.place->operands.size() == 1);
+}
+
+// Only rows of odd length need it: where accesses are aligned, a GPU's cache serves as well.
+bool suits_staging(const ir::Kernel& kernel) {
+  const ir::ColumnLoop& loop = kernel.loops[0];
+  const auto writes_across = [](const ir::Statement& statement) {
+    return statement.place != nullptr && runs_across_rows(statement.place);
+  };
+  return kernel.rows.is_static() && loop.columns.is_static() && loop.columns.factor % 2 != 0 &&
+         std::ranges::count_if(accesses_of(loop), runs_across_rows) <= 2 &&
+         std::ranges::none_of(loop.statements, writes_across);
+}
+
+// Makes each square tile a row, which first copies what it reads across rows into a Local.
+void stage_tiles(ir::Kernel& kernel, ir::Program& program) {
+  constexpr int64_t kSide = 32, kPitch = kSide + 1;  // The pitch spreads a column over all banks.
+  ir::Expressions& e = *program.expressions;
+  Symbols& symbols = program.symbols;
+  ir::ColumnLoop loop = kernel.loops[0];
+  const Expr rows = e.size(kernel.rows), side = e.number(kSide);
+  const Extent across = symbols.divide_up(loop.columns, kSide);
+  kernel.rows = symbols.multiply(symbols.divide_up(kernel.rows, kSide), across);
+  const Expr tile = e.variable(ir::kRow, kernel.rows), at = e.variable(ir::kColumn, kSide * kSide);
+  const Expr top = e.scale(e.quotient(tile, e.size(across)), kSide);
+  const Expr left = e.scale(e.remainder(tile, e.size(across)), kSide);
+  const auto clamped = [&](Expr start, Expr offset, Expr end) {
+    return e.minimum(e.add(start, offset), e.add(end, e.number(-1)));
+  };
+  const auto in_tile = [&](BufferId local, Expr row, Expr column) {
+    return program.load(local, {e.add(e.scale(row, kPitch), column), tile});
+  };
+
+  ir::ColumnLoop copies = program.loop(kSide * kSide, {});
+  ir::Rewriter down(e);
+  down.set(ir::kRow, clamped(top, e.remainder(at, side), rows));
+  down.set(ir::kColumn, clamped(left, e.quotient(at, side), loop.count));
+  const Expr width = e.minimum(side, e.add(loop.count, e.scale(left, -1)));
+  const Expr row = e.quotient(at, width), column = e.remainder(at, width);
+  ir::Rewriter along(e);
+  along.set(ir::kRow, e.add(top, row)).set(ir::kColumn, e.add(left, column));
+  std::map<Expr, Expr> staged;
+  for (const Expr load : ir::loads_of(ir::roots_of(loop))) {
+    if (!runs_across_rows(load)) continue;
+    const BufferId local =
+        program.add({ir::Buffer::Kind::Local, load->dtype, {kSide * kPitch}, kernel.unit});
+    copies.statements.push_back(
+        {.place = in_tile(local, e.remainder(at, side), e.quotient(at, side)),
+         .value = down(load)});
+    staged[along(load)] = in_tile(local, row, column);
+  }
+  const Expr count = e.multiply(e.minimum(side, e.add(rows, e.scale(top, -1))), width);
+  ir::rewrite(loop, along);
+  ir::Rewriter unstage(e, [&](Expr load) { return staged.contains(load) ? staged[load] : load; });
+  ir::rewrite(loop, unstage);
+  kernel.loops = {std::move(copies), {kSide * kSide, count, std::move(loop.statements)}};
 }
 
 }  // namespace
@@ -41,6 +97,10 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
       loop.count->depends_on(ir::bit(ir::kRow)) ||
       !std::ranges::all_of(loop.statements, ignores_order) ||
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
+    return;
+  }
+  if (!on_host && suits_staging(kernel)) {
+    stage_tiles(kernel, program);
     return;
   }
   ir::Expressions& e = *program.expressions;

@@ -5,6 +5,7 @@
 
 #include "ir/primitives.h"
 #include "ir/scope.h"
+#include "passes/simplify_views.h"
 
 namespace kiln::passes {
 namespace {
@@ -13,10 +14,6 @@ using ir::is;
 using ir::Node;
 using ir::NodeId;
 using ir::Op;
-
-bool is_view(Op op) {
-  return op == Op::Reshape || op == Op::Transpose || op == Op::Broadcast || op == Op::Slice;
-}
 
 // An outer value for use in a body. Views and constants cost nothing, so they are made again there.
 Value sunk(const Value& value, int budget = 4) {

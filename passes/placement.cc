@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ir/devices.h"
+#include "passes/disjoint_sets.h"
 
 namespace kiln::passes {
 namespace {
@@ -115,22 +116,17 @@ class RegionMover {
            !runs_user_code(graph_, id);
   }
 
-  std::map<NodeId, std::vector<NodeId>> host_regions() const {
-    std::vector<NodeId> parents(graph_.size());
-    std::iota(parents.begin(), parents.end(), 0);
-    const auto root_of = [&](NodeId id) {
-      while (parents[id] != id) id = parents[id] = parents[parents[id]];
-      return id;
-    };
+  std::map<size_t, std::vector<NodeId>> host_regions() const {
+    DisjointSets sets(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       for (const NodeId operand : graph_[id].operands) {
         const NodeId source = plan_.sources[operand];
-        if (is_host_work(id) && is_host_work(source)) parents[root_of(id)] = root_of(source);
+        if (is_host_work(id) && is_host_work(source)) sets.join(id, source);
       }
     }
-    std::map<NodeId, std::vector<NodeId>> regions;
+    std::map<size_t, std::vector<NodeId>> regions;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (is_host_work(id)) regions[root_of(id)].push_back(id);
+      if (is_host_work(id)) regions[sets.find(id)].push_back(id);
     }
     return regions;
   }

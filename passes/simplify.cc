@@ -25,7 +25,6 @@ bool equals(const Value& value, double number) {
 }
 
 Value fold(const kiln::Graph& builder, const Node& node, const Values& operands) {
-  const auto is_known = [](const Value& x) { return is(x, Op::Constant) || ir::uniform_value(x); };
   if (!std::ranges::all_of(operands, is_known)) return {};
   const Extent count = ir::symbols_of(builder).product(node.shape);
   if (!count.is_static() || count.factor > kMaxFoldedElements) return {};
@@ -165,7 +164,8 @@ bool follows_reduction(const Value& value, double elements, int steps) {
   if (node.op == Op::Reduce) {
     return symbols.estimate(symbols.product(ir::operand_of(value).shape())) >= elements;
   }
-  const bool is_plain = node.op == Op::Pointwise || node.op == Op::Reshape || node.op == Op::Broadcast;
+  const bool is_plain =
+      node.op == Op::Pointwise || node.op == Op::Reshape || node.op == Op::Broadcast;
   for (size_t i = 0; is_plain && steps > 0 && i < node.operands.size(); ++i) {
     if (follows_reduction(ir::operand_of(value, i), elements, steps - 1)) return true;
   }
@@ -176,7 +176,8 @@ bool follows_reduction(const Value& value, double elements, int steps) {
 Value choose_after_reducing(const Node& node, const Value& x) {
   const Value condition = ir::operand_of(x);
   const Value first = ir::operand_of(x, 1), second = ir::operand_of(x, 2);
-  if (!is(condition, Op::Broadcast) || !(is(first, Op::Broadcast) || is(second, Op::Broadcast))) return {};
+  if (!is(condition, Op::Broadcast) || !(is(first, Op::Broadcast) || is(second, Op::Broadcast)))
+    return {};
   Symbols& symbols = ir::symbols_of(x);
   const Value verdict = ir::operand_of(condition);
   if (symbols.product(verdict.shape()) != 1 ||

@@ -176,7 +176,6 @@ Value joined(const Value& left, const Value& right, int axis) {
 }
 
 Value fold_concatenation(const kiln::Graph& builder, const Node& node, const Values& pieces) {
-  const auto is_known = [](const Value& x) { return is(x, Op::Constant) || ir::uniform_value(x); };
   if (!std::ranges::all_of(pieces, is_known) || !is_small(builder, node.shape)) return {};
   Symbols& symbols = ir::symbols_of(builder);
   const int64_t rows = symbols.product(std::span(node.shape).first(node.integers[0])).factor;

@@ -54,7 +54,8 @@ Function prepare(const Flags& flags, std::vector<Array>& arguments) {
     return api::compile_function(graph, request);
   }
   if (flags.relaxed || flags.no_optimize || flags.dynamic || flags.tune) {
-    usage_error("--relaxed, --no-optimize, --dynamic and --tune go with a graph file, not a module");
+    usage_error(
+        "--relaxed, --no-optimize, --dynamic and --tune go with a graph file, not a module");
   }
   const LoadOptions options{flags.parse_device(), flags.cache};
   Function function =
@@ -95,7 +96,8 @@ int main(int argc, char** argv) {
   flags.arrays.add_to(command_line);
   flags.add_to(command_line);
   command_line.add("--dynamic", flags.dynamic, "Compile for any value of the dims with no --dim");
-  command_line.add("--tune", flags.tune, "Time several schedules on these arrays, and cache the fastest");
+  command_line.add("--tune", flags.tune,
+                   "Time several schedules on these arrays, and cache the fastest");
   command_line.add("--time", flags.time, "Show the time, bytes and bandwidth of each kernel");
   command_line.add("--list-devices", flags.list_devices,
                    "Show each device, and why a back end is missing");

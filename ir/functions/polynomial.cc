@@ -48,7 +48,9 @@ Value polynomial(const std::vector<double>& coefficients, const Value& x) {
   return call(Function::MultiplyAdd, {rest, x, coefficients[0]});
 }
 
-Fit::Fit(const std::function<long double(long double)>& function, double low, double high, int slack) : middle_((low + high) / 2) {
+Fit::Fit(const std::function<long double(long double)>& function, double low, double high,
+         int slack)
+    : middle_((low + high) / 2) {
   const long double radius = high - middle_;
   Series chebyshev{};
   long double smallest = INFINITY;

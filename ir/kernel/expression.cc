@@ -116,7 +116,8 @@ Expr without_signs(Expressions& expressions, Function function, std::vector<Expr
   if (function == Function::Negative) return *negated;
   if (info(function).spelling == "fabs") return expressions.apply(function, dtype, operands);
   if (function != Function::Multiply && function != Function::Divide) return nullptr;
-  return expressions.apply(Function::Negative, dtype, {expressions.apply(function, dtype, operands)});
+  return expressions.apply(Function::Negative, dtype,
+                           {expressions.apply(function, dtype, operands)});
 }
 
 auto identity_of(Expr e) {

@@ -17,14 +17,6 @@ std::string_view name_of(Reduction reduction) {
   return kNames[static_cast<int>(reduction)];
 }
 
-std::string_view name_of_call(Op op) {
-  const std::unordered_map<Op, std::string_view> names = {
-      {Op::Transfer, "transfer"}, {Op::Matmul, "matmul"}, {Op::ArgSort, "argsort"},
-      {Op::Cholesky, "cholesky"}, {Op::Lu, "lu"},         {Op::TriangularSolve, "triangular_solve"},
-      {Op::Measure, "measure"},   {Op::Check, "require"}, {Op::Custom, "custom"}};
-  return names.at(op);
-}
-
 class ProgramPrinter {
  public:
   explicit ProgramPrinter(const Program& program) : program_(program) {}
@@ -156,8 +148,8 @@ class ProgramPrinter {
   }
 
   void print(const Call& call) {
-    line(fmt::format("{} on {}: {} -> {}", name_of_call(call.op), device(call.unit),
-                     buffers(call.reads), buffers(call.writes)));
+    line(fmt::format("{} on {}: {} -> {}", call.op == Op::Check ? "require" : ir::name_of(call.op),
+                     device(call.unit), buffers(call.reads), buffers(call.writes)));
   }
 
   void print(const Control& control) {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "passes/disjoint_sets.h"
 #include "passes/kernel/layout.h"
 
 namespace kiln::passes {
@@ -165,22 +165,17 @@ class Grouper {
 
   // The sets of operations that pass values to each other within one kernel, latest stage first.
   std::vector<std::vector<size_t>> components() {
-    std::vector<size_t> parent(vertices_.size());
-    std::iota(parent.begin(), parent.end(), 0);
-    const auto find = [&](size_t i) {
-      while (parent[i] != i) i = parent[i] = parent[parent[i]];
-      return i;
-    };
+    DisjointSets sets(vertices_.size());
     for (size_t i = 0; i < vertices_.size(); ++i) {
       for (const Edge& edge : vertices_[i].edges) {
         if (edge.barrier == nullptr && vertices_[edge.writer].stage == vertices_[i].stage) {
-          parent[find(edge.writer)] = find(i);
+          sets.join(edge.writer, i);
         }
       }
     }
     std::map<std::pair<int, size_t>, std::vector<size_t>, std::greater<>> members;
     for (size_t i = 0; i < vertices_.size(); ++i)
-      members[{vertices_[i].stage, find(i)}].push_back(i);
+      members[{vertices_[i].stage, sets.find(i)}].push_back(i);
     std::vector<std::vector<size_t>> result;
     result.reserve(members.size());
     for (auto& [key, component] : members) result.push_back(std::move(component));

@@ -25,8 +25,8 @@ ir::NodeId add_positions(ir::Graph& graph, const Shape& shape, size_t axis);
 // A vector stretched to `shape`, along `axis`.
 ir::NodeId add_spread(ir::Graph& graph, ir::NodeId vector, const Shape& shape, size_t axis);
 
-// Sorts the data by the index of a scatter, if that makes long runs and nothing else sees the order.
-// Returns the number of rows, or 0.
+// Sorts the data by the index of a scatter, if that makes long runs and nothing else sees the
+// order. Returns the number of rows, or 0.
 int64_t sort_rows(Halves& halves);
 
 }  // namespace kiln::passes

@@ -9,6 +9,7 @@
 #include "passes/indexing.h"
 #include "passes/prepare/halves.h"
 #include "passes/simplify.h"
+#include "passes/simplify_views.h"
 
 namespace kiln::passes {
 namespace {
@@ -17,13 +18,10 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
-constexpr double kLeastSaving = 2000;  // Cycles. Less is not worth compiling a second module for.
-constexpr double kCheap = 4;           // The cost of an element that is as well computed as read.
-constexpr double kLanes = 4;           // Costs are those of a vector.
+constexpr double kCheap = 4;  // The cost of an element that is as well computed as read.
+constexpr double kLanes = 4;  // Costs are those of a vector.
 
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Extent::is_static); }
-
-bool is_view(Op op) { return op == Op::Reshape || op == Op::Transpose || op == Op::Broadcast || op == Op::Slice; }
 
 // Control flow and users' code are left alone, since they may have effects or never end.
 bool may_run_once(const Node& node) {
@@ -36,25 +34,31 @@ class Splitter {
   Splitter(const ir::Graph& graph, const std::vector<bool>& is_fixed, bool on_host)
       : graph_(graph),
         on_host_(on_host),
-        halves_{ir::Graph(graph.name + "_once", graph.symbols), ir::Graph(graph.name, graph.symbols)},
+        halves_{ir::Graph(graph.name + "_once", graph.symbols),
+                ir::Graph(graph.name, graph.symbols)},
         facts_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
-      const bool fixed = node.op == Op::Input ? is_fixed[node.integers[0]] :
-          may_run_once(node) && std::ranges::all_of(node.operands, [&](NodeId x) { return facts_[x].once >= 0; });
+      const bool fixed =
+          node.op == Op::Input
+              ? is_fixed[node.integers[0]]
+              : may_run_once(node) && std::ranges::all_of(node.operands, [&](NodeId x) {
+                  return facts_[x].once >= 0;
+                });
       fixed ? add_fixed(id) : add_varying(id);
     }
     halves_.each_call.outputs = graph.outputs;
-    for (ir::Output& output : halves_.each_call.outputs) output.node = facts_[output.node].each_call;
+    for (ir::Output& output : halves_.each_call.outputs)
+      output.node = facts_[output.node].each_call;
   }
 
-  std::optional<Prepared> finish() {
+  std::optional<Prepared> finish(double least_saving) {
     const std::vector<bool> live = halves_.each_call.live();
     std::erase_if(halves_.held, [&](const auto& entry) { return !live[entry.first]; });
     double saved = 0;
     for (const auto& [input, value] : halves_.held) saved += savings_[input];
     if (on_host_) saved += static_cast<double>(sort_rows(halves_));
-    if (saved < kLeastSaving) return std::nullopt;
+    if (saved < least_saving) return std::nullopt;
     std::vector<int> sources = list_held();
     const std::vector<ir::Input>& inputs = halves_.each_call.inputs;
     std::map<NodeId, int64_t> positions;
@@ -72,7 +76,9 @@ class Splitter {
     double source_bytes = 0;           // Of the largest input behind it.
   };
 
-  double elements(const Node& node) const { return graph_.symbols->estimate(graph_.symbols->product(node.shape)); }
+  double elements(const Node& node) const {
+    return graph_.symbols->estimate(graph_.symbols->product(node.shape));
+  }
 
   double work_of(const Node& node) const {
     if (is_view(node.op) || node.operands.empty()) return 0;
@@ -80,7 +86,8 @@ class Splitter {
     const Node& first = graph_[node.operands[0]];
     if (node.op == Op::Gather) return 6 * elements(node);
     if (node.op == Op::Scatter) return 12 * elements(graph_[node.operands[1]]);
-    const bool is_matrix = node.op == Op::Matmul || node.op == Op::Cholesky || node.op == Op::TriangularSolve;
+    const bool is_matrix =
+        node.op == Op::Matmul || node.op == Op::Cholesky || node.op == Op::TriangularSolve;
     if (is_matrix) return elements(first) * static_cast<double>(node.shape.back().factor);
     return std::max(elements(first), elements(node)) * (node.op == Op::ArgSort ? 100 : 1);
   }
@@ -119,9 +126,11 @@ class Splitter {
       copy.integers = {std::ssize(halves_.once.inputs)};
     }
     facts.once = halves_.once.add(std::move(copy));
-    if (node.op == Op::Input) halves_.once.inputs.push_back({graph_.inputs[node.integers[0]].name, facts.once});
-    facts.each_call = is_worth_holding(node, facts) ? hold_laid_out(facts.once, facts.work / kLanes)
-                                                    : halves_.each_call.add(copied(id, &Facts::each_call));
+    if (node.op == Op::Input)
+      halves_.once.inputs.push_back({graph_.inputs[node.integers[0]].name, facts.once});
+    facts.each_call = is_worth_holding(node, facts)
+                          ? hold_laid_out(facts.once, facts.work / kLanes)
+                          : halves_.each_call.add(copied(id, &Facts::each_call));
   }
 
   void add_varying(NodeId id) {
@@ -129,8 +138,10 @@ class Splitter {
     Node copy = copied(id, &Facts::each_call);
     if (node.op == Op::Gather || node.op == Op::Scatter) {
       const Shape& shape = graph_[node.operands[0]].shape;
-      for (size_t axis = 0, i = node.operands.size() - shape.size(); axis < shape.size(); ++axis, ++i) {
-        const NodeId index = checked_once(node.operands[i], shape[axis], node.integers[axis], node.origin);
+      for (size_t axis = 0, i = node.operands.size() - shape.size(); axis < shape.size();
+           ++axis, ++i) {
+        const NodeId index =
+            checked_once(node.operands[i], shape[axis], node.integers[axis], node.origin);
         if (index >= 0) copy.operands[i] = index;
       }
     }
@@ -142,7 +153,8 @@ class Splitter {
 
   NodeId hold(NodeId value, double saving) {
     const Node& node = halves_.once[value];
-    const NodeId input = halves_.each_call.add({.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .integers = {-1 - value}});
+    const NodeId input = halves_.each_call.add(
+        {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .integers = {-1 - value}});
     halves_.held[input] = value;
     savings_[input] = saving;
     return input;
@@ -151,10 +163,11 @@ class Splitter {
   // The host takes short rows several at a time, so it wants each column in one piece.
   NodeId hold_laid_out(NodeId value, double saving) {
     const Node& node = halves_.once[value];
-    const bool is_narrow = on_host_ && node.shape.size() == 2 && is_float(node.dtype) && node.shape[1] != 1 &&
-                           node.shape[1].factor <= 16 && node.shape[0].factor >= 256 &&
+    const bool is_narrow = on_host_ && node.shape.size() == 2 && is_float(node.dtype) &&
+                           node.shape[1] != 1 && node.shape[1].factor <= 16 &&
+                           node.shape[0].factor >= 256 &&
                            elements(node) * size_of(node.dtype) <= 1 << 20;
-    if (!is_narrow ) return hold(value, saving);
+    if (!is_narrow) return hold(value, saving);
     const auto transposed = [](ir::Graph& graph, NodeId x) {
       return add_inferred(graph, {.op = Op::Transpose, .operands = {x}, .integers = {1, 0}});
     };
@@ -162,8 +175,8 @@ class Splitter {
     return transposed(halves_.each_call, hold(transposed(halves_.once, value), saving));
   }
 
-  // The index, wrapped and checked once, or -1 if it is not data. Clamping it tells the kernels that
-  // it is in range, and keeps them safe whatever they are passed.
+  // The index, wrapped and checked once, or -1 if it is not data. Clamping it tells the kernels
+  // that it is in range, and keeps them safe whatever they are passed.
   NodeId checked_once(NodeId index, Extent length, int64_t axis, int32_t origin, int views = 3) {
     const Node& node = graph_[index];
     if (facts_[index].once < 0 || facts_[index].source_bytes == 0 || elements(node) < 64 ||
@@ -173,15 +186,28 @@ class Splitter {
     ir::Graph &once = halves_.once, &each_call = halves_.each_call;
     if ((node.op == Op::Broadcast || node.op == Op::Reshape) && views > 0) {
       const NodeId source = checked_once(node.operands[0], length, axis, origin, views - 1);
-      return source < 0 ? -1 : add_inferred(each_call, {.op = node.op, .shape = node.shape, .operands = {source}});
+      return source < 0 ? -1
+                        : add_inferred(each_call,
+                                       {.op = node.op, .shape = node.shape, .operands = {source}});
     }
-    const NodeId positions = add_inferred(once, {.op = Op::Pointwise, .dtype = DType::U32,
-         .operands = {add_positions(once, {length}, 0)}, .function = ir::Function::Cast});
-    const NodeId wrapped = add_inferred(once, {.op = Op::Gather, .operands = {positions, facts_[index].once}, .integers = {axis}, .origin = origin});
-    const NodeId last = each_call.add({.op = Op::Constant, .dtype = DType::U32,
-         .bytes = std::make_shared<std::string>(ir::Scalar::of(static_cast<double>(length.factor - 1)).cast(DType::U32).bytes())});
-    const NodeId lasts = add_inferred(each_call, {.op = Op::Broadcast, .shape = node.shape, .operands = {last}});
-    return add_inferred(each_call, {.op = Op::Pointwise, .operands = {hold(wrapped, elements(node) / kLanes), lasts}, .function = ir::Function::Minimum});
+    const NodeId positions = add_inferred(once, {.op = Op::Pointwise,
+                                                 .dtype = DType::U32,
+                                                 .operands = {add_positions(once, {length}, 0)},
+                                                 .function = ir::Function::Cast});
+    const NodeId wrapped = add_inferred(once, {.op = Op::Gather,
+                                               .operands = {positions, facts_[index].once},
+                                               .integers = {axis},
+                                               .origin = origin});
+    const NodeId last = each_call.add(
+        {.op = Op::Constant,
+         .dtype = DType::U32,
+         .bytes = std::make_shared<std::string>(
+             ir::Scalar::of(static_cast<double>(length.factor - 1)).cast(DType::U32).bytes())});
+    const NodeId lasts =
+        add_inferred(each_call, {.op = Op::Broadcast, .shape = node.shape, .operands = {last}});
+    return add_inferred(each_call, {.op = Op::Pointwise,
+                                    .operands = {hold(wrapped, elements(node) / kLanes), lasts},
+                                    .function = ir::Function::Minimum});
   }
 
   // Makes ports for what is held. An input that is held as it is need not be copied.
@@ -192,7 +218,8 @@ class Splitter {
       const std::string name = "prepared" + std::to_string(sources.size());
       halves_.each_call.inputs.push_back({name, input});
       const bool is_input = once[value].op == Op::Input;
-      sources.push_back(static_cast<int>(is_input ? once[value].integers[0] : std::ssize(once.inputs) + std::ssize(once.outputs)));
+      sources.push_back(static_cast<int>(
+          is_input ? once[value].integers[0] : std::ssize(once.inputs) + std::ssize(once.outputs)));
       if (!is_input) once.outputs.push_back({name, value});
     }
     return sources;
@@ -207,12 +234,17 @@ class Splitter {
 
 }  // namespace
 
-std::optional<Prepared> prepare(const ir::Graph& graph, const std::vector<bool>& is_fixed, Device device) {
+std::optional<Prepared> prepare(const ir::Graph& graph, const std::vector<bool>& is_fixed,
+                                Device device, double least_saving) {
   ensure(is_fixed.size() == graph.inputs.size(), "each input is either fixed or not");
-  const auto is_state = [](const ir::Input& input) { return input.role != ir::Input::Role::Argument; };
-  if (std::ranges::count(is_fixed, true) == 0 || std::ranges::any_of(graph.inputs, is_state)) return std::nullopt;
-  const ir::Graph plain = lower_indexing(simplify(drop_custom_gradients(ir::specialize(graph, {}))));
-  return Splitter(plain, is_fixed, device.is_host()).finish();
+  const auto is_state = [](const ir::Input& input) {
+    return input.role != ir::Input::Role::Argument;
+  };
+  if (std::ranges::count(is_fixed, true) == 0 || std::ranges::any_of(graph.inputs, is_state))
+    return std::nullopt;
+  const ir::Graph plain =
+      lower_indexing(simplify(drop_custom_gradients(ir::specialize(graph, {}))));
+  return Splitter(plain, is_fixed, device.is_host()).finish(least_saving);
 }
 
 }  // namespace kiln::passes

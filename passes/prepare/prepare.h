@@ -16,8 +16,9 @@ struct Prepared {
   double cycles_saved = 0;   // In each call, roughly.
 };
 
-// `is_fixed` has an entry for each input. Nothing, if too little would be saved. `device` is where
-// the inputs live that name none.
-std::optional<Prepared> prepare(const ir::Graph& graph, const std::vector<bool>& is_fixed, Device device);
+// `is_fixed` has an entry for each input, and `device` is where those live that name none. Gives
+// nothing if too few cycles would be saved to be worth compiling a second module.
+std::optional<Prepared> prepare(const ir::Graph& graph, const std::vector<bool>& is_fixed,
+                                Device device, double least_saving = 2000);
 
 }  // namespace kiln::passes

@@ -1,9 +1,9 @@
 // The host scatters a vector of equal indices as one element, so sorted rows scatter fastest.
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <utility>
 
+#include "passes/disjoint_sets.h"
 #include "passes/prepare/halves.h"
 
 namespace kiln::passes {
@@ -16,7 +16,8 @@ using ir::Op;
 constexpr int64_t kShortestRun = 64;
 
 // The axis of `from` that a reshape leaves as it is, to stand at `axis` of `to`.
-std::optional<size_t> reshaped_from(Symbols& symbols, const Shape& from, const Shape& to, size_t axis) {
+std::optional<size_t> reshaped_from(Symbols& symbols, const Shape& from, const Shape& to,
+                                    size_t axis) {
   const Extent before = symbols.product(std::span(to).first(axis));
   Extent leading = 1;
   for (size_t i = 0; i < from.size(); leading = symbols.multiply(leading, from[i++])) {
@@ -29,11 +30,9 @@ std::optional<size_t> reshaped_from(Symbols& symbols, const Shape& from, const S
 class AxisClasses {
  public:
   explicit AxisClasses(const Halves& halves) : graph_(halves.each_call) {
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      first_.push_back(parents_.size());
-      parents_.resize(parents_.size() + graph_[id].shape.size());
-    }
-    std::iota(parents_.begin(), parents_.end(), 0);
+    size_t count = kPinned + 1;
+    for (NodeId id = 0; id < graph_.size(); count += rank(id++)) first_.push_back(count);
+    sets_ = DisjointSets(count);
     const std::vector<bool> live = graph_.live();
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (live[id] && !halves.held.contains(id)) visit(id);
@@ -41,19 +40,15 @@ class AxisClasses {
     for (const ir::Output& output : graph_.outputs) pin_all(output.node);
   }
 
-  size_t of(NodeId id, size_t axis) { return find(first_[id] + axis); }
-  bool is_free(size_t which) { return which != find(kPinned); }
+  size_t of(NodeId id, size_t axis) { return sets_.find(first_[id] + axis); }
+  bool is_free(size_t which) { return which != sets_.find(kPinned); }
 
  private:
   static constexpr size_t kPinned = 0;
 
-  size_t find(size_t slot) {
-    while (parents_[slot] != slot) slot = parents_[slot] = parents_[parents_[slot]];
-    return slot;
-  }
   size_t rank(NodeId id) const { return graph_[id].shape.size(); }
-  void join(NodeId a, size_t i, NodeId b, size_t j) { parents_[of(a, i)] = of(b, j); }
-  void pin(NodeId id, size_t axis) { parents_[of(id, axis)] = find(kPinned); }
+  void join(NodeId a, size_t i, NodeId b, size_t j) { sets_.join(of(a, i), of(b, j)); }
+  void pin(NodeId id, size_t axis) { sets_.join(of(id, axis), kPinned); }
   void join_all(NodeId a, NodeId b) {
     for (size_t axis = 0; axis < rank(a); ++axis) join(a, axis, b, axis);
   }
@@ -103,7 +98,8 @@ class AxisClasses {
     for (size_t i = 0; node.op == Op::Reduce && i < node.integers.size(); ++i) {
       if (std::cmp_less_equal(node.integers[i], source)) ++source;
     }
-    return source < from.size() && from[source] == node.shape[axis] ? std::optional(source) : std::nullopt;
+    return source < from.size() && from[source] == node.shape[axis] ? std::optional(source)
+                                                                    : std::nullopt;
   }
 
   void visit_axes(NodeId id) {
@@ -128,7 +124,8 @@ class AxisClasses {
     for (size_t axis = 0; axis < rank(index); ++axis) {
       std::optional<size_t> at = axis;
       NodeId id = index;
-      for (; at && (graph_[id].op == Op::Broadcast || graph_[id].op == Op::Reshape); id = graph_[id].operands[0]) {
+      for (; at && (graph_[id].op == Op::Broadcast || graph_[id].op == Op::Reshape);
+           id = graph_[id].operands[0]) {
         at = source_axis(graph_[id], *at);
       }
       if (at && graph_[id].op == Op::Iota) return axis;
@@ -161,13 +158,15 @@ class AxisClasses {
   }
 
   const ir::Graph& graph_;
-  std::vector<size_t> first_, parents_ = {kPinned};
+  std::vector<size_t> first_;  // The number of each node's first axis.
+  DisjointSets sets_{0};
 };
 
 // The held vector behind a clamped index, or -1.
 NodeId held_index(const Halves& halves, NodeId index) {
   const ir::Graph& graph = halves.each_call;
-  while (graph[index].op == Op::Broadcast || graph[index].op == Op::Reshape) index = graph[index].operands[0];
+  while (graph[index].op == Op::Broadcast || graph[index].op == Op::Reshape)
+    index = graph[index].operands[0];
   if (graph[index].op != Op::Pointwise || graph[index].function != ir::Function::Minimum) return -1;
   index = graph[index].operands[0];
   return halves.held.contains(index) && graph[index].shape.size() == 1 ? index : -1;
@@ -196,7 +195,8 @@ NodeId add_reordered(ir::Graph& graph, NodeId x, size_t along, NodeId order) {
   const Shape shape = graph[x].shape;
   Node gather{.op = Op::Gather, .operands = {x}};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    gather.operands.push_back(axis == along ? add_spread(graph, order, shape, axis) : add_positions(graph, shape, axis));
+    gather.operands.push_back(axis == along ? add_spread(graph, order, shape, axis)
+                                            : add_positions(graph, shape, axis));
     gather.integers.push_back(static_cast<int64_t>(axis));
   }
   return add_inferred(graph, std::move(gather));
@@ -208,10 +208,12 @@ int64_t sort_rows(Halves& halves) {
   AxisClasses classes(halves);
   const NodeId key = best_key(halves, classes);
   if (key < 0) return 0;
-  const NodeId order = add_inferred(halves.once, {.op = Op::ArgSort, .operands = {halves.held.at(key)}});
+  const NodeId order =
+      add_inferred(halves.once, {.op = Op::ArgSort, .operands = {halves.held.at(key)}});
   for (auto& [input, value] : halves.held) {
     for (size_t axis = 0; axis < halves.each_call[input].shape.size(); ++axis) {
-      if (classes.of(input, axis) == classes.of(key, 0)) value = add_reordered(halves.once, value, axis, order);
+      if (classes.of(input, axis) == classes.of(key, 0))
+        value = add_reordered(halves.once, value, axis, order);
     }
   }
   return halves.each_call[key].shape[0].factor;

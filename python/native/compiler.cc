@@ -36,8 +36,8 @@ void make_request(api::Request* self, nb::handle device, bool relaxed, const std
 }
 
 nb::object prepare_graph(const Graph& graph, const nb::list& is_fixed, nb::handle device) {
-  std::optional<passes::Prepared> prepared =
-      passes::prepare(ir::graph_of(graph), nb::cast<std::vector<bool>>(is_fixed), to_device(device));
+  std::optional<passes::Prepared> prepared = passes::prepare(
+      ir::graph_of(graph), nb::cast<std::vector<bool>>(is_fixed), to_device(device));
   if (!prepared) return nb::none();
   const auto wrapped = [](ir::Graph& half) {
     return ir::Access::builder(*std::make_shared<ir::Scope>(std::move(half)));

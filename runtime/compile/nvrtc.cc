@@ -82,8 +82,9 @@ std::string compile_with_nvrtc(const format::Unit& unit) {
   const std::string& architecture = unit.target.architecture;
   const std::string target = "--gpu-architecture=" + architecture;
   // With its own cache on, NVRTC would start the driver, and a forked child could not.
-  const std::vector<const char*> options = {target.c_str(), "--no-cache", "--fmad=false",
-                                            "--std=c++20",  "--minimal",  "-w"};
+  const std::vector<const char*> options = {target.c_str(),     "--no-cache", "--fmad=false",
+                                            "--std=c++20",      "--minimal",  "-w",
+                                            "--split-compile=4"};
   const nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   std::string log = fetch(nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog);

@@ -112,17 +112,38 @@ void cholesky(const Operands<T>& operands, int n) {
   });
 }
 
+// Solves in place for `size` rows of `x`, with the triangle that starts at `a`. OpenBLAS multiplies
+// twice as fast as it solves, so halving leaves most of the work to products.
+template <typename T>
+void solve_rows(const Operands<T>& operands, const T* a, T* x, int size) {
+  constexpr int kLargestWhole = 48;
+  const Blas<T>& blas = Blas<T>::get();
+  const int n = operands.size(1), k = operands.size(2);
+  const bool is_lower = operands.flag(0);
+  if (size <= kLargestWhole || k < 16) {
+    blas.trsm(kRowMajor, kLeft, is_lower ? kLower : kUpper, kPlain,
+              operands.flag(1) ? kUnitDiagonal : kGeneralDiagonal, size, k, 1, a, n, x, k);
+    return;
+  }
+  const int top = (size / 2 + 7) / 8 * 8;
+  const auto [first, second] = is_lower ? std::pair(0, top) : std::pair(top, 0);
+  const int first_size = is_lower ? top : size - top;
+  solve_rows(operands, a + int64_t{first} * (n + 1), x + int64_t{first} * k, first_size);
+  blas.gemm(kRowMajor, kPlain, kPlain, size - first_size, k, first_size, -1,
+            a + int64_t{second} * n + first, n, x + int64_t{first} * k, k, 1,
+            x + int64_t{second} * k, k);
+  solve_rows(operands, a + int64_t{second} * (n + 1), x + int64_t{second} * k, size - first_size);
+}
+
 template <typename T>
 void triangular_solve(const Operands<T>& operands, int n) {
   const int k = operands.size(2);
   if (k == 0) return;
-  const auto trsm = Blas<T>::get().trsm;
+  Blas<T>::get();  // So that a missing library is reported on this thread.
   for_each_matrix(operands.batch(), 1.0 * n * n * k, [&](int64_t i) {
     T* x = operands.buffer(2) + i * n * k;
     std::copy_n(operands.buffer(1) + i * n * k, int64_t{n} * k, x);
-    trsm(kRowMajor, kLeft, operands.flag(0) ? kLower : kUpper, kPlain,
-         operands.flag(1) ? kUnitDiagonal : kGeneralDiagonal, n, k, 1,
-         operands.buffer(0) + i * n * n, n, x, k);
+    solve_rows(operands, operands.buffer(0) + i * n * n, x, n);
   });
 }
 

@@ -34,6 +34,7 @@ TEST(Fusion, MakesAsFewKernelsAsTheDataFlowAllows) {
       {"exp(y).T + x", 1},
       {"x[arange(2000), i] - logsumexp(x, axis=1)", 1},
       {"zeros(9, f32).at[i].add(max(x, axis=1))", 1},
+      {"sum(where(all(w[i] > 0), exp(w[i]), -inf))", 2},
       {"x - mean(x)", 2},
       {"x - max(x, axis=0)", 2},
       {"sum(x, axis=1)[i]", 2},
@@ -51,6 +52,12 @@ TEST(Fusion, KeepsCostlyValuesAndRecomputesCheapOnes) {
   const std::string cheap =
       ir::to_string(fuse("graph f(x: f32[90000]) { c = x - mean(x)\n return c / max(c) }"));
   EXPECT_EQ(count(cheap, "subtract("), 2) << cheap;
+}
+
+TEST(Fusion, SharesWorkBetweenAValueAndItsNegative) {
+  const std::string kernels = ir::to_string(
+      fuse("graph f(x: f32[9000], y: f32[9000]) { return softplus(x * y) + expit(-y * x) }"));
+  EXPECT_EQ(count(kernels, "exp("), 1) << kernels;
 }
 
 TEST(Fusion, SaysWhyAKernelIsSeparate) {

@@ -9,11 +9,12 @@ namespace kiln::numeric {
 namespace {
 
 constexpr std::string_view kRows = R"(
-  graph rows(x: f32[37, 132], odd: f64[21, 67], short: f32[301, 3], pick: i32[37, 5]) {
+  graph rows(x: f32[37, 132], odd: f64[21, 67], short: f32[301, 3], pick: i32[37, 5],
+             wide: f32[67, 35]) {
     centred = odd - mean(odd, axis=1, keepdims=True)
     counts = zeros((37, 7), f32).at[arange(37)[:, None], pick].add(x[:, :5])
     return (softmax(x, axis=1), counts, sum(centred * centred, axis=0), argmax(odd, axis=1),
-            max(short, axis=1), cumsum(odd, axis=1), x.T + 1)
+            max(short, axis=1), cumsum(odd, axis=1), x.T + 1, wide.T * wide[0][:, None])
   })";
 
 constexpr std::string_view kShared = R"(
@@ -24,6 +25,18 @@ constexpr std::string_view kShared = R"(
     d_a, d_w = grad(logp, [a, w])
     return (logp, d_a, d_w, m @ m.T, cumsum(group), min(small), sort(m, axis=1),
             zeros(7, i8).at[group[:700]].add(small), zeros(7).at[group].set(y))
+  })";
+
+// Long runs of each condition and of each index, so that whole vectors and warps take one side.
+constexpr std::string_view kRuns = R"(
+  graph runs(x: f64[1024], y: f64[1024], table: f32[7, 24], words: i32[40, 5]) {
+    early = arange(1024) < 500
+    middle = abs(arange(1024) - 480) < 130
+    both = exp(sin(x))
+    first = where(early, both * y, where(middle, log1p(y * y), x))
+    second = where(early, where(middle, tanh(both), cos(both)), expm1(y))
+    return (first, second, sum(first * second), zeros(6).at[i32(arange(1024) / 200 + x / 100 + 0.5)].add(y),
+            mean(table[words], axis=1))
   })";
 
 using Schedules = OnEveryDevice;
@@ -41,6 +54,8 @@ void expect_all_variations_right(std::string_view text, Device device) {
 TEST_P(Schedules, WorkWithinRows) { expect_all_variations_right(kRows, device()); }
 
 TEST_P(Schedules, WorkOnSharedAccumulators) { expect_all_variations_right(kShared, device()); }
+
+TEST_P(Schedules, WorkOnRunsOfEqualLanes) { expect_all_variations_right(kRuns, device()); }
 
 // `./dev oclgrind` runs this, and fails unless it reports a race.
 TEST(Oclgrind, DISABLED_RunsAKernelWithNoBarriers) {

@@ -142,12 +142,13 @@ TEST_P(Libraries, CholeskyIsAllNanOnFailure) {
 }
 
 TEST_P(Libraries, TriangularSolve) {
-  for_each_size([&](int64_t batch, int64_t n) {
+  for_each_size([&](int64_t batch, int64_t size) {
+    const int64_t n = batch == 1 ? 3 * size : size;  // Large enough to be halved twice.
     for (int bits = 0; bits < 4; ++bits) {
       Matrices a = random(batch, n, n, 2);
-      const Matrices x = random(batch, n, 4);
+      const Matrices x = random(batch, n, 17);
       const Matrices b = product(batch, a.triangle((bits & 1) != 0, (bits & 2) != 0), x);
-      expect_near(run(Routine::TriangularSolve, {a, b}, batch * n * 4, {batch, n, 4},
+      expect_near(run(Routine::TriangularSolve, {a, b}, batch * n * 17, {batch, n, 17},
                       {bits & 1, bits & 2})[0],
                   x);
     }
