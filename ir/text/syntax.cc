@@ -48,6 +48,20 @@ void append_step(Expression& chain, Expression step) {
   chain.children.push_back(std::move(step));
 }
 
+// Counting costs far less than a tree, so it comes first.
+void check_length(const Source& source) {
+  if (std::ssize(source.text()) <= kMaxTokens) return;
+  Lexer lexer(source);
+  for (int64_t count = 0;; ++count) {
+    const Token token = lexer.next();
+    if (token.kind == Token::Kind::End) return;
+    if (count < kMaxTokens) continue;
+    source.fail(token.text,
+                fmt::format("a graph file may hold at most {} tokens; pass large arrays as inputs",
+                            kMaxTokens));
+  }
+}
+
 class SyntaxParser {
  public:
   explicit SyntaxParser(const Source& source)
@@ -86,12 +100,7 @@ class SyntaxParser {
   Token peek() const { return Lexer(lexer_).next(); }
 
   std::string_view advance() {
-    if (++tokens_ > kMaxTokens) {
-      source_.fail(
-          token_.text,
-          fmt::format("a graph file may hold at most {} tokens; pass large arrays as inputs",
-                      kMaxTokens));
-    }
+    ++tokens_;
     return std::exchange(token_, lexer_.next()).text;
   }
 
@@ -297,6 +306,9 @@ class SyntaxParser {
 
 }  // namespace
 
-File parse_syntax(const Source& source) { return SyntaxParser(source).file(); }
+File parse_syntax(const Source& source) {
+  check_length(source);
+  return SyntaxParser(source).file();
+}
 
 }  // namespace kiln::text

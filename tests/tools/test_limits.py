@@ -29,7 +29,7 @@ BODIES = {
     "tokens in a list": (lambda: "return [" + "1," * 10_000_000 + "]", "2000000 tokens"),
     "tokens in a sum": (lambda: "return x" + "+x" * 10_000_000, "2000000 tokens"),
     "tokens in statements": (lambda: "x=x\n" * 5_000_000, "2000000 tokens"),
-    "brackets": (lambda: "return " + "(" * 10_000_000, "nested more than 100"),
+    "brackets": (lambda: "return " + "(" * 1_000_000, "nested more than 100"),
     "lists": (lambda: "x = [x]\n" * 65 + "return x", "nested 64 deep"),
     "items": (lambda: "x = [x, x]\n" * 23 + "return x", "items in all"),
     "recursion": (lambda: "def g(a) { return g(a) }\nreturn g(x)", "too deeply"),
