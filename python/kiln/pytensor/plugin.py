@@ -30,7 +30,7 @@ from kiln.pytensor import KilnLinker, program
 
 @dataclass
 class _Outcome:
-    error: str = ""  # Its class and its line in the test, if the test failed.
+    error: str = ""  # If the test failed, the class of the error and its lines in the tests.
     fallbacks: list[str] = field(default_factory=list)
     has_other_types: bool = False  # Complex, sparse, random or a typed list.
 
@@ -109,8 +109,10 @@ class _Recorder:
         if report.failed and call.excinfo is None:
             outcome.error = "passed, though marked to fail"
         elif report.failed:
-            lines = [e.lineno + 1 for e in call.excinfo.traceback if e.path == item.path]
-            outcome.error = f"{call.excinfo.typename} at line {lines[-1] if lines else '?'}"
+            tests = item.config.rootpath / "tests"
+            entries = [e for e in call.excinfo.traceback if Path(e.path).is_relative_to(tests)]
+            places = [f"{Path(entry.path).name}:{entry.lineno + 1}" for entry in entries]
+            outcome.error = " at ".join([call.excinfo.typename, *places[::-1]])
         if self.current or self.linker is _ControlLinker:
             self.outcomes[item.nodeid] = outcome
         return report
