@@ -10,16 +10,16 @@ import pymc as pm
 import pytensor
 
 MODELS = core_models.MODELS | further_models.MODELS
-_GROUPS = {"core": core_models.MODELS, "further": further_models.MODELS, "all": MODELS}
+GROUPS = {"core": core_models.MODELS, "further": further_models.MODELS, "all": MODELS}
 
 
 def add_models_option(parser: argparse.ArgumentParser, default: str) -> None:
-    choices = [*_GROUPS, *MODELS]
-    parser.add_argument("--models", nargs="+", default=[default], choices=choices, metavar="NAME")
+    choices = [*GROUPS, *MODELS]
+    parser.add_argument("--only", nargs="+", default=[default], choices=choices, metavar="NAME")
 
 
 def chosen_models(arguments: argparse.Namespace) -> list[str]:
-    return [name for choice in arguments.models for name in _GROUPS.get(choice, [choice])]
+    return [name for choice in arguments.only for name in GROUPS.get(choice, [choice])]
 
 
 def point_of(model: pm.Model) -> dict[str, Any]:

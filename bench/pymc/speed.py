@@ -1,117 +1,144 @@
-"""Times a log-density and gradient in several of PyTensor's modes, and checks that they agree.
+"""Times a log-density and gradient on Kiln and in PyTensor's other modes, and checks the answers.
 
-Each figure comes from a process of its own with empty caches. The first mode is compared with the
-best of the others.
+On the CPU, a process with empty caches and one core gives the cold first result and the call on one
+thread. Another, with those caches and --threads cores, gives the warm first result and the call on
+all threads. With a GPU as --device, four models are grown, and timed there and on the CPU.
 """
 
 import argparse
-import multiprocessing
-import os
 import statistics
 import sys
-import tempfile
-import time
-import timeit
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pytensor
+from density import GROUPS, add_models_option, chosen_models, disagreement
+from workers import CORES, THREAD_VARIABLES, Session, Task, add_options, figure, ratio, table
 
-_THREAD_VARIABLES = ("KILN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
-
-
-@dataclass
-class Timing:
-    first_seconds: float  # From the model to the first result.
-    call_seconds: float
-    answers: list[Any]
-
-
-def measure(name: str, mode: str, sizes: dict[str, int], cores: Any) -> Timing:
-    """With `cores`, a queue of their numbers, the process keeps to one of them."""
-    core = None if cores is None else cores.get()
-    if core is not None:
-        os.sched_setaffinity(0, {core})
-        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    os.environ.setdefault("KILN_THREADS", str(len(os.sched_getaffinity(0))))
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            flags = [os.environ.get("PYTENSOR_FLAGS"), f"base_compiledir={folder}"]
-            os.environ["PYTENSOR_FLAGS"] = ",".join(filter(None, flags))
-            os.environ["KILN_CACHE"] = f"{folder}/cache.sqlite"
-            return measure_here(name, mode, sizes)
-    finally:
-        if core is not None:
-            cores.put(core)
-
-
-def measure_here(name: str, mode: str, sizes: dict[str, int]) -> Timing:
-    from density import MODELS, compile_density, flattened, point_of
-
-    if mode.startswith("KILN"):
-        import kiln.pytensor  # noqa: F401
-    model = MODELS[name](**sizes)
-    point = point_of(model)
-    x, start = flattened(point), time.perf_counter()
-    function = compile_density(model, point, mode)
-    answers = [np.asarray(result) for result in function(x)]
-    first_seconds = time.perf_counter() - start
-
-    def call() -> None:
-        value, gradient = function(x)
-        np.asarray(value), np.asarray(gradient)  # JAX computes in the background.
-
-    batch = max(1, int(0.02 / min(timeit.repeat(call, number=1, repeat=5))))
-    batches = timeit.repeat(call, number=batch, repeat=21)
-    return Timing(first_seconds, statistics.median(batches) / batch, answers)
+PEERS = ["CVM", "NUMBA", "JAX"]  # The slowest to compile come first.
+GROWN = ["radon", "logistic_large", "irt_2pl", "gaussian_mixture"]
+TOLERANCE = 1e-8
+CALL = "call_microseconds"
 
 
 def parse_arguments() -> argparse.Namespace:
-    from density import add_models_option
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_models_option(parser, default="core")
-    parser.add_argument("--modes", nargs="+", default=["KILN", "CVM", "NUMBA", "JAX"])
-    parser.add_argument("--rows", type=int, help="grows the data of the models that allow it")
-    parser.add_argument("--single", action="store_true", help="one core for each process")
-    parser.add_argument("--jobs", type=int, default=1, help="processes at a time")
+    parser = argparse.ArgumentParser(prog="./dev bench pymc", description=__doc__)
+    add_models_option(parser, default="all")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--threads", type=int, default=len(CORES), help="default: every core")
+    parser.add_argument("--device", choices=["cpu", "cuda", "opencl"], default="cpu")
+    sizes = [1000, 10_000, 30_000, 100_000, 300_000, 1_000_000]
+    parser.add_argument("--rows", nargs="+", type=int, default=sizes, help="for a GPU")
+    add_options(parser)
     return parser.parse_args()
 
 
-def main() -> int:
-    from density import chosen_models, disagreement
+def threads(count: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(min(count, len(CORES))))
 
+
+def cpu_tables(results: dict[str, Any], peers: list[str]) -> Iterator[str]:
+    modes = ["KILN", *peers]
+
+    def figures(stage: str, group: str, key: str) -> dict[str, list[Any]]:
+        rows = results.get(stage, {})
+        names = [name for name in GROUPS[group] if name in rows]
+        return {name: [rows[name].get(mode, {}).get(key) for mode in modes] for name in names}
+
+    for group in ("core", "further"):
+        for stage, text in ("warm", "all threads"), ("cold", "one thread"):
+            rows = figures(stage, group, CALL)
+            for row in rows.values():
+                row.append(ratio(min(filter(None, row[1:]), default=None), row[0]))
+            title = f"Microseconds a call, {group} models, {text}"
+            yield table(title, [*modes, "Speed-up"], rows, 1)
+        rows = figures("cold", group, "first_seconds")
+        for row in rows.values():
+            row += [ratio(seconds, row[0]) for seconds in row[1:]]
+        title = f"Seconds from the model to the first result, {group} models, cold"
+        yield table(title, [*modes, *(f"{peer} / KILN" for peer in peers)], rows, len(peers))
+        rows, shares = (figures("warm", group, k) for k in ("first_seconds", "back_end_seconds"))
+        known = {name: row[0] * 1e3 for name, row in shares.items() if row[0]}
+        rows = {name: [*row, known.get(name)] for name, row in rows.items()}
+        title = f"Seconds from the model to the first result, {group} models, warm"
+        yield table(title, [*modes, "Kiln's share, ms"], rows)
+        if known:
+            yield f"Kiln's share of the median model is {statistics.median(known.values()):.0f} ms."
+
+
+def gpu_tables(results: dict[str, Any], gpu: str, sizes: list[int]) -> Iterator[str]:
+    def call(name: str, mode: str, rows: int) -> Any:
+        return results[name].get(mode, {}).get(str(rows), {}).get(CALL)
+
+    calls = {name: [call(name, mode, sizes[-1]) for mode in (gpu, "JAX")] for name in results}
+    rows = {name: [ours, theirs, ratio(theirs, ours)] for name, (ours, theirs) in calls.items()}
+    yield table(
+        f"Microseconds a call on the GPU, {sizes[-1]:,} rows", [gpu, "JAX", "Speed-up"], rows, 1
+    )
+    for name in results:
+        pairs = [(call(name, gpu, n), call(name, "KILN", n)) for n in sizes]
+        wins = [(ratio(host, device) or 0) > 1 for device, host in pairs]
+        first = next((f"{n:,}" for i, n in enumerate(sizes) if all(wins[i:])), "none of these")
+        rows[name] = [*(" / ".join(map(figure, pair)) for pair in pairs), first]
+    title = "Microseconds a call on Kiln, GPU / CPU, by the number of rows"
+    yield table(title, [*(f"{n:,}" for n in sizes), "The GPU pays from"], rows)
+
+
+def faults(session: Session) -> Iterator[str]:
+    """The measurements that failed, and the answers that are not those of Kiln on the CPU."""
+    for stage, models in session.results.items():
+        for name, modes in models.items():
+            for mode, result in modes.items():
+                if "error" in result:
+                    yield f"{name} failed in {mode} ({stage}): {result['error']}"
+                    continue
+                for label in filter(str.isdigit, result) if stage == "grown" else [stage]:
+                    paths = [session.folder(name, m) / f"{label}.npz" for m in ("KILN", mode)]
+                    if paths[0].exists():
+                        error = disagreement(*([*np.load(path).values()] for path in paths))
+                        if not error <= TOLERANCE:
+                            yield f"{name} differs by {error:.1e} in {mode} ({label})"
+
+
+def run_on_cpu(arguments: argparse.Namespace) -> tuple[Session, list[str]]:
+    session = Session("speed", arguments)
+    pairs = [(name, m) for m in (*arguments.peers, "KILN") for name in chosen_models(arguments)]
+    for stage, width in ("cold", 1), ("warm", arguments.threads):
+        settings: Any = {"label": stage}, threads(width), stage == "cold"
+        session.run([Task(stage, *pair, "timing.density", *settings) for pair in pairs], width)
+    heading = f"All threads: {min(arguments.threads, len(CORES))}."
+    if "CVM" in arguments.peers and not pytensor.config.blas__ldflags:
+        heading += " PyTensor finds no BLAS to link with, which slows CVM."
+    return session, [heading, *cpu_tables(session.results, arguments.peers)]
+
+
+def run_on_gpu(arguments: argparse.Namespace) -> tuple[Session, list[str]]:
+    session, gpu = (
+        Session(f"speed-{arguments.device}", arguments),
+        f"KILN_{arguments.device.upper()}",
+    )
+    names, sizes = [n for n in chosen_models(arguments) if n in GROWN], sorted(arguments.rows)
+    environment = threads(arguments.threads) | {"JAX_PLATFORMS": ""}
+
+    def tasks(mode: str, sizes: list[int]) -> list[Task]:
+        settings: Any = {"sizes": sizes}, environment, True
+        return [Task("grown", name, mode, "timing.grown_density", *settings) for name in names]
+
+    session.run(tasks("KILN", sizes), arguments.threads)
+    session.jobs = 1  # There is one GPU.
+    peers = tasks("JAX", sizes[-1:]) if "JAX" in arguments.peers else []
+    session.run(tasks(gpu, sizes) + peers, arguments.threads)
+    heading = f"Threads on the CPU: {min(arguments.threads, len(CORES))}."
+    return session, [heading, *gpu_tables(session.results.get("grown", {}), gpu, sizes)]
+
+
+def main() -> int:
     arguments = parse_arguments()
-    sizes = {"rows": arguments.rows} if arguments.rows else {}
-    context = multiprocessing.get_context("spawn")
-    cores = context.Manager().Queue() if arguments.single else None
-    for core in sorted(os.sched_getaffinity(0)) if cores else ():
-        cores.put(core)  # type: ignore[union-attr]
-    print("Microseconds a call (seconds to the first result)\n")
-    print(f"| Model | {' | '.join(arguments.modes)} | Speed-up |")
-    print("|---|" + "--:|" * (len(arguments.modes) + 1))
-    ratios, status = [], 0
-    with ProcessPoolExecutor(arguments.jobs, context, max_tasks_per_child=1) as pool:
-        jobs = {
-            name: [pool.submit(measure, name, mode, sizes, cores) for mode in arguments.modes]
-            for name in chosen_models(arguments)
-        }
-        for name, futures in jobs.items():
-            if errors := [error for future in futures if (error := future.exception())]:
-                status = 1
-                print(f"| {name} | {errors[0]!r} |", flush=True)
-                continue
-            ours, *peers = timings = [future.result() for future in futures]
-            ratios.append(min(t.call_seconds for t in peers or timings) / ours.call_seconds)
-            cells = [f"{t.call_seconds * 1e6:,.1f} ({t.first_seconds:.1f})" for t in timings]
-            agrees = all(disagreement(ours.answers, peer.answers) < 1e-8 for peer in peers)
-            status |= not agrees
-            verdict = f"{ratios[-1]:.2f}" if agrees else "the answers differ"
-            print(f"| {name} | {' | '.join(cells)} | {verdict} |", flush=True)
-    if ratios:
-        print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.2f}")
-    return status
+    session, sections = (run_on_cpu if arguments.device == "cpu" else run_on_gpu)(arguments)
+    found = [*faults(session)]
+    session.publish([*sections, *(found or [f"All the answers agree to {TOLERANCE}."])])
+    return 1 if found else 0
 
 
 if __name__ == "__main__":

@@ -1,0 +1,14 @@
+# PyMC with all its back ends. `./dev bench pymc` creates this in build/pymc-peers on first use.
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - jax
+  - jaxlib=*=cpu*
+  - gxx=14
+  - openblas
+  - pip
+  - pip:
+      - pytensor==3.3.*
+      - pymc==6.*
+      - bambi
+      - nutpie
