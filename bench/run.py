@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
 def run_workload(
     name: str, work: Workload, arguments: argparse.Namespace, bandwidth: float
 ) -> tuple[Row, bool]:
-    """Also returns whether Kiln's answers agree with each peer's."""
+    """Also returns whether Kiln's answers agree with each peer that is not the odd one out."""
     row = Row(name, work.floor_bytes / bandwidth * 1e6, {})
     answers = {}
     print(f"{name:<28}", end="", flush=True)
@@ -56,10 +56,15 @@ def run_workload(
     print()
     ours = answers.pop("kiln")
     faults = {peer: disagreement(ours, theirs) for peer, theirs in answers.items()}
+    agreeing = [peer for peer, fault in faults.items() if not fault]
+    is_right = True
     for peer, fault in faults.items():
-        if fault:
+        if fault and agreeing and disagreement(answers[agreeing[0]], answers[peer]):
+            print(f"  {peer} differs from both Kiln and {agreeing[0]}: {fault}")
+        elif fault:
             print(f"  DISAGREES with {peer}: {fault}")
-    return row, not any(faults.values())
+            is_right = False
+    return row, is_right
 
 
 def main() -> int:

@@ -173,7 +173,7 @@ class CpuKernelPrinter {
     }
     for (size_t i = 0; i < kernel_.loops.size(); ++i) {
       if (schedule_.along_columns[i]) {
-        print_along_columns(kernel_.loops[i], schedule_.widths[i]);
+        print_along_columns(i);
       } else {
         print_across_rows(kernel_.loops[i]);
       }
@@ -230,7 +230,9 @@ class CpuKernelPrinter {
     return values;
   }
 
-  void print_along_columns(const ir::ColumnLoop& original, int width) {
+  void print_along_columns(size_t index) {
+    const ir::ColumnLoop& original = kernel_.loops[index];
+    const int width = schedule_.widths[index];
     const Expr slot =
         rows_ == 1 ? expressions_.number(0) : expressions_.variable(ir::kRowInBlock, rows_);
     ir::Rewriter rewriter = for_row(slot);
@@ -249,7 +251,11 @@ class CpuKernelPrinter {
       declare_accumulator(statement, 1, width, ir::estimate(loop.columns) / width);
     }
     const Expr vectors = expressions_.quotient(loop.count, expressions_.number(width));
-    if (vectors != expressions_.number(0)) print_columns(loop, width, "0", print_(vectors));
+    if (vectors != expressions_.number(0)) {
+      const bool prefetches = index == schedule_.prefetching_loop;
+      print_columns(loop, width, "0", print_(vectors),
+                    prefetches ? schedule_.prefetches : std::span<const Expr>());
+    }
     if (ir::divisor_of(loop.count) % width != 0) {
       print_columns(loop, 1, print_(expressions_.scale(vectors, width)), print_(loop.count));
     }
@@ -260,11 +266,19 @@ class CpuKernelPrinter {
   }
 
   void print_columns(ir::ColumnLoop loop, int width, const std::string& begin,
-                     const std::string& end) {
+                     const std::string& end, std::span<const Expr> prefetches = {}) {
     const Expr column = split(ir::kColumn, loop.columns, width, lane(width));
     ir::rewrite(loop, ir::Rewriter(expressions_).set(ir::kColumn, column));
     const auto columns =
         print_.open_loop(expressions_.variable(ir::kColumn, loop.columns), begin, end);
+    for (const Expr access : prefetches) {
+      constexpr int kLineBytes = 64;
+      for (int first = 0; first < width; first += kLineBytes / size_of(access->dtype)) {
+        const Expr at = split(ir::kColumn, loop.columns, width, expressions_.number(first));
+        const Expr position = ir::Rewriter(expressions_).set(ir::kColumn, at)(access);
+        print_.out.line("__builtin_prefetch(&{}, 0, 2);", print_.element(position));
+      }
+    }
     print_.width = width;
     print_statements(loop, column);
     print_.width = 1;

@@ -2,6 +2,7 @@
 // long, and fixed chunks of rows, so that results do not depend on the number of threads.
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "codegen/schedule.h"
 
@@ -36,7 +37,8 @@ int native_width(const ir::Kernel& kernel, const Target& target) {
 int best_width(Extent length, int native, int64_t cost, bool is_indirect) {
   // Each lane of an indirect access holds an integer register, which only heavy work can outweigh.
   const int most = is_indirect && cost <= 32 ? 8 : 32;
-  const int widest = std::min(cost <= 6 ? 4 * native : 2 * native, most);
+  const bool is_long_and_heavy = cost > 48 && cost <= 200 && length.factor >= 1 << 18;
+  const int widest = std::min(cost <= 6 || is_long_and_heavy ? 4 * native : 2 * native, most);
   if (!length.is_static()) return std::min(widest, 2 * native);
   const auto work = [&](int width) {
     return length.factor / width * std::max(width / native, 1) + length.factor % width;
@@ -56,8 +58,8 @@ bool is_indirect_along(const ir::ColumnLoop& loop, int slot) {
   });
 }
 
-void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides& overrides,
-                   Schedule& schedule) {
+void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int native,
+                   const ScheduleOverrides& overrides, Schedule& schedule) {
   int64_t longest = 1;
   int64_t row_cost = 0;
   for (const ir::ColumnLoop& loop : kernel.loops) {
@@ -68,12 +70,14 @@ void choose_widths(const ir::Kernel& kernel, int native, const ScheduleOverrides
                     : all - cost_of(loop, ir::bit(ir::kColumn));
   }
   // Along such rows, the tail and the sum of the lanes would cost more than the vectors.
-  const bool is_short_and_ragged =
-      longest < 2 * native && longest % native != 0 && estimate(kernel.rows) >= 4 * native;
-  const int64_t shortest = is_short_and_ragged ? 2 * native : kShortestVectorRow;
+  const bool has_rows = estimate(kernel.rows) >= 4 * native;
+  const bool is_short_and_ragged = has_rows && longest < 2 * native && longest % native != 0;
+  // Nor is there a reason to go along short rows that are not in memory.
+  const bool is_short_and_virtual = has_rows && longest <= 32 && !walks_own_memory(kernel, program);
+  const int64_t shortest =
+      is_short_and_ragged || is_short_and_virtual ? longest + 1 : kShortestVectorRow;
   // Beside long columns, several rows go together only if they have costly work of their own.
-  bool across = longest < kShortestVectorRow || (row_cost >= 12 && longest <= 16 * row_cost) ||
-                is_short_and_ragged;
+  bool across = (row_cost >= 12 && longest <= 16 * row_cost) || shortest > longest;
   if (overrides.vectorize != Vectorize::Best) {
     across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
   }
@@ -114,6 +118,36 @@ void place_locals(ir::Kernel& kernel, ir::Program& program, const ScheduleOverri
   }
 }
 
+// A row's loops take turns at reading, computing and writing, which leaves memory idle while the
+// heaviest one runs. So that one fetches what the next row reads and what this row has yet to
+// write.
+void choose_prefetches(const ir::Kernel& kernel, ir::Program& program, Schedule& schedule) {
+  const auto work = [](const ir::ColumnLoop& loop) {
+    return estimate(loop.columns) * cost_of(loop, ir::bit(ir::kColumn));
+  };
+  const auto heaviest = std::ranges::max_element(kernel.loops, {}, work);
+  schedule.prefetching_loop = heaviest - kernel.loops.begin();
+  const int64_t columns = heaviest->columns.factor;
+  if (!heaviest->columns.is_static() || columns < 128 || columns > 1 << 15 ||
+      schedule.row_width > 1 || estimate(kernel.rows) * columns < 1 << 19 ||
+      cost_of(*heaviest, ir::bit(ir::kColumn)) < 16) {
+    return;
+  }
+  ir::Expressions& expressions = *program.expressions;
+  const Expr own =
+      expressions.add(expressions.scale(expressions.variable(ir::kRow, kernel.rows), columns),
+                      expressions.variable(ir::kColumn, columns));
+  std::set<ir::BufferId> seen;
+  for (auto loop = kernel.loops.begin(); loop != kernel.loops.end(); ++loop) {
+    for (const Expr access : accesses_of(*loop)) {
+      if (access->operands[0] != own || !seen.insert(access->buffer()).second || loop == heaviest)
+        continue;
+      const Expr ahead = expressions.number(loop < heaviest ? columns : 0);
+      schedule.prefetches.push_back(program.load(access->buffer(), {expressions.add(own, ahead)}));
+    }
+  }
+}
+
 // The fewest rows that a chunk should have, or 0 if the kernel must stay in one.
 int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int native) {
   double cycles = 0;
@@ -141,8 +175,9 @@ Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
                           const ScheduleOverrides& overrides) {
   Schedule schedule;
   const int native = native_width(kernel, program.targets[kernel.unit]);
-  choose_widths(kernel, native, overrides, schedule);
+  choose_widths(kernel, program, native, overrides, schedule);
   place_locals(kernel, program, overrides, schedule);
+  choose_prefetches(kernel, program, schedule);
 
   Symbols& symbols = program.symbols;
   if (const int64_t shortest = shortest_chunk(kernel, program, native); shortest > 0) {

@@ -199,17 +199,10 @@ class GpuScheduler {
 
   // Lanes are for reading a row's own memory side by side, or for filling the device.
   bool suits_one_thread() const {
-    if (estimate(kernel_.rows) < 1024 * int64_t{target_.processors} ||
-        registers(1) > kRegisterBudget)
-      return false;
-    return std::ranges::all_of(kernel_.loops, [&](const ir::ColumnLoop& loop) {
-      return estimate(loop.columns) <= kLongestThreadRow ||
-             std::ranges::none_of(accesses_of(loop), [&](Expr access) {
-               const auto home = schedule_.homes.find(access->buffer());
-               if (home != schedule_.homes.end()) return home->second == Home::Shared;
-               return (access->dependence & kRowOrColumn) == kRowOrColumn;
-             });
-    });
+    const auto is_shared = [](const auto& entry) { return entry.second == Home::Shared; };
+    return estimate(kernel_.rows) >= 1024 * int64_t{target_.processors} &&
+           registers(1) <= kRegisterBudget && std::ranges::none_of(schedule_.homes, is_shared) &&
+           !walks_own_memory(kernel_, program_);
   }
 
   void choose_lanes() {

@@ -225,7 +225,10 @@ std::string Printer::reduce_serially(ir::Reduction reduction, Extent extent, Exp
            unit.splat(unit.literal(expressions.identity(reduction, type.dtype)), type));
   const std::string result = unit.convert(total, type.dtype, {value->dtype, lanes});
   {
-    if (!unit.target.device.is_host()) out.line("#pragma unroll 8");
+    // Once a short loop is unrolled, what its neighbours also load is loaded once.
+    const bool is_short =
+        lanes > 1 && extent.is_static() && extent.factor <= 8 && value->depth <= 8;
+    if (!unit.target.device.is_host() || is_short) out.line("#pragma unroll 8");
     const Scope loop = open_loop(expressions.variable(ir::kSerial, extent));
     const std::string term = as(expressions.cast(value, type.dtype), type);
     out.line("{} = {};", total, unit.combine(reduction, type, total, term));

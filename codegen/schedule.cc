@@ -230,6 +230,16 @@ bool has_serial_loop(const ir::ColumnLoop& loop) {
          std::ranges::any_of(ir::subexpressions(ir::roots_of(loop)), is_fold);
 }
 
+bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program) {
+  return std::ranges::any_of(kernel.loops, [&](const ir::ColumnLoop& loop) {
+    return ir::estimate(loop.columns) >= 8 &&
+           std::ranges::any_of(accesses_of(loop), [&](Expr access) {
+             return program.buffers[access->buffer()].kind != ir::Buffer::Kind::Local &&
+                    (access->dependence & ir::kRowOrColumn) == ir::kRowOrColumn;
+           });
+  });
+}
+
 bool is_column_total(const Statement& statement) {
   return statement.kind == Form::Total && statement.place->depends_on(ir::bit(ir::kColumn));
 }

@@ -28,6 +28,8 @@ struct Schedule {
 
   // CPU only.
   Extent chunk_rows;
+  std::vector<ir::Expr> prefetches;  // Elements that one loop fetches for the others.
+  size_t prefetching_loop = 0;
   std::vector<bool> along_columns;  // For each loop; the others are vectors across rows.
 
   // GPU only.
@@ -81,6 +83,9 @@ std::vector<ir::Expr> accesses_of(const ir::ColumnLoop& loop);
 // Rough cycles for a vector of the loop's work that depends on `inner`, serial loops included.
 int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner);
 bool has_serial_loop(const ir::ColumnLoop& loop);
+// Whether some access to memory, Locals aside, depends on both the row and the column of a long
+// loop.
+bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program);
 bool is_column_total(const ir::Statement& statement);
 int64_t bytes_of(const ir::Buffer& local);
 void move_to_memory(ir::BufferId local, ir::Kernel& kernel, ir::Program& program);

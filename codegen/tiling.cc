@@ -17,37 +17,47 @@ bool ignores_order(const ir::Statement& statement) {
          (statement.kind == Form::Store && statement.place->operands.size() == 1);
 }
 
-// Only rows of odd length need it: where accesses are aligned, a GPU's cache serves as well.
-bool suits_staging(const ir::Kernel& kernel) {
+// The side of the tiles to copy on chip, or 0 where the cache serves as well. It does not for a
+// GPU's rows of odd length, nor for the host's of a round one, whose columns fall into few of its
+// sets.
+int64_t staged_side(const ir::Kernel& kernel, bool on_host) {
   const ir::ColumnLoop& loop = kernel.loops[0];
   const auto writes_across = [](const ir::Statement& statement) {
     return statement.place != nullptr && runs_across_rows(statement.place);
   };
-  return kernel.rows.is_static() && loop.columns.is_static() && loop.columns.factor % 2 != 0 &&
-         std::ranges::count_if(accesses_of(loop), runs_across_rows) <= 2 &&
-         std::ranges::none_of(loop.statements, writes_across);
+  int bytes = 0;
+  for (const Expr access : accesses_of(loop))
+    bytes += runs_across_rows(access) ? size_of(access->dtype) : 0;
+  if (!kernel.rows.is_static() || !loop.columns.is_static() || bytes > 16 ||
+      std::ranges::any_of(loop.statements, writes_across)) {
+    return 0;
+  }
+  if (!on_host) return loop.columns.factor % 2 != 0 ? 32 : 0;
+  const int64_t side = bytes <= 4 ? 128 : 64;
+  return kernel.rows.factor % side == 0 && loop.columns.factor % side == 0 ? side : 0;
 }
 
 // Makes each square tile a row, which first copies what it reads across rows into a Local.
-void stage_tiles(ir::Kernel& kernel, ir::Program& program) {
-  constexpr int64_t kSide = 32, kPitch = kSide + 1;  // The pitch spreads a column over all banks.
+void stage_tiles(ir::Kernel& kernel, int64_t length, ir::Program& program) {
+  const int64_t pitch = length + 1;  // Spreads a column over all banks, or sets.
   ir::Expressions& e = *program.expressions;
   Symbols& symbols = program.symbols;
   ir::ColumnLoop loop = kernel.loops[0];
-  const Expr rows = e.size(kernel.rows), side = e.number(kSide);
-  const Extent across = symbols.divide_up(loop.columns, kSide);
-  kernel.rows = symbols.multiply(symbols.divide_up(kernel.rows, kSide), across);
-  const Expr tile = e.variable(ir::kRow, kernel.rows), at = e.variable(ir::kColumn, kSide * kSide);
-  const Expr top = e.scale(e.quotient(tile, e.size(across)), kSide);
-  const Expr left = e.scale(e.remainder(tile, e.size(across)), kSide);
+  const Expr rows = e.size(kernel.rows), side = e.number(length);
+  const Extent across = symbols.divide_up(loop.columns, length);
+  kernel.rows = symbols.multiply(symbols.divide_up(kernel.rows, length), across);
+  const Expr tile = e.variable(ir::kRow, kernel.rows),
+             at = e.variable(ir::kColumn, length * length);
+  const Expr top = e.scale(e.quotient(tile, e.size(across)), length);
+  const Expr left = e.scale(e.remainder(tile, e.size(across)), length);
   const auto clamped = [&](Expr start, Expr offset, Expr end) {
     return e.minimum(e.add(start, offset), e.add(end, e.number(-1)));
   };
   const auto in_tile = [&](BufferId local, Expr row, Expr column) {
-    return program.load(local, {e.add(e.scale(row, kPitch), column), tile});
+    return program.load(local, {e.add(e.scale(row, pitch), column), tile});
   };
 
-  ir::ColumnLoop copies = program.loop(kSide * kSide, {});
+  ir::ColumnLoop copies = program.loop(length * length, {});
   ir::Rewriter down(e);
   down.set(ir::kRow, clamped(top, e.remainder(at, side), rows));
   down.set(ir::kColumn, clamped(left, e.quotient(at, side), loop.count));
@@ -59,7 +69,7 @@ void stage_tiles(ir::Kernel& kernel, ir::Program& program) {
   for (const Expr load : ir::loads_of(ir::roots_of(loop))) {
     if (!runs_across_rows(load)) continue;
     const BufferId local =
-        program.add({ir::Buffer::Kind::Local, load->dtype, {kSide * kPitch}, kernel.unit});
+        program.add({ir::Buffer::Kind::Local, load->dtype, {length * pitch}, kernel.unit});
     copies.statements.push_back(
         {.place = in_tile(local, e.remainder(at, side), e.quotient(at, side)),
          .value = down(load)});
@@ -69,7 +79,7 @@ void stage_tiles(ir::Kernel& kernel, ir::Program& program) {
   ir::rewrite(loop, along);
   ir::Rewriter unstage(e, [&](Expr load) { return staged.contains(load) ? staged[load] : load; });
   ir::rewrite(loop, unstage);
-  kernel.loops = {std::move(copies), {kSide * kSide, count, std::move(loop.statements)}};
+  kernel.loops = {std::move(copies), {length * length, count, std::move(loop.statements)}};
 }
 
 }  // namespace
@@ -99,8 +109,8 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
     return;
   }
-  if (!on_host && suits_staging(kernel)) {
-    stage_tiles(kernel, program);
+  if (const int64_t side = staged_side(kernel, on_host); side > 0) {
+    stage_tiles(kernel, side, program);
     return;
   }
   ir::Expressions& e = *program.expressions;

@@ -35,10 +35,14 @@ Value extreme(const Value& x, Reduction reduction, const Axes& axes, bool keepdi
 Value position_of_extreme(const Value& x, Reduction reduction, Axis axis, bool keepdims) {
   const auto [array, position] = ir::along(x, axis);
   const Value is_best = (array == extreme(array, reduction, position, true)) | isnan(array);
-  const Value candidates =
-      where(is_best, ir::iota(x.graph(), array.shape(), position), array.size(position));
-  const Value first = check(ir::reduce(candidates, Reduction::Minimum, {position}, keepdims),
-                            array.size(position) > 0, "an empty array has no minimum or maximum");
+  // Twice as many narrow positions fit in a vector.
+  const DType dtype =
+      ir::symbols_of(x).at_most(array.shape()[position], INT32_MAX) ? DType::I32 : DType::I64;
+  const Value positions = ir::iota(x.graph(), array.shape(), position);
+  const Value candidates = where(is_best, positions.astype(dtype), array.size(position));
+  const Value first =
+      check(ir::reduce(candidates, Reduction::Minimum, {position}, keepdims).astype(DType::I64),
+            array.size(position) > 0, "an empty array has no minimum or maximum");
   return keepdims && !axis ? reshape(first, Shape(x.rank(), 1)) : first;
 }
 

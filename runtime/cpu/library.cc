@@ -69,12 +69,33 @@ struct Blas {
 template <typename Body>
 void for_each_matrix(int64_t batch, double operations_each, Body body) {
   constexpr double kChunkOperations = 1 << 18;
-  const auto chunk = operations_each > kChunkOperations
-                         ? batch
-                         : static_cast<int64_t>(kChunkOperations / (operations_each + 256)) + 1;
+  const auto chunk =
+      operations_each > kChunkOperations
+          ? batch
+          : std::max<int64_t>(static_cast<int64_t>(kChunkOperations / (operations_each + 256)), 1);
   parallel_each((batch + chunk - 1) / chunk, [&](int64_t first) {
     for (int64_t i = first * chunk; i < std::min(batch, (first + 1) * chunk); ++i) body(i);
   });
+}
+
+// OpenBLAS starts threads of its own above this many multiplications.
+constexpr int kLargestSerialProduct = 1 << 18;
+
+// The rows and columns of the result to take at once. For a product of middling size two pools of
+// threads would only get in each other's way, so it is cut into tiles that OpenBLAS does not
+// spread.
+std::pair<int, int> tile_of(const MatmulShape& shape) {
+  const double size = 1.0 * shape.m * shape.n * shape.k;
+  if (size <= kLargestSerialProduct || size > 32.0 * kLargestSerialProduct || shape.k > 512)
+    return {shape.m, shape.n};
+  const int area = kLargestSerialProduct / shape.k;
+  const auto even = [](int length, int most) {
+    const int pieces = (length + most - 1) / most;
+    return std::min((length + 8 * pieces - 1) / (8 * pieces) * 8, most);
+  };
+  const int columns =
+      even(shape.n, std::max(static_cast<int>(std::sqrt(area)), area / shape.m) / 8 * 8);
+  return {even(shape.m, std::max(area / columns / 8 * 8, 8)), columns};
 }
 
 template <typename T>
@@ -86,11 +107,21 @@ void matmul(const Operands<T>& operands) {
     return;
   }
   const auto gemm = Blas<T>::get().gemm;
-  for_each_matrix(shape.batch, 1.0 * shape.m * shape.n * shape.k, [&](int64_t i) {
+  const auto [rows, columns] = tile_of(shape);
+  const int across = (shape.n + columns - 1) / columns,
+            tiles = (shape.m + rows - 1) / rows * across;
+  for_each_matrix(shape.batch * tiles, 1.0 * rows * columns * shape.k, [&](int64_t task) {
+    const int64_t i = task / tiles;
+    const int top = static_cast<int>(task % tiles) / across * rows,
+              left = static_cast<int>(task % across) * columns;
+    const T* a = operands.buffer(0) + i * shape.stride_a +
+                 int64_t{top} * (shape.transpose_a ? 1 : shape.lead_a);
+    const T* b = operands.buffer(1) + i * shape.stride_b +
+                 int64_t{left} * (shape.transpose_b ? shape.lead_b : 1);
     gemm(kRowMajor, shape.transpose_a ? kTransposed : kPlain,
-         shape.transpose_b ? kTransposed : kPlain, shape.m, shape.n, shape.k, 1,
-         operands.buffer(0) + i * shape.stride_a, shape.lead_a,
-         operands.buffer(1) + i * shape.stride_b, shape.lead_b, 0, c + i * shape.stride_c, shape.n);
+         shape.transpose_b ? kTransposed : kPlain, std::min(rows, shape.m - top),
+         std::min(columns, shape.n - left), shape.k, 1, a, shape.lead_a, b, shape.lead_b, 0,
+         c + i * shape.stride_c + int64_t{top} * shape.n + left, shape.n);
   });
 }
 

@@ -46,7 +46,8 @@ def assembler_report(source):
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"module.cu", 0, None, None)
     options = [b"-arch=sm_90", b"--no-cache", b"--minimal", b"--fmad=false", b"--ptxas-options=-v"]
-    status = nvrtc.nvrtcCompileProgram(program, 5, (ctypes.c_char_p * 5)(*options))
+    options.append(b"--split-compile=4")
+    status = nvrtc.nvrtcCompileProgram(program, 6, (ctypes.c_char_p * 6)(*options))
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value)
     nvrtc.nvrtcGetProgramLog(program, log)

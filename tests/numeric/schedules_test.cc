@@ -57,6 +57,21 @@ TEST_P(Schedules, WorkOnSharedAccumulators) { expect_all_variations_right(kShare
 
 TEST_P(Schedules, WorkOnRunsOfEqualLanes) { expect_all_variations_right(kRuns, device()); }
 
+TEST(HostSchedules, TilesOfRoundMatricesChangeNoResult) {
+  expect_all_variations_right(R"(graph round(x: f32[256, 128], y: f32[128, 256], z: f64[192, 64]) {
+    return x + y.T, sum(z.T * x[:64, :1]), exp(z.T[:, :128]) * z[64:].T })",
+                              Backend::Cpu);
+}
+
+TEST(HostSchedules, PrefetchingChangesNoResult) {
+  const reference::Case subject = with_ordinary_arguments(
+      text::parse("graph f(x: f32[1030, 515]) { return softmax(x, axis=1) }"));
+  const api::Request request = variations_for(Backend::Cpu)[0].request;
+  EXPECT_NE(api::to_source(subject.graph, request).units[0].source.find("prefetch"),
+            std::string::npos);
+  EXPECT_EQ(discrepancy(subject, request), "");
+}
+
 // `./dev oclgrind` runs this, and fails unless it reports a race.
 TEST(Oclgrind, DISABLED_RunsAKernelWithNoBarriers) {
   const reference::Case subject =

@@ -126,6 +126,20 @@ TEST_P(Libraries, Matmul) {
   });
 }
 
+TEST_P(Libraries, MatmulOfMiddlingSize) {
+  for (const auto& [m, n, k] :
+       {std::array<int64_t, 3>{75, 83, 101}, {3, 1001, 130}, {1001, 3, 130}}) {
+    for (int bits = 0; bits < 4; ++bits) {
+      Matrices a = random(2, m, k);
+      Matrices b = random(2, k, n);
+      expect_near(run(Routine::Matmul,
+                      {(bits & 1) != 0 ? a.transposed() : a, (bits & 2) != 0 ? b.transposed() : b},
+                      2 * m * n, {2, m, n, k}, {bits & 1, bits & 2, 0, 0})[0],
+                  product(2, a, b));
+    }
+  }
+}
+
 TEST_P(Libraries, CholeskyReadsTheLowerTriangle) {
   for_each_size([&](int64_t batch, int64_t n) {
     Matrices factor = random(batch, n, n, 2).triangle(true, false);
