@@ -8,7 +8,9 @@ dependencies:
   - cli11
   - dlpack
   - xxhash
-  - libsqlite=3.54.1=h0737f62_100 # The build without ICU, which would double the time of a cache hit.
+  # The usual build loads ICU, which doubles the time of a cache hit. Later ones without it bar ICU,
+  # which Bazel's Java needs.
+  - libsqlite=3.53.4=h0c1763c_0
   - gtest=1.17
   - gmock=1.17
   # The in-process host compiler. PoCL 7.1 ties LLVM to version 19.
