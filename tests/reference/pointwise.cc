@@ -166,7 +166,6 @@ uint64_t integer_power(uint64_t base, Real exponent) {
   return result;
 }
 
-// NaN stands for a result that is unspecified.
 const Formulas& integer_formulas() {
   static const Formulas kFormulas = {
       {"add", {WRAPPED(x + y)}},
