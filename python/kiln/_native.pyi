@@ -174,13 +174,13 @@ class CellCaller:
         self,
         function: Function,
         arguments: list[Any],
-        guards: list[tuple[list[Any], int, object]],
+        guards: list[tuple[list[Any], list[Any]]],
         given: int | None,
     ) -> None:
         """Each argument is an array, or a cell: a list of one array, which each call reads.
 
-        A guard is a cell, the `id` that its item must keep, and an object that keeps that alive. If
-        `given` is a number, a `direct_subclass` may pass so many arrays for the first cells.
+        A guard is two cells, which must hold the same object. If `given` is a number, a
+        `direct_subclass` may pass so many arrays for the first cells.
         """
 
 def direct_subclass(pytensor_function: type) -> type: ...

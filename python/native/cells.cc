@@ -48,9 +48,7 @@ class CellCaller {
       if (is_cell) cells_.push_back({nb::borrow(argument), {}, arguments_.size()});
       arguments_.push_back(is_cell ? Array() : fixed_argument(argument));
     }
-    for (const nb::handle guard : guards) {
-      guards_.push_back({guard[0], nb::cast<uintptr_t>(guard[1]), guard[2]});
-    }
+    for (const nb::handle guard : guards) guards_.push_back({guard[0], guard[1]});
     results_.resize(function.outputs().size());
     for (const Port& port : function.outputs()) dtypes_.push_back(from_dtype(port.dtype));
     quick_ = quick_call(function, arguments_);
@@ -85,9 +83,7 @@ class CellCaller {
   };
 
   struct Guard {
-    nb::object cell;
-    uintptr_t identity;
-    nb::object keeper;
+    nb::object cell, expected;
   };
 
   static nb::handle item_of(nb::handle cell) {
@@ -98,7 +94,7 @@ class CellCaller {
 
   bool guards_hold() const {
     return std::ranges::all_of(guards_, [](const Guard& guard) {
-      return std::bit_cast<uintptr_t>(item_of(guard.cell).ptr()) == guard.identity;
+      return item_of(guard.cell).is(item_of(guard.expected));
     });
   }
 

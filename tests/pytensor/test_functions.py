@@ -68,6 +68,27 @@ def test_set_value_is_always_seen(device):
     assert total() == 7
 
 
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
+@pytest.mark.parametrize("way", ["kiln", "in place", "views"])
+def test_updates_by_other_functions_are_seen(device, way):
+    mode, state = kiln.pytensor.mode(device), pytensor.shared(np.zeros(100))
+    read = pytensor.function([], state.mean(), mode)
+    assert read() == read() == 0
+    add = pt.elemwise.Elemwise(pytensor.scalar.add, {0: 0} if way == "in place" else {})
+    larger = add(state, np.ones(100))
+    step = pytensor.function(
+        [],
+        [],
+        mode if way == "kiln" else pytensor.compile.Mode("py", None),
+        updates={state: larger[::-1] if way == "views" else larger},
+        accept_inplace=True,
+    )
+    # An even number of steps lets a new array take the address of the one that was read.
+    for n in range(1, 6):
+        step(), step()
+        assert read() == read() == 2 * n
+
+
 class GroupedData:
     """A function with work that depends only on two shared variables, and NumPy's answer."""
 
@@ -110,7 +131,7 @@ def test_work_on_data_is_done_again_when_they_change(device):
     assert data.is_prepared()
 
 
-@pytest.mark.parametrize("way", ["borrowed", "lent", "view", "updated", "restless"])
+@pytest.mark.parametrize("way", ["borrowed", "lent", "view", "output", "updated", "restless"])
 def test_no_edit_on_the_cpu_goes_unseen(way):
     data = GroupedData()
     data.check()
@@ -118,6 +139,8 @@ def test_no_edit_on_the_cpu_goes_unseen(way):
     array = np.ones(2000)
     if way == "lent":
         data.counts.set_value(array, borrow=True)
+    elif way == "output":
+        array = pytensor.function([], pytensor.Out(data.counts[1:], borrow=True), "FAST_COMPILE")()
     elif way == "updated":
         larger = pt.elemwise.Elemwise(pytensor.scalar.add, {0: 0})(data.counts, np.ones(2000))
         updates = {data.counts: larger}

@@ -27,7 +27,7 @@ from kiln import _native
 from kiln.pytensor import rewrites
 from kiln.pytensor.builder import Variable, is_array
 from kiln.pytensor.program import Program, Segment, Settings, on_host
-from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, note_update, watched
+from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, note_uses, watched
 
 
 class Machine(_native.CellCaller):
@@ -81,10 +81,10 @@ class Machine(_native.CellCaller):
         module = segment.latest
         assert module is not None
         passed = [segment.inputs[i] for i in module.passed]
-        uploaded = self.shared.variables if self.device != "cpu" else frozenset()
+        uploaded = set(filter(self.shared.is_copied, passed if self.device != "cpu" else ()))
         arguments = [self._argument(v) if v in uploaded else self.storage_map[v] for v in passed]
         relied_on = uploaded.union(segment.inputs[i] for i in module.data)
-        guards = [guard for v in relied_on for guard in watched(v).guards()]
+        guards = [(container.storage, container.version) for container in map(watched, relied_on)]
         self.repeat(module.function, arguments + module.constants, guards, self._direct(passed))
 
     def _direct(self, passed: list[Variable]) -> int | None:
@@ -161,9 +161,7 @@ def _watching(create: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(create)
     def create_and_note(maker: Any, *args: Any, **keywords: Any) -> Any:
         function = create(maker, *args, **keywords)
-        for spec in maker.inputs:
-            if spec.update is not None and isinstance(spec.value, Container):
-                note_update(spec.value)
+        note_uses(maker, isinstance(function.vm, Machine))
         if type(function) is not executor.Function or not isinstance(function.vm, Machine):
             return function
         given = maker.fgraph.inputs[: sum(maker.required)]
