@@ -1,6 +1,7 @@
 // The extension module: its errors, and what it says of the machine.
 #include <bit>
 
+#include "base/log.h"
 #include "base/version.h"
 #include "kiln/system.h"
 #include "python/native/native.h"
@@ -119,6 +120,7 @@ NB_MODULE(_native, module) {
   // Functions and arrays are often held by modules and daemon threads until the process ends.
   nb::set_leak_warnings(false);
   module.attr("version") = std::string(kiln::kVersion);
+  module.def("log", [](const std::string& line) { kiln::log_detail("{}", line); });
   bind_errors(module);
   bind_devices(module);
   bind_arrays(module);

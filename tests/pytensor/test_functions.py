@@ -350,6 +350,30 @@ def test_changing_lengths_and_offsets_stop_compiling():
     assert counted("compiles", lambda: run(range(8, 30))) == 0
 
 
+def test_lengths_that_broadcast_stay_dynamic():
+    other = pt.vector("other")
+    [length] = pt.extra_ops.broadcast_shape(x, other)
+    columns = [pt.zeros(length), x + other, pt.ones(pt.maximum(x.size, other.size))]
+    f = pytensor.function([x, other], pt.stack(columns, axis=1), STRICT)
+
+    def run(lengths):
+        for n in lengths:
+            assert f(np.ones(n), np.ones(n)).tolist() == [[0, 2, 1]] * n
+
+    run(range(3, 8))
+    assert counted("compiles", lambda: run(range(8, 12))) == 0
+
+
+def test_the_log_says_why_rows_are_not_dynamic(monkeypatch, capfd):
+    halves = pytensor.function([x], pt.split(x, [1, x.size - 1], n_splits=2), STRICT)
+    double = pytensor.function([x], 2 * x, STRICT)
+    monkeypatch.setenv("KILN_LOG", "1")
+    for n in 2, 3, 4, 5, 1:
+        halves(np.ones(n)), double(np.ones(n))
+    log = capfd.readouterr().err
+    assert "not for dynamic ones: Split" in log and "x has fewer than 2 rows" in log
+
+
 def test_batched_indexing_is_one_kernel(device):
     rows, table = pt.fmatrix("rows"), pt.imatrix("table")
     picked = rows[pt.arange(rows.shape[0])[:, None, None], table[None]]

@@ -169,7 +169,8 @@ class Segment:
         if general := self._with_dynamic_rows(operands):
             try:
                 return self.modules.get(general) or self._add_module(general)
-            except Stuck:
+            except Stuck as stuck:
+                _log_static_rows(f"{stuck.node} needs them: {stuck.reason}")
                 self._row_dims = []
         return self._add_module(operands)
 
@@ -199,10 +200,11 @@ class Segment:
             return ()
         counts: dict[str, Any] = {}
         general = []
-        for operand, dim in zip(operands, self._row_dims, strict=True):
+        for variable, operand, dim in zip(self.inputs, operands, self._row_dims, strict=True):
             if dim is not None:
                 count = counts.setdefault(dim, operand.shape[0])
-                if count != operand.shape[0] or count < 2 or operand.elements is not None:
+                if obstacle := _obstacle(operand, count):
+                    _log_static_rows(f"{variable} {obstacle}")
                     return ()
                 operand = replace(operand, shape=(dim, *operand.shape[1:]), is_fixed=False)
             general.append(operand)
@@ -224,6 +226,19 @@ class Segment:
         after = [n for n in self.nodes if n not in first]
         groups = [before or Performed(node), after]
         return _stages(groups, self.outputs, self.settings, self.pinned)
+
+
+def _obstacle(operand: Operand, count: int) -> str:
+    """What keeps an operand from having a dynamic dim whose length is `count`."""
+    if operand.elements is not None:
+        return "has elements that must be known to compile"
+    if operand.shape[0] != count:
+        return f"has {operand.shape[0]} rows, and an input that it used to match has {count}"
+    return "has fewer than 2 rows" if count < 2 else ""
+
+
+def _log_static_rows(reason: str) -> None:
+    _native.log(f"compiling for these row counts alone, not for dynamic ones: {reason}")
 
 
 def _run_all(stages: Iterable[Stage], values: Values) -> None:

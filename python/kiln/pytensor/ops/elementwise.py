@@ -1,7 +1,7 @@
 """Scalar ops, and Elemwise, which applies one to arrays. A scalar op's rule takes either."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,6 +11,7 @@ import pytensor.scalar.math as special
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.elemwise import Elemwise
 
+from kiln._native import Value
 from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, never, rule_of, translates
 
 # Kiln's name for each op that works in the dtype of its result.
@@ -45,8 +46,16 @@ def _in_result_dtype(b: Builder, node: Node, *terms: Term) -> list[Any]:
     return [b.value(term, node.outputs[0].type.dtype) for term in terms]
 
 
+def _are_one_size(terms: Sequence[Term]) -> bool:
+    """PyTensor compares lengths to broadcast. Left to the call, that would make a new length."""
+    are_dynamic = all(isinstance(term, Value) and term.constant is None for term in terms)
+    return are_dynamic and all(term.same_size(terms[0]) for term in terms)
+
+
 def function_rule(name: str) -> Callable[..., Term]:
     def translate(b: Builder, node: Node, *terms: Term) -> Term:
+        if name in ("maximum", "minimum") and _are_one_size(terms):
+            return terms[0]
         if name in _SIZE_OPERATORS and node.outputs[0].type.dtype == "int64":
             sizes = [b.size(term) for term in terms if not b.shape(term)]
             if len(sizes) == len(terms) and all(isinstance(s, int) or s.is_size for s in sizes):
@@ -60,7 +69,12 @@ def function_rule(name: str) -> Callable[..., Term]:
 
 
 def _predicate_rule(name: str) -> Callable[..., Term]:
-    return lambda b, node, *terms: b.graph.pointwise(name, *map(b.value, terms))
+    def translate(b: Builder, node: Node, *terms: Term) -> Term:
+        if _are_one_size(terms):
+            return np.asarray(name in ("equal", "less_equal", "greater_equal"))
+        return b.graph.pointwise(name, *map(b.value, terms))
+
+    return translate
 
 
 for _module, _rows in _FUNCTIONS.items():
