@@ -14,6 +14,15 @@ from kiln._trees import Tree, flatten, unflatten
 Function = Callable[..., Any]
 
 
+def _check_argument(position: int, tree: Tree) -> None:
+    for leaf in flatten(tree)[0]:
+        if leaf.dtype.kind != "f":
+            raise TypeError(
+                f"cannot differentiate with respect to argument {position}, which holds "
+                f"{leaf.dtype}: make it a float, such as 2.0 in place of 2"
+            )
+
+
 def _differentiate(
     function: Function, positions: list[int], has_aux: bool, args: Sequence[Any], keywords: Any
 ) -> tuple[Any, tuple[Tree, ...]]:
@@ -32,6 +41,7 @@ def _differentiate(
         given = list(args)
         for position, tree in zip(positions, unflatten(skeleton, trace.wrap(fresh)), strict=True):
             given[position] = tree
+            _check_argument(position, tree)
         results, result_skeleton = flatten(function(*given, **keywords))
         is_pair = isinstance(result_skeleton, tuple) and len(result_skeleton) == 2
         if not (is_pair and result_skeleton[0] is ... if has_aux else result_skeleton is ...):
@@ -39,6 +49,11 @@ def _differentiate(
                 "a pair (scalar, aux)" if has_aux else "one scalar, or a pair with has_aux=True"
             )
             raise TypeError(f"the function to differentiate must return {wanted}")
+        if (result := trace.array(results[0])).dtype.kind != "f" or result.ndim > 0:
+            raise TypeError(
+                "the function to differentiate must return a float scalar, but its result has the "
+                f"dtype {result.dtype} and the shape {result.shape}"
+            )
         # Values leave the body only as results, and so must the states' next ones.
         assigned.extend(s for s, v in trace.state_updates.items() if v is not before.get(s))
         return trace.lower(results) + [trace.state_updates[state] for state in assigned]

@@ -13,9 +13,10 @@ from kiln._trace import Traced, TracingError, plain
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_OPENCL, DLPACK_MANAGED = 1, 2, 3, 4, 13
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+_MAKE_STATIC = "to pass it as a Python value, name the argument in static_argnums"
 
 
-def adopt(item: Any) -> Any:
+def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
     """A number, NumPy array or kiln.Array with the same elements, in the same memory if it can."""
     if type(item) in (bool, int, float) or isinstance(item, _native.Array | _native.Cell):
         return item
@@ -33,10 +34,7 @@ def adopt(item: Any) -> Any:
         return _from_interface(item, interface)
     array = np.asarray(item)
     if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"a {type(item).__name__} is not an array of real numbers; to pass it as a Python "
-            "value, name the argument in static_argnums"
-        )
+        raise TypeError(f"a {type(item).__name__} is not an array of real numbers; {advice}")
     return array
 
 

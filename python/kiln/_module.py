@@ -5,6 +5,9 @@ from typing import Any
 
 from kiln import _native
 from kiln._interop import adopt
+from kiln._trace import TracingError, active
+
+_ADVICE = "a loaded module takes one array for each name in its `inputs`"
 
 
 class Module:
@@ -22,13 +25,31 @@ class Module:
         self.outputs = {port.name: port.type for port in function.outputs}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if keywords:
-            names = list(self.inputs)[len(args) :]
-            if keywords.keys() != set(names):
-                raise TypeError(f"{self.name} needs {names} as keywords, but got {list(keywords)}")
-            args += tuple(keywords[name] for name in names)
-        results = self._function(*(x if isinstance(x, list) else adopt(x) for x in args))
+        if active():
+            raise TracingError(
+                f"the loaded module {self.name} is compiled already, and cannot be called under "
+                "kiln.jit or kiln.grad: call it outside, or call the function that it was saved from"
+            )
+        if keywords or len(args) != len(self.inputs):
+            args = self._in_order(args, keywords)
+        results = self._function(*(x if isinstance(x, list) else adopt(x, _ADVICE) for x in args))
         return results[0] if len(results) == 1 else results
+
+    def _in_order(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        names = list(self.inputs)[len(args) :]
+        if len(args) > len(self.inputs):
+            fault = f"got {len(args)} arguments"
+        elif unexpected := [name for name in keywords if name not in names]:
+            twice = "a second value for" if unexpected[0] in self.inputs else "the unknown keyword"
+            fault = f"got {twice} {unexpected[0]!r}"
+        elif missing := [name for name in names if name not in keywords]:
+            fault = f"is missing {', '.join(map(repr, missing))}"
+        else:
+            return args + tuple(keywords[name] for name in names)
+        wanted = (
+            f"{p.name} (a kiln.State)" if p.is_state else p.name for p in self._function.inputs
+        )
+        raise TypeError(f"{self.name} takes ({', '.join(wanted)}), but {fault}")
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -64,6 +64,10 @@ _LEAKED = (
     "a traced value is used after its function returned, or in another thread; "
     "return it from the jitted function, or assign it to a kiln.State"
 )
+_STORED = (
+    "a traced value cannot be stored in a NumPy array: in place of `a[index] = v`, write "
+    "`a = kiln.asarray(a).at[index].set(v)`"
+)
 
 
 def user_frame() -> FrameType:
@@ -101,6 +105,11 @@ class Trace:
             # NumPy puts an error of its own in the place of some of Kiln's.
             if self.refusal and not isinstance(error, TracingError):
                 error.add_note(self.refusal)
+            raise
+        except ValueError as error:
+            # This is how NumPy reports that it could not store a traced scalar as an element.
+            if isinstance(error.__cause__, TracingError) and "with a sequence" in str(error):
+                raise TracingError(_STORED).with_traceback(error.__traceback__) from None
             raise
         finally:
             _local.trace = outer

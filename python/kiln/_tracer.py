@@ -192,8 +192,9 @@ class Tracer(Traced, Operators):
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
         self._refuse(
             "Write kiln.asarray(constant)[traced] for constant[traced], kiln.asarray for "
-            "np.asarray and np.array, and x.astype(dtype) for a cast. For SciPy's logsumexp, "
-            "softmax and solve_triangular use kiln.special; for anything else, kiln.callback."
+            "np.asarray and np.array, a = kiln.asarray(a).at[index].set(v) for a[index] = v, and "
+            "x.astype(dtype) for a cast. For SciPy's logsumexp, softmax and solve_triangular use "
+            "kiln.special; for anything else, kiln.callback."
         )
 
     def __format__(self, specification: str) -> str:
@@ -208,8 +209,9 @@ class Tracer(Traced, Operators):
 
 
 _NUMBER = (
-    "Keep it as an array and use NumPy's functions, with like=x for np.zeros and np.arange and "
-    "x.shape[0] for len(x); or name the argument in static_argnums."
+    "Keep it as an array and use NumPy's functions, with like=x for np.zeros and np.arange, "
+    "x.shape[0] for len(x) and a = kiln.asarray(a).at[index].set(v) for a[index] = v; or name the "
+    "argument in static_argnums."
 )
 
 

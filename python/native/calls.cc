@@ -49,7 +49,10 @@ class Arguments {
       cells_.emplace_back(&nb::cast<Cell&>(object), position);
       return {};
     }
-    if (port.role == Port::Role::State) fail(ErrorKind::Type, "'{}' must be a State", port.name);
+    if (port.role == Port::Role::State) {
+      fail(ErrorKind::Type, "'{}' is a state that the module keeps: pass a kiln.State for it",
+           port.name);
+    }
     if (port.dtype == DType::F64 && PyFloat_Check(object.ptr()))
       return PyFloat_AsDouble(object.ptr());
     // Python's numbers take the input's dtype, but a fraction is never cut off.

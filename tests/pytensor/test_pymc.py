@@ -120,6 +120,18 @@ def test_nutpie(model, route, monkeypatch):
     np.testing.assert_array_equal(posterior["bounds"].sel(side="right"), posterior["mu"] + 1)
 
 
+def test_sample_explains_what_it_cannot_do(model):
+    for name in "nuts_sampler", "compile_kwargs":
+        with pytest.raises(TypeError, match=f"does not take `{name}`"):
+            kiln.pytensor.sample(**{name: None})
+    pm.set_data({"data": [1.0, np.inf]})
+    with pytest.raises(RuntimeError, match="not finite .* log-density of y is -inf"):
+        kiln.pytensor.sample(**SHORT)
+    pm.Poisson("count", 1)
+    with pytest.raises(ValueError, match=r"continuous.* pm\.sample\(\)"):
+        kiln.pytensor.sample(**SHORT)
+
+
 def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
     monkeypatch.delenv("KILN_THREADS", raising=False)
     monkeypatch.setattr(pm, "sample", lambda **options: kiln._native.thread_count())

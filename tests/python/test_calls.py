@@ -172,6 +172,24 @@ def test_save_and_load(tmp_path, device):
         kiln.load(tmp_path / "missing.kmod")
 
 
+def test_a_loaded_module_says_how_to_call_it(tmp_path):
+    total, x = kiln.State(0.0), np.ones(3)
+    kiln.jit(lambda x: x.sum() + total.value).save(tmp_path / "f.kmod", x)
+    module = kiln.load(tmp_path / "f.kmod")
+    for misuse, text in [
+        (lambda: module(x), r"state \(a kiln.State\)\), but is missing 'state'"),
+        (lambda: module(x, total, x), "got 3 arguments"),
+        (lambda: module(x, x=x), "a second value for 'x'"),
+        (lambda: module(x, total, y=x), "unknown keyword 'y'"),
+        (lambda: module(x, 0.0), "pass a kiln.State"),
+        (lambda: module({"x": x}, total), "dict .* one array for each name"),
+        (lambda: kiln.jit(lambda x: module(x, total))(x), "cannot be called under"),
+        (lambda: kiln.grad(lambda x: module(x, total))(x), "cannot be called under"),
+    ]:
+        with pytest.raises(TypeError, match=text):
+            misuse()
+
+
 def test_dump_needs_no_device_and_profile_times_each_step():
     exp = kiln.jit(np.exp, device="cuda")
     x = np.ones(8)

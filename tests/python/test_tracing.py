@@ -104,6 +104,18 @@ def assign(x):
     x[0] = 1
 
 
+def assign_element(x):
+    np.zeros(5)[1] = x[0]
+
+
+def assign_integer(x):
+    np.zeros(5, int)[1] = x.argmax()
+
+
+def assign_slice(x):
+    np.zeros(5)[:2] = x[:2]
+
+
 def add_into_numpy(x):
     total = np.zeros(5)
     total += x
@@ -123,6 +135,9 @@ def add_into_numpy(x):
         (lambda x: scipy.special.logsumexp(x), "kiln.special"),
         (lambda x: np.add.at(x, 0, 1), r"\.at\[index\]\.add"),
         (assign, r"\.at\[index\]\.set"),
+        (assign_element, r"kiln.asarray\(a\)\.at\[index\]\.set"),
+        (assign_integer, r"kiln.asarray\(a\)\.at\[index\]\.set"),
+        (assign_slice, r"kiln.asarray\(a\)\.at\[index\]\.set"),
         (add_into_numpy, r"a = a \+ x"),
     ],
 )

@@ -31,7 +31,12 @@ def test_gradients_nest_and_hold_outer_values_constant():
 
 @pytest.mark.parametrize(
     ("function", "argument", "message"),
-    [(np.sin, X, "scalar"), (np.sin, 1, "float"), (lambda x: (x, x), 1.0, "has_aux")],
+    [
+        (np.sin, X, "scalar, but its result has .* the shape"),
+        (lambda x: x > 0, 1.0, "its result has the dtype bool"),
+        (lambda x: x * x, 3, "argument 0, which holds int64"),
+        (lambda x: (x, x), 1.0, "has_aux"),
+    ],
 )
 def test_bad_gradients(function, argument, message):
     with pytest.raises(TypeError, match=message):

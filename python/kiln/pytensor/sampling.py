@@ -199,7 +199,32 @@ def _leaving_cores(chains: int | None, cores: int | None) -> Iterator[None]:
         _native.set_thread_count(threads)
 
 
+def _check_options(options: dict[str, Any]) -> None:
+    for name in ("nuts_sampler", "compile_kwargs"):
+        if name in options:
+            raise TypeError(
+                f"kiln.pytensor.sample does not take `{name}`: it always runs nutpie on Kiln. "
+                "To choose, call pm.sample"
+            )
+
+
+def _start_report(model: pm.Model, mode: Any, initial_points: Any) -> str:
+    """Why nutpie may have found no point to start from."""
+    point = _starts(model, initial_points)(0)
+    terms = {v.name: model.logp(v) for v in (*model.basic_RVs, *model.potentials)}
+    values = model.compile_fn(
+        list(terms.values()), inputs=model.value_vars, on_unused_input="ignore", mode=mode
+    )(point)
+    faults = [f"{n} is {v}" for n, v in zip(terms, values, strict=True) if not np.isfinite(v)]
+    found = f" At one of them, the log-density of {', and of '.join(faults)}." if faults else ""
+    return (
+        f"The log-density or its gradient was not finite at any starting point.{found} Look for "
+        "inf, NaN or impossible values in the data, call model.debug(), or pass `initvals`."
+    )
+
+
 def sample(mode: Any, *args: Any, **options: Any) -> Any:
+    _check_options(options)
     _extend_nutpie()
     compiled = []
 
@@ -211,8 +236,20 @@ def sample(mode: Any, *args: Any, **options: Any) -> Any:
     try:
         with _leaving_cores(options.get("chains"), options.get("cores")):
             return pm.sample(*args, nuts_sampler="nutpie", compile_kwargs=keywords, **options)
+    except ValueError as error:
+        if "requires all variables to be differentiable" not in str(error):
+            raise
+        raise ValueError(
+            "kiln.pytensor.sample runs NUTS alone, so every free variable must be continuous, with "
+            "a gradient and no other `step`. For this model, call kiln.pytensor.set_default() and "
+            "then pm.sample()"
+        ) from None
     except RuntimeError as error:
-        for callback in getattr(compiled[0], "callbacks", ()) if compiled else ():
-            if callback.error:
-                error.add_note(callback.error)
+        callbacks = getattr(compiled[0], "callbacks", ()) if compiled else ()
+        notes = [callback.error for callback in callbacks if callback.error]
+        if not notes and "All initialization points failed" in str(error):
+            model = pm.modelcontext(options.get("model"))
+            notes = [_start_report(model, mode, options.get("initvals"))]
+        for note in notes:
+            error.add_note(note)
         raise
