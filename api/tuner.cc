@@ -1,6 +1,7 @@
 #include "api/tuner.h"
 
 #include <array>
+#include <cmath>
 #include <set>
 
 #include "base/fail.h"
@@ -82,7 +83,13 @@ class Tuner {
       if (call.source.empty()) fail(ErrorKind::Value, "tuning would call {} many times", call.name);
     });
     runtime::compile_units(module);
-    const double seconds = time(runtime::instantiate(module));
+    double seconds = INFINITY;
+    try {
+      seconds = time(runtime::instantiate(module));
+    } catch (const Error& error) {
+      // A device may refuse a neighbour, as for the registers that its blocks need.
+      if (tuning.empty() || error.kind() != ErrorKind::Device) throw;
+    }
     std::string changes;
     for (const auto& [kernel, overrides] : tuning) {
       changes += " kernel " + std::to_string(kernel) + ":" + codegen::to_string(overrides);

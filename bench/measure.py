@@ -11,6 +11,7 @@ from workload import Workload
 
 _SAMPLE_SECONDS = 0.03
 _SAMPLES = 9
+_LONGEST_REPEATED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,11 @@ def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarra
         return (time.perf_counter() - start) / calls
 
     first = seconds_for_each(1)
-    seconds_for_each(3)
-    calls = int(np.clip(_SAMPLE_SECONDS / seconds_for_each(2), 2, 500))
-    median = statistics.median(seconds_for_each(calls) for _ in range(_SAMPLES))
+    median = seconds_for_each(1)
+    if median < _LONGEST_REPEATED_SECONDS:
+        seconds_for_each(2)
+        calls = int(np.clip(_SAMPLE_SECONDS / seconds_for_each(2), 2, 500))
+        median = statistics.median(seconds_for_each(calls) for _ in range(_SAMPLES))
     figures = Figures(median * 1e6, first, prepared.peak_bytes())
     return figures, [np.array(read(_sample(output))) for output in _as_tuple(call())]
 

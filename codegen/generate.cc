@@ -70,8 +70,15 @@ class Generator {
 
   format::Launch launch(const PlannedStep& step) {
     const bool on_host = program_.targets[step.unit].device.is_host();
-    format::Launch launch = on_host ? print_cpu_launch(step, context(step.unit))
-                                    : print_gpu_launch(step, context(step.unit));
+    LaunchContext own = context(step.unit);
+    // So that a timing can be matched with what `ir-dump` shows.
+    const std::vector<const ir::Step*>& steps = step.sequences[0].steps;
+    const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
+    if (step.sequences.size() == 1 && steps.size() == 1 && kernel != nullptr &&
+        schedules_[kernel->number].position >= 0) {
+      own.entry += text("_kernel{}", schedules_[kernel->number].position);
+    }
+    format::Launch launch = on_host ? print_cpu_launch(step, own) : print_gpu_launch(step, own);
     std::vector<ir::BufferId> moved;
     for (const Sequence& sequence : step.sequences) {
       for (const ir::Step* inner : sequence.steps) {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/fail.h"
+#include "codegen/rereads.h"
 #include "codegen/schedule.h"
 #include "codegen/tiling.h"
 
@@ -50,7 +51,7 @@ class GpuScheduler {
   }
 
   Schedule run() {
-    if (!overrides_.no_on_chip) keep_rereads();
+    if (!overrides_.no_on_chip) keep_rereads(kernel_, kLongestThreadRow, program_);
     classify_locals();
     choose_widths();
     choose_lanes();
@@ -59,6 +60,7 @@ class GpuScheduler {
     choose_grid();
     choose_residency();
     schedule_.adds_tables = has_bulky_parts();
+    schedule_.merges_warps = elements() >= 1 << 16;
     return std::move(schedule_);
   }
 
@@ -67,45 +69,6 @@ class GpuScheduler {
     return std::min(estimate(kernel_.rows), kMaxElements / longest_) * longest_;
   }
   int max_block() const { return static_cast<int>(power_below(target_.max_block)); }
-
-  // A row that several loops read comes from memory once, and then stays in registers.
-  void keep_rereads() {
-    std::map<int, std::pair<Expr, std::vector<size_t>>> readers;
-    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
-      const Extent columns = kernel_.loops[i].columns;
-      if (!columns.is_static() || columns.factor <= kLongestThreadRow) continue;
-      for (const Expr part : ir::subexpressions(ir::roots_of(kernel_.loops[i]))) {
-        if (part->kind != ir::Expression::Kind::Load || part->operands.size() != 1 ||
-            part->dependence != kRowOrColumn) {
-          continue;
-        }
-        readers[part->id].first = part;
-        readers[part->id].second.push_back(i);
-      }
-    }
-    int64_t room = 64 << 10;
-    for (const auto& [id, entry] : readers) {
-      const auto& [load, loops] = entry;
-      const Extent columns = kernel_.loops[loops[0]].columns;
-      const int64_t bytes = columns.factor * size_of(load->dtype);
-      if (loops.size() < 2 || bytes > room) continue;
-      room -= bytes;
-      const BufferId local =
-          program_.add({ir::Buffer::Kind::Local, load->dtype, {columns}, kernel_.unit});
-      const Expr copy = program_.load(local, {expressions_.variable(ir::kColumn, columns),
-                                              expressions_.variable(ir::kRow, kernel_.rows)});
-      ir::Rewriter rewriter(expressions_, [&](Expr other) { return other == load ? copy : other; });
-      for (const size_t i : std::span(loops).subspan(1)) {
-        for (Statement& statement : kernel_.loops[i].statements) {
-          statement.value = rewriter(statement.value);
-          // An update in place writes the very element that it read, and must still do so.
-          if (statement.place != nullptr && statement.place != load)
-            statement.place = rewriter(statement.place);
-        }
-      }
-      kernel_.loops[loops[0]].statements.push_back({.place = copy, .value = load});
-    }
-  }
 
   // Where each Local could live if rows had several lanes.
   void classify_locals() {
@@ -162,12 +125,36 @@ class GpuScheduler {
     return std::min(16 / narrowest, scatters ? 2 : 4);
   }
 
+  // Whether all that the loop finds side by side in memory starts off a boundary. Neighbouring
+  // threads then do better to take neighbouring elements.
+  bool is_misaligned(const ir::ColumnLoop& loop, int width) const {
+    if (loop.columns == 1 || width == 1) return false;
+    const Expr lane = expressions_.variable(ir::kLane, width);
+    const Expr pack =
+        expressions_.variable(ir::kColumn, program_.symbols.divide_up(loop.columns, width));
+    ir::Rewriter rewriter(expressions_);
+    rewriter.set(ir::kColumn, expressions_.add(expressions_.scale(pack, width), lane));
+    bool is_any_contiguous = false;
+    for (const Expr access : accesses_of(loop)) {
+      const Expr start =
+          expressions_.add(rewriter(access->operands[0]), expressions_.scale(lane, -1));
+      if (schedule_.homes.contains(access->buffer()) || start->depends_on(bit(ir::kLane))) continue;
+      if (ir::divisor_of(start) % width == 0) return false;
+      is_any_contiguous = true;
+    }
+    return is_any_contiguous;
+  }
+
   // Loops of one length get one width, so that a thread has the same columns in each.
   void choose_widths() {
     std::map<Extent, int> widths;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       int width = widest_access(loop);
       while (loop.columns != 1 && ir::divisor_of(loop.count) % width != 0) width /= 2;
+      if (overrides_.width == 0 && is_misaligned(loop, width)) {
+        width = 1;
+        is_narrowed_ = true;
+      }
       int& shared = widths.try_emplace(loop.columns, width).first->second;
       shared = std::min(shared, width);
     }
@@ -206,13 +193,15 @@ class GpuScheduler {
   }
 
   void choose_lanes() {
-    const int64_t usual = std::min(kUsualBlock, max_block());
+    const int64_t usual =
+        std::min(is_narrowed_ && packs_ >= 1024 ? 2 * kUsualBlock : kUsualBlock, max_block());
     int64_t lanes = 1;
     if (longest_ > kLongestThreadRow && !suits_one_thread()) {
       // Four accesses a thread hide latency; eight neighbours make a whole cache line.
       const int64_t each = std::ranges::any_of(kernel_.loops, has_serial_loop) ? 1 : 4;
       lanes = std::min(
-          std::max(power_above(divide_up(packs_, each)), power_below(std::min<int64_t>(packs_, 8))),
+          std::max(power_above(divide_up(packs_, is_narrowed_ ? std::min<int64_t>(each, 2) : each)),
+                   power_below(std::min<int64_t>(packs_, 8))),
           usual);
       int64_t shared = 0;
       for (const auto& [buffer, home] : schedule_.homes) {
@@ -377,6 +366,7 @@ class GpuScheduler {
   int64_t largest_table_ = 0;
   bool has_shared_ = false, has_wide_total_ = false;
   bool uses_shared_rows_ = false;
+  bool is_narrowed_ = false;  // Whether rows of a round length have lost their wide accesses.
 };
 
 }  // namespace

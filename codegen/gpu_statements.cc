@@ -158,28 +158,30 @@ class StatementPrinter {
       print_.store(place, value);
     } else if (!collides) {
       print_.accumulate(place, statement.reduction, value);
-    } else if (statement.kind == Form::Scatter) {
-      scatter(statement, value);
     } else {
-      const bool in_shared = context_.shared.holds(place->buffer());
-      const std::string element = print_.element(place);
-      print_.out.line("{}(&{}, {});",
-                      declare_atomic(print_.unit, statement.reduction, place->dtype, in_shared),
-                      element, value);
+      update_atomically(statement, value);
     }
   }
 
-  void scatter(const Statement& statement, const std::string& value) {
+  void update_atomically(const Statement& statement, const std::string& value) {
     const ir::BufferId target = statement.place->buffer();
     const auto table = context_.tables.find(target);
     const bool has_table = table != context_.tables.end();
+    const bool in_shared = has_table || context_.shared.holds(target);
     const int copies = has_table ? context_.schedule.tables.at(target) : 1;
+    const std::string buffer = print_.buffer_name(has_table ? table->second : target);
     const std::string index = print_(expressions_.scale(statement.place->operands[0], copies));
-    print_.out.line(
-        "{}({}, {}, {}, {});",
-        declare_scatter(print_.unit, statement.reduction, statement.place->dtype, has_table),
-        print_.buffer_name(has_table ? table->second : target), index,
-        copies == 1 ? "0" : text("thread % {}", copies), value);
+    const std::string copy = copies == 1 ? "0" : text("thread % {}", copies);
+    const DType dtype = statement.place->dtype;
+    if (statement.kind == Form::Scatter && context_.schedule.merges_warps) {
+      print_.out.line("{}({}, {}, {}, {});",
+                      declare_scatter(print_.unit, statement.reduction, dtype, in_shared), buffer,
+                      index, copy, value);
+    } else {
+      print_.out.line("{}(&{}[{}{}], {});",
+                      declare_atomic(print_.unit, statement.reduction, dtype, in_shared), buffer,
+                      index, copies == 1 ? "" : " + " + copy, value);
+    }
   }
 
   const int width_;

@@ -19,8 +19,10 @@ bool is_choice(Expr part) {
          !part->depends_on(ir::bit(ir::kSerial));
 }
 
-// A check must see every element, whichever side needs it.
+// A check must see every element, whichever side needs it. What a fold of no steps would compute is
+// never computed, so no branch may count on it.
 bool must_run(Expr part) {
+  if (part->kind == Kind::Fold) return part->depends_on(ir::kCanFail) || !part->extent.is_static();
   return part->is_index() || part->kind == Kind::Assert || part->kind == Kind::Guarded;
 }
 

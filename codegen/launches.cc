@@ -125,6 +125,7 @@ class LaunchPlanner {
   bool join(PlannedStep& launch, const Sequence& own, const Demand& demand) const {
     if (launch.step != nullptr || launch.unit != demand.unit || launch.block != demand.block)
       return false;
+    if (overrides_.no_merging) return false;
     if (on_host(launch.unit)) {
       constexpr size_t kMostKernels = 200;  // The host compiler is slow on very long functions.
       if (launch.sequences[0].steps.size() >= kMostKernels) return false;
@@ -136,8 +137,7 @@ class LaunchPlanner {
       return sequence.grid.is_static() &&
              sequence.grid.factor <= 4 * int64_t{program_.targets[launch.unit].processors};
     };
-    if (overrides_.no_merging || !is_small(own) || !std::ranges::all_of(launch.sequences, is_small))
-      return false;
+    if (!is_small(own) || !std::ranges::all_of(launch.sequences, is_small)) return false;
     ir::Footprint all = own.footprint;
     Sequence joined{.grid = own.grid};
     std::vector<Sequence> others;

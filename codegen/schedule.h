@@ -39,6 +39,7 @@ struct Schedule {
   int resident = 0;  // Blocks that a processor should hold at once; 0 leaves it to the compiler.
   // Scatters that go to a table in shared memory, and how many copies of it ease contention.
   std::map<ir::BufferId, int> tables;
+  bool merges_warps = false;  // Whether scatters look for warps that have a single index.
   bool adds_tables =
       false;  // Whether blocks add their tables to the result, with no parts between.
 };

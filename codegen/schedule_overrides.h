@@ -22,7 +22,7 @@ struct ScheduleOverrides {
   Vectorize vectorize = Vectorize::Best;
 
   bool no_on_chip = false;  // Keeps rows' temporaries and scatter tables in memory.
-  bool no_merging = false;  // Gives each GPU kernel a launch of its own.
+  bool no_merging = false;  // Gives each kernel a launch of its own, but in the host's loops.
 
   // Calls visit(name, field). Naming each field makes a new one a compile error here.
   template <typename Visit>

@@ -17,69 +17,70 @@ bool ignores_order(const ir::Statement& statement) {
          (statement.kind == Form::Store && statement.place->operands.size() == 1);
 }
 
+// Whether doing an element twice, from any two threads, is the same as doing it once.
+bool may_repeat(const ir::Kernel& kernel, const ir::Program& program) {
+  const ir::Footprint footprint = ir::footprint_of(program, kernel);
+  return std::ranges::count(kernel.loops[0].statements, Form::Total, &ir::Statement::kind) == 0 &&
+         footprint.buffers().size() == footprint.reads.size() + footprint.writes.size();
+}
+
 // The side of the tiles to copy on chip, or 0 where the cache serves as well. It does not for a
 // GPU's rows of odd length, nor for the host's of a round one, whose columns fall into few of its
 // sets.
-int64_t staged_side(const ir::Kernel& kernel, bool on_host) {
+int64_t staged_side(const ir::Kernel& kernel, const ir::Program& program) {
   const ir::ColumnLoop& loop = kernel.loops[0];
-  const auto writes_across = [](const ir::Statement& statement) {
-    return statement.place != nullptr && runs_across_rows(statement.place);
-  };
   int bytes = 0;
-  for (const Expr access : accesses_of(loop))
-    bytes += runs_across_rows(access) ? size_of(access->dtype) : 0;
-  if (!kernel.rows.is_static() || !loop.columns.is_static() || bytes > 16 ||
-      std::ranges::any_of(loop.statements, writes_across)) {
-    return 0;
+  for (const Expr load : ir::loads_of(ir::roots_of(loop)))
+    bytes += runs_across_rows(load) ? size_of(load->dtype) : 0;
+  if (!kernel.rows.is_static() || !loop.columns.is_static() || bytes == 0 || bytes > 16) return 0;
+  const int64_t rows = kernel.rows.factor, columns = loop.columns.factor;
+  if (!program.targets[kernel.unit].device.is_host()) {
+    const int64_t side = bytes <= 4 ? 64 : 32;
+    return columns % 2 != 0 && rows >= side && may_repeat(kernel, program) ? side : 0;
   }
-  if (!on_host) return loop.columns.factor % 2 != 0 ? 32 : 0;
   const int64_t side = bytes <= 4 ? 128 : 64;
-  return kernel.rows.factor % side == 0 && loop.columns.factor % side == 0 ? side : 0;
+  return rows % side == 0 && columns % side == 0 ? side : 0;
 }
 
-// Makes each square tile a row, which first copies what it reads across rows into a Local.
-void stage_tiles(ir::Kernel& kernel, int64_t length, ir::Program& program) {
-  const int64_t pitch = length + 1;  // Spreads a column over all banks, or sets.
+// Makes each square tile a row, which first copies what it reads across rows into a Local. Tiles
+// are whole: the last of each direction overlaps the one before it.
+void stage_tiles(ir::Kernel& kernel, int64_t side, ir::Program& program) {
+  const int64_t pitch = side + 1;  // Spreads a column over all banks, or sets.
   ir::Expressions& e = *program.expressions;
-  Symbols& symbols = program.symbols;
-  ir::ColumnLoop loop = kernel.loops[0];
-  const Expr rows = e.size(kernel.rows), side = e.number(length);
-  const Extent across = symbols.divide_up(loop.columns, length);
-  kernel.rows = symbols.multiply(symbols.divide_up(kernel.rows, length), across);
-  const Expr tile = e.variable(ir::kRow, kernel.rows),
-             at = e.variable(ir::kColumn, length * length);
-  const Expr top = e.scale(e.quotient(tile, e.size(across)), length);
-  const Expr left = e.scale(e.remainder(tile, e.size(across)), length);
-  const auto clamped = [&](Expr start, Expr offset, Expr end) {
-    return e.minimum(e.add(start, offset), e.add(end, e.number(-1)));
-  };
-  const auto in_tile = [&](BufferId local, Expr row, Expr column) {
-    return program.load(local, {e.add(e.scale(row, pitch), column), tile});
-  };
+  std::vector<ir::Statement> statements = kernel.loops[0].statements;
+  const int64_t rows = kernel.rows.factor, columns = kernel.loops[0].columns.factor;
+  const int64_t across = (columns + side - 1) / side;
+  const std::vector<Expr> loads = ir::loads_of(ir::roots_of(kernel));
+  kernel.rows = (rows + side - 1) / side * across;
+  const Expr tile = e.variable(ir::kRow, kernel.rows), at = e.variable(ir::kColumn, side * side);
+  const Expr top =
+      e.minimum(e.scale(e.quotient(tile, e.number(across)), side), e.number(rows - side));
+  const Expr left =
+      e.minimum(e.scale(e.remainder(tile, e.number(across)), side), e.number(columns - side));
+  const Expr slow = e.quotient(at, e.number(side)), fast = e.remainder(at, e.number(side));
+  ir::Rewriter down(e), along(e);
+  down.set(ir::kRow, e.add(top, fast)).set(ir::kColumn, e.add(left, slow));
+  along.set(ir::kRow, e.add(top, slow)).set(ir::kColumn, e.add(left, fast));
 
-  ir::ColumnLoop copies = program.loop(length * length, {});
-  ir::Rewriter down(e);
-  down.set(ir::kRow, clamped(top, e.remainder(at, side), rows));
-  down.set(ir::kColumn, clamped(left, e.quotient(at, side), loop.count));
-  const Expr width = e.minimum(side, e.add(loop.count, e.scale(left, -1)));
-  const Expr row = e.quotient(at, width), column = e.remainder(at, width);
-  ir::Rewriter along(e);
-  along.set(ir::kRow, e.add(top, row)).set(ir::kColumn, e.add(left, column));
+  std::vector<ir::Statement> copies;
   std::map<Expr, Expr> staged;
-  for (const Expr load : ir::loads_of(ir::roots_of(loop))) {
+  for (const Expr load : loads) {
     if (!runs_across_rows(load)) continue;
     const BufferId local =
-        program.add({ir::Buffer::Kind::Local, load->dtype, {length * pitch}, kernel.unit});
-    copies.statements.push_back(
-        {.place = in_tile(local, e.remainder(at, side), e.quotient(at, side)),
-         .value = down(load)});
-    staged[along(load)] = in_tile(local, row, column);
+        program.add({ir::Buffer::Kind::Local, load->dtype, {side * pitch}, kernel.unit});
+    const auto element = [&](Expr row, Expr column) {
+      return program.load(local, {e.add(e.scale(row, pitch), column), tile});
+    };
+    copies.push_back({.place = element(fast, slow), .value = down(load)});
+    staged[along(load)] = element(slow, fast);
   }
-  const Expr count = e.multiply(e.minimum(side, e.add(rows, e.scale(top, -1))), width);
-  ir::rewrite(loop, along);
   ir::Rewriter unstage(e, [&](Expr load) { return staged.contains(load) ? staged[load] : load; });
-  ir::rewrite(loop, unstage);
-  kernel.loops = {std::move(copies), {length * length, count, std::move(loop.statements)}};
+  for (ir::Statement& statement : statements) {
+    statement.value = unstage(along(statement.value));
+    if (statement.place != nullptr) statement.place = along(statement.place);
+  }
+  kernel.loops = {program.loop(side * side, std::move(copies)),
+                  program.loop(side * side, std::move(statements))};
 }
 
 }  // namespace
@@ -109,7 +110,7 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
     return;
   }
-  if (const int64_t side = staged_side(kernel, on_host); side > 0) {
+  if (const int64_t side = staged_side(kernel, program); side > 0) {
     stage_tiles(kernel, side, program);
     return;
   }

@@ -51,6 +51,8 @@ Function prepare(const Flags& flags, std::vector<Array>& arguments) {
     const ir::Graph graph = text::parse(source, flags.dynamic ? flags.parse_dims() : dims);
     api::Request request = flags.request(source);
     if (flags.tune) request.tune_on = arguments;
+    // The host would run all its kernels as one step.
+    request.overrides.no_merging = flags.time && api::home_device(request).is_host();
     return api::compile_function(graph, request);
   }
   if (flags.relaxed || flags.no_optimize || flags.dynamic || flags.tune) {

@@ -49,7 +49,7 @@ def main() -> int:
     modes = ["KILN" if is_on_cpu else f"KILN_{arguments.device.upper()}", "NUMBA"]
     options = {"limit": arguments.limit, "chains": arguments.chains, "random_seed": arguments.seed}
     options |= {"draws": arguments.draws, "tune": arguments.draws}
-    pairs = [(name, mode) for mode in modes[::-1] for name in chosen_models(arguments)]
+    pairs = [(name, mode) for name in chosen_models(arguments) for mode in modes[::-1]]
     tasks = [Task("sampling", *pair, "timing.sampling", options) for pair in pairs]
     session.run(tasks, arguments.chains)
     results = session.results["sampling"]

@@ -76,10 +76,10 @@ class ProgramPrinter {
       case Kind::Load:
         return fmt::format("{}[{}]", buffer(e->buffer()), operands[0]);
       case Kind::Fold:
-        return fmt::format("{} over k < {} of {}", name_of(e->reduction), size(e->extent),
+        return fmt::format("{} over step < {} of {}", name_of(e->reduction), size(e->extent),
                            operands[0]);
       case Kind::Variable:
-        return e->number == kRow ? "row" : e->number == kColumn ? "column" : "k";
+        return e->number == kRow ? "row" : e->number == kColumn ? "column" : "step";
       case Kind::Symbol:
         return size(Extent::of_symbol(static_cast<int>(e->number)));
       case Kind::FromIndex:
@@ -148,8 +148,12 @@ class ProgramPrinter {
   }
 
   void print(const Call& call) {
-    line(fmt::format("{} on {}: {} -> {}", call.op == Op::Check ? "require" : ir::name_of(call.op),
-                     device(call.unit), buffers(call.reads), buffers(call.writes)));
+    if (call.op == Op::Check) {
+      line(fmt::format("require {} > 0 if {} > 0", size(call.sizes[0]), size(call.sizes[1])));
+      return;
+    }
+    line(fmt::format("{} on {}: {} -> {}", ir::name_of(call.op), device(call.unit),
+                     buffers(call.reads), buffers(call.writes)));
   }
 
   void print(const Control& control) {

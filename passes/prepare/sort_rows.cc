@@ -76,7 +76,7 @@ class AxisClasses {
         return visit_axes(id);
       case Op::Gather:
         return visit_indices(id, id, 1);
-      case Op::Scatter:
+      case Op::Scatter:  // One that assigns has no repeated index, so no order matters to any.
         join_all(id, node.operands[0]);
         return visit_indices(id, node.operands[1], 2);
       case Op::Matmul:

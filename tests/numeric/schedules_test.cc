@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kRows = R"(
   graph rows(x: f32[37, 132], odd: f64[21, 67], short: f32[301, 3], pick: i32[37, 5],
-             wide: f32[67, 35]) {
+             wide: f32[67, 70]) {
     centred = odd - mean(odd, axis=1, keepdims=True)
     counts = zeros((37, 7), f32).at[arange(37)[:, None], pick].add(x[:, :5])
     return (softmax(x, axis=1), counts, sum(centred * centred, axis=0), argmax(odd, axis=1),
@@ -41,6 +41,8 @@ constexpr std::string_view kRuns = R"(
 
 using Schedules = OnEveryDevice;
 KILN_ON_EVERY_DEVICE(Schedules);
+using LongScatters = OnEveryDevice;
+KILN_ON_EVERY_DEVICE(LongScatters);
 
 void expect_all_variations_right(std::string_view text, Device device) {
   const reference::Case subject = with_ordinary_arguments(text::parse(text));
@@ -56,6 +58,17 @@ TEST_P(Schedules, WorkWithinRows) { expect_all_variations_right(kRows, device())
 TEST_P(Schedules, WorkOnSharedAccumulators) { expect_all_variations_right(kShared, device()); }
 
 TEST_P(Schedules, WorkOnRunsOfEqualLanes) { expect_all_variations_right(kRuns, device()); }
+
+// Large enough for warps to merge their updates, and for blocks to add their tables atomically.
+TEST_P(LongScatters, WorkOnSortedAndMixedIndices) {
+  const reference::Case subject = with_ordinary_arguments(text::parse(R"(
+    graph scatters(y: f64[70001], mixed: i32[70001]) {
+      position = i32(arange(70001) / 150 + y / 100 + 0.5)
+      return (zeros(500).at[position].add(y), ones(900, f32).at[position + mixed].add(f32(y)),
+              zeros(50000).at[position * 99].add(y), zeros(500, i8).at[position].add(i8(mixed)))
+    })"));
+  EXPECT_EQ(discrepancy(subject, request()), "");
+}
 
 TEST(HostSchedules, TilesOfRoundMatricesChangeNoResult) {
   expect_all_variations_right(R"(graph round(x: f32[256, 128], y: f32[128, 256], z: f64[192, 64]) {
