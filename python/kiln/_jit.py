@@ -140,13 +140,17 @@ class Jit(_native.Dispatcher):
         self._save(name, True, args, keywords)
 
     def profile(self, *args: Any, **keywords: Any) -> list[StepTime]:
-        """Times each step of a call, as the best of ten. No argument or state changes."""
+        """Times each kernel of a call, as the best of ten. No argument or state changes."""
         args, keywords = self._converted(args, keywords)
         variant = self._variant(self._describe(args, keywords))
         leaves, _ = flatten(tuple(v for s, v in _by_slot(args, keywords) if s not in self._static))
-        return [
-            StepTime(*row) for row in variant.function.time_steps([*leaves, *variant.bound], 10)
-        ]
+        function = variant.function
+        trace, _, _ = self._trace_alone(args, keywords, embed=False)
+        if trace.device == "cpu" and not self._settings["tune"]:
+            # The host would run all its kernels as one step.
+            options = self._options(trace.device, overrides={"no_merging": 1})
+            function = _native.compile(trace.graph, options, trace.annotate)
+        return [StepTime(*row) for row in function.time_steps([*leaves, *variant.bound], 10)]
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -355,12 +359,12 @@ class Jit(_native.Dispatcher):
             )
         return chosen.pop() if chosen else _native.device_name(None)
 
-    def _options(self, device: str, tune_on: list[Any] | None = None) -> _native.Options:
+    def _options(self, device: str, **more: Any) -> _native.Options:
         return _native.Options(
             device,
             relaxed=bool(self._settings["relaxed"]),
             arch=self._settings["arch"],
-            tune_on=tune_on,
+            **more,
         )
 
     def _compile(
@@ -378,7 +382,7 @@ class Jit(_native.Dispatcher):
             if self._settings["tune"]:
                 held = (x.get() if isinstance(x, _native.Cell) else x for x in trace.bound)
                 examples = [_native.copy_to(x, trace.device) for x in (*call.arrays, *held)]
-            options = self._options(trace.device, examples)
+            options = self._options(trace.device, tune_on=examples)
             function = _native.compile(trace.graph, options, trace.annotate)
         bound = tuple(
             _native.copy_to(item, trace.device) if isinstance(item, np.ndarray) else item
