@@ -294,9 +294,9 @@ class Jit(_native.Dispatcher):
             return self._compile(call, *self._trace(call, pattern))
         except _native.InternalError:
             raise
-        except Exception:
+        except Exception as error:
             # If the fault is not the dim's, the trace with numbers raises it again.
-            pass
+            _native.log(f"{self!r} keeps its row counts fixed: {error}")
         variant = self._compile(call, *self._trace(call, call.rows))
         family.needs_numbers = True
         return variant

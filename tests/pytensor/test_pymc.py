@@ -143,6 +143,21 @@ def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
         kiln._native.set_thread_count(0)
 
 
+def test_chains_get_one_blas_thread_each(model, monkeypatch):
+    import nutpie
+    import threadpoolctl
+
+    def counts():
+        pools = threadpoolctl.threadpool_info()
+        return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
+
+    seen, sample = [], nutpie.sample
+    monkeypatch.setattr(nutpie, "sample", lambda *a, **k: seen.append(counts()) or sample(*a, **k))
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        kiln.pytensor.sample(**SHORT)
+        assert (seen, counts()) == ([{1}], {2})
+
+
 def test_a_child_process_starts_no_threads(monkeypatch):
     monkeypatch.delenv("KILN_THREADS", raising=False)
     x = pytensor.tensor.vector()

@@ -21,6 +21,7 @@ from pytensor import config
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import graph_inputs
+from threadpoolctl import threadpool_limits
 
 from kiln import _native
 
@@ -226,15 +227,22 @@ def _start_report(model: pm.Model, mode: Any, initial_points: Any) -> str:
 def sample(mode: Any, *args: Any, **options: Any) -> Any:
     _check_options(options)
     _extend_nutpie()
-    compiled = []
+    compiled, limits = [], contextlib.ExitStack()
+    # PyMC would let each chain use a BLAS thread for every core. Kiln has loaded its own BLAS, if
+    # it needs one, only once the model is compiled.
+    limits_blas = "blas_cores" not in options and 1 not in map(options.get, ("chains", "cores"))
+    if limits_blas:
+        options["blas_cores"] = None
 
     def compile_for_kiln(model: pm.Model, **settings: Any) -> Any:
         compiled.append(compile_model(model, mode, **settings))
+        if limits_blas:
+            limits.enter_context(threadpool_limits(1, "blas"))
         return compiled[0]
 
     keywords = {"mode": mode, "kiln": compile_for_kiln}
     try:
-        with _leaving_cores(options.get("chains"), options.get("cores")):
+        with _leaving_cores(options.get("chains"), options.get("cores")), limits:
             return pm.sample(*args, nuts_sampler="nutpie", compile_kwargs=keywords, **options)
     except ValueError as error:
         if "requires all variables to be differentiable" not in str(error):
