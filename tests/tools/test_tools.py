@@ -67,7 +67,10 @@ def test_random_inputs_are_seeded_and_timed():
     assert first == second and "d_a: f64[5] = [" in first
     assert "--dim groups=" in refusal("ir-run", INTERCEPTS, "--random")
     table = tool("ir-run", INTERCEPTS, *DIMS, "--random", "--time").stdout
-    assert table.startswith(first) and re.search(r"\ntotal +1 +[0-9.]+ +\d+ ", table)
+    kernels = tool("ir-dump", INTERCEPTS, *DIMS, "--emit", "kernels").stdout.count(": for row <")
+    assert table.startswith(first) and kernels > 1
+    assert re.findall(r"_kernel(\d+) +1 ", table) == [str(i) for i in range(kernels)]
+    assert re.search(rf"\ntotal +{table.count('launch')} +[0-9.]+ +\d+ ", table)
 
 
 def test_states_give_their_next_values(runner):
