@@ -28,7 +28,7 @@ class Module:
         if active():
             raise TracingError(
                 f"the loaded module {self.name} is compiled already, and cannot be called under "
-                "kiln.jit or kiln.grad: call it outside, or call the function that it was saved from"
+                "kiln.jit or kiln.grad: call it outside, or call the function it was saved from"
             )
         if keywords or len(args) != len(self.inputs):
             args = self._in_order(args, keywords)

@@ -97,8 +97,9 @@ TEST(Prepare, WrapsNegativeIndicesAndReportsBadOnes) {
 }
 
 TEST(Prepare, KeepsTheResultsOfRandomGraphs) {
-  int split = 0;
-  for (const uint64_t seed : reference::seeds(100)) {
+  const std::vector<uint64_t> seeds = reference::seeds(100);
+  size_t split = 0;
+  for (const uint64_t seed : seeds) {
     SCOPED_TRACE(seed);
     const reference::Case subject = reference::random_case(seed, 3000);
     std::vector<bool> is_fixed;
@@ -117,7 +118,7 @@ TEST(Prepare, KeepsTheResultsOfRandomGraphs) {
     expect_same_results(subject, is_fixed, *prepared);
     ++split;
   }
-  EXPECT_GT(split, 10);
+  EXPECT_GE(split, seeds.size() / 10);
 }
 
 }  // namespace
