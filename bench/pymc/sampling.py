@@ -1,7 +1,8 @@
 """Compares the effective samples a second of kiln.pytensor.sample with those of nutpie on Numba.
 
-Each run has a core for each chain. Its time is that of tuning and drawing, without compiling. The
-effective sizes are bulk ones, over all the elements of the free variables.
+Each run has up to a core for each chain, and each chain one BLAS thread. Its time is that of tuning
+and drawing, without compiling. The effective sizes are bulk ones, over all the elements of the free
+variables.
 """
 
 import argparse

@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 from density import MODELS, compile_density, flattened, point_of
 from pytensor.compile.maker import FunctionMaker
+from threadpoolctl import threadpool_limits
 
 _PACKAGES = {"KILN": "kiln.pytensor", "NUMBA": "numba", "JAX": "jax"}
 
@@ -71,9 +72,11 @@ def sampling(folder: Path, name: str, mode: str, limit: int, **options: Any) -> 
 
     def timed(*args: Any, **keywords: Any) -> Any:
         signal.alarm(limit)
-        start = time.perf_counter()
-        trace = sample(*args, **keywords)
-        seconds.append(time.perf_counter() - start)
+        # PyMC would give each of Numba's chains a BLAS thread for every core, and they would fight.
+        with threadpool_limits(1, "blas"):
+            start = time.perf_counter()
+            trace = sample(*args, **keywords)
+            seconds.append(time.perf_counter() - start)
         signal.alarm(0)
         return trace
 
