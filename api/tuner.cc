@@ -41,7 +41,7 @@ class Tuner {
   format::Module run() {
     attempt({});
     for (int round = 0; round < kRounds; ++round) {
-      for (const auto& entry : codegen::heavy_schedules(program_, tuning_)) improve(entry.first);
+      for (const auto& entry : Tuning(chosen_)) improve(entry.first);
     }
     return std::move(best_);
   }
@@ -68,9 +68,7 @@ class Tuner {
     }
   }
 
-  ScheduleOverrides chosen(int kernel) const {
-    return codegen::heavy_schedules(program_, tuning_)[kernel];
-  }
+  const ScheduleOverrides& chosen(int kernel) { return chosen_[kernel]; }
 
   // Keeps the tuning if it is the fastest so far.
   bool attempt(const Tuning& tuning) {
@@ -100,6 +98,7 @@ class Tuner {
     best_ = std::move(module);
     seconds_ = seconds;
     tuning_ = tuning;
+    chosen_ = codegen::heavy_schedules(program_, tuning_);
     return true;
   }
 
@@ -119,6 +118,7 @@ class Tuner {
   std::vector<Array> arguments_;
   std::set<std::string> tried_;
   Tuning tuning_;
+  Tuning chosen_;  // All the choices that `tuning_` leads to.
   format::Module best_;
   double seconds_ = 0;
 };

@@ -58,6 +58,16 @@ bool is_indirect_along(const ir::ColumnLoop& loop, int slot) {
   });
 }
 
+// Each such row is a stream of reads and one of writes, and few of those fit in a set of the cache.
+bool runs_along_far_rows(const ir::Kernel& kernel) {
+  bool runs = false;
+  for_each_statement(kernel, [&](size_t /*loop*/, const ir::Statement& statement) {
+    runs |= statement.kind == ir::Statement::Kind::Running && estimate(statement.serial) >= 64 &&
+            stride_along(statement.place, ir::kSerial) == 1;
+  });
+  return runs;
+}
+
 void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int native,
                    const ScheduleOverrides& overrides, Schedule& schedule) {
   int64_t longest = 1;
@@ -84,6 +94,7 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   if (across) {
     schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX,
                                     is_indirect_along(kernel.loops[0], ir::kRow));
+    if (runs_along_far_rows(kernel)) schedule.row_width = std::min(schedule.row_width, 4);
     if (overrides.width > 0) schedule.row_width = overrides.width;
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {

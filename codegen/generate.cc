@@ -34,8 +34,11 @@ class Generator {
         } else {
           steps.emplace_back(format::Branch{condition, std::move(first), generate(step.bodies[1])});
         }
+      } else if (const auto& own = std::get<ir::Call>(step.step->action);
+                 own.op == Op::ArgSort && !program_.targets[own.unit].device.is_host()) {
+        std::ranges::move(print_gpu_sort(own, context(own.unit)), std::back_inserter(steps));
       } else {
-        steps.push_back(call(std::get<ir::Call>(step.step->action)));
+        steps.push_back(call(own));
       }
     }
     return steps;
@@ -126,16 +129,36 @@ class Generator {
   int launches_ = 0;
 };
 
+using WorkByKernel = std::multimap<double, int, std::greater<>>;
+
+void weigh(const std::vector<ir::Step>& steps, WorkByKernel& kernels) {
+  for (const ir::Step& step : steps) {
+    if (const auto* control = std::get_if<ir::Control>(&step.action)) {
+      for (const auto& body : control->bodies) weigh(body, kernels);
+    }
+    const auto* kernel = std::get_if<ir::Kernel>(&step.action);
+    if (kernel == nullptr) continue;
+    double work = 0;
+    for (const ir::ColumnLoop& loop : kernel->loops) {
+      work += static_cast<double>(ir::estimate(loop.columns)) *
+              static_cast<double>(cost_of(loop, ir::kRowOrColumn));
+    }
+    kernels.emplace(work * static_cast<double>(ir::estimate(kernel->rows)), kernel->number);
+  }
+}
+
 }  // namespace
 
 Tuning heavy_schedules(ir::Program program, const Tuning& tuning) {
   constexpr size_t kMostKernels = 4;
-  std::vector<Schedule> schedules = schedule_program(program, {}, tuning);
-  std::ranges::stable_sort(schedules, std::greater(), &Schedule::work);
+  const std::vector<Schedule> schedules = schedule_program(program, {}, tuning);
+  WorkByKernel kernels;
+  weigh(program.steps, kernels);
   Tuning heavy;
-  for (const Schedule& schedule : schedules) {
-    if (heavy.size() == kMostKernels || schedule.work * 16 <= schedules[0].work) break;
-    heavy[schedule.position] = as_overrides(schedule);
+  for (const auto& [work, number] : kernels) {
+    if (heavy.size() == kMostKernels || work * 16 <= kernels.begin()->first) break;
+    const Schedule& schedule = schedules[number];
+    if (schedule.position >= 0) heavy[schedule.position] = as_overrides(schedule);
   }
   return heavy;
 }

@@ -32,6 +32,10 @@ int64_t power_below(int64_t n) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(n, 1)));
 }
 
+int64_t stride_across_threads(Expr access, const ir::ColumnLoop& loop) {
+  return stride_along(access, loop.columns == 1 ? ir::kRow : ir::kColumn);
+}
+
 class GpuScheduler {
  public:
   GpuScheduler(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides)
@@ -96,13 +100,19 @@ class GpuScheduler {
 
   // Whether some serial loop reads neighbouring elements for neighbouring threads.
   static bool folds_neighbours(const ir::ColumnLoop& loop) {
-    const ir::Dependence along = bit(loop.columns == 1 ? ir::kRow : ir::kColumn);
     return std::ranges::any_of(accesses_of(loop), [&](Expr access) {
-      return access->depends_on(bit(ir::kSerial)) &&
-             std::ranges::any_of(ir::terms_of(access->operands[0]), [&](const auto& term) {
-               return term.first->kind == ir::Expression::Kind::Variable &&
-                      term.first->dependence == along && term.second == 1;
-             });
+      return access->depends_on(bit(ir::kSerial)) && stride_across_threads(access, loop) == 1;
+    });
+  }
+
+  // Whether it writes near its neighbours, but not by 16 bytes at once. Wider threads would then
+  // only spread each warp's writes over more lines.
+  bool writes_piecemeal(const ir::ColumnLoop& loop) const {
+    return std::ranges::any_of(loop.statements, [&](const Statement& statement) {
+      if (statement.place == nullptr || schedule_.homes.contains(statement.place->buffer()))
+        return false;
+      const int64_t stride = std::abs(stride_across_threads(statement.place, loop));
+      return statement.kind == Form::Scatter ? stride == 1 : stride > 1 && stride < 8;
     });
   }
 
@@ -110,7 +120,7 @@ class GpuScheduler {
     if (std::ranges::count(loop.statements, Form::Running, &Statement::kind) > 0) return 1;
     if (overrides_.width > 0) return std::min(overrides_.width, 16);
     const bool is_serial = has_serial_loop(loop);
-    if (is_serial && !folds_neighbours(loop)) return 1;
+    if ((is_serial && !folds_neighbours(loop)) || writes_piecemeal(loop)) return 1;
     int narrowest = 8;
     for (const Expr access : accesses_of(loop)) {
       if (access->depends_on(kRowOrColumn)) narrowest = std::min(narrowest, size_of(access->dtype));
@@ -136,9 +146,8 @@ class GpuScheduler {
     rewriter.set(ir::kColumn, expressions_.add(expressions_.scale(pack, width), lane));
     bool is_any_contiguous = false;
     for (const Expr access : accesses_of(loop)) {
-      const Expr start =
-          expressions_.add(rewriter(access->operands[0]), expressions_.scale(lane, -1));
-      if (schedule_.homes.contains(access->buffer()) || start->depends_on(bit(ir::kLane))) continue;
+      const Expr start = start_of_lanes(rewriter(access), lane, expressions_);
+      if (schedule_.homes.contains(access->buffer()) || start == nullptr) continue;
       if (ir::divisor_of(start) % width == 0) return false;
       is_any_contiguous = true;
     }

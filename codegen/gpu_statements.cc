@@ -111,10 +111,8 @@ class StatementPrinter {
     // Without a barrier between them, accesses of two types might be taken not to alias.
     if (in_registers(access) || (access->operands.size() == 2 && context_.schedule.lanes == 1))
       return nullptr;
-    const Expr start = expressions_.add(access->operands[0], expressions_.scale(lane_, -1));
-    const bool is_pack =
-        !start->depends_on(ir::bit(ir::kLane)) && ir::divisor_of(start) % width_ == 0;
-    return is_pack ? start : nullptr;
+    const Expr start = start_of_lanes(access, lane_, expressions_);
+    return start != nullptr && ir::divisor_of(start) % width_ == 0 ? start : nullptr;
   }
 
   std::string declare(Expr access) {
@@ -173,7 +171,9 @@ class StatementPrinter {
     const std::string index = print_(expressions_.scale(statement.place->operands[0], copies));
     const std::string copy = copies == 1 ? "0" : text("thread % {}", copies);
     const DType dtype = statement.place->dtype;
-    if (statement.kind == Form::Scatter && context_.schedule.merges_warps) {
+    const bool threads_differ =
+        context_.schedule.lanes > 1 && stride_along(statement.place, ir::kColumn) != 0;
+    if (statement.kind == Form::Scatter && context_.schedule.merges_warps && !threads_differ) {
       print_.out.line("{}({}, {}, {}, {});",
                       declare_scatter(print_.unit, statement.reduction, dtype, in_shared), buffer,
                       index, copy, value);

@@ -19,6 +19,7 @@ format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& 
 format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& context);
 // For devices and dtypes that have no library.
 format::Launch print_gpu_matmul(const ir::Call& call, const LaunchContext& context);
+std::vector<format::Step> print_gpu_sort(const ir::Call& call, const LaunchContext& context);
 
 // Prints a loop or a branch around its bodies. `condition` returns the text of its condition.
 void print_control(const ir::Control& control, Printer& printer,

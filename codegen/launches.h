@@ -8,8 +8,8 @@
 
 namespace kiln::codegen {
 
-// Steps that run one after another. On a GPU it has blocks of its own, and if it is more than one
-// kernel, only one block.
+// Steps that run one after another. On a GPU it has blocks of its own, and only one if its threads
+// pass values to each other from kernel to kernel.
 struct Sequence {
   std::vector<const ir::Step*> steps;
   Extent grid = 1;

@@ -91,6 +91,9 @@ class Printer {
   std::string assertion(ir::Expr expression);
   std::string lane_offset(ir::Expr offsets, int lane);
   std::string load(ir::Expr access);
+  std::string gather(ir::Expr access);
+  ir::Expr at_lane(ir::Expr expression, int lane);
+  std::optional<int64_t> usual_step(ir::Expr index, std::vector<std::string>& tests);
   std::string reduce_serially(ir::Reduction reduction, Extent extent, ir::Expr value,
                               ir::Expr place);
   // A vector access as a pointer that the lanes share, and their offsets from it.

@@ -119,10 +119,7 @@ std::string Printer::checked(Expr index) {
     // Each lane ends up as an address, so it is best loaded and checked in an integer register.
     std::vector<std::string> lanes(width);
     for (int lane = 0; lane < width; ++lane) {
-      ir::Rewriter rewriter(*program.expressions);
-      lanes[lane] =
-          text("({}){}", unit.name({own.dtype}),
-               (*this)(rewriter.set(ir::kLane, program.expressions->number(lane))(index)));
+      lanes[lane] = text("({}){}", unit.name({own.dtype}), (*this)(at_lane(index, lane)));
     }
     return "{" + join(lanes) + "}";
   }

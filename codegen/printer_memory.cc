@@ -6,6 +6,20 @@ namespace kiln::codegen {
 using ir::Expr;
 using Kind = ir::Expression::Kind;
 
+namespace {
+
+// Whether the lanes between two that have the same index must have it too.
+bool is_monotonic(Expr index) {
+  if (index->kind == Kind::Variable) return true;
+  std::vector<Expr> varying = index->operands;
+  std::erase_if(varying, [](Expr operand) { return !operand->depends_on(ir::bit(ir::kLane)); });
+  const bool keeps_order = index->kind == Kind::Affine || index->kind == Kind::Minimum ||
+                           (index->kind == Kind::Quotient && index->operands[1]->is_number());
+  return keeps_order && varying.size() == 1 && is_monotonic(varying[0]);
+}
+
+}  // namespace
+
 std::string Printer::element(Expr access) {
   return text("{}[{}]", buffer_name(access->buffer()), (*this)(access->operands[0]));
 }
@@ -37,12 +51,66 @@ std::string Printer::lane_offset(Expr offsets, int lane) {
   return terms.empty() ? "0" : join(terms, " + ");
 }
 
+Expr Printer::at_lane(Expr expression, int lane) {
+  ir::Rewriter rewriter(*program.expressions);
+  return rewriter.set(ir::kLane, program.expressions->number(lane))(expression);
+}
+
+// How far the index moves from lane to lane if nothing in it wraps or is clamped within the vector,
+// which `tests` then say. Nothing if that would be rare.
+std::optional<int64_t> Printer::usual_step(Expr index, std::vector<std::string>& tests) {
+  if (!is_vector(index)) return 0;
+  if (index->kind == Kind::Variable) return 1;
+  if (index->kind == Kind::Affine) {
+    int64_t sum = 0;
+    for (const auto& [atom, coefficient] : ir::terms_of(index)) {
+      const std::optional<int64_t> step = usual_step(atom, tests);
+      if (!step) return std::nullopt;
+      sum += coefficient * *step;
+    }
+    return sum;
+  }
+  const Expr left = index->operands[0], right = index->operands[1];
+  const bool divides = index->kind == Kind::Quotient || index->kind == Kind::Remainder;
+  if (divides ? is_vector(right) || right->high < 4 * int64_t{width}
+              : index->kind != Kind::Minimum || is_vector(left) == is_vector(right)) {
+    return std::nullopt;
+  }
+  std::optional<int64_t> step = usual_step(is_vector(left) ? left : right, tests);
+  if (!step) return std::nullopt;
+  if (index->kind == Kind::Quotient) step = 0;
+  const std::string first = (*this)(at_lane(index, 0));
+  tests.push_back(
+      text("{} == {} + {}", (*this)(at_lane(index, width - 1)), first, *step * (width - 1)));
+  return step;
+}
+
 std::string Printer::load(Expr access) {
   if (!is_vector(access)) return element(access);
   const Type type = type_of(access);
   if (!is_vector(access->operands[0])) return unit.splat(element(access), type);
   const auto [pointer, offsets] = split(access);
   if (offsets->kind == Kind::Variable) return text("*(const {}*){}", unit.name(type), pointer);
+  std::vector<std::string> tests;
+  const bool is_direct = !offsets->depends_on(ir::kIndirect);
+  const bool is_usually_whole = is_direct && usual_step(offsets, tests) == 1 && !tests.empty();
+  const bool may_be_level = is_direct && !tests.empty() && is_monotonic(offsets);
+  const std::string lanes = gather(access);
+  if (!is_usually_whole && !may_be_level) return lanes;
+  const Expr first = at_lane(access, 0);
+  const std::string start = (*this)(first->operands[0]);
+  const std::string address = text("&{}[{}]", buffer_name(access->buffer()), start);
+  std::string value = unit.name(type) + lanes;
+  if (may_be_level) {
+    value = text("{} == {} ? {} : {}", start, (*this)(at_lane(access, width - 1)->operands[0]),
+                 unit.splat("*" + address, type), value);
+  }
+  if (!is_usually_whole) return value;
+  return text("{} ? *(const {}*){} : {}", join(tests, " && "), unit.name(type), address, value);
+}
+
+std::string Printer::gather(Expr access) {
+  const auto [pointer, offsets] = split(access);
   const std::string first = fresh_name("p");
   out.line("const auto* {} = {};", first, pointer);
   std::vector<std::string> lanes(width);

@@ -54,16 +54,9 @@ class Scheduler {
   Schedule schedule(ir::Kernel& kernel, int position) {
     const auto tuned = tuning_.find(position);
     const ScheduleOverrides& overrides = tuned == tuning_.end() ? overrides_ : tuned->second;
-    double work = 0;
-    for (const ir::ColumnLoop& loop : kernel.loops) {
-      work += static_cast<double>(ir::estimate(kernel.rows)) *
-              static_cast<double>(ir::estimate(loop.columns)) *
-              static_cast<double>(cost_of(loop, ir::kRowOrColumn));
-    }
     Schedule schedule = on_host(kernel) ? schedule_for_cpu(kernel, program_, overrides)
                                         : schedule_for_gpu(kernel, program_, overrides);
     schedule.position = position;
-    schedule.work = position < 0 ? 0 : work;
     return schedule;
   }
 
@@ -222,6 +215,18 @@ int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner) {
     once += statement.place != nullptr && statement.place->depends_on(ir::kIndirect) ? 12 : 1;
   }
   return once + (serial + 1) * trips;
+}
+
+Expr start_of_lanes(Expr access, Expr lane, ir::Expressions& expressions) {
+  const Expr start = expressions.add(access->operands[0], expressions.scale(lane, -1));
+  return start->depends_on(ir::bit(ir::kLane)) ? nullptr : start;
+}
+
+int64_t stride_along(Expr access, int slot) {
+  for (const auto& [atom, coefficient] : ir::terms_of(access->operands[0])) {
+    if (atom->kind == Kind::Variable && atom->number == slot) return coefficient;
+  }
+  return 0;
 }
 
 bool has_serial_loop(const ir::ColumnLoop& loop) {

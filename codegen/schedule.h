@@ -22,9 +22,7 @@ struct Schedule {
   std::vector<int> widths;  // For each loop, the columns it takes at once.
   std::map<ir::BufferId, Home> homes;
 
-  // For the tuner. A kernel that the scheduler itself has added has no position and no work.
-  int position = -1;
-  double work = 0;
+  int position = -1;  // Among the kernels that `ir-dump` shows; -1 if the scheduler has added it.
 
   // CPU only.
   Extent chunk_rows;
@@ -83,6 +81,10 @@ void for_each_statement(const ir::Kernel& kernel, Visit visit) {
 std::vector<ir::Expr> accesses_of(const ir::ColumnLoop& loop);
 // Rough cycles for a vector of the loop's work that depends on `inner`, serial loops included.
 int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner);
+// The position of lane 0, or null unless the lanes are side by side.
+ir::Expr start_of_lanes(ir::Expr access, ir::Expr lane, ir::Expressions& expressions);
+// How far the access moves for each step of the variable in `slot`, apart from any indirection.
+int64_t stride_along(ir::Expr access, int slot);
 bool has_serial_loop(const ir::ColumnLoop& loop);
 // Whether some access to memory, Locals aside, depends on both the row and the column of a long
 // loop.

@@ -1,6 +1,7 @@
 #include "codegen/tiling.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/schedule.h"
 
@@ -38,8 +39,8 @@ int64_t staged_side(const ir::Kernel& kernel, const ir::Program& program) {
     const int64_t side = bytes <= 4 ? 64 : 32;
     return columns % 2 != 0 && rows >= side && may_repeat(kernel, program) ? side : 0;
   }
-  const int64_t side = bytes <= 4 ? 128 : 64;
-  return rows % side == 0 && columns % side == 0 ? side : 0;
+  const int64_t side = std::gcd(std::gcd(rows, columns), bytes <= 4 ? 128 : 64);
+  return side >= 64 ? side : 0;
 }
 
 // Makes each square tile a row, which first copies what it reads across rows into a Local. Tiles
@@ -104,7 +105,7 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
   const int64_t width = on_host ? 64 : 32;
   if (kernel.loops.size() != 1) return;
   ir::ColumnLoop& loop = kernel.loops[0];
-  if (ir::estimate(kernel.rows) < height / 2 || ir::estimate(loop.columns) < 2 * width ||
+  if (ir::estimate(kernel.rows) < height / 2 || ir::estimate(loop.columns) < 64 ||
       loop.count->depends_on(ir::bit(ir::kRow)) ||
       !std::ranges::all_of(loop.statements, ignores_order) ||
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
@@ -114,6 +115,7 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
     stage_tiles(kernel, side, program);
     return;
   }
+  if (ir::estimate(loop.columns) < 2 * width) return;
   ir::Expressions& e = *program.expressions;
   Symbols& symbols = program.symbols;
   const Expr rows = e.size(kernel.rows);

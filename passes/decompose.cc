@@ -16,7 +16,7 @@ using Matrix = std::vector<Values>;  // Of arrays with the batch's shape.
 
 // The largest sizes that are written out, which takes about n^3 nodes, or for a sort n^2 work.
 constexpr int64_t kMaxUnrolled = 8, kMaxUnrolledLu = 5;
-constexpr int64_t kMaxCountedOnHost = 8, kMaxCountedOnGpu = 128;
+constexpr int64_t kMaxCountedOnHost = 8, kMaxCountedOnGpu = 32;
 
 Matrix elements_of(const Value& a) {
   Matrix matrix(a.shape().back().factor);
@@ -172,33 +172,6 @@ Value counting_sort(const Value& x) {
                   operands);
 }
 
-// In this form of the network every exchange moves the smaller key down, so partners beyond the end
-// can be left out, and any length works.
-Value bitonic_sort(const Value& x) {
-  const kiln::Graph builder = x.graph();
-  const Extent n = x.shape().back();
-  std::vector<int64_t> masks, sorted_before;  // Each step's partner is i ^ mask.
-  for (int64_t run = 1; run < (n.is_static() ? n.factor : kMaxElements); run *= 2) {
-    masks.push_back(2 * run - 1);
-    for (int64_t distance = run / 2; distance > 0; distance /= 2) masks.push_back(distance);
-    sorted_before.resize(masks.size(), run);
-  }
-  Value steps = builder.constant(masks);
-  if (!n.is_static())
-    steps =
-        ir::slice_axis(steps, 0, 0, ir::measure(sum(builder.constant(sorted_before) < x.size(-1))));
-  const auto exchange = [&](const Values& now, const Values& mask) -> Scanned {
-    const Value own = builder.arange(x.size(-1));
-    const Value partner = where((own ^ mask[0]) < x.size(-1), own ^ mask[0], own);
-    const Value key = take(now[0], partner, -1), position = take(now[1], partner, -1);
-    const Value swaps = comes_first(key, position, now[0], now[1]) == (own < partner);
-    return {{where(swaps, key, now[0]), where(swaps, position, now[1])}};
-  };
-  const DType dtype = ir::symbols_of(x).at_most(n, INT32_MAX) ? DType::I32 : DType::I64;
-  const Value positions = broadcast_to(builder.arange(x.size(-1)).astype(dtype), x.shape());
-  return scan(exchange, {x, positions}, {steps}).carries[1].astype(DType::I64);
-}
-
 // One thread runs along each row, so a GPU needs many short rows: blocks, and then their totals.
 Values blocked_cumulative(const Node& node, const Value& x) {
   constexpr int64_t kBlock = 32, kMinLength = 256, kEnoughRows = 1 << 14;
@@ -235,7 +208,7 @@ Values decompose_on_last_axes(const kiln::Graph& builder, const Node& node,
     if (is_at_most(1)) return {builder.zeros(node.shape, DType::I64)};
     if (is_at_most(node.device.is_host() ? kMaxCountedOnHost : kMaxCountedOnGpu))
       return {counting_sort(a)};
-    return node.device.is_host() ? Values() : Values{bitonic_sort(a)};
+    return {};
   }
   const bool is_small = is_at_most(node.op == Op::Lu ? kMaxUnrolledLu : kMaxUnrolled);
   if (!is_small && node.device.backend != Backend::OpenCl) return {};

@@ -258,6 +258,13 @@ Expr Expressions::from_index(Expr index) {
       {.kind = Kind::FromIndex, .operands = {index}, .low = index->low, .high = index->high});
 }
 
+Expr Expressions::if_below(Expr index, int64_t limit, Expr below, Expr otherwise) {
+  const DType dtype = holds(DType::I32, index) && limit <= INT32_MAX ? DType::I32 : DType::I64;
+  const Expr test = apply(Function::Less, DType::Bool,
+                          {cast(from_index(index), dtype), cast(from_index(number(limit)), dtype)});
+  return apply(Function::Where, below->dtype, {test, below, otherwise});
+}
+
 Expr Expressions::checked(Expr value, Extent extent, int check) {
   while (value->kind == Kind::Apply && value->function == Function::Cast &&
          is_integer(value->operands[0]->dtype) && holds(value->dtype, value->operands[0])) {

@@ -88,6 +88,7 @@ class Expressions {
   Expr assertion(Expr condition, int check);
   Expr guarded(Expr value, std::span<const Expr> indices);
   Expr from_index(Expr index);
+  Expr if_below(Expr index, int64_t limit, Expr below, Expr otherwise);
 
   Expr number(int64_t number);
   Expr variable(int slot, Extent extent);

@@ -92,6 +92,10 @@ struct Call {
   std::shared_ptr<const CustomCall> custom;  // If the op is Custom.
 };
 
+// A GPU's ArgSort of rows that may be longer than this also writes three temporaries: the keys, and
+// a second order and keys.
+inline constexpr int64_t kLongestSortedTile = 2048;
+
 struct Step;
 
 // A Loop has one body, and a condition or else a count. A Branch has a condition and two bodies.

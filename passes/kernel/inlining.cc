@@ -10,6 +10,12 @@ namespace {
 using ir::BufferId;
 using ir::Expr;
 
+bool reduces_across_rows(const Operation& operation) {
+  if (operation.kind != Operation::Kind::Reduce) return false;
+  const Axes axes = axes_of(operation);
+  return is_reduced(operation, axes.front()) || !is_reduced(operation, axes.back());
+}
+
 class Inliner {
  public:
   Inliner(Block& block, Context& context) : block_(block), context_(context) {
@@ -46,8 +52,9 @@ class Inliner {
   struct Map {
     const Operation* operation = nullptr;
     bool inlined = false;
-    bool reread = false;  // Whether some reader takes an element more than once.
-    int frame = -1;       // That of all its readers so far, or kSeveral.
+    bool reread = false;           // Whether some reader takes an element more than once.
+    bool crosses_kernels = false;  // Whether a reader is a reduction that ends its kernel.
+    int frame = -1;                // That of all its readers so far, or kSeveral.
   };
   static constexpr int kSeveral = -2;
 
@@ -65,7 +72,8 @@ class Inliner {
     const Extent reads = context_.program.symbols.product(reader.domain);
     const Extent size = context_.program.symbols.product(map.domain);
     if (load->depends_on(ir::kIndirect) && !(reads.is_static() && size.is_static())) return true;
-    return ir::estimate(reads) > ir::estimate(size);
+    // A thin border, as a padding adds, may be computed again.
+    return ir::estimate(reads) - ir::estimate(size) > ir::estimate(size) / 16;
   }
 
   // Whether computing the value again is cheaper than storing it, for any number of readers.
@@ -89,13 +97,20 @@ class Inliner {
       if (map_of(part) != nullptr) return false;  // That one might then have to be stored instead.
       ++full_loads;
     }
-    return map.reread ? full_loads <= 1 && cost <= 3 : full_loads <= 2 && cost <= 8;
+    if (map.reread) return full_loads <= 1 && cost <= 3;
+    // A GPU works out a float32 exponential sooner than it writes one and reads it back.
+    const bool is_bulky =
+        !on_host && map.crosses_kernels && size >= 1 << 20 && operation.value->dtype == DType::F32;
+    return (full_loads <= 2 && cost <= 8) || (is_bulky && full_loads <= 1 && cost <= 24);
   }
 
   void recompute_cheap_maps() {
     for (const Operation* reader : operations_) {
       for (const Expr load : reader->loads()) {
-        if (Map* map = map_of(load)) map->reread |= rereads(*reader, load, *map->operation);
+        Map* map = map_of(load);
+        if (map == nullptr) continue;
+        map->reread |= rereads(*reader, load, *map->operation);
+        map->crosses_kernels |= reduces_across_rows(*reader);
       }
     }
     for (Operation* operation : operations_) {
@@ -149,8 +164,12 @@ class Inliner {
     // any map with one upstream of it counts.
     if (!checks_upstream(map)) return true;
     Symbols& symbols = context_.program.symbols;
+    const auto repeats = [](Expr part) { return part->kind == ir::Expression::Kind::Minimum; };
+    const auto is_followed = [&](int axis) { return load->depends_on(ir::bit(axis)); };
     return !load->depends_on(ir::kIndirect) &&
-           symbols.product(reader.domain) == symbols.product(map.domain);
+           symbols.product(reader.domain) == symbols.product(map.domain) &&
+           std::ranges::all_of(axes_of(reader), is_followed) &&
+           std::ranges::none_of(ir::subexpressions({&load, 1}), repeats);
   }
 
   bool checks_upstream(const Operation& map) {

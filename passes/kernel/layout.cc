@@ -1,7 +1,6 @@
 #include "passes/kernel/layout.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 namespace kiln::passes {
@@ -10,30 +9,6 @@ namespace {
 using ir::estimate;
 using ir::Expr;
 using Form = ir::Statement::Kind;
-using Axes = std::vector<int>;
-
-bool is_reduced(const Operation& operation, int axis) {
-  return (operation.reduced & ir::bit(axis)) != 0;
-}
-
-Axes axes_of(const Operation& operation) {
-  Axes axes;
-  for (int axis = 0; axis < std::ssize(operation.domain); ++axis) {
-    if (operation.domain[axis] != 1) axes.push_back(axis);
-  }
-  return axes;
-}
-
-Axes only(const Operation& operation, Axes axes, bool reduced) {
-  std::erase_if(axes, [&](int axis) { return is_reduced(operation, axis) != reduced; });
-  return axes;
-}
-
-Shape shape_of(const Operation& operation, std::span<const int> axes) {
-  Shape shape;
-  for (const int axis : axes) shape.push_back(operation.domain[axis]);
-  return shape;
-}
 
 Extent extent_of(const Operation& operation, std::span<const int> axes, Context& context) {
   return context.program.symbols.product(shape_of(operation, axes));
@@ -130,32 +105,6 @@ Layout natural_reduction(const Operation& operation, Context& context) {
 
 }  // namespace
 
-void follow_memory_order(Operation& operation, Context& context) {
-  if (operation.kind != Operation::Kind::Reduce) return;
-  const Axes axes = axes_of(operation);
-  if (axes.size() < 2) return;
-  for (const Expr load : operation.loads()) {
-    Axes order;
-    for (const Expr entry : load->operands) {
-      const ir::Dependence slots = entry->dependence & ir::kAnyAxis;
-      if (std::has_single_bit(slots)) order.push_back(std::countr_zero(slots));
-    }
-    if (!std::ranges::is_permutation(order, axes)) continue;
-    const Shape domain = shape_of(operation, order);
-    ir::Rewriter rewriter(context.expressions());
-    ir::Dependence reduced = 0;
-    for (int axis = 0; axis < std::ssize(order); ++axis) {
-      rewriter.set(order[axis], context.expressions().variable(axis, domain[axis]));
-      if (is_reduced(operation, order[axis])) reduced |= ir::bit(axis);
-    }
-    operation.domain = domain;
-    operation.reduced = reduced;
-    operation.value = rewriter(operation.value);
-    operation.place = rewriter(operation.place);
-    return;
-  }
-}
-
 Layout natural_layout(const Operation& operation, Context& context) {
   if (operation.kind == Operation::Kind::Reduce) return natural_reduction(operation, context);
   const Axes axes = only(operation, axes_of(operation), false);
@@ -195,8 +144,11 @@ std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, 
 
 int64_t piece_length(const Layout& layout, const Target& target) {
   const bool on_host = target.device.is_host();
+  // A GPU thread that has a serial loop for each column should have few columns.
+  const bool is_slow = !on_host && estimate(layout.serial) >= 8 && layout.form == Form::Store &&
+                       estimate(layout.rows) < target.processors;
   const int64_t enough_rows = on_host ? 16 : 4 * int64_t{target.processors};
-  const int64_t piece = on_host ? 16384 : 8192;
+  const int64_t piece = on_host ? 16384 : is_slow ? 1024 : 8192;
   const bool starves = estimate(layout.rows) < enough_rows && estimate(layout.columns) > 2 * piece;
   return layout.may_cut && starves ? piece : 0;
 }

@@ -19,9 +19,6 @@ struct Layout {
   bool may_cut = true;
 };
 
-// Reorders a reduction's axes as they lie in the memory that it reads.
-void follow_memory_order(Operation& operation, Context& context);
-
 // What suits the operation by itself.
 Layout natural_layout(const Operation& operation, Context& context);
 

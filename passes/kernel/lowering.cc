@@ -1,6 +1,7 @@
 #include "passes/kernel/lowering.h"
 
 #include <algorithm>
+#include <set>
 #include <string>
 
 #include "base/fail.h"
@@ -121,7 +122,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
       // No element of an empty view is ever read, and its index map might divide by zero.
       return is_empty(node.shape) ? expressions_.identity(Reduction::Sum, node.dtype) : view(node);
     case Op::Concatenate:
-      return concatenate(node);
+      return concatenate(node, id);
     case Op::Reduce: {
       ir::Dependence reduced = 0;
       for (const int64_t axis : node.integers) reduced |= ir::bit(static_cast<int>(axis));
@@ -213,7 +214,44 @@ Expr Lowering::reshape(Expr element, const Shape& from, const Shape& to) {
   return at(element, index);
 }
 
-Expr Lowering::concatenate(const Node& node) {
+// Whether the pieces are constants or views of one large array, as in a roll or a padding, and
+// later ops could read them in place.
+bool Lowering::is_shift(const Node& node, ir::NodeId id) {
+  constexpr int64_t kLeastElements = 1 << 12;
+  std::set<BufferId> sources;
+  for (const ir::NodeId piece : node.operands) {
+    const Shape& shape = graph_[piece].shape;
+    if (is_empty(shape) || !shape[node.integers[0]].is_static()) return false;
+    for (const Expr load : ir::loads_of({&elements_[piece], 1})) {
+      if (program_.elements(load->buffer()) != 1) sources.insert(load->buffer());
+    }
+  }
+  return node.operands.size() <= 3 && sources.size() == 1 &&
+         ir::estimate(program_.symbols.product(node.shape)) >= kLeastElements &&
+         std::ranges::count(graph_.outputs, id, &ir::Output::node) == 0;
+}
+
+// Each piece is read at the nearest position that it has.
+Expr Lowering::select_piece(const Node& node) {
+  ir::Expressions& e = expressions_;
+  const int64_t axis = node.integers[0];
+  std::vector<Expr> index = e.axes(node.shape);
+  const Expr position = index[axis];
+  int64_t end = node.shape[axis].factor;
+  Expr value = nullptr;
+  for (auto piece = node.operands.rbegin(); piece != node.operands.rend(); ++piece) {
+    const int64_t length = graph_[*piece].shape[axis].factor;
+    const Expr ahead = e.add(e.number(end - length), e.scale(position, -1));
+    index[axis] = e.minimum(e.number(length - 1), e.scale(e.minimum(ahead, e.number(0)), -1));
+    const Expr element = at(elements_[*piece], index);
+    value = value == nullptr ? element : e.if_below(position, end, element, value);
+    end -= length;
+  }
+  return value;
+}
+
+Expr Lowering::concatenate(const Node& node, ir::NodeId id) {
+  if (is_shift(node, id)) return compute(node.dtype, node.shape, unit_of(node), select_piece(node));
   const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
   const int64_t axis = node.integers[0];
   Extent start = 0;

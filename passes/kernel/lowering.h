@@ -27,7 +27,9 @@ class Lowering {
   ir::Expr lower_node(const ir::Node& node, ir::NodeId id);
   ir::Expr view(const ir::Node& node);
   ir::Expr reshape(ir::Expr element, const Shape& from, const Shape& to);
-  ir::Expr concatenate(const ir::Node& node);
+  ir::Expr concatenate(const ir::Node& node, ir::NodeId id);
+  bool is_shift(const ir::Node& node, ir::NodeId id);
+  ir::Expr select_piece(const ir::Node& node);
   ir::Expr reduce(const ir::Node& node, const Shape& domain, ir::Expr value, ir::Dependence reduced,
                   ir::Reduction reduction);
   ir::Expr cumulative(const ir::Node& node);

@@ -98,6 +98,12 @@ std::vector<Expr> Lowering::library_call(const Node& node) {
   if (node.op == Op::Lu) {
     call.writes.push_back(temporary(DType::I64, Shape(shape.begin(), shape.end() - 1), unit));
   }
+  if (node.op == Op::ArgSort && !node.device.is_host() &&
+      !(shape.back().is_static() && shape.back().factor <= ir::kLongestSortedTile)) {
+    const DType key = size_of(graph_[node.operands[0]].dtype) == 8 ? DType::U64 : DType::U32;
+    for (const DType spare : {key, dtype, key})
+      call.writes.push_back(temporary(spare, shape, unit));
+  }
   std::vector<Expr> results;
   results.reserve(call.writes.size());
   for (const ir::BufferId buffer : call.writes) results.push_back(whole(buffer));

@@ -31,6 +31,13 @@ struct Operation {
   std::vector<ir::Expr> loads() const;
 };
 
+using Axes = std::vector<int>;
+
+bool is_reduced(const Operation& operation, int axis);
+Axes axes_of(const Operation& operation);  // Those of length one are left out.
+Axes only(const Operation& operation, Axes axes, bool reduced);
+Shape shape_of(const Operation& operation, std::span<const int> axes);
+
 struct Block;
 
 // A step that fusion does not look into, though it does fuse its bodies.
@@ -53,6 +60,12 @@ struct Context {
   ir::Expressions& expressions() const { return *program.expressions; }
   const Target& target(const Operation& operation) const { return program.targets[operation.unit]; }
   int64_t size(const Shape& shape) { return ir::estimate(program.symbols.product(shape)); }
+  ir::BufferId temporary(DType dtype, Shape shape, int unit) {
+    const ir::BufferId buffer =
+        program.add({.dtype = dtype, .shape = std::move(shape), .unit = unit});
+    escapes.resize(program.buffers.size());
+    return buffer;
+  }
 
   ir::Program program;
   // Of each buffer: whether anything but the operations of a single block touches it.

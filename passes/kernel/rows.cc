@@ -96,9 +96,10 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
     bound.rows = symbols.multiply(layout.rows, pieces);
     bound.columns = piece;
     const Expr part = expressions.variable(ir::kRow, bound.rows);
+    // The rows take turns, so that what they all read is still in the cache for the last of them.
     const Expr start =
-        expressions.scale(expressions.remainder(part, expressions.size(pieces)), piece);
-    row = expressions.quotient(part, expressions.size(pieces));
+        expressions.scale(expressions.quotient(part, expressions.size(layout.rows)), piece);
+    row = expressions.remainder(part, expressions.size(layout.rows));
     column = expressions.add(start, expressions.variable(ir::kColumn, piece));
     bound.count = expressions.minimum(expressions.number(piece),
                                       expressions.add(bound.count, expressions.scale(start, -1)));
@@ -126,9 +127,7 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
 Operation join_pieces(const Operation& total, const Layout& layout, RowOperation& bound,
                       Context& context) {
   ir::Expressions& expressions = context.expressions();
-  const BufferId partial =
-      context.program.add({.dtype = total.value->dtype, .shape = {bound.rows}, .unit = total.unit});
-  context.escapes.resize(context.program.buffers.size());
+  const BufferId partial = context.temporary(total.value->dtype, {bound.rows}, total.unit);
   bound.statement.place =
       context.program.load(partial, {expressions.variable(ir::kRow, bound.rows)});
   const Extent pieces = context.program.symbols.divide_up(bound.cut_from, bound.columns);
@@ -136,7 +135,8 @@ Operation join_pieces(const Operation& total, const Layout& layout, RowOperation
   join.domain = {layout.rows, pieces};
   join.reduced = ir::bit(1);
   const std::vector<Expr> axes = expressions.axes(join.domain);
-  join.value = context.program.load(partial, {expressions.flatten(axes, join.domain)});
+  join.value = context.program.load(
+      partial, {expressions.add(expressions.scale(axes[1], layout.rows.factor), axes[0])});
   ir::Rewriter rewriter(expressions);
   set_group(rewriter, total, layout.row_axes, axes[0], context);
   join.place = rewriter(total.place);
@@ -170,10 +170,7 @@ void drop_fills(std::vector<RowItem>& items, Context& context) {
 std::vector<RowItem> assign_rows(Block block, Context& context, bool agree) {
   std::vector<Operation*> operations;
   for (Item& item : block.items) {
-    if (auto* operation = std::get_if<Operation>(&item)) {
-      follow_memory_order(*operation, context);
-      operations.push_back(operation);
-    }
+    if (auto* operation = std::get_if<Operation>(&item)) operations.push_back(operation);
   }
   const auto layouts = RowChooser(operations, context).choose(agree);
   auto next = layouts.begin();

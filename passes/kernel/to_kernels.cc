@@ -8,6 +8,7 @@
 #include "passes/kernel/in_place.h"
 #include "passes/kernel/inlining.h"
 #include "passes/kernel/lowering.h"
+#include "passes/kernel/reductions.h"
 #include "passes/kernel/rows.h"
 
 namespace kiln::passes {
@@ -76,6 +77,7 @@ std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool
 
 void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step>& steps) {
   if (fuse) inline_maps(block, context);
+  reshape_reductions(block, context);
   std::vector<RowItem> items = assign_rows(std::move(block), context, fuse);
   const std::vector<Group> groups = group_items(items, context, fuse);
   const Uses uses(items, groups);

@@ -66,7 +66,7 @@ class Splitter {
     ir::Graph each_call = halves_.each_call.pruned([&](NodeId id, Node& node) {
       if (node.op == Op::Input) node.integers = {positions.at(id)};
     });
-    return Prepared{halves_.once.pruned(), std::move(each_call), std::move(sources), saved};
+    return Prepared{halves_.once.pruned(), std::move(each_call), std::move(sources)};
   }
 
  private:

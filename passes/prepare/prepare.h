@@ -13,7 +13,6 @@ struct Prepared {
   // Takes the other inputs, then an argument for each of `sources`, and gives the graph's outputs.
   ir::Graph each_call;
   std::vector<int> sources;  // Positions among the inputs of `once` followed by its outputs.
-  double cycles_saved = 0;   // In each call, roughly.
 };
 
 // `is_fixed` has an entry for each input, and `device` is where those live that name none. Gives

@@ -62,6 +62,7 @@ class _Call(NamedTuple):
 class _Variant:
     pattern: _rows.Pattern
     function: _native.Function
+    device: str
     results: Tree
     bound: tuple[Any, ...]
     bound_types: list[Hashable]
@@ -145,9 +146,9 @@ class Jit(_native.Dispatcher):
         variant = self._variant(self._describe(args, keywords))
         leaves, _ = flatten(tuple(v for s, v in _by_slot(args, keywords) if s not in self._static))
         function = variant.function
-        trace, _, _ = self._trace_alone(args, keywords, embed=False)
-        if trace.device == "cpu" and not self._settings["tune"]:
+        if variant.device == "cpu" and not self._settings["tune"]:
             # The host would run all its kernels as one step.
+            trace, _, _ = self._trace_alone(args, keywords, embed=False)
             options = self._options(trace.device, overrides={"no_merging": 1})
             function = _native.compile(trace.graph, options, trace.annotate)
         return [StepTime(*row) for row in function.time_steps([*leaves, *variant.bound], 10)]
@@ -389,7 +390,7 @@ class Jit(_native.Dispatcher):
             for item in trace.bound
         )
         self._latest = trace.graph
-        return _Variant(pattern, function, results, bound, _types_of(bound), key)
+        return _Variant(pattern, function, trace.device, results, bound, _types_of(bound), key)
 
 
 @overload

@@ -42,8 +42,7 @@ nb::object prepare_graph(const Graph& graph, const nb::list& is_fixed, nb::handl
   const auto wrapped = [](ir::Graph& half) {
     return ir::Access::builder(*std::make_shared<ir::Scope>(std::move(half)));
   };
-  return nb::make_tuple(wrapped(prepared->once), wrapped(prepared->each_call), prepared->sources,
-                        prepared->cycles_saved);
+  return nb::make_tuple(wrapped(prepared->once), wrapped(prepared->each_call), prepared->sources);
 }
 
 format::Module compile_module(const Graph& graph, api::Request request, nb::handle annotate) {

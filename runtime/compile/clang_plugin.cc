@@ -9,6 +9,7 @@
 #include <link.h>
 #include <lld/Common/Driver.h>
 #include <llvm/ADT/ScopeExit.h>
+#include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 #include <llvm/Support/TargetSelect.h>
@@ -60,6 +61,13 @@ bool initialize() {
   return pthread_atfork([] { linker_mutex.lock(); }, unlock, unlock) == 0;
 }
 
+// That pass compares every pair of a loop's accesses, which can take most of a compile, and no flag
+// turns it off.
+void skip_load_elimination(llvm::PassBuilder& builder) {
+  builder.getPassInstrumentationCallbacks()->registerShouldRunOptionalPassCallback(
+      [](llvm::StringRef pass, const llvm::Any&) { return pass != "LoopLoadEliminationPass"; });
+}
+
 bool compile(const char* source, std::vector<const char*> arguments,
              llvm::SmallVectorImpl<char>& object, llvm::raw_ostream& log) {
   arguments.push_back(kSourceName);
@@ -75,6 +83,7 @@ bool compile(const char* source, std::vector<const char*> arguments,
   compiler.getPreprocessorOpts().addRemappedFile(
       kSourceName, llvm::MemoryBuffer::getMemBuffer(source, kSourceName).release());
   compiler.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(object));
+  compiler.getCodeGenOpts().PassBuilderCallbacks.emplace_back(skip_load_elimination);
   clang::EmitObjAction action;
   return compiler.ExecuteAction(action);
 }

@@ -208,7 +208,7 @@ TEST(Loops, HoistOnlyWhatCannotRaiseAnErrorOfItsOwn) {
   EXPECT_EQ(count(body_over("z"), Op::Gather), 0);
 }
 
-TEST(Decompose, LeavesOnlyWhatTheDeviceHasALibraryFor) {
+TEST(Decompose, LeavesOnlyWhatTheDeviceHasARoutineFor) {
   const auto left = [](Device device, int n) {
     const ir::Graph graph = after("decompose", fmt::format("a: f64[{0}, {0}]", n),
                                   "return solve(a, cholesky(a)), argsort(a)", {.device = device});
@@ -217,8 +217,8 @@ TEST(Decompose, LeavesOnlyWhatTheDeviceHasALibraryFor) {
   };
   EXPECT_EQ(left("cpu", 3), (std::vector{0, 0, 0, 0}));
   EXPECT_EQ(left("cpu", 200), (std::vector{1, 1, 2, 1}));
-  EXPECT_EQ(left("cuda", 200), (std::vector{1, 1, 2, 0}));
-  EXPECT_EQ(left("opencl", 200), (std::vector{0, 0, 0, 0}));
+  EXPECT_EQ(left("cuda", 200), (std::vector{1, 1, 2, 1}));
+  EXPECT_EQ(left("opencl", 200), (std::vector{0, 0, 0, 1}));
 }
 
 TEST(Pipeline, KeepsTheResultsOfRandomGraphs) {

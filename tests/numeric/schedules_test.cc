@@ -39,6 +39,15 @@ constexpr std::string_view kRuns = R"(
             mean(table[words], axis=1))
   })";
 
+constexpr std::string_view kShapes = R"(
+  graph shapes(x: f32[66, 70], y: f32[66, 70], p: f32[75, 3], tall: f32[2, 523, 5], keys: f32[2100],
+               maps: f32[3, 2, 131]) {
+    d = p[:, None] - p
+    return (roll(x, 1, 1) + roll(x, -30, 1) * roll(x, 2, 0), pad(exp(y), 1) * 2,
+            sum(d / (sum(d * d, axis=2, keepdims=True) + 1), axis=1), max(tall, axis=1),
+            argsort(round(keys * 50)), sum(maps, axis=(0, 2)))
+  })";
+
 using Schedules = OnEveryDevice;
 KILN_ON_EVERY_DEVICE(Schedules);
 using LongScatters = OnEveryDevice;
@@ -58,6 +67,19 @@ TEST_P(Schedules, WorkWithinRows) { expect_all_variations_right(kRows, device())
 TEST_P(Schedules, WorkOnSharedAccumulators) { expect_all_variations_right(kShared, device()); }
 
 TEST_P(Schedules, WorkOnRunsOfEqualLanes) { expect_all_variations_right(kRuns, device()); }
+
+TEST_P(Schedules, WorkOnShiftsSortsAndMiddleAxes) {
+  expect_all_variations_right(kShapes, device());
+}
+
+TEST_P(Schedules, WorkOnLoopsOfManyBlocks) {
+  expect_all_variations_right(R"(graph loops(x: f32[5, 1100]) {
+    def smooth(level, row) { return 0.5 * level + row, level }
+    def spread(u, row) { return u + u[::-1] * row, u }
+    return scan(smooth, x[0], x), scan(spread, x[0], x)
+  })",
+                              device());
+}
 
 // Large enough for warps to merge their updates, and for blocks to add their tables atomically.
 TEST_P(LongScatters, WorkOnSortedAndMixedIndices) {

@@ -122,7 +122,7 @@ class Module:
         is_fixed = [i in fixed for i in self.passed] + [True] * len(self.constants)
         try:
             if halves := _native.prepare(self.graph, is_fixed, self.device):
-                once, self.graph, sources, _ = halves
+                once, self.graph, sources = halves
                 self._preparation = _Preparation(self._compiled(once), self.constants, sources)
                 self.passed, self.data = [i for i in self.passed if i not in fixed], fixed
             self._can_fail = False

@@ -1,0 +1,171 @@
+#include "passes/kernel/reductions.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "passes/kernel/layout.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::Expr;
+
+void follow_memory_order(Operation& operation, Context& context) {
+  const Axes axes = axes_of(operation);
+  if (axes.size() < 2) return;
+  for (const Expr load : operation.loads()) {
+    Axes order;
+    for (const Expr entry : load->operands) {
+      const ir::Dependence slots = entry->dependence & ir::kAnyAxis;
+      if (std::has_single_bit(slots)) order.push_back(std::countr_zero(slots));
+    }
+    if (!std::ranges::is_permutation(order, axes)) continue;
+    const Shape domain = shape_of(operation, order);
+    ir::Rewriter rewriter(context.expressions());
+    ir::Dependence reduced = 0;
+    for (int axis = 0; axis < std::ssize(order); ++axis) {
+      rewriter.set(order[axis], context.expressions().variable(axis, domain[axis]));
+      if (is_reduced(operation, order[axis])) reduced |= ir::bit(axis);
+    }
+    operation.domain = domain;
+    operation.reduced = reduced;
+    operation.value = rewriter(operation.value);
+    operation.place = rewriter(operation.place);
+    return;
+  }
+}
+
+// A temporary with an element for each result of the reduction.
+Expr new_place(const Operation& reduction, Context& context) {
+  const Axes kept = only(reduction, axes_of(reduction), false);
+  std::vector<Expr> index;
+  for (const int axis : kept) {
+    index.push_back(context.expressions().variable(axis, reduction.domain[axis]));
+  }
+  return context.program.load(
+      context.temporary(reduction.value->dtype, shape_of(reduction, kept), reduction.unit), index);
+}
+
+// A long axis with only a few kept elements after it, as in a sum of forces over pairs, becomes a
+// row total for each of those.
+bool unroll_last_axes(const Operation& operation, Context& context, std::vector<Item>& items) {
+  constexpr int64_t kMostTotals = 4;
+  Axes leading = axes_of(operation), last;
+  for (; !is_reduced(operation, leading.back()); leading.pop_back()) {
+    last.insert(last.begin(), leading.back());
+  }
+  const Shape shape = shape_of(operation, last);
+  const int64_t terms = context.size(shape_of(operation, only(operation, leading, true)));
+  if (last.empty() || context.size(shape) > kMostTotals || terms <= 2 * kShortLoop ||
+      only(operation, leading, false).empty()) {
+    return false;
+  }
+  for (int64_t position = 0; position < context.size(shape); ++position) {
+    ir::Rewriter rewriter(context.expressions());
+    set_group(rewriter, operation, last, context.expressions().number(position), context);
+    Operation total = operation;
+    for (const int axis : last) total.domain[axis] = 1;
+    total.value = rewriter(operation.value);
+    total.place = new_place(total, context);
+    Operation store{.unit = operation.unit,
+                    .domain = total.domain,
+                    .place = rewriter(operation.place),
+                    .value = total.place};
+    for (const int axis : only(operation, leading, true)) store.domain[axis] = 1;
+    items.insert(items.end(), {std::move(total), std::move(store)});
+  }
+  return true;
+}
+
+// Where kept axes part the reduced ones, the host's vectors would straddle the gaps. It reduces one
+// side and then the other.
+bool reduce_in_turn(const Operation& operation, Context& context, std::vector<Item>& items) {
+  Axes axes = axes_of(operation), inner;
+  for (; !axes.empty() && is_reduced(operation, axes.back()); axes.pop_back()) {
+    inner.push_back(axes.back());
+  }
+  const Axes outer = only(operation, axes, true);
+  const Extent run = context.program.symbols.product(shape_of(operation, inner));
+  if (!context.target(operation).device.is_host() || inner.empty() || outer.empty() ||
+      run.factor % kShortLoop == 0 ||
+      context.size(shape_of(operation, only(operation, axes_of(operation), true))) <=
+          2 * kShortLoop) {
+    return false;
+  }
+  Operation first = operation, second = operation;
+  first.reduced = 0;
+  for (const int axis : ir::estimate(run) >= kShortLoop ? inner : outer) {
+    first.reduced |= ir::bit(axis);
+    second.domain[axis] = 1;
+  }
+  first.place = second.value = new_place(first, context);
+  second.reduced &= ~first.reduced;
+  items.insert(items.end(), {std::move(first), std::move(second)});
+  return true;
+}
+
+// A GPU with a thread for each result may be left mostly idle. The reduced axis is then cut into
+// pieces, and a second reduction joins them.
+bool cut_serial_loop(const Operation& operation, Context& context, std::vector<Item>& items) {
+  constexpr int64_t kLongLoop = 512;
+  const Target& target = context.target(operation);
+  if (target.device.is_host()) return false;
+  const Layout layout = natural_layout(operation, context);
+  if (layout.form != ir::Statement::Kind::Store || layout.serial_axes.empty() ||
+      std::ssize(operation.domain) == ir::kRow) {
+    return false;
+  }
+  const int axis = layout.serial_axes[0];
+  const int64_t length = operation.domain[axis].factor;
+  const int64_t results = context.size({layout.rows, layout.columns});
+  const int64_t wanted = std::min(4096 * int64_t{target.processors} / results, length / kShortLoop);
+  if (!operation.domain[axis].is_static() || length < kLongLoop || wanted < 2) return false;
+  const auto most = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(wanted, 64)));
+  const int64_t piece = (length + most - 1) / most, pieces = (length + piece - 1) / piece;
+
+  ir::Expressions& e = context.expressions();
+  Operation part = operation;
+  part.domain[axis] = piece;
+  part.domain.insert(part.domain.begin() + axis, pieces);
+  part.reduced = operation.reduced << 1;
+  std::vector<Expr> index = e.axes(part.domain);
+  const Expr position = e.add(e.scale(index[axis], piece), index[axis + 1]);
+  index.erase(index.begin() + axis);
+  index[axis] = e.minimum(position, e.number(length - 1));
+  part.value = ir::Rewriter(e).set_axes(index)(operation.value);
+  if (length % piece != 0) {
+    part.value =
+        e.if_below(position, length, part.value, e.identity(part.reduction, part.value->dtype));
+  }
+  part.place = new_place(part, context);
+
+  Operation join = operation;
+  for (const int reduced : layout.serial_axes) join.domain[reduced] = reduced == axis ? pieces : 1;
+  join.reduced = ir::bit(axis);
+  index = e.axes(join.domain);
+  index.insert(index.begin() + axis + 1, e.number(0));
+  join.value = ir::Rewriter(e).set_axes(index)(part.place);
+  items.insert(items.end(), {std::move(part), std::move(join)});
+  return true;
+}
+
+}  // namespace
+
+void reshape_reductions(Block& block, Context& context) {
+  std::vector<Item> items;
+  for (Item& item : block.items) {
+    auto* operation = std::get_if<Operation>(&item);
+    if (operation != nullptr && operation->kind == Operation::Kind::Reduce) {
+      follow_memory_order(*operation, context);
+      if (unroll_last_axes(*operation, context, items) ||
+          reduce_in_turn(*operation, context, items) ||
+          cut_serial_loop(*operation, context, items)) {
+        continue;
+      }
+    }
+    items.push_back(std::move(item));
+  }
+  block.items = std::move(items);
+}
+
+}  // namespace kiln::passes
