@@ -80,6 +80,18 @@ std::string declare_reduce(TranslationUnit& unit, Reduction reduction, DType dty
   return name;
 }
 
+std::string declare_total(TranslationUnit& unit, Reduction reduction, DType dtype, int span,
+                          int stride) {
+  std::string name = text("{}_{}_{}", helper_name("total", reduction, dtype), span, stride);
+  if (!unit.declares(name)) return name;
+  const std::string reduce = declare_reduce(unit, reduction, dtype);
+  unit.helpers.open(text("\n{0} {1} {2}({1} value, {3}{1}* scratch)", unit.dialect.outlined,
+                         unit.name({dtype}), name, unit.dialect.shared_pointer));
+  unit.helpers.line("return {}(value, {}, {}, scratch);", reduce, span, stride);
+  unit.helpers.close();
+  return name;
+}
+
 std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dtype,
                            bool in_shared) {
   std::string name = helper_name(in_shared ? "shared" : "global", reduction, dtype);

@@ -11,6 +11,9 @@ namespace kiln::codegen {
 // `needs_scratch`, `scratch` is shared memory with an element for each thread.
 std::string declare_reduce(TranslationUnit& unit, ir::Reduction reduction, DType dtype);
 bool needs_scratch(const TranslationUnit& unit, int span);
+// `T f(T value, T* scratch)`: the same out of line, which is quicker to compile, for once a block.
+std::string declare_total(TranslationUnit& unit, ir::Reduction reduction, DType dtype, int span,
+                          int stride);
 
 // `void f(T* address, T value)`, for elements of four or eight bytes.
 std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType dtype,

@@ -133,8 +133,12 @@ class GpuKernelPrinter {
         shared_.peak =
             std::max(shared_.peak, shared_.used + int64_t{schedule_.block} * size_of(own->dtype));
       }
-      value = text("{}({}, {}, {}, {})", declare_reduce(unit_, statement.reduction, own->dtype),
-                   value, span, stride, scratch);
+      const ir::Reduction reduction = statement.reduction;
+      value = statement.kind == Form::Total
+                  ? text("{}({}, {})", declare_total(unit_, reduction, own->dtype, span, stride),
+                         value, scratch)
+                  : text("{}({}, {}, {}, {})", declare_reduce(unit_, reduction, own->dtype), value,
+                         span, stride, scratch);
     }
     return print_.let({statement.value->dtype},
                       unit_.convert(value, own->dtype, {statement.value->dtype}));

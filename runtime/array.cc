@@ -102,6 +102,7 @@ Array Array::to(Device device) const {
                                   : target->allocate(bytes());
   runtime::transfer(*target, copy.data(), *source, data(), bytes());
   source->wait();
+  if (pending_) pending_->settle(*source);
   target.end();
   source.end();
   if (pending_) pending_->answer();

@@ -17,6 +17,13 @@ void Pending::answer() const {
   }
 }
 
+void Pending::settle(Queue& queue) const {
+  for (const auto& check : checks) {
+    if (check->passed || check->context != &queue.context()) continue;
+    if (queue.read_status(check->status.get()).check == 0) check->passed = true;
+  }
+}
+
 void Pending::merge(const Pending& other) {
   for (const auto& check : other.checks) {
     if (!check->passed && std::ranges::count(checks, check) == 0) checks.push_back(check);

@@ -19,6 +19,8 @@ struct Unanswered {
 struct Pending {
   // Waits for them all, and throws the error of the earliest that failed.
   void answer() const;
+  // Settles the checks of that queue's device that have passed, with no wait if it is idle.
+  void settle(Queue& queue) const;
   // Adds those of `other` that are still open.
   void merge(const Pending& other);
 

@@ -10,29 +10,51 @@ namespace {
 
 using ir::Expr;
 
-void follow_memory_order(Operation& operation, Context& context) {
-  const Axes axes = axes_of(operation);
-  if (axes.size() < 2) return;
-  for (const Expr load : operation.loads()) {
-    Axes order;
-    for (const Expr entry : load->operands) {
-      const ir::Dependence slots = entry->dependence & ir::kAnyAxis;
-      if (std::has_single_bit(slots)) order.push_back(std::countr_zero(slots));
-    }
-    if (!std::ranges::is_permutation(order, axes)) continue;
-    const Shape domain = shape_of(operation, order);
-    ir::Rewriter rewriter(context.expressions());
-    ir::Dependence reduced = 0;
-    for (int axis = 0; axis < std::ssize(order); ++axis) {
-      rewriter.set(order[axis], context.expressions().variable(axis, domain[axis]));
-      if (is_reduced(operation, order[axis])) reduced |= ir::bit(axis);
-    }
-    operation.domain = domain;
-    operation.reduced = reduced;
-    operation.value = rewriter(operation.value);
-    operation.place = rewriter(operation.place);
-    return;
+// The axes that each drive one entry of the load's index, in the order of those.
+Axes order_of(Expr load) {
+  Axes order;
+  for (const Expr entry : load->operands) {
+    const ir::Dependence slots = entry->dependence & ir::kAnyAxis;
+    if (std::has_single_bit(slots)) order.push_back(std::countr_zero(slots));
   }
+  return order;
+}
+
+// The order of a load that has all the axes. Failing that, the host's vectors should go along a long
+// reduced axis if all that depend on it do.
+Axes memory_order(const Operation& operation, Context& context) {
+  Axes axes = axes_of(operation);
+  const std::vector<Expr> loads = operation.loads();
+  for (const Expr load : loads) {
+    if (std::ranges::is_permutation(order_of(load), axes)) return order_of(load);
+  }
+  const int reduced = only(operation, axes, true).back();
+  const auto goes_along = [&](Expr load) {
+    const Axes order = order_of(load);
+    return !load->depends_on(ir::bit(reduced)) || (order.size() > 1 && order.back() == reduced);
+  };
+  if (context.target(operation).device.is_host() && axes.size() > 2 &&
+      ir::estimate(operation.domain[reduced]) > kShortLoop && std::ranges::all_of(loads, goes_along)) {
+    std::erase(axes, reduced);
+    axes.push_back(reduced);
+  }
+  return axes;
+}
+
+void follow_memory_order(Operation& operation, Context& context) {
+  const Axes order = memory_order(operation, context);
+  if (std::ranges::is_sorted(order)) return;
+  const Shape domain = shape_of(operation, order);
+  ir::Rewriter rewriter(context.expressions());
+  ir::Dependence reduced = 0;
+  for (int axis = 0; axis < std::ssize(order); ++axis) {
+    rewriter.set(order[axis], context.expressions().variable(axis, domain[axis]));
+    if (is_reduced(operation, order[axis])) reduced |= ir::bit(axis);
+  }
+  operation.domain = domain;
+  operation.reduced = reduced;
+  operation.value = rewriter(operation.value);
+  operation.place = rewriter(operation.place);
 }
 
 // A temporary with an element for each result of the reduction.

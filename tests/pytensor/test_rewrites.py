@@ -47,3 +47,17 @@ def test_every_rewrite_that_is_left_out_exists():
 
     assert all(name in optdb for name in rewrites._TIDYING_STAGES)
     assert all(name in optdb["specialize"] for name in rewrites._TIDYING_IN_SPECIALIZE)
+
+
+def test_a_constant_matrix_is_read_once_for_a_product_and_its_gradient():
+    design, beta = np.random.default_rng(0).normal(size=(90, 70)), pt.vector("beta")
+    lookalike = design.T.copy()
+    lookalike[3, 4] += 1
+    slope = pt.grad(pt.tanh(design @ beta).sum(), beta)
+    f = pytensor.function([beta], [slope, beta @ lookalike], STRICT)
+    point = np.linspace(-0.1, 0.1, 70)
+    expected = [design.T @ np.cosh(design @ point) ** -2, point @ lookalike]
+    for found, exact in zip(f(point), expected, strict=True):
+        np.testing.assert_allclose(found, exact, rtol=1e-11)
+    signature = kiln.pytensor.dump(f).partition("\n")[0]
+    assert signature.count("f64[90, 70]") + signature.count("f64[70, 90]") == 2

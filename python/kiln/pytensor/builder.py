@@ -124,7 +124,8 @@ class Builder:
         self._enclosing: list[Node] = []
         # A value made inside a body cannot leave it, so of values these hold only inputs.
         self._parts: dict[int, tuple[Any, Any]] = {}  # Each constant, and it without repeats.
-        self._inputs: dict[int, Value] = {}  # By the identity of a part.
+        self._inputs: dict[int, tuple[Value, bool]] = {}  # By the identity of a part.
+        self._likes: dict[Any, list[tuple[Any, Value]]] = {}  # Constants that may be equal.
         self._slots: dict[Any, dict[float, int]] = {}  # By dtype, the places of scalars in tables.
         self._tables: dict[tuple[Any, int], tuple[Any, Value]] = {}
 
@@ -151,9 +152,26 @@ class Builder:
             value = self.call("reshape", value, part.shape)
         else:
             if id(part) not in self._inputs:
-                self._inputs[id(part)] = self._argument(np.ascontiguousarray(part))
-            value = self._inputs[id(part)]
+                self._inputs[id(part)] = self._stored(np.squeeze(part))
+            value, is_transposed = self._inputs[id(part)]
+            value = self.call("transpose", value) if is_transposed else value
+            value = self.call("reshape", value, part.shape)
         return self.call("broadcast_to", value, array.shape)
+
+    def _stored(self, array: Any) -> tuple[Value, bool]:
+        """An argument that holds the array, and whether it is the transpose.
+
+        PyTensor makes each view of a constant a new constant. Only if a matrix and its transpose
+        are one argument can one pass over it serve both a product and its gradient.
+        """
+        bits = array.view(f"u{array.itemsize}")
+        likes = self._likes.setdefault((array.dtype, array.size, bits.flat[0], bits.flat[-1]), [])
+        for other, value in likes:
+            for is_transposed in (False, True):
+                if np.array_equal(other.T if is_transposed else other, bits):
+                    return value, is_transposed
+        likes.append((bits, self._argument(np.ascontiguousarray(array))))
+        return likes[-1][1], False
 
     def _scalar(self, number: Any) -> Any:
         """A float may be a statistic of the data, unless it is one that passes can make use of."""
