@@ -81,3 +81,8 @@ class Runner:
         graph = f"graph test({signature}) {{\n{lines}  return {', '.join(names)}\n}}\n"
         outputs = self.run(graph, inputs)
         return [outputs[name] for name in names]
+
+
+def seeds(count):
+    first, _, chosen = os.environ.get("KILN_TEST_SEEDS", f"0:{count}").partition(":")
+    return range(int(first), int(first) + int(chosen or 1))

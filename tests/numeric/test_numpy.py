@@ -1,6 +1,5 @@
 """The graph language is NumPy's, so each expression here is run by both, and compared."""
 
-import os
 
 import numpy as np
 import pytest
@@ -246,11 +245,6 @@ def random_index(random, shape, inputs):
     if has_ellipsis:
         items += [":"] * (len(shape) - axis)
     return ", ".join(items) or "..."
-
-
-def seeds(count):
-    first, _, chosen = os.environ.get("KILN_TEST_SEEDS", f"0:{count}").partition(":")
-    return range(int(first), int(first) + int(chosen or 1))
 
 
 @pytest.mark.parametrize("seed", seeds(2))
