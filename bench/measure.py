@@ -35,13 +35,17 @@ def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarra
     """Also returns a sample of each output."""
     call, read = prepared.call, prepared.read
 
+    latest: list[Any] = []
+
     def seconds_for_each(calls: int) -> float:
+        latest.clear()
         start = time.perf_counter()
         for _ in range(calls):
             result = call()
             if work.host_result:
                 read(result[0] if isinstance(result, tuple) else result)
         prepared.wait(result)
+        latest.append(result)
         return (time.perf_counter() - start) / calls
 
     first = seconds_for_each(1)
@@ -50,8 +54,8 @@ def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarra
         seconds_for_each(2)
         calls = int(np.clip(_SAMPLE_SECONDS / seconds_for_each(2), 2, 500))
         median = statistics.median(seconds_for_each(calls) for _ in range(_SAMPLES))
-    figures = Figures(median * 1e6, first, prepared.peak_bytes())
-    return figures, [np.array(read(_sample(output))) for output in _as_tuple(call())]
+    answers = [np.array(read(_sample(output))) for output in _as_tuple(latest.pop())]
+    return Figures(median * 1e6, first, prepared.peak_bytes()), answers
 
 
 def disagreement(ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:

@@ -23,15 +23,14 @@ class Row:
 def _cells(row: Row, libraries: list[str]) -> list[str]:
     figures = [row.figures.get(library) for library in libraries]
     floor = row.floor_microseconds / row.figures["kiln"].microseconds
+    peaks = [f.peak_bytes / 2**20 for f in figures if f and f.peak_bytes is not None]
     return [
         row.name,
         *(f"{f.microseconds:,.{0 if f.microseconds >= 100 else 1}f}" if f else "" for f in figures),
         f"{row.speedup:.2f}" if row.speedup else "",
         f"{floor:.0%}" if floor else "",
         " / ".join(f"{f.first_seconds:.2f}" for f in figures[:3] if f),
-        " / ".join(
-            f"{f.peak_bytes / 2**20:,.0f}" for f in figures if f and f.peak_bytes is not None
-        ),
+        " / ".join(f"{peak:,.{0 if peak >= 10 else 2}f}" for peak in peaks),
     ]
 
 
@@ -48,7 +47,7 @@ def table(rows: list[Row]) -> str:
     for peer in ("jax", "inductor"):
         both = [row.figures for row in rows if peer in row.figures]
         if ratios := [f["kiln"].first_seconds / f[peer].first_seconds for f in both]:
-            text += f" First result in {geometric_mean(ratios):.2f} of {peer}'s time."
+            text += f" First result in {geometric_mean(ratios):.3f} of {peer}'s time."
     return text + "\n"
 
 
