@@ -13,7 +13,7 @@ struct Dialect {
   std::string_view bitcast;   // Of {1} to the type {0}.
 
   // GPUs only.
-  std::string_view kernel;  // Before a kernel of {0} threads a block; {1} is more launch bounds.
+  std::string_view kernel;    // Before a kernel of {0} threads a block; {1} is more launch bounds.
   std::string_view outlined;  // Before a helper with barriers that need not be inlined.
   std::string_view global_pointer, shared_pointer, shared_array;
   std::string_view thread, block, barrier;

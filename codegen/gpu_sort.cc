@@ -11,6 +11,7 @@ namespace kiln::codegen {
 namespace {
 
 // The padding of a short tile has the largest key and the last positions, so it stays at the end.
+// The steps of a search halve down to 1, and a second 1 reaches past the last element of the run.
 constexpr std::string_view kSortTiles =
     R"(  enum {{ kTile = {tile}, kBlock = {threads}, kEach = kTile / kBlock }};
   {shared}{key} tile_keys[kTile];
@@ -63,7 +64,8 @@ constexpr std::string_view kSortTiles =
 )";
 
 constexpr std::string_view kMergeRuns =
-    R"(  const i64 n = {n}, blocks = (n + {threads} - 1) / {threads}, run = (i64){tile} << {doublings};
+    R"(  const i64 n = {n}, blocks = (n + {threads} - 1) / {threads};
+  const i64 run = (i64){tile} << (2 * {trip} + {half});
   const i64 start = {block} / blocks * n, at = {block} % blocks * {threads} + {thread};
   if (at >= n) return;
   const {key} key = keys[start + at];
@@ -97,7 +99,7 @@ class SortPrinter {
         symbols_(context.program.symbols),
         n_(call.sizes[1]),
         dtype_(context.program.buffers[call.reads[0]].dtype),
-        key_(unit_.name({size_of(dtype_) == 8 ? DType::U64 : DType::U32})),
+        key_(unit_.name({ir::sort_key_of(dtype_)})),
         merges_(call.writes.size() > 1),
         tile_(merges_ ? ir::kLongestSortedTile : std::bit_ceil<uint64_t>(n_.factor)),
         threads_(static_cast<int>(
@@ -107,12 +109,13 @@ class SortPrinter {
     std::vector<format::Step> steps = {{sort_tiles()}};
     if (!merges_) return steps;
     // Each trip merges into the spare buffers and back.
-    format::Loop loop{.count = 0, .counter = symbols_.variable().symbol};
+    const Extent trip = symbols_.variable();
+    format::Loop loop{.count = 0, .counter = trip.symbol};
     const Extent last = symbols_.maximum(symbols_.add(n_, -1), 0);
     for (int64_t run = tile_; run < kMaxElements; run *= 4) {
       loop.count = symbols_.add(loop.count, symbols_.minimum(symbols_.divide(last, run), 1));
     }
-    loop.body = {{merge_runs(loop.counter, 0)}, {merge_runs(loop.counter, 1)}};
+    loop.body = {{merge_runs(trip, 0)}, {merge_runs(trip, 1)}};
     steps.push_back({std::move(loop)});
     return steps;
   }
@@ -128,10 +131,10 @@ class SortPrinter {
     std::vector<Parameter> parameters = {{"const " + element, "x", call_.reads[0]},
                                          {"i64", "order", call_.writes[0]}};
     if (merges_) parameters.push_back({key_, "keys", call_.writes[1]});
-    return launch("_sort", kSortTiles, parameters, tile_, -1, 0);
+    return launch("_sort", kSortTiles, parameters, tile_);
   }
 
-  format::Launch merge_runs(int counter, int half) {
+  format::Launch merge_runs(Extent trip, int half) {
     const auto own = std::span(call_.writes).subspan(half == 0 ? 0 : 2);
     const auto next = std::span(call_.writes).subspan(half == 0 ? 2 : 0);
     return launch(text("_merge{}", half), kMergeRuns,
@@ -139,12 +142,12 @@ class SortPrinter {
                    {"const " + key_, "keys", own[1]},
                    {"i64", "next_order", next[0]},
                    {key_, "next_keys", next[1]}},
-                  threads_, counter, half);
+                  threads_, trip, half);
   }
 
   format::Launch launch(const std::string& suffix, std::string_view pattern,
                         const std::vector<Parameter>& parameters, int64_t block_elements,
-                        int counter, int half) {
+                        Extent trip = 0, int half = 0) {
     const Dialect& dialect = unit_.dialect;
     Printer printer(context_.program, unit_);
     using fmt::arg;
@@ -154,8 +157,7 @@ class SortPrinter {
         arg("thread", dialect.thread), arg("barrier", dialect.barrier), arg("n", printer.size(n_)),
         arg("key_of_value", key_of_value(dtype_)),
         arg("store_key", merges_ ? ", keys[start + at] = key[e]" : ""),
-        arg("doublings", text("(2 * n{} + {})", counter, half)));
-    if (counter >= 0) printer.symbols.insert(counter);
+        arg("trip", printer.size(trip)), arg("half", half));
     format::Launch launch{
         .unit = call_.unit,
         .entry = context_.entry + suffix,

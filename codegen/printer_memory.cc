@@ -70,10 +70,11 @@ std::optional<int64_t> Printer::usual_step(Expr index, std::vector<std::string>&
     }
     return sum;
   }
-  const Expr left = index->operands[0], right = index->operands[1];
   const bool divides = index->kind == Kind::Quotient || index->kind == Kind::Remainder;
+  if (!divides && index->kind != Kind::Minimum) return std::nullopt;
+  const Expr left = index->operands[0], right = index->operands[1];
   if (divides ? is_vector(right) || right->high < 4 * int64_t{width}
-              : index->kind != Kind::Minimum || is_vector(left) == is_vector(right)) {
+              : is_vector(left) == is_vector(right)) {
     return std::nullopt;
   }
   std::optional<int64_t> step = usual_step(is_vector(left) ? left : right, tests);
@@ -92,9 +93,10 @@ std::string Printer::load(Expr access) {
   const auto [pointer, offsets] = split(access);
   if (offsets->kind == Kind::Variable) return text("*(const {}*){}", unit.name(type), pointer);
   std::vector<std::string> tests;
-  const bool is_direct = !offsets->depends_on(ir::kIndirect);
-  const bool is_usually_whole = is_direct && usual_step(offsets, tests) == 1 && !tests.empty();
-  const bool may_be_level = is_direct && !tests.empty() && is_monotonic(offsets);
+  const std::optional<int64_t> step =
+      offsets->depends_on(ir::kIndirect) ? std::nullopt : usual_step(offsets, tests);
+  const bool is_usually_whole = step == 1 && !tests.empty();
+  const bool may_be_level = step && !tests.empty() && is_monotonic(offsets);
   const std::string lanes = gather(access);
   if (!is_usually_whole && !may_be_level) return lanes;
   const Expr first = at_lane(access, 0);

@@ -19,7 +19,8 @@ struct Unanswered {
 struct Pending {
   // Waits for them all, and throws the error of the earliest that failed.
   void answer() const;
-  // Settles the checks of that queue's device that have passed, with no wait if it is idle.
+  // Marks those of the queue's device that have passed. Called right after it has waited, this
+  // saves `answer` a second wait.
   void settle(Queue& queue) const;
   // Adds those of `other` that are still open.
   void merge(const Pending& other);

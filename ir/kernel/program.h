@@ -95,6 +95,7 @@ struct Call {
 // A GPU's ArgSort of rows that may be longer than this also writes three temporaries: the keys, and
 // a second order and keys.
 inline constexpr int64_t kLongestSortedTile = 2048;
+inline DType sort_key_of(DType dtype) { return size_of(dtype) == 8 ? DType::U64 : DType::U32; }
 
 struct Step;
 

@@ -12,9 +12,11 @@ Value pad_axis(const Value& x, int axis, Extent before, Extent after, std::strin
   if (before == 0 && after == 0) return x;
   const Graph graph = x.graph();
   const Value n = x.size(axis);
-  const auto side = [&](Extent length, const Value& first) {
-    if (mode == "constant")
-      return graph.full(ir::with_extent(x.shape(), axis, length), fill, x.dtype());
+  const auto side = [&](Extent length, const Value& first, int which) {
+    if (mode == "constant") {
+      const Value own = fill.rank() == 0 ? fill : broadcast_to(fill, {x.rank(), 2})[{axis, which}];
+      return graph.full(ir::with_extent(x.shape(), axis, length), own, x.dtype());
+    }
     const Value position = ir::iota(graph, {length}, 0) + first;
     Value source;
     if (mode == "edge") {
@@ -28,7 +30,7 @@ Value pad_axis(const Value& x, int axis, Extent before, Extent after, std::strin
     }
     return take(x, source, axis);
   };
-  return concatenate({side(before, -graph.size(before)), x, side(after, n)}, axis);
+  return concatenate({side(before, -graph.size(before), 0), x, side(after, n, 1)}, axis);
 }
 
 Value triangle(const Value& x, int64_t k, bool lower) {
@@ -109,6 +111,13 @@ Value pad(const Value& x, const std::vector<std::pair<Extent, Extent>>& widths,
   if (widths.size() != 1 && std::ssize(widths) != x.rank()) {
     fail(ErrorKind::Value, "pad of {} needs one pair of widths, or one for each axis",
          ir::describe(x));
+  }
+  const Shape& fills = constant_values.shape();
+  if (fills.size() > 2 || (!fills.empty() && fills.back() != 1 && fills.back() != 2) ||
+      (fills.size() == 2 && fills[0] != 1 && fills[0] != x.rank())) {
+    fail(ErrorKind::Value,
+         "pad of {} needs one constant, one pair, or a pair for each axis, not {}", ir::describe(x),
+         ir::describe(constant_values));
   }
   Value result = x;
   for (int axis = 0; axis < x.rank(); ++axis) {

@@ -97,6 +97,10 @@ bool are_sizes(const Values& operands) {
          });
 }
 
+std::string beyond_64_bits(std::string_view name) {
+  return std::string(name) + " gives an integer beyond 64 bits: write one operand as a float";
+}
+
 // Python's integers do not wrap.
 std::optional<Value> exact_arithmetic(std::string_view name, const Scalar& left,
                                       const Scalar& right) {
@@ -119,10 +123,28 @@ std::optional<Value> exact_arithmetic(std::string_view name, const Scalar& left,
     return std::nullopt;
   }
   if (overflows || result < INT64_MIN || result > UINT64_MAX) {
-    fail(ErrorKind::Value, "{} gives an integer beyond 64 bits: write one operand as a float",
-         name);
+    fail(ErrorKind::Value, "{}", beyond_64_bits(name));
   }
   return result < 0 ? Value(static_cast<int64_t>(result)) : Value(static_cast<uint64_t>(result));
+}
+
+// The same where some integer arrives only with the call. A check has a price, so sums and small
+// multiples, which overflow only from values that are already huge, have none.
+Value checked_arithmetic(std::string_view name, const Values& operands) {
+  const Value &x = operands.front(), &y = operands.back();
+  const std::optional<Scalar> left = ir::uniform_value(x), right = ir::uniform_value(y);
+  if (x.dtype() != DType::I64 || y.dtype() != DType::I64) return pointwise(name, operands);
+  if (name == "power" && right && right->real() < 0) return pointwise(name, {x, right->real()});
+  const auto is_small = [](const std::optional<Scalar>& factor) {
+    return factor && std::abs(factor->real()) <= INT32_MAX;
+  };
+  const bool multiplies = name == "multiply" && !is_small(left) && !is_small(right);
+  Value result = pointwise(name, operands);
+  if (!ir::node_of(result) || !(multiplies || name == "power" || name == "left_shift"))
+    return result;
+  const Value a = fabs(x.astype(DType::F32)), b = y.astype(DType::F32);
+  const Value rough = multiplies ? a * fabs(b) : name == "power" ? power(a, b) : a * exp2(b);
+  return check(result, (rough < 9.2e18) | (a == 0), beyond_64_bits(name));
 }
 
 Function find(std::string_view name, const Values& operands) {
@@ -243,7 +265,7 @@ Value ir::call_operator(std::string_view name, const Values& operands) {
   Values numbers;
   for (const Value& operand : operands) {
     const std::optional<Scalar> scalar = ir::uniform_value(operand);
-    if (!scalar) return Access::weakened(pointwise(name, operands));
+    if (!scalar) return Access::weakened(checked_arithmetic(name, operands));
     numbers.push_back(Access::weakened(Access::literal(nullptr, *scalar)));
   }
   const std::optional<Value> exact = exact_arithmetic(name, *ir::uniform_value(numbers.front()),

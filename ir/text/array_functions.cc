@@ -78,13 +78,29 @@ Value pad_by(const Graph& graph, const Value& x, const Object& written, std::str
   return pad(x, widths, mode, fill);
 }
 
+int to_axis(const Object& axis) {
+  return static_cast<int>(std::clamp<int64_t>(to_integer(axis), -1000, 1000));
+}
+
+// One shift serves all the axes, and one axis takes all the shifts.
+Value roll_by(const Value& x, const Object& shift, const Object& axis) {
+  const Values shifts = flatten(shift);
+  const Objects axes = axis.items() != nullptr ? *axis.items() : Objects{axis};
+  if (shifts.size() != axes.size() && shifts.size() != 1 && axes.size() != 1) {
+    expected("one shift, or one for each axis", shift);
+  }
+  Value result = x;
+  for (size_t i = 0; i < (shifts.size() == 1 ? axes.size() : shifts.size()); ++i) {
+    const Object& own = axes[i % axes.size()];
+    result = roll(result, shifts[i % shifts.size()], own.is_none() ? Axis() : to_axis(own));
+  }
+  return result;
+}
+
 Value contract(const Value& a, const Value& b, const Object& axes) {
   std::vector<int> lists[2];
-  const auto clamped = [](const Object& axis) {
-    return static_cast<int>(std::clamp<int64_t>(to_integer(axis), -1000, 1000));
-  };
   if (axes.items() == nullptr) {
-    const int count = clamped(axes);
+    const int count = to_axis(axes);
     for (int i = 0; i < count; ++i) {
       lists[0].push_back(i - count);
       lists[1].push_back(i);
@@ -92,7 +108,7 @@ Value contract(const Value& a, const Value& b, const Object& axes) {
   } else {
     if (axes.items()->size() != 2) expected("a number of axes, or two lists of them", axes);
     for (int side = 0; side < 2; ++side) {
-      for (const Value& axis : flatten((*axes.items())[side])) lists[side].push_back(clamped(axis));
+      for (const Value& axis : flatten((*axes.items())[side])) lists[side].push_back(to_axis(axis));
     }
   }
   return tensordot(a, b, lists[0], lists[1]);
@@ -158,7 +174,7 @@ Bindings arrangement() {
       {"pad", bound("array, pad_width, mode='constant', *, constant_values=0", pad_by)},
       {"tile", bound("A, reps", tile)},
       {"repeat", bound("a, repeats, axis=None", repeat)},
-      {"roll", bound("a, shift, axis=None", roll)},
+      {"roll", bound("a, shift, axis=None", roll_by)},
       {"flip", bound("m, axis=None", flip)},
       {"diagonal", bound(kDiagonal, diagonal)},
       {"diag", bound("v, k=0", diag)},

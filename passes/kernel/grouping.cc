@@ -16,8 +16,8 @@ using ir::BufferId;
 using ir::Expr;
 using Form = ir::Statement::Kind;
 
-// Only operations of one family can share a kernel: (unit, rows, cut_from).
-using Family = std::tuple<int, Extent, Extent>;
+// Only operations of one family can share a kernel: (unit, rows, cut_from, length of a piece).
+using Family = std::tuple<int, Extent, Extent, Extent>;
 
 struct Edge {
   size_t writer;
@@ -127,7 +127,8 @@ class Grouper {
   void add(const RowOperation& operation) {
     Vertex& vertex = vertices_.emplace_back();
     vertex.operation = &operation;
-    vertex.family = {operation.unit, operation.rows, operation.cut_from};
+    vertex.family = {operation.unit, operation.rows, operation.cut_from,
+                     operation.cut_from == 0 ? 0 : operation.columns};
     const auto touch = [&](Expr access) {
       vertex.buffers.push_back(access->buffer());
       if (access->depends_on(ir::bit(ir::kRow))) vertex.row_buffers.push_back(access->buffer());
@@ -150,7 +151,7 @@ class Grouper {
 
   void add(const Opaque& opaque) {
     const size_t index = vertices_.size();
-    vertices_.emplace_back().family = {-1, static_cast<int64_t>(index), 0};
+    vertices_.emplace_back().family = {-1, static_cast<int64_t>(index), 0, 0};
     // A check may be all that stands between a loop and never ending.
     if (std::holds_alternative<ir::Control>(opaque.step.action)) {
       for (const size_t assertion : assertions_)

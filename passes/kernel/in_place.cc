@@ -87,6 +87,7 @@ void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& 
     } else {
       auto& control = std::get<ir::Control>(step.action);
       control.condition = renamed(control.condition);
+      for (auto& [carry, next] : control.carries) carry = renamed(carry);
       for (auto& body : control.bodies) rename(program, body, renaming);
     }
   }

@@ -163,13 +163,17 @@ class Inliner {
     // A check must still see every element. It may lie in an operand that is inlined later, so
     // any map with one upstream of it counts.
     if (!checks_upstream(map)) return true;
+    return reads_all(reader, load, map.domain);
+  }
+
+  // Whether the load takes each element once: in the reader's own order, or axis for axis.
+  bool reads_all(const Operation& reader, Expr load, const Shape& shape) {
+    ir::Expressions& expressions = context_.expressions();
     Symbols& symbols = context_.program.symbols;
-    const auto repeats = [](Expr part) { return part->kind == ir::Expression::Kind::Minimum; };
-    const auto is_followed = [&](int axis) { return load->depends_on(ir::bit(axis)); };
-    return !load->depends_on(ir::kIndirect) &&
-           symbols.product(reader.domain) == symbols.product(map.domain) &&
-           std::ranges::all_of(axes_of(reader), is_followed) &&
-           std::ranges::none_of(ir::subexpressions({&load, 1}), repeats);
+    if (symbols.product(reader.domain) != symbols.product(shape)) return false;
+    const std::vector<Expr> axes = expressions.axes(reader.domain);
+    return expressions.flatten(load->operands, shape) == expressions.flatten(axes, reader.domain) ||
+           (!load->depends_on(ir::kIndirect) && is_injective(load->operands, axes));
   }
 
   bool checks_upstream(const Operation& map) {

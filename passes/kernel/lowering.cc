@@ -21,16 +21,6 @@ constexpr int kDeepestView = 24;
 
 bool is_empty(const Shape& shape) { return std::ranges::count(shape, Extent(0)) > 0; }
 
-// Whether no two points of the domain have the same index: each axis alone drives one entry.
-bool is_injective(std::span<const Expr> index, std::span<const Expr> axes) {
-  return std::ranges::all_of(axes, [&](Expr axis) {
-    return axis->is_number() || std::ranges::any_of(index, [&](Expr entry) {
-             const auto terms = ir::terms_of(entry);
-             return terms.size() == 1 && terms[0].first == axis;
-           });
-  });
-}
-
 }  // namespace
 
 std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {

@@ -100,7 +100,7 @@ std::vector<Expr> Lowering::library_call(const Node& node) {
   }
   if (node.op == Op::ArgSort && !node.device.is_host() &&
       !(shape.back().is_static() && shape.back().factor <= ir::kLongestSortedTile)) {
-    const DType key = size_of(graph_[node.operands[0]].dtype) == 8 ? DType::U64 : DType::U32;
+    const DType key = ir::sort_key_of(graph_[node.operands[0]].dtype);
     for (const DType spare : {key, dtype, key})
       call.writes.push_back(temporary(spare, shape, unit));
   }

@@ -1,5 +1,7 @@
 #include "passes/kernel/operation.h"
 
+#include <algorithm>
+
 namespace kiln::passes {
 
 std::vector<ir::Expr> Operation::loads() const {
@@ -27,6 +29,15 @@ Shape shape_of(const Operation& operation, std::span<const int> axes) {
   Shape shape;
   for (const int axis : axes) shape.push_back(operation.domain[axis]);
   return shape;
+}
+
+bool is_injective(std::span<const ir::Expr> index, std::span<const ir::Expr> axes) {
+  return std::ranges::all_of(axes, [&](ir::Expr axis) {
+    return axis->is_number() || std::ranges::any_of(index, [&](ir::Expr entry) {
+             const auto terms = ir::terms_of(entry);
+             return terms.size() == 1 && terms[0].first == axis;
+           });
+  });
 }
 
 }  // namespace kiln::passes

@@ -38,6 +38,9 @@ Axes axes_of(const Operation& operation);  // Those of length one are left out.
 Axes only(const Operation& operation, Axes axes, bool reduced);
 Shape shape_of(const Operation& operation, std::span<const int> axes);
 
+// Whether no two points of the domain have the same index: each axis alone drives one entry.
+bool is_injective(std::span<const ir::Expr> index, std::span<const ir::Expr> axes);
+
 struct Block;
 
 // A step that fusion does not look into, though it does fuse its bodies.

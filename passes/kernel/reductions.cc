@@ -20,8 +20,8 @@ Axes order_of(Expr load) {
   return order;
 }
 
-// The order of a load that has all the axes. Failing that, the host's vectors should go along a long
-// reduced axis if all that depend on it do.
+// The order of a load that has all the axes. Failing that, the host's vectors should go along a
+// long reduced axis if all that depend on it do.
 Axes memory_order(const Operation& operation, Context& context) {
   Axes axes = axes_of(operation);
   const std::vector<Expr> loads = operation.loads();
@@ -34,7 +34,8 @@ Axes memory_order(const Operation& operation, Context& context) {
     return !load->depends_on(ir::bit(reduced)) || (order.size() > 1 && order.back() == reduced);
   };
   if (context.target(operation).device.is_host() && axes.size() > 2 &&
-      ir::estimate(operation.domain[reduced]) > kShortLoop && std::ranges::all_of(loads, goes_along)) {
+      ir::estimate(operation.domain[reduced]) > kShortLoop &&
+      std::ranges::all_of(loads, goes_along)) {
     std::erase(axes, reduced);
     axes.push_back(reduced);
   }
@@ -119,6 +120,13 @@ bool reduce_in_turn(const Operation& operation, Context& context, std::vector<It
   for (const int axis : ir::estimate(run) >= kShortLoop ? inner : outer) {
     first.reduced |= ir::bit(axis);
     second.domain[axis] = 1;
+  }
+  // What lies between the two must not outgrow what they read, as a sum over all pairs would.
+  const int64_t between = context.size(second.domain);
+  if (between > 1 << 16 && std::ranges::all_of(operation.loads(), [&](Expr load) {
+        return context.size(context.program.buffers[load->buffer()].shape) < between;
+      })) {
+    return false;
   }
   first.place = second.value = new_place(first, context);
   second.reduced &= ~first.reduced;

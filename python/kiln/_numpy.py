@@ -27,7 +27,7 @@ _REDUCTIONS = {
 }
 _ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod", "minimum": "cummin", "maximum": "cummax"}
 # After the array, these take sizes or axes, which may come as a NumPy array.
-_TAKING_SIZES = {"broadcast_to", "pad", "reshape", "split", "tile", "transpose"}
+_TAKING_SIZES = {"broadcast_to", "pad", "reshape", "roll", "split", "tile", "transpose"}
 _LINEAR_ALGEBRA = {"cholesky", "solve", "inv", "det", "matmul", "matrix_transpose"}
 
 

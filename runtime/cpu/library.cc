@@ -1,14 +1,12 @@
 #include "runtime/cpu/library.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
 
-#include "base/dispatch.h"
 #include "base/shared_library.h"
-#include "runtime/cpu/memory.h"
+#include "runtime/cpu/sort.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/library_call.h"
 
@@ -218,40 +216,6 @@ void linear_algebra(Routine routine, const Operands<T>& operands) {
   if (routine == Routine::Cholesky) cholesky(operands, n);
   if (routine == Routine::TriangularSolve) triangular_solve(operands, n);
   if (routine == Routine::Lu) lu(operands, n);
-}
-
-// An unsigned number that orders as NumPy orders `value`: the zeros are equal, and NaN is last.
-template <typename T>
-uint64_t sort_key(T value) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
-  if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(value)) return ~uint64_t{0};
-    const auto bits = std::bit_cast<uint64_t>(value + 0.0);
-    return (bits & kSign) != 0 ? ~bits : bits | kSign;
-  } else {
-    return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kSign : 0);
-  }
-}
-
-void argsort(const format::LibraryCall& call, const Frame& frame) {
-  using Entry = std::pair<uint64_t, int64_t>;  // The position breaks ties, so the sort is stable.
-  const int64_t batch = frame(call.sizes[0]);
-  const int64_t n = frame(call.sizes[1]);
-  if (batch == 0 || n == 0) return;
-  const int64_t chunks = std::min({batch, batch * n / 2048 + 1, int64_t{thread_count()}});
-  const Memory scratch = allocate_memory(chunks * n * int64_t{sizeof(Entry)});
-  parallel_each(chunks, [&](int64_t chunk) {
-    Entry* entries = static_cast<Entry*>(scratch.get()) + chunk * n;
-    for (int64_t row = batch * chunk / chunks; row < batch * (chunk + 1) / chunks; ++row) {
-      dispatch(call.dtype, [&]<typename T>() {
-        const T* x = Operands<T>(call, frame).buffer(0) + row * n;
-        for (int64_t i = 0; i < n; ++i) entries[i] = {sort_key(x[i]), i};
-      });
-      std::sort(entries, entries + n);
-      int64_t* order = Operands<int64_t>(call, frame).buffer(1) + row * n;
-      for (int64_t i = 0; i < n; ++i) order[i] = entries[i].second;
-    }
-  });
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 """The graph language is NumPy's, so each expression here is run by both, and compared."""
 
-
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+from kiln_tools import seeds
 
 
 class Updatable(np.ndarray):
@@ -163,6 +163,8 @@ EXPRESSIONS = {
         split(x, 2, axis=1)[1]; split(v, [1, 3])[1]; pad(m, 1); pad(v, (2, 1), constant_values=9);
         pad(k, ((1, 0), (2, 3)), 'reflect'); pad(v, 7, mode="wrap"); pad(v, 2, 'edge');
         tile(v, (2, 2));
+        pad(v, 2, constant_values=(1, 2)); pad(m, (2, 1), constant_values=((1, 2), (3, 4)));
+        pad(m, 1, constant_values=[[5], [6]]); roll(x, (1, -2), (0, 2)); roll(m, 1, (0, 1));
         repeat(m, 2, axis=0); repeat(v, [1, 0, 2, 3, 1]); roll(x, 2, 2); roll(m, -7); flip(x);
         flip(x, 1); diagonal(x, 1, 1, 2); diag(v, -1); diag(m); trace(m); tril(x); triu(m, 1);
         diff(x, 2, axis=1)""",

@@ -55,7 +55,7 @@ def test_density_agrees_with_the_python_mode(name):
     assert disagreement(found, expected) < 1e-8
 
 
-class AllRewrites(kiln.pytensor.KilnLinker):
+class AllRewrites(kiln.pytensor.linker.KilnLinker):
     incompatible_rewrites = tuple(set(rewrites.EXCLUDED) - {rewrites.TIDYING})
 
 

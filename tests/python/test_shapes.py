@@ -68,8 +68,20 @@ def test_sorts_of_any_length(device, dtype):
         np.testing.assert_array_equal(order(x), np.argsort(x, 0, stable=True))
 
 
-def test_a_shift_still_checks_the_index_that_it_drops(device):
-    table, index = np.arange(5.0), np.append(np.zeros(5000, int), 9)
-    shifted = kiln.jit(lambda t, i: np.append(0, t[i][:-1]) * 2, device=device)
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: np.append(0, x[:-1]),
+        lambda x: np.tile(x[:2500], 2),
+        lambda x: np.repeat(x[:2500], 2),
+    ],
+)
+def test_a_view_still_checks_the_index_that_it_drops(device, view):
+    table, index = np.arange(5.0), np.append(np.zeros(4999, int), 9)
     with pytest.raises(IndexError, match="index 9 is out of bounds"):
-        np.asarray(shifted(table, index))
+        np.asarray(kiln.jit(lambda t, i: view(t[i]) * 2, device=device)(table, index))
+
+
+def test_a_sum_over_pairs_stores_no_pairs():
+    total = kiln.jit(lambda a: np.exp(a[:, None] - a).sum((0, 2)))
+    assert "temporary, 64000000" not in total.dump(np.zeros((4000, 35), "float32"), emit="plan")

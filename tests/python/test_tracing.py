@@ -34,6 +34,7 @@ EXPRESSIONS = {
     "shapes": """x.T; x.reshape(2, -1); x.reshape((20,)); x.transpose(1, 0); x.flatten(); x.mT
         np.concatenate([x, np.ones((1, 5))]); np.stack((v, v), 1); np.vstack([x, v]); x.copy()
         np.hstack([v, 1.0]); np.column_stack([i, x]); np.split(x, [1, 3]); np.pad(v, (1, 2))
+        np.roll(x, np.array([1, 2]), (0, 1)); np.roll(v, i[0]); np.pad(v, 1, constant_values=(3, 4))
         np.tile(v, 2); np.repeat(i, 2); np.roll(x, 1, 0); np.flipud(x); np.append(v, 1); list(a)
         np.broadcast_to(v, (2, 5)); np.atleast_2d(v); np.zeros_like(i); np.arange(3, like=x)
         np.zeros(x.shape, like=x); np.array([v[0], v[1]], like=v); x.astype('int8')
@@ -162,6 +163,21 @@ def test_an_integer_argument_must_fit_the_dtype_that_it_meets():
     assert add(np.int8([1]), 100) == 101
     with pytest.raises(ValueError, match="out of range for i8"):
         add(np.int8([1]), 300)
+
+
+@pytest.mark.parametrize("large", [lambda k: 2**k, lambda k: 1 << k, lambda k: k**10 * (k + 1)])
+def test_python_integers_never_wrap(large):
+    of_argument = kiln.jit(lambda k: np.ones(()) / large(k))
+    of_rows = kiln.jit(lambda x: x[0] / large(x.shape[0]), dynamic_argnums=0)
+    assert of_argument(50) == of_rows(np.ones(50)) == 1 / float(large(50))
+    for function, argument in (of_argument, 70), (of_rows, np.ones(70)):
+        with pytest.raises(ValueError, match="beyond 64 bits|overflow"):
+            function(argument)
+
+
+def test_a_negative_power_of_a_row_count_is_a_float():
+    scaled = kiln.jit(lambda x: x.sum() * x.shape[0] ** -2)
+    assert [scaled(np.ones(n)) for n in (2, 4, 8, 16)] == [0.5, 0.25, 0.125, 0.0625]
 
 
 def test_a_leaked_value_is_refused():

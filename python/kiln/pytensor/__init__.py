@@ -15,7 +15,6 @@ from kiln.pytensor.wrapping import as_op
 __all__ = [
     "FallbackError",
     "FallbackWarning",
-    "KilnLinker",
     "as_op",
     "dump",
     "mode",

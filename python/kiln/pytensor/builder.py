@@ -5,6 +5,7 @@ of which only some are, and otherwise a Kiln value. Shapes are known, so the ari
 PyTensor does on them costs nothing in a call.
 """
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,6 +113,10 @@ def _without_repeats(array: Any) -> Any:
     return array
 
 
+def _content_key(dense: Any) -> Any:
+    return dense.dtype, dense.shape, hashlib.sha256(dense).digest()
+
+
 class Builder:
     def __init__(self, name: str, device: str) -> None:
         self.graph, self.device = Graph(name), device
@@ -125,7 +130,8 @@ class Builder:
         # A value made inside a body cannot leave it, so of values these hold only inputs.
         self._parts: dict[int, tuple[Any, Any]] = {}  # Each constant, and it without repeats.
         self._inputs: dict[int, tuple[Value, bool]] = {}  # By the identity of a part.
-        self._likes: dict[Any, list[tuple[Any, Value]]] = {}  # Constants that may be equal.
+        self._contents: dict[Any, Value] = {}
+        self._matrices: set[Any] = set()  # The dtypes and shapes among those.
         self._slots: dict[Any, dict[float, int]] = {}  # By dtype, the places of scalars in tables.
         self._tables: dict[tuple[Any, int], tuple[Any, Value]] = {}
 
@@ -164,14 +170,17 @@ class Builder:
         PyTensor makes each view of a constant a new constant. Only if a matrix and its transpose
         are one argument can one pass over it serve both a product and its gradient.
         """
-        bits = array.view(f"u{array.itemsize}")
-        likes = self._likes.setdefault((array.dtype, array.size, bits.flat[0], bits.flat[-1]), [])
-        for other, value in likes:
-            for is_transposed in (False, True):
-                if np.array_equal(other.T if is_transposed else other, bits):
-                    return value, is_transposed
-        likes.append((bits, self._argument(np.ascontiguousarray(array))))
-        return likes[-1][1], False
+        dense = np.ascontiguousarray(array)
+        key = _content_key(dense)
+        if key not in self._contents:
+            if (array.dtype, array.T.shape) in self._matrices:
+                transpose = self._contents.get(_content_key(np.ascontiguousarray(array.T)))
+                if transpose is not None:
+                    return transpose, True
+            self._contents[key] = self._argument(dense)
+            if array.ndim > 1:
+                self._matrices.add((array.dtype, array.shape))
+        return self._contents[key], False
 
     def _scalar(self, number: Any) -> Any:
         """A float may be a statistic of the data, unless it is one that passes can make use of."""

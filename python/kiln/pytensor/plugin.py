@@ -25,7 +25,8 @@ from pytensor.link.jax.linker import JAXLinker
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.link.vm import VMLinker
 
-from kiln.pytensor import KilnLinker, program
+from kiln.pytensor import program
+from kiln.pytensor.linker import KilnLinker
 
 
 @dataclass
