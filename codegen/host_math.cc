@@ -85,6 +85,16 @@ class MathWriter {
     return text("x == 0 ? x : {}", result);
   }
 
+  // e / (e + 2), with e = expm1(2 |x|). Beyond 20 that is 1, so the power cannot overflow.
+  Text tanh() {
+    const Text sign = text("({} & {})", bits("x"), bits(number(-0.0)));
+    const Text size = let(real(bits("x") + " ^ " + sign));
+    const Text twice = let(text("{0} > {1} ? {2} : {0} + {0}", size, number(20), number(40)));
+    const Text shifted = shifted_exponent(twice), power = power_of(shifted);
+    const Text e = let(fma(rest_of(twice, shifted), power, "(" + power + " - 1)"));
+    return real(text("{} | {}", bits(let(text("{0} / ({0} + 2)", e))), sign));
+  }
+
   Text log() {
     const Text tiny = text("x < {}", number(std::ldexp(1, 1 - format_.bias)));
     const Text normal = let(text("{} ? x * {} : x", tiny, number(0x1p60)));
@@ -117,18 +127,27 @@ class MathWriter {
   Reduced reduce() {
     const Text above = let(text("x < {0} ? {0} : x", number(format_.lowest)));
     const Text x = let(text("{1} > {0} ? {0} : {1}", number(format_.highest), above));
-    // Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
-    const Text shift = number(std::ldexp(3, format_.mantissa_bits - 1) + format_.bias);
-    const Text shifted = let(fma(x, number(std::numbers::log2e), shift));
-    const Text n = let(shifted + " - " + shift);
+    const Text shifted = shifted_exponent(x), shift = exponent_shift();
+    const Text half = let(fma(let(shifted + " - " + shift), number(0.5), shift));
+    return {rest_of(x, shifted), power_of(half),
+            power_of(text("{} - ({} - {})", shifted, half, shift))};
+  }
+
+  // Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
+  Text exponent_shift() { return number(std::ldexp(3, format_.mantissa_bits - 1) + format_.bias); }
+  Text shifted_exponent(const Text& x) {
+    return let(fma(x, number(std::numbers::log2e), exponent_shift()));
+  }
+  Text power_of(const Text& shifted) {
+    return let(real(text("{} << {}", bits(shifted), format_.mantissa_bits)));
+  }
+
+  // exp(x) / power_of(shifted) - 1.
+  Text rest_of(const Text& x, const Text& shifted) {
+    const Text n = let(shifted + " - " + exponent_shift());
     const Text r = let(fma(n, number(-format_.ln2_low), fma(n, number(-format_.ln2_high), x)));
     const Text square = let(r + " * " + r);
-    const Text half = let(fma(n, number(0.5), shift));
-    const auto power = [&](const Text& of) {
-      return let(real(text("{} << {}", bits(of), format_.mantissa_bits)));
-    };
-    return {let(fma(square, polynomial(exp_tail(), r, square), r)), power(half),
-            power(text("{} - ({} - {})", shifted, half, shift))};
+    return let(fma(square, polynomial(exp_tail(), r, square), r));
   }
 
   Text reciprocal_of_power(const Text& power) {
@@ -214,7 +233,8 @@ bool define_host_math(TranslationUnit& unit, std::string_view function, Type typ
       {"exp", &MathWriter::exp},
       {"expm1", &MathWriter::expm1},
       {"log", &MathWriter::log},
-      {"log1p", &MathWriter::log1p}};
+      {"log1p", &MathWriter::log1p},
+      {"tanh", &MathWriter::tanh}};
   const auto found = kWriters.find(function);
   if (found == kWriters.end()) return false;
   // Scalars are many and rarely hot, so inlining each would only slow the compile.

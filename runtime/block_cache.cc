@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kSmallestBlock = 256;
 constexpr int64_t kAlwaysKept = int64_t{64} << 20;
 
-// Eight sizes to each power of two, so that a block serves nearby sizes too.
+// Eight sizes to each power of two. A block serves any smaller request of its class.
 int64_t size_class(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   return (bytes + step - 1) / step * step;
@@ -20,23 +20,28 @@ int64_t size_class(int64_t bytes) {
 }  // namespace
 
 Memory BlockCache::allocate(int64_t bytes) {
-  bytes = std::max(bytes, kSmallestBlock);
-  const int64_t size = bytes <= source_.largest_cached ? size_class(bytes) : bytes;
-  void* block = take(size);
+  int64_t size = std::max(bytes, kSmallestBlock);
+  void* block = size <= source_.largest_cached ? take(size) : nullptr;
   if (block == nullptr) block = acquire(size);
   return {block, [this, size](void* freed) { put_back(freed, size); }};
 }
 
-void* BlockCache::take(int64_t size) {
+// A size that never changes wastes nothing. Once a class has seen two, new blocks fill it.
+void* BlockCache::take(int64_t& size) {
+  const int64_t largest = size_class(size);
   const std::lock_guard lock(mutex_);
-  const auto bin = bins_.find(size);
-  if (bin == bins_.end() || bin->second.blocks.empty()) return nullptr;
-  void* block = bin->second.blocks.back();
-  bin->second.blocks.pop_back();
-  use_.cached -= size;
-  use_.in_use += size;
-  use_.peak = std::max(use_.peak, use_.in_use);
-  return block;
+  for (auto bin = bins_.lower_bound(size); bin != bins_.end() && bin->first <= largest; ++bin) {
+    if (bin->second.blocks.empty()) continue;
+    void* block = bin->second.blocks.back();
+    bin->second.blocks.pop_back();
+    size = bin->first;
+    use_.cached -= size;
+    use_.in_use += size;
+    use_.peak = std::max(use_.peak, use_.in_use);
+    return block;
+  }
+  if (first_sizes_.try_emplace(largest, size).first->second != size) size = largest;
+  return nullptr;
 }
 
 void* BlockCache::acquire(int64_t size) {
@@ -92,7 +97,10 @@ void BlockCache::put_back(void* block, int64_t size) {
 
 void BlockCache::trim(int64_t bytes) {
   std::unique_lock lock(mutex_);
-  if (bytes == 0) use_.peak = use_.in_use;  // Giving everything back starts a new measurement.
+  if (bytes == 0) {  // Giving everything back starts afresh.
+    use_.peak = use_.in_use;
+    first_sizes_.clear();
+  }
   while (use_.cached > std::max<int64_t>(bytes, 0)) {
     std::erase_if(bins_, [](const auto& entry) { return entry.second.blocks.empty(); });
     const auto oldest = std::ranges::min_element(

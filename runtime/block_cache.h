@@ -48,13 +48,15 @@ class BlockCache {
     uint64_t last_use = 0;
   };
 
-  void* take(int64_t size);
+  // Sets `size` to that of the block, or if there is none, to that of the one to acquire.
+  void* take(int64_t& size);
   void* acquire(int64_t size);
   void put_back(void* block, int64_t size);
 
   const Source source_;
   ForkSafeMutex mutex_;
-  std::map<int64_t, Bin> bins_;  // By size.
+  std::map<int64_t, Bin> bins_;             // By size.
+  std::map<int64_t, int64_t> first_sizes_;  // By class.
   uint64_t clock_ = 0;
   MemoryUse use_;
 };

@@ -64,6 +64,20 @@ def test_strided_memory_is_gathered_on_its_device():
         np.testing.assert_array_equal(np.asarray(result), view)
 
 
+def test_the_pool_fits_one_size_exactly_and_reuses_for_many(device):
+    pool, double = kiln.device(device), kiln.jit(lambda x: x * 2, device=device, dynamic_argnums=0)
+    values = kiln.asarray(np.ones(140_000), device=device)
+    arguments = [values[: 131_100 + 10 * step] for step in range(20)]
+    pool.trim()
+    before = pool.memory()["in_use"]
+    first = double(arguments[0])
+    assert pool.memory()["in_use"] - before == 8 * 131_100
+    del first
+    for argument in arguments:
+        double(argument)
+    assert pool.memory()["cached"] < 3 * 8 * 131_100
+
+
 def test_the_pool_has_a_limit_and_gives_memory_back(device):
     pool, size = kiln.device(device), 2 << 20
     fill = kiln.jit(lambda v: np.broadcast_to(v, size).astype(np.int8), device=device)
