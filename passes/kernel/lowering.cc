@@ -1,7 +1,6 @@
 #include "passes/kernel/lowering.h"
 
 #include <algorithm>
-#include <set>
 #include <string>
 
 #include "base/fail.h"
@@ -18,8 +17,6 @@ using Kind = ir::Expression::Kind;
 
 // A longer chain of views is stored, so that no expression grows with the depth of the graph.
 constexpr int kDeepestView = 24;
-
-bool is_empty(const Shape& shape) { return std::ranges::count(shape, Extent(0)) > 0; }
 
 }  // namespace
 
@@ -202,57 +199,6 @@ Expr Lowering::reshape(Expr element, const Shape& from, const Shape& to) {
       expressions_.unflatten(position, {from.begin() + from_begin, from.begin() + from_end}),
       index.begin() + from_begin);
   return at(element, index);
-}
-
-// Whether the pieces are constants or views of one large array, as in a roll or a padding, and
-// later ops could read them in place.
-bool Lowering::is_shift(const Node& node, ir::NodeId id) {
-  constexpr int64_t kLeastElements = 1 << 12;
-  std::set<BufferId> sources;
-  for (const ir::NodeId piece : node.operands) {
-    const Shape& shape = graph_[piece].shape;
-    if (is_empty(shape) || !shape[node.integers[0]].is_static()) return false;
-    for (const Expr load : ir::loads_of({&elements_[piece], 1})) {
-      if (program_.elements(load->buffer()) != 1) sources.insert(load->buffer());
-    }
-  }
-  return node.operands.size() <= 3 && sources.size() == 1 &&
-         ir::estimate(program_.symbols.product(node.shape)) >= kLeastElements &&
-         std::ranges::count(graph_.outputs, id, &ir::Output::node) == 0;
-}
-
-// Each piece is read at the nearest position that it has.
-Expr Lowering::select_piece(const Node& node) {
-  ir::Expressions& e = expressions_;
-  const int64_t axis = node.integers[0];
-  std::vector<Expr> index = e.axes(node.shape);
-  const Expr position = index[axis];
-  int64_t end = node.shape[axis].factor;
-  Expr value = nullptr;
-  for (auto piece = node.operands.rbegin(); piece != node.operands.rend(); ++piece) {
-    const int64_t length = graph_[*piece].shape[axis].factor;
-    const Expr ahead = e.add(e.number(end - length), e.scale(position, -1));
-    index[axis] = e.minimum(e.number(length - 1), e.scale(e.minimum(ahead, e.number(0)), -1));
-    const Expr element = at(elements_[*piece], index);
-    value = value == nullptr ? element : e.if_below(position, end, element, value);
-    end -= length;
-  }
-  return value;
-}
-
-Expr Lowering::concatenate(const Node& node, ir::NodeId id) {
-  if (is_shift(node, id)) return compute(node.dtype, node.shape, unit_of(node), select_piece(node));
-  const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
-  const int64_t axis = node.integers[0];
-  Extent start = 0;
-  for (const ir::NodeId piece : node.operands) {
-    const Shape& shape = graph_[piece].shape;
-    std::vector<Expr> index = expressions_.axes(shape);
-    index[axis] = expressions_.add(index[axis], expressions_.size(start));
-    store(program_.load(result, index), shape, elements_[piece]);
-    start = program_.symbols.add(start, shape[axis]);
-  }
-  return whole(result);
 }
 
 Expr Lowering::reduce(const Node& node, const Shape& domain, Expr value, ir::Dependence reduced,

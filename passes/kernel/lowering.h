@@ -1,17 +1,19 @@
 // Turns each op of a graph into a loop nest, and each view into an index map.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "passes/kernel/operation.h"
 
 namespace kiln::passes {
 
+inline bool is_empty(const Shape& shape) { return std::ranges::count(shape, Extent(0)) > 0; }
+
 // Fills in the program's buffers, ports and checks, and returns its work.
 std::vector<Block> lower(const ir::Graph& graph, ir::Program& program);
 
-// One graph or body being lowered. Its methods are in lowering.cc, lowering_matmul.cc and
-// lowering_control.cc.
+// One graph or body being lowered. Its methods are in the files lowering*.cc.
 class Lowering {
  public:
   using CheckNumbers = std::map<std::tuple<ErrorKind, std::string, Extent>, int>;
@@ -28,7 +30,7 @@ class Lowering {
   ir::Expr view(const ir::Node& node);
   ir::Expr reshape(ir::Expr element, const Shape& from, const Shape& to);
   ir::Expr concatenate(const ir::Node& node, ir::NodeId id);
-  bool is_shift(const ir::Node& node, ir::NodeId id);
+  bool rearranges_one_array(const ir::Node& node, ir::NodeId id);
   ir::Expr select_piece(const ir::Node& node);
   ir::Expr reduce(const ir::Node& node, const Shape& domain, ir::Expr value, ir::Dependence reduced,
                   ir::Reduction reduction);

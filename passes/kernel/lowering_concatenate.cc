@@ -1,0 +1,65 @@
+// Joining arrays: a store for each piece, or one map that selects between them.
+#include <algorithm>
+#include <set>
+
+#include "passes/kernel/lowering.h"
+
+namespace kiln::passes {
+
+using ir::BufferId;
+using ir::Expr;
+using ir::Node;
+
+// Whether the pieces are constants or views of one large array, as in a roll or a padding, and
+// later ops could read them in place.
+bool Lowering::rearranges_one_array(const Node& node, ir::NodeId id) {
+  constexpr int64_t kLeastElements = 1 << 12;
+  std::set<BufferId> sources;
+  for (const ir::NodeId piece : node.operands) {
+    const Shape& shape = graph_[piece].shape;
+    if (is_empty(shape) || !shape[node.integers[0]].is_static()) return false;
+    for (const Expr load : ir::loads_of({&elements_[piece], 1})) {
+      if (program_.elements(load->buffer()) != 1) sources.insert(load->buffer());
+    }
+  }
+  return node.operands.size() <= 3 && sources.size() == 1 &&
+         ir::estimate(program_.symbols.product(node.shape)) >= kLeastElements &&
+         std::ranges::count(graph_.outputs, id, &ir::Output::node) == 0;
+}
+
+// Each piece is read at the nearest position that it has.
+Expr Lowering::select_piece(const Node& node) {
+  ir::Expressions& e = expressions_;
+  const int64_t axis = node.integers[0];
+  std::vector<Expr> index = e.axes(node.shape);
+  const Expr position = index[axis];
+  int64_t end = node.shape[axis].factor;
+  Expr value = nullptr;
+  for (auto piece = node.operands.rbegin(); piece != node.operands.rend(); ++piece) {
+    const int64_t length = graph_[*piece].shape[axis].factor;
+    const Expr ahead = e.add(e.number(end - length), e.scale(position, -1));
+    index[axis] = e.minimum(e.number(length - 1), e.scale(e.minimum(ahead, e.number(0)), -1));
+    const Expr element = at(elements_[*piece], index);
+    value = value == nullptr ? element : e.if_below(position, end, element, value);
+    end -= length;
+  }
+  return value;
+}
+
+Expr Lowering::concatenate(const Node& node, ir::NodeId id) {
+  if (rearranges_one_array(node, id))
+    return compute(node.dtype, node.shape, unit_of(node), select_piece(node));
+  const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
+  const int64_t axis = node.integers[0];
+  Extent start = 0;
+  for (const ir::NodeId piece : node.operands) {
+    const Shape& shape = graph_[piece].shape;
+    std::vector<Expr> index = expressions_.axes(shape);
+    index[axis] = expressions_.add(index[axis], expressions_.size(start));
+    store(program_.load(result, index), shape, elements_[piece]);
+    start = program_.symbols.add(start, shape[axis]);
+  }
+  return whole(result);
+}
+
+}  // namespace kiln::passes
