@@ -97,7 +97,7 @@ std::string Printer::load(Expr access) {
       offsets->depends_on(ir::kIndirect) ? std::nullopt : usual_step(offsets, tests);
   const bool is_usually_whole = step == 1 && !tests.empty();
   const bool may_be_level = step && !tests.empty() && is_monotonic(offsets);
-  const std::string lanes = gather(access);
+  std::string lanes = gather(access);
   if (!is_usually_whole && !may_be_level) return lanes;
   const Expr first = at_lane(access, 0);
   const std::string start = (*this)(first->operands[0]);
