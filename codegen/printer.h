@@ -91,7 +91,7 @@ class Printer {
   std::string assertion(ir::Expr expression);
   std::string lane_offset(ir::Expr offsets, int lane);
   std::string load(ir::Expr access);
-  std::string gather(ir::Expr access);
+  std::string gather(const std::string& pointer, ir::Expr offsets);
   ir::Expr at_lane(ir::Expr expression, int lane);
   std::optional<int64_t> usual_step(ir::Expr index, std::vector<std::string>& tests);
   std::string reduce_serially(ir::Reduction reduction, Extent extent, ir::Expr value,

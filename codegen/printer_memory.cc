@@ -97,7 +97,7 @@ std::string Printer::load(Expr access) {
       offsets->depends_on(ir::kIndirect) ? std::nullopt : usual_step(offsets, tests);
   const bool is_usually_whole = step == 1 && !tests.empty();
   const bool may_be_level = step && !tests.empty() && is_monotonic(offsets);
-  std::string lanes = gather(access);
+  std::string lanes = gather(pointer, offsets);
   if (!is_usually_whole && !may_be_level) return lanes;
   const Expr first = at_lane(access, 0);
   const std::string start = (*this)(first->operands[0]);
@@ -111,8 +111,7 @@ std::string Printer::load(Expr access) {
   return text("{} ? *(const {}*){} : {}", join(tests, " && "), unit.name(type), address, value);
 }
 
-std::string Printer::gather(Expr access) {
-  const auto [pointer, offsets] = split(access);
+std::string Printer::gather(const std::string& pointer, Expr offsets) {
   const std::string first = fresh_name("p");
   out.line("const auto* {} = {};", first, pointer);
   std::vector<std::string> lanes(width);

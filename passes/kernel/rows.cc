@@ -135,8 +135,7 @@ Operation join_pieces(const Operation& total, const Layout& layout, RowOperation
   join.domain = {layout.rows, pieces};
   join.reduced = ir::bit(1);
   const std::vector<Expr> axes = expressions.axes(join.domain);
-  const Expr part =
-      expressions.add(expressions.multiply(axes[1], expressions.size(layout.rows)), axes[0]);
+  const Expr part = expressions.flatten(std::vector{axes[1], axes[0]}, Shape{pieces, layout.rows});
   join.value = context.program.load(partial, {part});
   ir::Rewriter rewriter(expressions);
   set_group(rewriter, total, layout.row_axes, axes[0], context);

@@ -1,11 +1,10 @@
 """Every derivative, and the derivative of each, against central differences."""
 
-import os
 import re
 
 import numpy as np
 import pytest
-from kiln_tools import ROOT, Runner
+from kiln_tools import ROOT, Runner, seeds
 
 STEP = 1e-5
 
@@ -83,11 +82,6 @@ FIRST_ORDER_ONLY = split("""
 """)
 
 
-def seeds():
-    first, _, count = os.environ.get("KILN_TEST_SEEDS", "0").partition(":")
-    return range(int(first), int(first) + int(count or 1))
-
-
 def expect_differences(runner, expressions, seed, orders):
     """Takes directional derivatives of a weighted sum, so one graph serves both orders."""
     random = np.random.default_rng(seed)
@@ -121,18 +115,18 @@ def expect_differences(runner, expressions, seed, orders):
     assert not wrong
 
 
-@pytest.mark.parametrize("seed", seeds())
+@pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("group", CASES)
 def test_two_orders(tmp_path, group, seed):
     expect_differences(Runner("reference", tmp_path), CASES[group], seed, 2)
 
 
-@pytest.mark.parametrize("seed", seeds())
+@pytest.mark.parametrize("seed", seeds(1))
 def test_shape_parameters_of_the_incomplete_functions(tmp_path, seed):
     expect_differences(Runner("cpu", tmp_path), FIRST_ORDER_ONLY, seed, 1)
 
 
-@pytest.mark.parametrize("seed", seeds())
+@pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("group", ["gamma", "indexing", "algebra", "control"])
 def test_compiled(device, tmp_path, group, seed):
     expect_differences(Runner(device, tmp_path), CASES[group], seed, 1)

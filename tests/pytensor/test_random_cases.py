@@ -1,16 +1,14 @@
 """Seeded random indexing and scans, with empty and out-of-range cases, against the Python mode."""
 
-import os
-
 import kiln.pytensor
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from kiln_tools import seeds
 from pytensor.compile.mode import Mode
 from pytensor.scan.utils import until
 
-FIRST, COUNT = map(int, os.environ.get("KILN_TEST_SEEDS", "0:15").split(":"))
 # PyTensor's rewrites change what some slices of a scan that stops early give, in every mode.
 ORACLE = Mode("py", "fast_run").excluding("fusion")
 
@@ -61,7 +59,7 @@ class Case:
         return parts + pt.grad(parts[0].sum(), [xs, start]) if rng.random() < 0.3 else parts
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_agrees_or_fails_alike(seed):
     case = Case(seed)
     try:
