@@ -48,8 +48,9 @@ dependencies:
   - mypy
   - pip:
       - distributed
+      - pyarrow
       # PyTensor and PyMC, and what their tests use
-      - pytensor==3.3.*
+      - pytensor==3.4.*
       - pymc==6.*
       - bambi
       - nutpie
