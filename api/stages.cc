@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "cache/cache.h"
 #include "codegen/generate.h"
-#include "codegen/size_checks.h"
+#include "codegen/plan/size_checks.h"
 #include "ir/custom.h"
 #include "ir/hash.h"
 #include "ir/specialize.h"

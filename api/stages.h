@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "codegen/schedule_overrides.h"
+#include "codegen/plan/schedule_overrides.h"
 #include "ir/graph.h"
 #include "ir/kernel/program.h"
 #include "kiln/jit.h"

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "codegen/size_checks.h"
+#include "codegen/plan/size_checks.h"
 #include "ir/kernel/program.h"
 #include "kiln/array.h"
 #include "runtime/module_format.h"

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/fail.h"
-#include "codegen/custom_call.h"
-#include "codegen/launch_printer.h"
+#include "codegen/plan/custom_call.h"
+#include "codegen/print/launch_printer.h"
 
 namespace kiln::codegen {
 namespace {

@@ -1,7 +1,7 @@
 // From kernels to a module: schedules, the memory plan, and each device's source.
 #pragma once
 
-#include "codegen/schedule_overrides.h"
+#include "codegen/plan/schedule_overrides.h"
 #include "ir/kernel/program.h"
 #include "runtime/module_format.h"
 

@@ -1,6 +1,6 @@
 // The graph IR: immutable SSA nodes in an arena, in topological order, merged as they are added.
 // Nothing is implicit here: broadcasts and casts are nodes, which the builder inserts. A
-// rule for sizes that only a call can settle is left to codegen/size_checks.h.
+// rule for sizes that only a call can settle is left to codegen/plan/size_checks.h.
 #pragma once
 
 #include <deque>

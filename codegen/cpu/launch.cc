@@ -1,0 +1,114 @@
+// A host entry point: it calls a function for each kernel, and holds the loops and branches.
+#include <algorithm>
+
+#include "codegen/cpu/kernel.h"
+#include "codegen/print/launch_printer.h"
+
+namespace kiln::codegen {
+namespace {
+
+class EntryPrinter {
+ public:
+  EntryPrinter(const Sequence& sequence, const LaunchContext& context)
+      : sequence_(sequence), context_(context), entry_(context.program, context.unit) {}
+
+  void print() {
+    for (const ir::BufferId buffer : sequence_.on_chip) {
+      const std::string type = context_.unit.name({context_.program.buffers[buffer].dtype});
+      entry_.out.line("{0} storage{1}[{2}], *const {3} = storage{1};", type, buffer,
+                      std::max<int64_t>(context_.program.elements(buffer).factor, 1),
+                      entry_.buffer_name(buffer));
+    }
+    for (const ir::Step* step : sequence_.steps) print(*step);
+    SourceWriter out;
+    out.open(
+        text("\nextern \"C\" void {}(void* const* buffers, const i64* sizes, Status* status, "
+             "ParallelFor parallel_for)",
+             context_.entry));
+    for (const int symbol : entry_.symbols) out.line("const i64 n{0} = sizes[{0}];", symbol);
+    context_.unit.functions += out.source() + entry_.out.source() + "}\n";
+  }
+
+ private:
+  std::string pointer(ir::BufferId buffer) {
+    if (sequence_.on_chip.contains(buffer)) return entry_.buffer_name(buffer);
+    return text("({}*)buffers[{}]", context_.unit.name({context_.program.buffers[buffer].dtype}),
+                context_.memory.slots[buffer]);
+  }
+
+  void print(const ir::Step& step) {
+    if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
+      print(*kernel);
+      return;
+    }
+    const auto& control = std::get<ir::Control>(step.action);
+    print_control(
+        control, entry_, [&] { return "*" + pointer(control.condition); },
+        [&](const ir::Step& inner) { print(inner); });
+  }
+
+  void print(const ir::Kernel& kernel) {
+    const Schedule& schedule = context_.schedules[kernel.number];
+    const ir::Footprint footprint = ir::footprint_of(context_.program, kernel);
+    Printer body(context_.program, context_.unit);
+    print_cpu_kernel(kernel, schedule, body);
+    std::vector<std::string> parameters;
+    std::vector<std::string> arguments;
+    const auto pass = [&](std::string parameter, std::string argument) {
+      parameters.push_back(std::move(parameter));
+      arguments.push_back(std::move(argument));
+    };
+    if (schedule.grid != 1) pass("i64 block", "block");
+    for (const ir::BufferId buffer : footprint.buffers()) {
+      pass(buffer_parameter(buffer, footprint, body), pointer(buffer));
+    }
+    for (const int symbol : body.symbols) pass(text("i64 n{}", symbol), text("n{}", symbol));
+    if (footprint.can_fail) pass("Status* status", "status");
+    entry_.symbols.insert(body.symbols.begin(), body.symbols.end());
+
+    // Inlined, tiny kernels pass their values on in registers. Others would only be slow to
+    // compile.
+    constexpr int kInliningBudget = 2000;
+    const bool is_tiny = kernel.rows.is_static() && kernel.rows.factor <= 16 &&
+                         (inlined_ += footprint.operations) <= kInliningBudget;
+    context_.unit.functions +=
+        text("\n// {} rows, {} at a time\n{} void kernel{}({}) {{\n{}}}\n",
+             kernel.rows.is_static() ? std::to_string(kernel.rows.factor) : "Any number of",
+             schedule.row_width,
+             is_tiny ? context_.unit.dialect.function : "__attribute__((noinline)) static",
+             kernel.number, join(parameters, ",\n    "), body.out.source());
+    const std::string call = text("kernel{}({});", kernel.number, join(arguments));
+    if (schedule.grid == 1) {
+      entry_.out.line("{}", call);
+      return;
+    }
+    const auto scope = entry_.open();
+    entry_.out.line("auto task = [=](i64 block) {{ {} }};", call);
+    const std::string chunks = entry_.size(schedule.grid);
+    if (!schedule.grid.is_static()) entry_.out.line("if ({} == 1) task(0); else", chunks);
+    entry_.out.line("parallel_for([](void* t, i64 i) {{ (*(decltype(task)*)t)(i); }}, &task, {});",
+                    chunks);
+  }
+
+  const Sequence& sequence_;
+  const LaunchContext& context_;
+  Printer entry_;
+  int inlined_ = 0;
+};
+
+}  // namespace
+
+format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& context) {
+  const Sequence& sequence = launch.sequences[0];
+  EntryPrinter(sequence, context).print();
+  std::set<int> slots;
+  for (const ir::BufferId buffer : sequence.footprint.buffers()) {
+    if (!sequence.on_chip.contains(buffer)) slots.insert(context.memory.slots[buffer]);
+  }
+  return {.unit = launch.unit,
+          .entry = context.entry,
+          .buffers = {slots.begin(), slots.end()},
+          .can_fail = sequence.footprint.can_fail};
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,210 @@
+// The CPU's schedule: vectors across rows where columns are short, along columns where they are
+// long, and fixed chunks of rows, so that results do not depend on the number of threads.
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "codegen/plan/schedule.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::estimate;
+using ir::Expr;
+using ir::kRowOrColumn;
+using Vectorize = ScheduleOverrides::Vectorize;
+
+constexpr int64_t kShortestVectorRow = 8;
+constexpr int64_t kStackBytes = 256 << 10;
+constexpr int64_t kChunkCycles = 12000;  // Worth waking a thread for.
+constexpr int64_t kMostChunks = 128;
+
+// The lanes of one register, for the kernel's widest float, or else its widest value.
+int native_width(const ir::Kernel& kernel, const Target& target) {
+  int floats = 0;
+  int integers = 2;
+  for (const Expr part : ir::subexpressions(ir::roots_of(kernel))) {
+    if (part->is_index() || !part->depends_on(kRowOrColumn)) continue;
+    int& widest = is_float(part->dtype) ? floats : integers;
+    widest = std::max(widest, size_of(part->dtype));
+  }
+  return std::min(target.vector_bytes / (floats > 0 ? floats : integers), 16);
+}
+
+// The width that leaves least work, counting the scalar tail. A loop takes several registers at
+// once: that gives totals several accumulators, and long chains of arithmetic a neighbour to
+// overlap with.
+int best_width(Extent length, int native, int64_t cost, bool is_indirect) {
+  // Each lane of an indirect access holds an integer register, which only heavy work can outweigh.
+  const int most = is_indirect && cost <= 32 ? 8 : 32;
+  const bool is_long_and_heavy = cost > 48 && cost <= 200 && length.factor >= 1 << 18;
+  const int widest = std::min(cost <= 6 || is_long_and_heavy ? 4 * native : 2 * native, most);
+  if (!length.is_static()) return std::min(widest, 2 * native);
+  const auto work = [&](int width) {
+    return length.factor / width * std::max(width / native, 1) + length.factor % width;
+  };
+  int best = 1;
+  for (int width = 2; width <= widest; width *= 2) {
+    if (width > native && cost > 48 && length.factor < 32 * width) break;  // Not worth compiling.
+    const int64_t slack = width > native ? length.factor / 64 : 0;
+    if (width <= length.factor && work(width) <= work(best) + slack) best = width;
+  }
+  return best;
+}
+
+bool is_indirect_along(const ir::ColumnLoop& loop, int slot) {
+  return std::ranges::any_of(ir::subexpressions(ir::roots_of(loop)), [&](Expr part) {
+    return part->kind == ir::Expression::Kind::Checked && part->depends_on(ir::bit(slot));
+  });
+}
+
+// Each such row is a stream of reads and one of writes, and few of those fit in a set of the cache.
+bool runs_along_far_rows(const ir::Kernel& kernel) {
+  bool runs = false;
+  for_each_statement(kernel, [&](size_t /*loop*/, const ir::Statement& statement) {
+    runs |= statement.kind == ir::Statement::Kind::Running && estimate(statement.serial) >= 64 &&
+            stride_along(statement.place, ir::kSerial) == 1;
+  });
+  return runs;
+}
+
+void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int native,
+                   const ScheduleOverrides& overrides, Schedule& schedule) {
+  int64_t longest = 1;
+  int64_t row_cost = 0;
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    longest = std::max(longest, estimate(loop.columns));
+    const int64_t all = cost_of(loop, kRowOrColumn);
+    row_cost += estimate(loop.columns) < kShortestVectorRow
+                    ? all * loop.columns.factor
+                    : all - cost_of(loop, ir::bit(ir::kColumn));
+  }
+  // Along such rows, the tail and the sum of the lanes would cost more than the vectors.
+  const bool has_rows = estimate(kernel.rows) >= 4 * native;
+  const bool is_short_and_ragged = has_rows && longest < 2 * native && longest % native != 0;
+  // Nor is there a reason to go along short rows that are not in memory.
+  const bool is_short_and_virtual = has_rows && longest <= 32 && !walks_own_memory(kernel, program);
+  const int64_t shortest =
+      is_short_and_ragged || is_short_and_virtual ? longest + 1 : kShortestVectorRow;
+  // Beside long columns, several rows go together only if they have costly work of their own.
+  bool across = (row_cost >= 12 && longest <= 16 * row_cost) || shortest > longest;
+  if (overrides.vectorize != Vectorize::Best) {
+    across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
+  }
+  if (across) {
+    schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX,
+                                    is_indirect_along(kernel.loops[0], ir::kRow));
+    if (runs_along_far_rows(kernel)) schedule.row_width = std::min(schedule.row_width, 4);
+    if (overrides.width > 0) schedule.row_width = overrides.width;
+  }
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    const bool is_long = estimate(loop.columns) >= std::max(shortest, kShortestVectorRow);
+    const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
+    const int64_t cost = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
+    schedule.along_columns.push_back(along);
+    schedule.widths.push_back(
+        !along ? 1
+        : overrides.width > 0
+            ? overrides.width
+            : best_width(loop.columns, native, cost, is_indirect_along(loop, ir::kColumn)));
+  }
+}
+
+void place_locals(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides,
+                  Schedule& schedule) {
+  int64_t used = 0;
+  for (size_t i = 0; i < kernel.loops.size(); ++i) {
+    for (const Expr access : accesses_of(kernel.loops[i])) {
+      const ir::Buffer& buffer = program.buffers[access->buffer()];
+      if (buffer.kind != ir::Buffer::Kind::Local || schedule.homes.contains(access->buffer()))
+        continue;
+      const int64_t bytes = bytes_of(buffer) * schedule.row_width;
+      if (buffer.shape[0] != 1 && (overrides.no_on_chip || used + bytes > kStackBytes)) {
+        move_to_memory(access->buffer(), kernel, program);
+      } else {
+        used += bytes;
+        schedule.homes[access->buffer()] = Home::Private;
+      }
+    }
+  }
+}
+
+// A row's loops take turns at reading, computing and writing, which leaves memory idle while the
+// heaviest one runs. So that one fetches what the next row reads and what this row has yet to
+// write.
+void choose_prefetches(const ir::Kernel& kernel, ir::Program& program, Schedule& schedule) {
+  const auto work = [](const ir::ColumnLoop& loop) {
+    return estimate(loop.columns) * cost_of(loop, ir::bit(ir::kColumn));
+  };
+  const auto heaviest = std::ranges::max_element(kernel.loops, {}, work);
+  schedule.prefetching_loop = heaviest - kernel.loops.begin();
+  const int64_t columns = heaviest->columns.factor;
+  if (!heaviest->columns.is_static() || columns < 128 || columns > 1 << 15 ||
+      schedule.row_width > 1 || estimate(kernel.rows) * columns < 1 << 19 ||
+      cost_of(*heaviest, ir::bit(ir::kColumn)) < 16) {
+    return;
+  }
+  ir::Expressions& expressions = *program.expressions;
+  const Expr own =
+      expressions.add(expressions.scale(expressions.variable(ir::kRow, kernel.rows), columns),
+                      expressions.variable(ir::kColumn, columns));
+  std::set<ir::BufferId> seen;
+  for (auto loop = kernel.loops.begin(); loop != kernel.loops.end(); ++loop) {
+    for (const Expr access : accesses_of(*loop)) {
+      if (access->operands[0] != own || !seen.insert(access->buffer()).second || loop == heaviest)
+        continue;
+      const Expr ahead = expressions.number(loop < heaviest ? columns : 0);
+      schedule.prefetches.push_back(program.load(access->buffer(), {expressions.add(own, ahead)}));
+    }
+  }
+}
+
+// The fewest rows that a chunk should have, or 0 if the kernel must stay in one.
+int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int native) {
+  double cycles = 0;
+  int64_t rows = 1;
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    const int64_t columns = estimate(loop.columns);
+    cycles +=
+        static_cast<double>(columns) * static_cast<double>(cost_of(loop, kRowOrColumn)) / native;
+    for (const ir::Statement& statement : loop.statements) {
+      if (!statement.is_shared()) continue;
+      // Each chunk clears a part of its own, which is later combined.
+      const Extent size = program.elements(statement.place->buffer());
+      if (!size.is_static()) return 0;
+      // That should be a small share of its work, but a few chunks are worth a larger one.
+      const int64_t few = std::max(2 * size.factor / columns, estimate(kernel.rows) / 4);
+      rows = std::max(rows, std::min(16 * size.factor / columns, few));
+    }
+  }
+  return std::max(rows, static_cast<int64_t>(kChunkCycles / cycles));
+}
+
+}  // namespace
+
+Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
+                          const ScheduleOverrides& overrides) {
+  Schedule schedule;
+  const int native = native_width(kernel, program.targets[kernel.unit]);
+  choose_widths(kernel, program, native, overrides, schedule);
+  place_locals(kernel, program, overrides, schedule);
+  choose_prefetches(kernel, program, schedule);
+
+  Symbols& symbols = program.symbols;
+  if (const int64_t shortest = shortest_chunk(kernel, program, native); shortest > 0) {
+    const Extent chunks =
+        symbols.divide(kernel.rows, std::max<int64_t>(shortest, schedule.row_width));
+    schedule.grid = symbols.maximum(symbols.minimum(chunks, kMostChunks), 1);
+    if (schedule.grid.is_static()) schedule.grid = std::bit_floor<uint64_t>(schedule.grid.factor);
+    if (overrides.grid > 0 && kernel.rows != 1) schedule.grid = overrides.grid;
+  }
+  schedule.chunk_rows = kernel.rows;
+  if (schedule.grid != 1) {
+    const Extent vectors =
+        symbols.divide_up(kernel.rows, symbols.multiply(schedule.grid, schedule.row_width));
+    schedule.chunk_rows = symbols.multiply(vectors, schedule.row_width);
+  }
+  return schedule;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,165 @@
+#include "codegen/gpu/helpers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+namespace kiln::codegen {
+namespace {
+
+using ir::Reduction;
+
+std::string helper_name(std::string_view stem, Reduction reduction, DType dtype) {
+  constexpr std::array kNames = {"set", "sum", "product", "minimum", "maximum"};
+  return text("{}_{}_{}", stem, kNames.at(static_cast<size_t>(reduction)), name_of(dtype));
+}
+
+// The statement that does it in one instruction, if there is one.
+std::string native_atomic(const TranslationUnit& unit, Reduction reduction, DType dtype) {
+  if (reduction == Reduction::Product) return "";
+  const bool sums = reduction == Reduction::Sum;
+  if (unit.target.device.backend == Backend::OpenCl) {
+    if (is_float(dtype)) return "";
+    if (size_of(dtype) == 8) return sums ? "atom_add(address, value);" : "";
+    return text("atomic_{}(address, value);", sums                              ? "add"
+                                              : reduction == Reduction::Minimum ? "min"
+                                                                                : "max");
+  }
+  if (is_float(dtype) && !sums) return "";
+  std::string cast;
+  if (is_integer(dtype) && size_of(dtype) == 8) {
+    cast = sums || dtype == DType::U64 ? "(unsigned long long*)" : "(long long*)";
+  }
+  return text("atomic{}({}address, value);",
+              sums                              ? "Add"
+              : reduction == Reduction::Minimum ? "Min"
+                                                : "Max",
+              cast);
+}
+
+}  // namespace
+
+bool needs_scratch(const TranslationUnit& unit, int span) { return span > unit.dialect.warp; }
+
+std::string declare_reduce(TranslationUnit& unit, Reduction reduction, DType dtype) {
+  std::string name = helper_name("reduce", reduction, dtype);
+  if (!unit.declares(name)) return name;
+  const Dialect& dialect = unit.dialect;
+  const std::string type = unit.name({dtype});
+  const std::string update = unit.combine(reduction, {dtype}, "value", "other");
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{0} {1} {2}({1} value, int span, int stride, {3}{1}* scratch)", dialect.function,
+                type, name, dialect.shared_pointer));
+  out.line("const int thread = {};", dialect.thread);
+  if (dialect.warp > 1) {
+    out.line("#pragma unroll");
+    out.open(text("for (; stride < span && stride < {}; stride *= 2)", dialect.warp));
+    out.line("const {} other = {};", type,
+             fmt::format(fmt::runtime(dialect.shuffle), "value", "stride"));
+    out.line("value = {};", update);
+    out.close();
+  }
+  // Each round combines up to `fan` values, which keeps barriers few without a long serial read.
+  const int fan = dialect.warp > 1 ? 32 : 16;
+  out.line("#pragma unroll");
+  out.open(text("for (; stride < span; stride *= {})", fan));
+  out.line("const int reach = span < stride * {0} ? span : stride * {0};", fan);
+  out.line("const int first = (thread & -reach) + (thread & (stride - 1));");
+  out.line("{}", dialect.barrier);
+  out.line("scratch[thread] = value;");
+  out.line("{}", dialect.barrier);
+  out.line("value = scratch[first];");
+  out.open("for (int offset = stride; offset < reach; offset += stride)");
+  out.line("const {} other = scratch[first + offset];", type);
+  out.line("value = {};", update);
+  out.close();
+  out.close();
+  out.line("return value;");
+  out.close();
+  return name;
+}
+
+std::string declare_total(TranslationUnit& unit, Reduction reduction, DType dtype, int span,
+                          int stride) {
+  std::string name = text("{}_{}_{}", helper_name("total", reduction, dtype), span, stride);
+  if (!unit.declares(name)) return name;
+  const std::string reduce = declare_reduce(unit, reduction, dtype);
+  unit.helpers.open(text("\n{0} {1} {2}({1} value, {3}{1}* scratch)", unit.dialect.outlined,
+                         unit.name({dtype}), name, unit.dialect.shared_pointer));
+  unit.helpers.line("return {}(value, {}, {}, scratch);", reduce, span, stride);
+  unit.helpers.close();
+  return name;
+}
+
+std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dtype,
+                           bool in_shared) {
+  std::string name = helper_name(in_shared ? "shared" : "global", reduction, dtype);
+  if (!unit.declares(name)) return name;
+  const Dialect& dialect = unit.dialect;
+  const std::string_view space = in_shared ? dialect.shared_pointer : dialect.global_pointer;
+  const std::string type = unit.name({dtype});
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{0} void {1}({2}{3}* address, {3} value)", dialect.function, name, space, type));
+  if (const std::string native = native_atomic(unit, reduction, dtype); !native.empty()) {
+    out.line("{}", native);
+    out.close();
+    return name;
+  }
+  const bool is_wide = size_of(dtype) == 8;
+  const Type bits = {is_wide ? DType::U64 : DType::U32};
+  // The first try guesses zero: a plain read would race with the other threads' swaps.
+  out.line("{} seen = 0, expected;", unit.name(bits));
+  out.open("for (;;)");
+  out.line("expected = seen;");
+  out.line("const {} old = {};", type, unit.bitcast("expected", {dtype}));
+  out.line("const {} next = {};", type, unit.combine(reduction, {dtype}, "old", "value"));
+  out.line("seen = {};", fmt::format(fmt::runtime(is_wide ? dialect.compare_and_swap64
+                                                          : dialect.compare_and_swap32),
+                                     text("({}{}*)address", space, unit.name(bits)), "expected",
+                                     unit.bitcast("next", bits)));
+  out.line("if (seen == expected) break;");
+  out.close();
+  out.close();
+  return name;
+}
+
+std::string declare_scatter(TranslationUnit& unit, Reduction reduction, DType dtype,
+                            bool in_shared) {
+  std::string name = helper_name(in_shared ? "scatter_shared" : "scatter_global", reduction, dtype);
+  if (!unit.declares(name)) return name;
+  const Dialect& dialect = unit.dialect;
+  const std::string atomic = declare_atomic(unit, reduction, dtype, in_shared);
+  const std::string reduce = dialect.warp > 1 ? declare_reduce(unit, reduction, dtype) : "";
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{0} void {1}({2}{3}* table, i64 index, int copy, {3} value)", dialect.function,
+                name, in_shared ? dialect.shared_pointer : dialect.global_pointer,
+                unit.name({dtype})));
+  if (dialect.warp > 1) {
+    out.open(text("if ({})", fmt::format(fmt::runtime(dialect.is_uniform),
+                                         in_shared ? "(i32)index" : "index")));
+    out.line("value = {}(value, {}, 1, 0);", reduce, dialect.warp);
+    out.line("if ({0} % {1} != {0} / {1}) return;", dialect.thread, dialect.warp);
+    out.close();
+  }
+  out.line("{}(table + index + copy, value);", atomic);
+  out.close();
+  return name;
+}
+
+Pack declare_pack(TranslationUnit& unit, DType dtype, int width) {
+  const int bytes = size_of(dtype) * width;
+  const Pack pack = {.name = text("{}x{}", unit.name({dtype}), width),
+                     .piece = bytes >= 16  ? "uint4"
+                              : bytes == 8 ? "uint2"
+                              : bytes == 4 ? "u32"
+                                           : "u16",
+                     .pieces = std::max(bytes / 16, 1)};
+  if (unit.declares(pack.name)) {
+    unit.helpers.line("\ntypedef union {{ {} at[{}]; {} raw[{}]; }} {};", unit.name({dtype}), width,
+                      pack.piece, pack.pieces, pack.name);
+  }
+  return pack;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,35 @@
+// The functions and types through which GPU threads cooperate. Each call declares its helper, once,
+// and returns its name.
+#pragma once
+
+#include "codegen/print/translation_unit.h"
+
+namespace kiln::codegen {
+
+// `T f(T value, int span, int stride, T* scratch)`: every thread of the block calls it, and gets
+// the reduction over the threads of its own run of `span` that are a multiple of `stride` away. If
+// `needs_scratch`, `scratch` is shared memory with an element for each thread.
+std::string declare_reduce(TranslationUnit& unit, ir::Reduction reduction, DType dtype);
+bool needs_scratch(const TranslationUnit& unit, int span);
+// `T f(T value, T* scratch)`: the same out of line, which is quicker to compile, for once a block.
+std::string declare_total(TranslationUnit& unit, ir::Reduction reduction, DType dtype, int span,
+                          int stride);
+
+// `void f(T* address, T value)`, for elements of four or eight bytes.
+std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
+                           bool in_shared);
+
+// `void f(T* table, i64 index, int copy, T value)`: an atomic update of `table[index + copy]`. A
+// warp whose threads all have one index, as they do if the indices are sorted, makes a single
+// update.
+std::string declare_scatter(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
+                            bool in_shared);
+
+// A union of `at[width]`, and `raw[pieces]` of the type `piece`, which move in one access each.
+struct Pack {
+  std::string name, piece;
+  int pieces;
+};
+Pack declare_pack(TranslationUnit& unit, DType dtype, int width);
+
+}  // namespace kiln::codegen

@@ -1,0 +1,401 @@
+#include "codegen/gpu/kernel.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "codegen/gpu/helpers.h"
+#include "codegen/gpu/statements.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::bit;
+using ir::BufferId;
+using ir::Expr;
+using ir::Statement;
+using Form = Statement::Kind;
+
+class GpuKernelPrinter {
+ public:
+  GpuKernelPrinter(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
+                   Printer& printer)
+      : kernel_(kernel),
+        schedule_(schedule),
+        shared_(shared),
+        print_(printer),
+        program_(printer.program),
+        expressions_(*printer.program.expressions),
+        unit_(printer.unit),
+        lanes_(schedule.lanes),
+        rows_in_block_(schedule.block / schedule.lanes) {}
+
+  void print() {
+    if (lanes_ > 1 || has_shared_rows()) {
+      print_.out.line("const int member = thread % {0}, slot = thread / {0};", lanes_);
+    }
+    // A lone row may overwrite what it reads, which the threads without a row must not see.
+    if (kernel_.rows != 1) {
+      print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
+    }
+    for (const auto& [buffer, home] : schedule_.homes) {
+      const int64_t size = program_.buffers[buffer].shape[0].factor;
+      if (home == Home::Shared) shared_.declare(buffer, size * rows_in_block_, print_);
+    }
+    for_each_statement(
+        kernel_, [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
+    if (!tables_.empty()) barrier();
+    if (lanes_ > 1) {
+      print_shared_rows();
+    } else {
+      print_thread_rows();
+    }
+    if (!tables_.empty()) barrier();
+    for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
+      if (statement.kind == Form::Total) finish_total(loop, statement);
+      if (statement.kind == Form::Scatter && tables_.contains(statement.place->buffer()))
+        finish_table(statement);
+    });
+  }
+
+ private:
+  void barrier() { print_.out.line("{}", unit_.dialect.barrier); }
+
+  Expr variable(int slot, int64_t extent) {
+    return extent == 1 ? expressions_.number(0) : expressions_.variable(slot, extent);
+  }
+
+  // How many times a thread goes round a loop.
+  int64_t steps(size_t loop) const {
+    const int64_t packs = ir::estimate(kernel_.loops[loop].columns) / schedule_.widths[loop];
+    return (packs + lanes_ - 1) / lanes_;
+  }
+
+  // Where a thread keeps its present column, in an array of its own.
+  Expr register_of_column(size_t loop) {
+    const int width = schedule_.widths[loop];
+    return expressions_.add(expressions_.scale(variable(ir::kStep, steps(loop)), width),
+                            variable(ir::kLane, width));
+  }
+
+  // With many rounds of rows a thread's total is long; the count need not be exact.
+  int64_t rounds() const {
+    if (!kernel_.rows.is_static()) return INT32_MAX;
+    return std::min<int64_t>(kernel_.rows.factor / (schedule_.grid.factor * rows_in_block_) + 1,
+                             INT32_MAX);
+  }
+
+  void declare_accumulator(const Statement& statement, int64_t size, int64_t terms) {
+    const DType dtype = accumulator_dtype(statement.reduction, statement.value->dtype, terms);
+    const BufferId buffer =
+        program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "total"});
+    accumulators_[statement.place->buffer()] = buffer;
+    const std::vector identities(size,
+                                 unit_.literal(expressions_.identity(statement.reduction, dtype)));
+    print_.out.line("{} {}[{}] = {{{}}};", unit_.name({dtype}), print_.buffer_name(buffer), size,
+                    join(identities));
+  }
+
+  int64_t table_size(BufferId target) const {
+    return (schedule_.adds_tables ? program_.elements(target)
+                                  : part_size(target, schedule_, program_))
+        .factor;
+  }
+
+  void start_shared(size_t loop, const Statement& statement) {
+    if (statement.kind == Form::Total) {
+      const int64_t columns = std::min<int64_t>(steps(loop) * schedule_.widths[loop], INT32_MAX);
+      const bool by_column = is_column_total(statement);
+      declare_accumulator(statement, by_column ? columns : 1, rounds() * (by_column ? 1 : columns));
+    }
+    if (statement.kind != Form::Scatter || !schedule_.tables.contains(statement.place->buffer()))
+      return;
+    const BufferId target = statement.place->buffer();
+    const DType dtype = statement.value->dtype;
+    const int64_t size = table_size(target) * schedule_.tables.at(target);
+    const BufferId table =
+        program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "table"});
+    tables_[target] = table;
+    shared_.declare(table, size, print_);
+    print_.out.line("for (int i = thread; i < {}; i += {}) {}[i] = {};", size, schedule_.block,
+                    print_.buffer_name(table),
+                    unit_.literal(expressions_.identity(statement.reduction, dtype)));
+  }
+
+  // The accumulator's element at `address`, reduced across threads as declare_reduce describes.
+  std::string reduce(const Statement& statement, Expr address, int span, int stride) {
+    const Expr own = program_.load(accumulators_.at(statement.place->buffer()), {address});
+    std::string value = print_.element(own);
+    if (span > stride) {
+      const std::string type = unit_.name({own->dtype});
+      std::string scratch = "0";
+      if (needs_scratch(unit_, span)) {
+        scratch = text("({}{}*)(pool + {})", unit_.dialect.shared_pointer, type, shared_.used / 16);
+        shared_.peak =
+            std::max(shared_.peak, shared_.used + int64_t{schedule_.block} * size_of(own->dtype));
+      }
+      const ir::Reduction reduction = statement.reduction;
+      value = statement.kind == Form::Total
+                  ? text("{}({}, {})", declare_total(unit_, reduction, own->dtype, span, stride),
+                         value, scratch)
+                  : text("{}({}, {}, {}, {})", declare_reduce(unit_, reduction, own->dtype), value,
+                         span, stride, scratch);
+    }
+    return print_.let({statement.value->dtype},
+                      unit_.convert(value, own->dtype, {statement.value->dtype}));
+  }
+
+  void finish_total(size_t index, const Statement& statement) {
+    const Expr place = own_part(statement.place, schedule_, program_);
+    if (!is_column_total(statement)) {
+      const std::string total = reduce(statement, expressions_.number(0), schedule_.block, 1);
+      const auto first = print_.open("if (thread == 0)");
+      print_.store(place, total);
+      return;
+    }
+    const int width = schedule_.widths[index];
+    const Extent columns = kernel_.loops[index].columns;
+    print_.out.line("#pragma unroll");
+    const auto each_step = print_.open_loop(expressions_.variable(ir::kStep, steps(index)));
+    print_.out.line("#pragma unroll");
+    const auto each_lane = print_.open_loop(expressions_.variable(ir::kLane, width));
+    const std::string total = reduce(statement, register_of_column(index), schedule_.block, lanes_);
+    print_.out.line("const int column = (step * {} + thread) * {} + lane;", lanes_, width);
+    const auto first = print_.open(text("if (thread < {} && column < {})", lanes_, columns.factor));
+    print_.store(place, total);
+  }
+
+  void finish_table(const Statement& statement) {
+    const BufferId target = statement.place->buffer();
+    const int copies = schedule_.tables.at(target);
+    const Expr entry = expressions_.variable(ir::kColumn, table_size(target));
+    const auto entries = print_.open_loop(entry, "thread", print_.size(entry->extent),
+                                          std::to_string(schedule_.block));
+    const Expr copy = program_.load(
+        tables_.at(target),
+        {expressions_.add(expressions_.scale(entry, copies), variable(ir::kSerial, copies))});
+    const std::string total = print_(expressions_.fold(statement.reduction, copies, copy));
+    const Expr place = program_.load(target, {entry});
+    if (schedule_.adds_tables) {
+      print_.out.line("if ({0} != 0) {1}(&{2}, {0});", total,
+                      declare_atomic(unit_, statement.reduction, place->dtype, false),
+                      print_.element(place));
+      return;
+    }
+    print_.accumulate(own_part(place, schedule_, program_),
+                      statement.fresh ? ir::Reduction::Assign : statement.reduction, total);
+  }
+
+  // Starts `name` at the block's share of [begin, end), `each` for a block, plus `offset`.
+  Printer::Scope open_rounds(std::string_view name, Expr begin, Expr end, int each,
+                             std::string_view offset) {
+    const std::string type =
+        unit_.name(print_.type_of(expressions_.variable(ir::kRow, kernel_.rows)));
+    const Extent stride = program_.symbols.multiply(schedule_.grid, each);
+    const std::string limit = print_(end);
+    std::vector<std::string> first;
+    if (begin != expressions_.number(0)) first.push_back(print_(begin));
+    if (schedule_.grid != 1) first.push_back(text("({})block * {}", type, each));
+    if (!offset.empty() || first.empty()) first.emplace_back(offset.empty() ? "0" : offset);
+    const int64_t most = end->high - begin->low;
+    if (!schedule_.is_one_round && (!stride.is_static() || most > stride.factor)) {
+      print_.out.line("#pragma unroll 1");
+      return print_.open(text("for ({0} {1} = {2}; {1} < {3}; {1} += {4})", type, name,
+                              join(first, " + "), limit, print_.size(stride)));
+    }
+    const bool all_have_work =
+        stride.is_static() && end->low - begin->high > stride.factor - (offset.empty() ? each : 1);
+    const std::string declaration = text("const {} {} = {};", type, name, join(first, " + "));
+    Printer::Scope scope =
+        print_.open(all_have_work ? "" : text("if ({} < {})", join(first, " + "), limit));
+    print_.out.line("{}", declaration);
+    return scope;
+  }
+
+  // A thread for each row, or for each few rows if they have no columns.
+  void print_thread_rows() {
+    const int width = schedule_.row_width;
+    const Expr rows = expressions_.size(kernel_.rows);
+    const Expr packs = expressions_.quotient(rows, expressions_.number(width));
+    if (packs != expressions_.number(0)) {
+      const auto each_pack =
+          open_rounds("row", expressions_.number(0), packs, schedule_.block, "thread");
+      print_row(width);
+    }
+    if (ir::divisor_of(rows) % width != 0) {
+      const auto each_row =
+          open_rounds("row", expressions_.scale(packs, width), rows, schedule_.block, "thread");
+      print_row(1);
+    }
+  }
+
+  // Every thread of a block goes round equally often, so that all reach each barrier.
+  void print_shared_rows() {
+    const auto each_round = open_rounds("first", expressions_.number(0),
+                                        expressions_.size(kernel_.rows), rows_in_block_, "");
+    print_.out.line("const {} row = first + slot;",
+                    unit_.name(print_.type_of(expressions_.variable(ir::kRow, kernel_.rows))));
+    print_row(1);
+    if (has_shared_rows()) barrier();
+  }
+
+  bool has_shared_rows() const {
+    return std::ranges::any_of(schedule_.homes,
+                               [](const auto& entry) { return entry.second == Home::Shared; });
+  }
+
+  void declare_row_arrays() {
+    for (const auto& [buffer, home] : schedule_.homes) {
+      if (home == Home::Shared) continue;
+      const ir::Buffer& local = program_.buffers[buffer];
+      int64_t size = local.shape[0].factor;
+      for (size_t i = 0; i < kernel_.loops.size() && home == Home::Spread; ++i) {
+        if (kernel_.loops[i].columns == local.shape[0]) size = steps(i) * schedule_.widths[i];
+      }
+      print_.out.line("{} {}[{}];", unit_.name({local.dtype}), print_.buffer_name(buffer), size);
+    }
+    for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
+      if (statement.kind == Form::RowTotal)
+        declare_accumulator(statement, 1, steps(loop) * schedule_.widths[loop]);
+    });
+  }
+
+  // Whether the loop touches what other threads of the row wrote since the last barrier.
+  bool must_wait(const ir::ColumnLoop& loop, std::set<BufferId>& pending) const {
+    const bool waits = std::ranges::any_of(
+        accesses_of(loop), [&](Expr access) { return pending.contains(access->buffer()); });
+    if (waits) pending.clear();
+    for (const Statement& statement : loop.statements) {
+      if (statement.place == nullptr || statement.place->operands.size() == 1) continue;
+      const auto home = schedule_.homes.find(statement.place->buffer());
+      if (home == schedule_.homes.end() || home->second == Home::Shared)
+        pending.insert(statement.place->buffer());
+    }
+    return waits && lanes_ > 1;
+  }
+
+  void print_row(int row_width) {
+    declare_row_arrays();
+    const bool may_lack_row =
+        lanes_ > 1 && ir::divisor_of(expressions_.size(kernel_.rows)) % rows_in_block_ != 0;
+    std::optional<Printer::Scope> has_row;
+    std::set<BufferId> pending;
+    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
+      if (must_wait(kernel_.loops[i], pending)) {
+        has_row.reset();
+        barrier();
+      }
+      if (may_lack_row && !has_row)
+        has_row.emplace(print_.open(text("if (row < {})", print_.size(kernel_.rows))));
+      print_loop(i, row_width);
+      for (const Statement& statement : kernel_.loops[i].statements) {
+        if (statement.kind != Form::RowTotal) continue;
+        has_row.reset();
+        print_.store(statement.place, reduce(statement, expressions_.number(0), lanes_, 1));
+      }
+    }
+  }
+
+  // The loop over this thread's variables, with each access at its home.
+  ir::ColumnLoop localized(size_t index, int row_width) {
+    ir::ColumnLoop loop = kernel_.loops[index];
+    const auto split = [&](int slot, Extent extent, int width) {
+      const Expr whole = expressions_.variable(slot, program_.symbols.divide_up(extent, width));
+      return expressions_.add(expressions_.scale(whole, width), variable(ir::kLane, width));
+    };
+    ir::Rewriter rewriter(expressions_, [&](Expr load) {
+      const auto home = schedule_.homes.find(load->buffer());
+      if (home == schedule_.homes.end() || home->second == Home::Private) return load;
+      const int64_t size = program_.buffers[load->buffer()].shape[0].factor;
+      const Expr start =
+          expressions_.scale(expressions_.variable(ir::kRowInBlock, rows_in_block_), size);
+      if (home->second == Home::Shared)
+        return program_.load(load->buffer(),
+                             {expressions_.add(start, load->operands[0]), load->operands[1]});
+      return program_.load(load->buffer(), {register_of_column(index), load->operands[0]});
+    });
+    rewriter.set(ir::kRow, split(ir::kRow, kernel_.rows, row_width));
+    rewriter.set(ir::kColumn, split(ir::kColumn, loop.columns, schedule_.widths[index]));
+    for (Statement& statement : loop.statements) {
+      if (statement.kind != Form::Total && statement.kind != Form::RowTotal) continue;
+      const Expr address =
+          is_column_total(statement) ? register_of_column(index) : expressions_.number(0);
+      statement.place = program_.load(accumulators_.at(statement.place->buffer()), {address});
+      statement.value = expressions_.cast(statement.value, statement.place->dtype);
+    }
+    ir::rewrite(loop, rewriter);
+    return loop;
+  }
+
+  void print_loop(size_t index, int row_width) {
+    const ir::ColumnLoop loop = localized(index, row_width);
+    const GpuStatements context = {schedule_, shared_, tables_, print_};
+    if (loop.columns == 1) {
+      print_gpu_statements(loop, row_width, context);
+      return;
+    }
+    const int width = schedule_.widths[index];
+    print_.hoist(ir::roots_of(loop), bit(ir::kColumn) | bit(ir::kStep) | bit(ir::kLane),
+                 loop.columns);
+    const Expr packs = expressions_.quotient(loop.count, expressions_.number(width));
+    // A few trips are better predicated than counted, since their loads can then go out together.
+    const Expr trips =
+        loop.columns.is_static() && steps(index) <= 8
+            ? expressions_.number(steps(index))
+            : expressions_.quotient(expressions_.add(packs, expressions_.number(lanes_ - 1)),
+                                    expressions_.number(lanes_));
+    const std::string limit = print_(packs);
+    const std::string last = print_(trips);
+    // An array stays in registers only if its loop is unrolled.
+    const bool has_arrays = std::ranges::any_of(accesses_of(loop), [&](Expr access) {
+      return program_.buffers[access->buffer()].kind == ir::Buffer::Kind::Local &&
+             !shared_.holds(access->buffer()) && !access->operands[0]->is_number();
+    });
+    const bool is_light = cost_of(loop, ~ir::Dependence{0}) * width <= 200;
+    const bool unrolls = trips->is_number() && trips->number <= (has_arrays ? 64
+                                                                 : is_light ? 8
+                                                                            : 1);
+    print_.out.line("#pragma unroll{}", unrolls ? "" : !is_light ? " 1" : width == 1 ? " 8" : " 4");
+    const Expr column = expressions_.variable(ir::kColumn, loop.columns);
+    const std::string type = unit_.name(print_.type_of(column));
+    const auto each_step = print_.open(text("for ({} step = 0; step < {}; ++step)", type, last));
+    print_.out.line("const {} column = {};", type,
+                    lanes_ == 1 ? "step" : text("step * {} + member", lanes_));
+    std::optional<Printer::Scope> has_column;
+    if (ir::divisor_of(packs) % lanes_ != 0 || (trips->is_number() && !packs->is_number()))
+      has_column.emplace(print_.open(text("if (column < {})", limit)));
+    print_gpu_statements(loop, width, context);
+  }
+
+  const ir::Kernel& kernel_;
+  const Schedule& schedule_;
+  SharedMemory& shared_;
+  Printer& print_;
+  ir::Program& program_;
+  ir::Expressions& expressions_;
+  TranslationUnit& unit_;
+  const int lanes_, rows_in_block_;
+  // By the buffer that gets the result.
+  std::map<BufferId, BufferId> accumulators_, tables_;
+};
+
+}  // namespace
+
+void SharedMemory::declare(BufferId buffer, int64_t elements, Printer& printer) {
+  const DType dtype = printer.program.buffers[buffer].dtype;
+  const std::string type =
+      text("{}{}*", printer.unit.dialect.shared_pointer, printer.unit.name({dtype}));
+  printer.out.line("{0} const {1} = ({0})(pool + {2});", type, printer.buffer_name(buffer),
+                   used / 16);
+  buffers_.insert(buffer);
+  used += (elements * size_of(dtype) + 15) / 16 * 16;
+  peak = std::max({peak, used, int64_t{16}});
+}
+
+void print_gpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
+                      Printer& printer) {
+  const int64_t used = shared.used;
+  GpuKernelPrinter(kernel, schedule, shared, printer).print();
+  shared.used = used;
+}
+
+}  // namespace kiln::codegen

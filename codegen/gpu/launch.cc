@@ -1,0 +1,116 @@
+// A GPU function: each of its sequences has a range of blocks, and runs its kernels with a barrier
+// between them.
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "codegen/gpu/kernel.h"
+#include "codegen/print/launch_printer.h"
+
+namespace kiln::codegen {
+namespace {
+
+class SequencePrinter {
+ public:
+  SequencePrinter(const LaunchContext& context, SharedMemory& shared, Printer& printer)
+      : context_(context), shared_(shared), print_(printer) {}
+
+  void print(const Sequence& sequence) {
+    shared_.used = 0;
+    for (const ir::BufferId buffer : sequence.on_chip) {
+      shared_.declare(buffer, context_.program.elements(buffer).factor, print_);
+    }
+    for (const ir::Step* step : sequence.steps) print(*step, step != sequence.steps.back());
+  }
+
+ private:
+  void barrier() { print_.out.line("{}", context_.unit.dialect.barrier); }
+
+  void print(const ir::Step& step, bool then_wait) {
+    if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
+      const Schedule& schedule = context_.schedules[kernel->number];
+      print_.out.line("// Kernel {}: {} rows, {} to a row", kernel->number,
+                      print_.size(kernel->rows),
+                      schedule.lanes == 1 ? "a thread" : text("{} threads", schedule.lanes));
+      {
+        const auto scope = print_.open();
+        print_gpu_kernel(*kernel, schedule, shared_, print_);
+      }
+      if (then_wait) barrier();
+      return;
+    }
+    const auto& control = std::get<ir::Control>(step.action);
+    const auto condition = [&] {
+      // All threads must have read it before the body writes it again.
+      std::string value = print_.let({DType::Bool}, print_.buffer_name(control.condition) + "[0]");
+      barrier();
+      return value;
+    };
+    print_control(control, print_, condition, [&](const ir::Step& inner) { print(inner, true); });
+  }
+
+  const LaunchContext& context_;
+  SharedMemory& shared_;
+  Printer& print_;
+};
+
+std::string residency(const PlannedStep& launch, Extent grid, const LaunchContext& context) {
+  // With a processor to each block, there is no reason to save registers.
+  if (grid.is_static() && grid.factor <= context.unit.target.processors) return ", 1";
+  const std::vector<const ir::Step*>& steps = launch.sequences[0].steps;
+  const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
+  if (launch.sequences.size() > 1 || steps.size() > 1 || kernel == nullptr) return "";
+  const int resident = context.schedules[kernel->number].resident;
+  return resident == 0 ? "" : text(", {}", resident);
+}
+
+}  // namespace
+
+format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& context) {
+  const Dialect& dialect = context.unit.dialect;
+  format::Launch result{
+      .unit = launch.unit, .entry = context.entry, .grid = 0, .block = launch.block};
+  Printer printer(context.program, context.unit);
+  SharedMemory shared;
+  ir::Footprint footprint;
+  for (const Sequence& sequence : launch.sequences) {
+    footprint.merge(sequence.footprint);
+    const int64_t first = result.grid.factor;
+    result.grid = context.program.symbols.add(result.grid, sequence.grid);
+    std::optional<Printer::Scope> own_blocks;
+    if (launch.sequences.size() > 1) {
+      own_blocks.emplace(printer.open(
+          text("{}if ({} < {})", first == 0 ? "" : "else ", dialect.block, result.grid.factor)));
+    }
+    printer.out.line("const int block = {}{};", dialect.block,
+                     first == 0 ? "" : text(" - {}", first));
+    SequencePrinter(context, shared, printer).print(sequence);
+  }
+
+  std::vector<std::string> parameters;
+  for (const ir::BufferId buffer : footprint.buffers()) {
+    if (context.memory.slots[buffer] < 0) continue;
+    parameters.push_back(buffer_parameter(buffer, footprint, printer));
+    result.buffers.push_back(context.memory.slots[buffer]);
+  }
+  result.symbols = {printer.symbols.begin(), printer.symbols.end()};
+  for (const int symbol : result.symbols) parameters.push_back(text("i64 n{}", symbol));
+  result.can_fail = footprint.can_fail;
+  SourceWriter head(1);
+  if (shared.peak > 0)
+    head.line("{}uint4 pool[{}];", dialect.shared_array, (shared.peak + 15) / 16);
+  head.line("const int thread = {};", dialect.thread);
+  if (result.can_fail) {
+    parameters.push_back(text("{}Status* call_status", dialect.global_pointer));
+    head.line("Status noted = {{0, 0, 0}}, *const status = &noted;");
+    printer.out.line("if (noted.check != 0) report(call_status, noted.check, noted.value);");
+  }
+  context.unit.functions +=
+      text("\n{}\nvoid {}({}) {{\n{}{}}}\n",
+           fmt::format(fmt::runtime(dialect.kernel), launch.block,
+                       residency(launch, result.grid, context)),
+           context.entry, join(parameters, ",\n    "), head.source(), printer.out.source());
+  return result;
+}
+
+}  // namespace kiln::codegen

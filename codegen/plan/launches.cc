@@ -1,0 +1,224 @@
+#include "codegen/plan/launches.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+namespace kiln::codegen {
+namespace {
+
+using ir::BufferId;
+
+// What a step needs of a launch, if it can be printed as part of one.
+struct Demand {
+  int unit = 0;
+  int block = 1;
+  Extent grid = 1;
+};
+
+class LaunchPlanner {
+ public:
+  LaunchPlanner(ir::Program& program, std::span<const Schedule> schedules,
+                const ScheduleOverrides& overrides)
+      : program_(program),
+        schedules_(schedules),
+        overrides_(overrides),
+        can_fail_(ir::can_fail(program)) {}
+
+  std::vector<PlannedStep> plan(const std::vector<ir::Step>& steps) {
+    std::vector<PlannedStep> planned;
+    for (const ir::Step& step : steps) {
+      Sequence own{.steps = {&step}, .footprint = ir::footprint_of(program_, step)};
+      const std::optional<Demand> demand = demand_of(step);
+      const bool is_kernel = std::holds_alternative<ir::Kernel>(step.action);
+      if (!demand || !(is_kernel || fits(own.footprint, demand->unit))) {
+        PlannedStep runtime_step{.step = &step};
+        if (const auto* control = std::get_if<ir::Control>(&step.action)) {
+          for (const auto& body : control->bodies) runtime_step.bodies.push_back(plan(body));
+        }
+        planned.push_back(std::move(runtime_step));
+        continue;
+      }
+      own.grid = demand->grid;
+      if (planned.empty() || !join(planned.back(), own, *demand)) {
+        planned.push_back(
+            {.unit = demand->unit, .block = demand->block, .sequences = {std::move(own)}});
+      }
+    }
+    return planned;
+  }
+
+  void keep_on_chip(std::vector<PlannedStep>& planned) {
+    std::vector<Sequence*> sequences;
+    std::unordered_map<BufferId, int> users;
+    count_users(planned, sequences, users);
+    for (Sequence* sequence : sequences) {
+      int64_t used = 0;
+      for (const BufferId id : sequence->footprint.writes) {
+        const ir::Buffer& buffer = program_.buffers[id];
+        const Extent size = program_.elements(id);
+        if (buffer.kind != ir::Buffer::Kind::Temporary || users[id] > 1 || !size.is_static() ||
+            sequence->grid != 1 || overrides_.no_on_chip) {
+          continue;
+        }
+        const int64_t bytes = (size.factor * size_of(buffer.dtype) + 15) / 16 * 16;
+        const int64_t room = on_host(buffer.unit) ? 64 << 10 : kSharedTemporaryBytes;
+        if (bytes > (4 << 10) || used + bytes > room) continue;
+        used += bytes;
+        sequence->on_chip.insert(id);
+      }
+    }
+  }
+
+ private:
+  bool on_host(int unit) const { return program_.targets[unit].device.is_host(); }
+
+  // Beyond these, a launch has too many parameters, or takes too long to compile.
+  bool fits(const ir::Footprint& footprint, int unit) const {
+    constexpr int kMostOperations = 3000;
+    return on_host(unit) || (footprint.operations <= kMostOperations &&
+                             std::ssize(footprint.buffers()) + ir::kReservedParameters <=
+                                 program_.targets[unit].max_parameters);
+  }
+
+  // PoCL puts barriers of its own into loops, and can lose stores when those lie under a condition.
+  bool may_diverge(int unit) const {
+    return program_.targets[unit].architecture.find("Portable Computing Language") ==
+           std::string::npos;
+  }
+
+  bool may_print(const ir::Control& control) const {
+    if (on_host(control.unit)) return true;
+    if (overrides_.no_merging) return false;
+    if (control.op == ir::Op::Branch) return may_diverge(control.unit);
+    // A GPU thread learns only of its own failures, so the runtime must stop a while loop.
+    return control.condition < 0 || !can_fail_;
+  }
+
+  // Whether the loop is one kernel in which no thread touches an element that another has written
+  // in any trip. Each block can then make all the trips by itself.
+  bool keeps_threads_apart(const ir::Control& control) const {
+    if (control.op != ir::Op::Loop || control.condition >= 0 || control.bodies[0].size() != 1)
+      return false;
+    const auto* kernel = std::get_if<ir::Kernel>(&control.bodies[0][0].action);
+    if (kernel == nullptr || kernel->loops.size() != 1) return false;
+    const auto is_counter = [&](ir::Expr part) {
+      return part->kind == ir::Expression::Kind::Symbol && part->number == control.counter;
+    };
+    std::unordered_map<BufferId, ir::Expr> places;
+    for (const ir::Statement& statement : kernel->loops[0].statements) {
+      const ir::Expr place = statement.place;
+      if (place == nullptr) continue;
+      // Only the stacked results move from trip to trip, and those never overlap.
+      const bool is_carry = std::ranges::count(control.carries, place->buffer(),
+                                               &std::pair<BufferId, BufferId>::first) > 0;
+      if (statement.kind != ir::Statement::Kind::Store || place->depends_on(ir::kIndirect) ||
+          !places.emplace(place->buffer(), place).second ||
+          (is_carry && std::ranges::any_of(ir::subexpressions({&place, 1}), is_counter))) {
+        return false;
+      }
+    }
+    return std::ranges::all_of(ir::loads_of(ir::roots_of(*kernel)), [&](ir::Expr load) {
+      const auto place = places.find(load->buffer());
+      return place == places.end() || place->second == load;
+    });
+  }
+
+  std::optional<Demand> demand_of(const ir::Step& step) const {
+    if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
+      const Schedule& schedule = schedules_[kernel->number];
+      return on_host(kernel->unit) ? Demand{kernel->unit}
+                                   : Demand{kernel->unit, schedule.block, schedule.grid};
+    }
+    const auto* control = std::get_if<ir::Control>(&step.action);
+    if (control == nullptr || !may_print(*control)) return std::nullopt;
+    std::optional<Demand> all;
+    for (const auto& body : control->bodies) {
+      for (const ir::Step& inner : body) {
+        const std::optional<Demand> demand = demand_of(inner);
+        if (!demand || (demand->grid != 1 && !keeps_threads_apart(*control)) ||
+            demand->unit != control->unit || (all && all->block != demand->block)) {
+          return std::nullopt;
+        }
+        all = demand;
+      }
+    }
+    return all;
+  }
+
+  static void append(Sequence& sequence, const Sequence& more) {
+    sequence.steps.insert(sequence.steps.end(), more.steps.begin(), more.steps.end());
+    sequence.footprint.merge(more.footprint);
+  }
+
+  bool join(PlannedStep& launch, const Sequence& own, const Demand& demand) const {
+    if (launch.step != nullptr || launch.unit != demand.unit || launch.block != demand.block)
+      return false;
+    if (overrides_.no_merging) return false;
+    if (on_host(launch.unit)) {
+      constexpr size_t kMostKernels = 200;  // The host compiler is slow on very long functions.
+      if (launch.sequences[0].steps.size() >= kMostKernels) return false;
+      append(launch.sequences[0], own);
+      return true;
+    }
+    // A large kernel gains nothing from company, and would get the registers of its greediest.
+    const auto is_small = [&](const Sequence& sequence) {
+      return sequence.grid.is_static() &&
+             sequence.grid.factor <= 4 * int64_t{program_.targets[launch.unit].processors};
+    };
+    if (!is_small(own) || !std::ranges::all_of(launch.sequences, is_small)) return false;
+    ir::Footprint all = own.footprint;
+    Sequence joined{.grid = own.grid};
+    std::vector<Sequence> others;
+    for (const Sequence& sequence : launch.sequences) {
+      all.merge(sequence.footprint);
+      if (may_diverge(launch.unit) && !sequence.footprint.conflicts_with(own.footprint)) {
+        others.push_back(sequence);
+      } else if (sequence.grid == 1 && own.grid == 1) {
+        append(joined, sequence);
+      } else {
+        return false;
+      }
+    }
+    if (!fits(all, launch.unit)) return false;
+    append(joined, own);
+    others.push_back(std::move(joined));
+    launch.sequences = std::move(others);
+    return true;
+  }
+
+  void count_users(std::vector<PlannedStep>& planned, std::vector<Sequence*>& sequences,
+                   std::unordered_map<BufferId, int>& users) const {
+    for (PlannedStep& step : planned) {
+      for (Sequence& sequence : step.sequences) {
+        sequences.push_back(&sequence);
+        for (const BufferId buffer : sequence.footprint.buffers()) ++users[buffer];
+      }
+      for (auto& body : step.bodies) count_users(body, sequences, users);
+      if (step.step == nullptr) continue;
+      if (const auto* control = std::get_if<ir::Control>(&step.step->action)) {
+        ++users[control->condition];
+      } else {
+        for (const BufferId buffer : ir::footprint_of(program_, *step.step).buffers())
+          ++users[buffer];
+      }
+    }
+  }
+
+  ir::Program& program_;
+  std::span<const Schedule> schedules_;
+  const ScheduleOverrides& overrides_;
+  const bool can_fail_;
+};
+
+}  // namespace
+
+std::vector<PlannedStep> plan_launches(ir::Program& program, std::span<const Schedule> schedules,
+                                       const ScheduleOverrides& overrides) {
+  LaunchPlanner planner(program, schedules, overrides);
+  std::vector<PlannedStep> planned = planner.plan(program.steps);
+  planner.keep_on_chip(planned);
+  return planned;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,166 @@
+#include "codegen/plan/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+
+namespace kiln::codegen {
+namespace {
+
+using ir::BufferId;
+using Kind = ir::Buffer::Kind;
+
+struct Lifetime {
+  int first, last;
+};
+
+class Lifetimes {
+ public:
+  explicit Lifetimes(ir::Program& program) : program_(program) {}
+
+  void walk(const std::vector<PlannedStep>& steps) {
+    for (const PlannedStep& step : steps) {
+      const int start = ++now_;
+      for (const Sequence& sequence : step.sequences) {
+        for (const ir::Step* inner : sequence.steps) {
+          // The kernels of a GPU launch may overlap, and share one list of pointers.
+          if (program_.targets[step.unit].device.is_host()) ++now_;
+          for (const BufferId buffer : ir::footprint_of(program_, *inner).buffers()) {
+            if (!sequence.on_chip.contains(buffer)) touch(buffer);
+          }
+        }
+      }
+      if (step.step == nullptr) continue;
+      const auto* control = std::get_if<ir::Control>(&step.step->action);
+      if (control != nullptr && control->condition >= 0) touch(control->condition);
+      for (const auto& body : step.bodies) walk(body);
+      // What a loop takes from before it must last through every trip.
+      for (const BufferId buffer : ir::footprint_of(program_, *step.step).buffers()) {
+        const auto found = lifetimes.find(buffer);
+        if (control == nullptr || (found != lifetimes.end() && found->second.first <= start))
+          touch(buffer);
+      }
+      if (control != nullptr) hold_results(*step.step, start);
+    }
+  }
+
+  std::map<BufferId, Lifetime> lifetimes;
+
+ private:
+  void touch(BufferId buffer) {
+    lifetimes.try_emplace(buffer, now_, now_).first->second.last = now_;
+  }
+
+  // What a loop only writes is its stacked rows, which no temporary of another trip may overwrite.
+  void hold_results(const ir::Step& step, int start) {
+    const ir::Footprint footprint = ir::footprint_of(program_, step);
+    for (const BufferId buffer : footprint.writes) {
+      const auto found = lifetimes.find(buffer);
+      if (found == lifetimes.end() || std::ranges::binary_search(footprint.reads, buffer)) continue;
+      found->second = {std::min(found->second.first, start), now_};
+    }
+  }
+
+  ir::Program& program_;
+  int now_ = 0;
+};
+
+// Small data that comes from the host or goes to it need not be copied if a few blocks only read
+// it, or only write it: they can reach it across the bus.
+std::set<BufferId> find_mappable(ir::Program& program, const std::vector<PlannedStep>& steps) {
+  constexpr int64_t kMostBytes = 8 << 10;
+  constexpr int64_t kMostBlocks = 4;
+  std::set<BufferId> crossing;
+  for (const ir::Port& input : program.inputs) crossing.insert(input.buffer);
+  std::set<BufferId> busy;
+  std::set<BufferId> written;
+  for (const PlannedStep& step : steps) {
+    for (const Sequence& sequence : step.sequences) {
+      const bool loops = std::ranges::any_of(sequence.steps, [](const ir::Step* inner) {
+        return std::holds_alternative<ir::Control>(inner->action);
+      });
+      written.insert(sequence.footprint.writes.begin(), sequence.footprint.writes.end());
+      for (const BufferId buffer : sequence.footprint.reads) {
+        if (loops || ir::estimate(sequence.grid) > kMostBlocks || written.contains(buffer))
+          busy.insert(buffer);
+      }
+    }
+    if (step.step == nullptr) continue;
+    const auto* call = std::get_if<ir::Call>(&step.step->action);
+    const std::vector<BufferId> buffers = ir::footprint_of(program, *step.step).buffers();
+    const bool crosses = call != nullptr && call->op == ir::Op::Transfer &&
+                         std::ranges::any_of(buffers, [&](BufferId buffer) {
+                           return program.targets[program.buffers[buffer].unit].device.is_host();
+                         });
+    (crosses ? crossing : busy).insert(buffers.begin(), buffers.end());
+  }
+  std::erase_if(crossing, [&](BufferId id) {
+    const ir::Buffer& buffer = program.buffers[id];
+    const bool is_free =
+        buffer.kind == Kind::Temporary || (buffer.kind == Kind::Input && !written.contains(id));
+    return !is_free || busy.contains(id) ||
+           program.targets[buffer.unit].device.backend != Backend::Cuda ||
+           ir::estimate(size_in_bytes(program, id)) > kMostBytes;
+  });
+  return crossing;
+}
+
+format::Buffer::Kind kind_in_module(Kind kind) {
+  if (kind == Kind::Input) return format::Buffer::Kind::Input;
+  if (kind == Kind::Output) return format::Buffer::Kind::Output;
+  return kind == Kind::Constant ? format::Buffer::Kind::Constant : format::Buffer::Kind::Temporary;
+}
+
+}  // namespace
+
+Extent size_in_bytes(ir::Program& program, BufferId buffer) {
+  return program.symbols.multiply(program.elements(buffer), size_of(program.buffers[buffer].dtype));
+}
+
+MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& steps) {
+  Lifetimes walker(program);
+  walker.walk(steps);
+  MemoryPlan plan{.slots = std::vector<int>(program.buffers.size(), -1)};
+  const std::set<BufferId> mapped = find_mappable(program, steps);
+  const auto add = [&](BufferId id) {
+    const ir::Buffer& buffer = program.buffers[id];
+    plan.slots[id] = static_cast<int>(plan.buffers.size());
+    plan.buffers.push_back({kind_in_module(buffer.kind), buffer.unit, size_in_bytes(program, id),
+                            buffer.data ? *buffer.data : "", mapped.contains(id)});
+  };
+  std::vector<std::pair<int, BufferId>> temporaries;  // By when they are first needed.
+  for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
+    const Kind kind = program.buffers[id].kind;
+    const auto found = walker.lifetimes.find(id);
+    const bool is_used = found != walker.lifetimes.end();
+    if (kind == Kind::Temporary && is_used && !mapped.contains(id)) {
+      temporaries.emplace_back(found->second.first, id);
+    } else if (is_used || kind == Kind::Input || kind == Kind::Output) {
+      add(id);
+    }
+  }
+  std::ranges::sort(temporaries);
+
+  using Key = std::tuple<int, int, int64_t>;  // (unit, symbol of the size, its factor)
+  std::multimap<Key, int> idle;
+  std::multimap<int, int> busy;  // Slots by when they are last needed.
+  for (const auto& [first, id] : temporaries) {
+    while (!busy.empty() && busy.begin()->first < first) {
+      const format::Buffer& slot = plan.buffers[busy.begin()->second];
+      idle.emplace(Key(slot.unit, slot.bytes.symbol, slot.bytes.factor), busy.begin()->second);
+      busy.erase(busy.begin());
+    }
+    const Extent bytes = size_in_bytes(program, id);
+    const int unit = program.buffers[id].unit;
+    const auto fit = idle.lower_bound({unit, bytes.symbol, bytes.factor});
+    if (fit != idle.end() && fit->first <= Key(unit, bytes.symbol, INT64_MAX)) {
+      plan.slots[id] = fit->second;
+      idle.erase(fit);
+    } else {
+      add(id);
+    }
+    busy.emplace(walker.lifetimes.at(id).last, plan.slots[id]);
+  }
+  return plan;
+}
+
+}  // namespace kiln::codegen

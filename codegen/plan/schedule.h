@@ -1,0 +1,96 @@
+// How one kernel's loops map onto a device. Schedules depend on shapes and costs alone.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "codegen/plan/schedule_overrides.h"
+#include "ir/kernel/program.h"
+
+namespace kiln::codegen {
+
+// Where a Local lives. One that fits nowhere has been made a Temporary.
+enum class Home : uint8_t {
+  Private,  // Each thread has all of it: on the stack, or in registers.
+  Spread,   // Each of a row's GPU threads has its own columns, in registers.
+  Shared,   // In a GPU block's shared memory.
+};
+
+struct Schedule {
+  Extent grid = 1;          // Blocks, or chunks of rows. Each has its own part of every total.
+  int row_width = 1;        // Rows that a thread takes at once.
+  std::vector<int> widths;  // For each loop, the columns it takes at once.
+  std::map<ir::BufferId, Home> homes;
+
+  int position = -1;  // Among the kernels that `ir-dump` shows; -1 if the scheduler has added it.
+
+  // CPU only.
+  Extent chunk_rows;
+  std::vector<ir::Expr> prefetches;  // Elements that one loop fetches for the others.
+  size_t prefetching_loop = 0;
+  std::vector<bool> along_columns;  // For each loop; the others are vectors across rows.
+
+  // GPU only.
+  int block = 1;
+  int lanes = 1;              // Threads that share a row.
+  bool is_one_round = false;  // Whether the grid is known to cover every row.
+  int resident = 0;  // Blocks that a processor should hold at once; 0 leaves it to the compiler.
+  // Scatters that go to a table in shared memory, and how many copies of it ease contention.
+  std::map<ir::BufferId, int> tables;
+  bool merges_warps = false;  // Whether scatters look for warps that have a single index.
+  bool adds_tables =
+      false;  // Whether blocks add their tables to the result, with no parts between.
+};
+
+// What a block's kernels may not use of its shared memory: scratch for reductions, and the
+// temporaries that merged kernels pass on.
+inline constexpr int kSharedScratchBytes = 8 << 10;
+inline constexpr int kSharedTemporaryBytes = 6 << 10;
+
+// These may change the kernel, as by moving a Local to memory.
+Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
+                          const ScheduleOverrides& overrides);
+Schedule schedule_for_gpu(ir::Kernel& kernel, ir::Program& program,
+                          const ScheduleOverrides& overrides);
+
+// Schedules every kernel, and adds those that fill and combine shared totals. Returns the
+// schedules by Kernel::number.
+std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverrides& overrides,
+                                       const Tuning& tuning);
+// The overrides that would force this schedule, less those that it makes no sense to vary.
+ScheduleOverrides as_overrides(const Schedule& schedule);
+
+// The block's own element of a total or table, where `place` addresses the whole.
+ir::Expr own_part(ir::Expr place, const Schedule& schedule, ir::Program& program);
+// The elements of one such part.
+Extent part_size(ir::BufferId buffer, const Schedule& schedule, ir::Program& program);
+
+// For the two schedulers and their printers.
+
+// Refuses a dtype that the device lacks.
+void require_dtype(DType dtype, const Target& target);
+// Calls visit(position of its loop, statement).
+template <typename Visit>
+void for_each_statement(const ir::Kernel& kernel, Visit visit) {
+  for (size_t i = 0; i < kernel.loops.size(); ++i) {
+    for (const ir::Statement& statement : kernel.loops[i].statements) visit(i, statement);
+  }
+}
+
+// Every load and place of the loop.
+std::vector<ir::Expr> accesses_of(const ir::ColumnLoop& loop);
+// Rough cycles for a vector of the loop's work that depends on `inner`, serial loops included.
+int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner);
+// The position of lane 0, or null unless the lanes are side by side.
+ir::Expr start_of_lanes(ir::Expr access, ir::Expr lane, ir::Expressions& expressions);
+// How far the access moves for each step of the variable in `slot`, apart from any indirection.
+int64_t stride_along(ir::Expr access, int slot);
+bool has_serial_loop(const ir::ColumnLoop& loop);
+// Whether some access to memory, Locals aside, depends on both the row and the column of a long
+// loop.
+bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program);
+bool is_column_total(const ir::Statement& statement);
+int64_t bytes_of(const ir::Buffer& local);
+void move_to_memory(ir::BufferId local, ir::Kernel& kernel, ir::Program& program);
+
+}  // namespace kiln::codegen

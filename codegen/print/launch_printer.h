@@ -1,0 +1,32 @@
+// Prints a launch's function into its translation unit, and returns how to call it.
+#pragma once
+
+#include "codegen/plan/launches.h"
+#include "codegen/plan/memory_plan.h"
+#include "codegen/print/printer.h"
+
+namespace kiln::codegen {
+
+struct LaunchContext {
+  ir::Program& program;
+  std::span<const Schedule> schedules;
+  const MemoryPlan& memory;
+  TranslationUnit& unit;
+  std::string entry;
+};
+
+format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& context);
+format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& context);
+// For devices and dtypes that have no library.
+format::Launch print_gpu_matmul(const ir::Call& call, const LaunchContext& context);
+std::vector<format::Step> print_gpu_sort(const ir::Call& call, const LaunchContext& context);
+
+// Prints a loop or a branch around its bodies. `condition` returns the text of its condition.
+void print_control(const ir::Control& control, Printer& printer,
+                   const std::function<std::string()>& condition,
+                   const std::function<void(const ir::Step&)>& print_step);
+
+// "f32* __restrict x". Only what is not both read and written is promised to have no alias.
+std::string buffer_parameter(ir::BufferId buffer, const ir::Footprint& footprint, Printer& printer);
+
+}  // namespace kiln::codegen
