@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kiln import _cuda, _interop, _native, _numpy
+from kiln import _interop, _native, _numpy
 from kiln._eager import eager
 from kiln._trace import Traced, active, current
 from kiln._tracer import Operators, operate
@@ -41,7 +41,7 @@ class Array(_Base):
     """
 
     __module__ = "kiln"
-    __slots__ = ("_loan",)
+    __slots__ = ("_is_read_only", "_loan")
     _loan: _interop.Loan
 
     def __init__(self, *args: Any) -> None:
@@ -113,65 +113,9 @@ class Array(_Base):
             raise TypeError("a ufunc on a kiln.Array takes no out=: use its result")
         return eager(_apply_ufunc, (ufunc, method, tuple(keywords.items())), *args)
 
-    def _lend(self) -> _interop.Loan:
-        if not hasattr(self, "_loan"):
-            self._loan = _interop.Loan(self)
-        return self._loan
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        backend, *numbers = self.device.split(":")
-        kinds = {"cpu": _interop.DLPACK_CPU, "cuda": _interop.DLPACK_CUDA}
-        return kinds.get(backend, _interop.DLPACK_OPENCL), int(numbers[-1]) if numbers else 0
-
-    def __dlpack__(
-        self,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        kind = self.__dlpack_device__()[0]
-        moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
-        if moves and (copy is False or dl_device != (_interop.DLPACK_CPU, 0)):
-            raise BufferError(f"this array is on {self.device}, and can be copied only to the host")
-        if moves:
-            return self._to_numpy().__dlpack__(max_version=max_version)
-        if copy:
-            copied = asarray(eager(_cast, (self.dtype,), self), device=self.device)
-            return copied.__dlpack__(stream=stream, max_version=max_version)
-        if kind == _interop.DLPACK_OPENCL:
-            raise BufferError("an OpenCL array cannot be shared: read it with np.asarray")
-        if kind == _interop.DLPACK_CUDA:
-            self._order_before(_cuda.LEGACY_STREAM if stream is None else stream)
-        return self._to_dlpack(self._lend(), kind).__dlpack__(max_version=max_version)
-
-    def _order_before(self, stream: int) -> None:
-        if stream == 0 or stream < -1:
-            raise ValueError(f"DLPack does not allow the stream {stream} on CUDA")
-        self._raise_pending()
-        if stream == -1:
-            return
-        if _cuda.private_context(self.device):
-            self._wait()
-        else:
-            _native.order_streams(self.device, _native.handles(self.device)[1], stream)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        if not self.device.startswith("cuda"):
-            raise AttributeError("__cuda_array_interface__")
-        # PyCUDA and PyTorch ignore the stream of the interface, so the contents must be ready.
-        self._wait()
-        self._lend()
-        return {
-            "version": 3,
-            "typestr": self.dtype.str,
-            "shape": self.shape,
-            "strides": None,
-            "data": (self._address if self.size else 0, False),
-            "stream": None,
-        }
+    __dlpack_device__ = _interop.dlpack_device
+    __dlpack__ = _interop.to_dlpack
+    __cuda_array_interface__ = property(_interop.cuda_array_interface)
 
 
 _native.set_array_class(Array)

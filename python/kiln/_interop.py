@@ -1,6 +1,7 @@
 """Other libraries' arrays as Kiln's, and the reverse, by DLPack and __cuda_array_interface__."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from kiln import _cuda, _native
-from kiln._trace import Traced, TracingError, plain
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_OPENCL, DLPACK_MANAGED = 1, 2, 3, 4, 13
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
@@ -22,8 +22,6 @@ def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
         return item
     if isinstance(item, np.ndarray):
         return plain(item)
-    if isinstance(item, Traced):
-        raise TracingError("a traced value is used after its function returned; return it instead")
     if hasattr(item, "__dlpack_device__"):
         kind, index = item.__dlpack_device__()
         if kind in (DLPACK_CUDA, DLPACK_MANAGED):
@@ -36,6 +34,13 @@ def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a {type(item).__name__} is not an array of real numbers; {advice}")
     return array
+
+
+def plain(array: np.ndarray) -> np.ndarray:
+    """Refuses the subclasses whose arithmetic is not an ndarray's."""
+    if type(array) is not np.ndarray and (isinstance(array, np.matrix) or hasattr(array, "mask")):
+        raise TypeError(f"Kiln does not take a {type(array).__name__}: pass a plain ndarray")
+    return np.asarray(array)
 
 
 def _from_dlpack(item: Any, device: str) -> Any:
@@ -91,18 +96,30 @@ def strided_view(
     axes = list(zip(shape, strides, strict=True)) if strides else []
     if 0 in shape or all(n == 1 or s == math.prod(shape[i + 1 :]) for i, (n, s) in enumerate(axes)):
         return _native.view(address, dtype, shape, device, owner)
-    from kiln._eager import eager
-
     before = -sum(min(0, (n - 1) * stride) for n, stride in axes)
     length = 1 + sum(abs((n - 1) * stride) for n, stride in axes)
     span = _native.view(address - before * dtype.itemsize, dtype, (length,), device, owner)
-    return eager(_gather, (dtype, tuple(axes), before), span)
+    return _gathered(span, tuple(axes), before)
 
 
-def _gather(_: np.dtype, axes: Sequence[tuple[int, int]], index: Any, span: Any) -> Any:
+def _gathered(span: Any, axes: tuple[tuple[int, int], ...], first: int) -> Any:
+    (result,) = _gather(span.dtype, span.shape, axes, first, span.device)(span)
+    array = _native.copy_to(result, "cpu") if isinstance(result, np.ndarray) else result
+    array._is_read_only = True  # A write to this copy would never reach the original.
+    return array
+
+
+@functools.lru_cache(256)
+def _gather(
+    dtype: np.dtype, shape: tuple[int], axes: tuple[tuple[int, int], ...], first: int, device: str
+) -> _native.Function:
+    graph = _native.Graph("gather")
+    index = graph.value(first)
     for n, stride in axes:
-        index = np.add.outer(index, np.arange(n, like=span) * stride)
-    return span[index]
+        steps = graph.operator("*", graph.call("arange", n), stride)
+        index = graph.operator("+", graph.index(index, (..., None)), steps)
+    graph.output("dense", graph.index(graph.input("span", dtype, shape), index))
+    return _native.compile(graph, _native.Options(device))
 
 
 class Loan:
@@ -121,3 +138,81 @@ class Loan:
             # In a forked child, or once the GPU has failed, nothing is left to wait for.
             with contextlib.suppress(_native.DeviceError):
                 _cuda.wait_for_everyone(self._device)
+
+
+def _lend(array: Any) -> Loan:
+    if not hasattr(array, "_loan"):
+        array._loan = Loan(array)
+    loan: Loan = array._loan
+    return loan
+
+
+def dlpack_device(array: Any) -> tuple[int, int]:
+    backend, *numbers = array.device.split(":")
+    kinds = {"cpu": DLPACK_CPU, "cuda": DLPACK_CUDA}
+    return kinds.get(backend, DLPACK_OPENCL), int(numbers[-1]) if numbers else 0
+
+
+def to_dlpack(
+    array: Any,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    kind = dlpack_device(array)[0]
+    moves = dl_device is not None and tuple(dl_device) != dlpack_device(array)
+    if moves and (copy is False or dl_device != (DLPACK_CPU, 0)):
+        raise BufferError(f"this array is on {array.device}, and can be copied only to the host")
+    if moves:
+        return array._to_numpy().__dlpack__(max_version=max_version)
+    if copy:
+        return to_dlpack(copy_of(array), stream=stream, max_version=max_version)
+    if kind == DLPACK_OPENCL:
+        raise BufferError("an OpenCL array cannot be shared: read it with np.asarray")
+    if kind == DLPACK_CUDA:
+        _order_before(array, _cuda.LEGACY_STREAM if stream is None else stream)
+    return array._to_dlpack(_lend(array), kind).__dlpack__(max_version=max_version)
+
+
+def copy_of(array: Any) -> Any:
+    """A kiln.Array with the same elements, on the same device, in memory of its own."""
+    if array.device == "cpu":
+        return _native.copy_to(array, "cpu")
+    return _identity(array.dtype, array.shape, array.device)(array)[0]
+
+
+@functools.lru_cache(256)
+def _identity(dtype: np.dtype, shape: tuple[int, ...], device: str) -> _native.Function:
+    graph = _native.Graph("copy")
+    graph.output("copy", graph.input("original", dtype, shape))
+    return _native.compile(graph, _native.Options(device))
+
+
+def _order_before(array: Any, stream: int) -> None:
+    if stream == 0 or stream < -1:
+        raise ValueError(f"DLPack does not allow the stream {stream} on CUDA")
+    array._raise_pending()
+    if stream == -1:
+        return
+    if _cuda.private_context(array.device):
+        array._wait()
+    else:
+        _native.order_streams(array.device, _native.handles(array.device)[1], stream)
+
+
+def cuda_array_interface(array: Any) -> dict[str, Any]:
+    if not array.device.startswith("cuda"):
+        raise AttributeError("__cuda_array_interface__")
+    # PyCUDA and PyTorch ignore the stream of the interface, so the contents must be ready.
+    array._wait()
+    _lend(array)
+    return {
+        "version": 3,
+        "typestr": array.dtype.str,
+        "shape": array.shape,
+        "strides": None,
+        "data": (array._address if array.size else 0, False),
+        "stream": None,
+    }

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from kiln import _native
+from kiln._interop import plain
 from kiln._native import Value
 
 # A larger constant is an input that the function holds, so that it stays out of the cache.
@@ -200,10 +201,3 @@ class Trace:
         self.bound.append(held)
         self._captured[id(array)] = (array, held, value)
         return value
-
-
-def plain(array: np.ndarray) -> np.ndarray:
-    """Refuses the subclasses whose arithmetic is not an ndarray's."""
-    if type(array) is not np.ndarray and (isinstance(array, np.matrix) or hasattr(array, "mask")):
-        raise TypeError(f"Kiln does not take a {type(array).__name__}: pass a plain ndarray")
-    return np.asarray(array)
