@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "cache/cache.h"
+#include "cache/recovery.h"
 #include "runtime/executable.h"
 #include "runtime/serialize.h"
 
@@ -37,6 +38,7 @@ std::string api::label_of(std::span<const format::Module> variants) {
 }
 
 void api::save_variants(std::span<const format::Module> variants, const std::string& path) {
+  cache::refuse_to_overwrite_cache(path);
   write_file(path, runtime::serialize(variants));
 }
 

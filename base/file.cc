@@ -1,12 +1,15 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/fail.h"
@@ -27,6 +30,23 @@ bool Descriptor::write(std::string_view bytes) const {
 }
 
 std::string last_system_error() { return std::generic_category().message(errno); }
+
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  const std::string user = path.substr(1, end - 1);
+  const char* home = user.empty() ? std::getenv("HOME") : nullptr;
+  if (home != nullptr) return home + path.substr(end);
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> strings{};
+  if (user.empty()) {
+    getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
+  } else {
+    getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
+  }
+  return found != nullptr ? found->pw_dir + path.substr(end) : path;
+}
 
 std::string read_file(const std::string& path, int64_t max_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

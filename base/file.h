@@ -13,6 +13,9 @@ std::string read_file(const std::string& path, int64_t max_bytes);
 // A reader sees the old contents or the new, never a part.
 void write_file(const std::string& path, std::string_view contents);
 
+// Replaces a leading `~` or `~user` as a shell does, where quotes or an `=` kept the shell from it.
+std::string expand_home(const std::string& path);
+
 // An open file descriptor, closed with this object.
 class Descriptor {
  public:

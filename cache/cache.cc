@@ -1,18 +1,12 @@
 #include "cache/cache.h"
 
-#include <fcntl.h>
-#include <fmt/format.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-
-#include <ctime>
 #include <filesystem>
 #include <set>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "cache/recovery.h"
 
 namespace kiln::cache {
 namespace {
@@ -20,68 +14,61 @@ namespace {
 namespace fs = std::filesystem;
 using Mode = Connection::Mode;
 
-// Milliseconds to wait for another process: briefly if compiling would do as well.
-constexpr int kShortWait = 3'000, kLongWait = 60'000;
 // A miss looks into no more of the other hosts' files than this.
 constexpr int kMostRemoteFiles = 8;
 
+// Paths that any thread may note.
+class PathSet {
+ public:
+  bool insert(const std::string& path) {
+    const std::lock_guard lock(mutex_);
+    return paths_.insert(path).second;
+  }
+  void erase(const std::string& path) {
+    const std::lock_guard lock(mutex_);
+    paths_.erase(path);
+  }
+  bool contains(const std::string& path) {
+    const std::lock_guard lock(mutex_);
+    return paths_.contains(path);
+  }
+
+ private:
+  ForkSafeMutex mutex_;
+  std::set<std::string> paths_;
+};
+
 void warn_once(const std::string& subject, std::string_view problem) {
-  static auto* const kMutex = new ForkSafeMutex;
-  static auto* const kWarned = new std::set<std::string>;
-  const std::lock_guard lock(*kMutex);
-  if (kWarned->insert(subject).second) {
+  static auto* const kWarned = new PathSet;
+  if (kWarned->insert(subject)) {
     warn("{}; going on without it", problem);
   } else {
     log_detail("{}", problem);
   }
 }
 
-// Zero if there is no such file.
-ino_t inode_of(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+// The files whose lock this process has waited for in vain, and has not had since.
+PathSet& stuck_files() {
+  static auto* const kInstance = new PathSet;
+  return *kInstance;
+}
+
+// Gives `action` the time that a compile may wait for the file.
+void waiting_once(const std::string& path, const std::function<void(int)>& action) {
+  try {
+    action(stuck_files().contains(path) ? 0 : kShortWait);
+  } catch (const Locked&) {
+    stuck_files().insert(path);
+    throw;
+  }
 }
 
 Store open_layer(const Layer& layer, int patience) {
   return {layer.path, layer.is_remote ? Mode::Unlocked : Mode::Read, patience};
 }
 
-// Copies the named modules that can still be read, since nothing can make those again.
-void rescue_names(const std::string& damaged, const std::string& path) {
-  const auto attempt = [](const auto& action) {
-    try {
-      action();
-    } catch (const Error& error) {
-      log_detail("while rescuing named modules: {}", error.what());
-    }
-  };
-  std::vector<Entry> entries;
-  attempt([&] { entries = Store(damaged, Mode::Rescue, 0).list(); });
-  for (const Entry& entry : entries) {
-    for (const std::string& name : entry.names) {
-      attempt([&] {
-        const std::optional<Named> named = Store(damaged, Mode::Rescue, 0).find_named(name);
-        if (named) Store(path, Mode::Create, kLongWait).put_named(name, entry.label, named->bytes);
-      });
-    }
-  }
-}
-
-// Of the processes that find the same damage, only one moves the file.
-void set_aside(const std::string& path, ino_t inode, const Damage& damage) {
-  const std::string aside = fmt::format("{}.damaged-{}-{}", path, std::time(nullptr), inode);
-  {
-    const Descriptor folder(open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-    if (flock(folder.number(), LOCK_EX | LOCK_NB) != 0) throw damage;
-    const bool is_same = inode_of(path) == inode;
-    if (is_same) rename((path + "-journal").c_str(), (aside + "-journal").c_str());
-    const bool moved = is_same && rename(path.c_str(), aside.c_str()) == 0;
-    flock(folder.number(), LOCK_UN);  // A child forked meanwhile would hold it past the close.
-    if (!is_same) return;
-    if (!moved) throw damage;
-  }
-  warn("{}; it is now '{}', and a new one takes its place", damage.what(), aside);
-  rescue_names(aside, path);
+[[noreturn]] void leave_alone(const std::string& path) {
+  fail(ErrorKind::File, "'{}' is not a Kiln cache, so it is left alone", path);
 }
 
 void check_name(std::string_view name) {
@@ -103,6 +90,8 @@ void Cache::use_writable(Mode mode, int patience, const std::function<void(Store
   if (fs::exists(path(), ignored) && !fs::is_regular_file(path(), ignored)) {
     fail(ErrorKind::File, "the cache '{}' must be a file, such as DIR/cache.db", path());
   }
+  // SQLite would take a file of one byte for an empty one, and write over it.
+  if (fs::file_size(path(), ignored) == 1 && !location_.is_default) leave_alone(path());
   if (mode == Mode::Create) fs::create_directories(fs::path(path()).parent_path(), ignored);
   for (bool is_retry = false;; is_retry = true) {
     const ino_t inode = inode_of(path());
@@ -113,7 +102,12 @@ void Cache::use_writable(Mode mode, int patience, const std::function<void(Store
       return;
     } catch (const Damage& damage) {
       if (is_retry) throw;
-      set_aside(path(), inode, damage);
+      // SQLite says the same of a file that was never a cache. Only the default one is surely
+      // Kiln's.
+      if (inode_of(path()) == inode && !location_.is_default && !is_cache(path())) {
+        leave_alone(path());
+      }
+      replace_damaged(path(), inode, damage, patience);
     }
   }
 }
@@ -123,10 +117,12 @@ std::optional<std::string> Cache::find(const Key& key) const {
   std::string reason = location_.is_off ? "the cache is off" : "the cache is empty";
   try {
     if (!location_.is_off) {
-      use_writable(Mode::Write, kShortWait, [&](const Store& store) {
-        found = store.find(key);
-        if (found) store.touch(key);
-        if (!found && log_level() == LogLevel::Detail) reason = store.explain_miss(key);
+      waiting_once(path(), [&](int patience) {
+        use_writable(Mode::Write, patience, [&](const Store& store) {
+          found = store.find(key);
+          if (found) store.touch(key);
+          if (!found && log_level() == LogLevel::Detail) reason = store.explain_miss(key);
+        });
       });
     }
   } catch (const Error& error) {
@@ -140,7 +136,9 @@ std::optional<std::string> Cache::find(const Key& key) const {
     if (is_host_file && ++remote_files > kMostRemoteFiles) continue;
     if (layer.is_remote && inode_of(layer.path) == 0) continue;
     try {
-      found = open_layer(layer, kShortWait).find(key);
+      waiting_once(layer.path,
+                   [&](int patience) { found = open_layer(layer, patience).find(key); });
+      stuck_files().erase(layer.path);
     } catch (const Error& error) {
       // Another host may be writing its file just now.
       if (!is_host_file) warn_once(layer.path, error.what());
@@ -153,7 +151,10 @@ std::optional<std::string> Cache::find(const Key& key) const {
 void Cache::put(const Key& key, std::string_view label, std::string_view bytes) const {
   if (location_.is_off) return;
   try {
-    use_writable(Mode::Create, kShortWait, [&](Store& store) { store.put(key, label, bytes); });
+    waiting_once(path(), [&](int patience) {
+      use_writable(Mode::Create, patience, [&](Store& store) { store.put(key, label, bytes); });
+    });
+    stuck_files().erase(path());
   } catch (const Error& error) {
     warn_once(location_.writable, error.what());
   }

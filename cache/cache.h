@@ -8,6 +8,8 @@
 namespace kiln::cache {
 
 inline constexpr size_t kMaxNameBytes = 1024;
+// Milliseconds to wait for another process: briefly if compiling would do as well.
+inline constexpr int kShortWait = 3'000, kLongWait = 60'000;
 
 class Cache {
  public:
@@ -25,11 +27,11 @@ class Cache {
   // The writable file. A File error if there is none.
   const std::string& path() const;
 
- private:
-  // Runs `action` on the writable file. If that is damaged, sets it aside and tries a new one.
+  // Runs `action` on the writable file. If that is damaged, replaces it and starts again.
   void use_writable(Connection::Mode mode, int patience,
                     const std::function<void(Store&)>& action) const;
 
+ private:
   Location location_;
 };
 

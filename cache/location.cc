@@ -107,9 +107,10 @@ Location::Location(std::string setting, const FileSystemType& type_of) {
   size_t end = setting.find(kLayerMark);
   writable = setting.substr(0, end);
   is_off = writable == "off";
+  is_default = writable.empty();
   try {
     if (is_off) fail(ErrorKind::File, "the cache is off: name a file with KILN_CACHE or --cache");
-    if (writable.empty()) writable = default_path();
+    writable = is_default ? default_path() : expand_home(writable);
   } catch (const Error& error) {
     writable.clear();
     problem = error.what();
@@ -125,7 +126,7 @@ Location::Location(std::string setting, const FileSystemType& type_of) {
   for (int group = 1; end != std::string::npos; ++group) {
     const size_t start = end + kLayerMark.size();
     end = setting.find(kLayerMark, start);
-    const std::string path = setting.substr(start, end - start);
+    const std::string path = expand_home(setting.substr(start, end - start));
     const bool remote = is_remote(path, type_of);
     for (const std::string& file : remote ? remote_files(path) : std::vector{path}) {
       readable.push_back({file, remote, group});

@@ -19,12 +19,14 @@ struct Layer {
 
 struct Location {
   // `setting` is "[FILE|off][:ro=FILE]...". If it is empty KILN_CACHE serves, and without a first
-  // FILE, the default does. Creates nothing but the default's private folder.
+  // FILE, the default does. A FILE may start with `~`. Creates nothing but the default's private
+  // folder.
   explicit Location(std::string setting, const FileSystemType& type_of = file_system_type);
 
   std::string writable;  // Empty if there is none, and then `problem` says why.
   std::string problem;
   bool is_off = false;          // There is none because the user said so.
+  bool is_default = false;      // The user named no file.
   std::vector<Layer> readable;  // Others, in the order to try.
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <csignal>
 #include <sstream>
 
 #include "base/digest.h"
@@ -11,8 +12,6 @@
 
 namespace kiln::cache {
 namespace {
-
-constexpr int64_t kApplicationId = 0x4b696c6e;  // "Kiln".
 
 // The bytes have a table of their own, so that marking an entry as used does not rewrite them.
 constexpr const char* kSchema = R"(
@@ -27,10 +26,21 @@ int64_t now() {
   return duration_cast<microseconds>(system_clock::now().time_since_epoch()).count();
 }
 
-// It covers what the bytes were asked for by, so a damaged index cannot serve another's.
-std::string checksum(std::string_view owner, std::string_view bytes) {
-  return digest(digest(bytes).append(owner));
-}
+// Puts off the signals that would end this thread's process.
+class SignalsHeld {
+ public:
+  SignalsHeld() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  SignalsHeld(const SignalsHeld&) = delete;
+  SignalsHeld& operator=(const SignalsHeld&) = delete;
+  ~SignalsHeld() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
 
 // The parts of `wanted` that `stored` does not have.
 std::string differences(const std::string& wanted, const std::string& stored) {
@@ -44,6 +54,10 @@ std::string differences(const std::string& wanted, const std::string& stored) {
 
 }  // namespace
 
+std::string checksum(std::string_view owner, std::string_view bytes) {
+  return digest(digest(bytes).append(owner));
+}
+
 void Key::add(std::string_view part, std::string_view value) {
   parts += fmt::format("{}: {:?}\n", part, value);
 }
@@ -51,15 +65,21 @@ void Key::add(std::string_view part, std::string_view value) {
 std::string Key::id() const { return digest(parts); }
 
 Store::Store(const std::string& path, Connection::Mode mode, int patience)
-    : path_(path), connection_(path, mode) {
-  connection_.wait_up_to(patience);
-  connection_.script("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON");
+    : path_(path), connection_(path, mode, patience) {
+  // Wiping what is deleted, and temporary files, would need room on a full disk. Spilling would
+  // wait for the lock before the commit does.
+  connection_.script(
+      "PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA secure_delete = OFF;"
+      "PRAGMA temp_store = MEMORY; PRAGMA cache_spill = OFF");
   is_empty_ = !has_schema();
 }
 
 bool Store::has_schema() const {
-  if (connection_.number("SELECT count(*) FROM sqlite_master") == 0) return false;
-  if (connection_.number("PRAGMA application_id") != kApplicationId) {
+  const bool has_tables = connection_.number("SELECT count(*) FROM sqlite_master") != 0;
+  const int64_t owner = connection_.number("PRAGMA application_id");
+  // Another process may have made the tables between the two questions.
+  if (!has_tables && (owner == 0 || owner == kApplicationId)) return false;
+  if (owner != kApplicationId) {
     fail(ErrorKind::File, "'{}' is another program's database, not a Kiln cache", path_);
   }
   if (const int64_t version = connection_.number("PRAGMA user_version"); version > kSchemaVersion) {
@@ -85,6 +105,26 @@ void Store::begin_write(bool durable) {
                            .c_str());
   }
   is_empty_ = false;
+}
+
+// The journal needs room before the change has made any, so a full disk gets one in memory. That
+// does not outlive the process, which is why it is the last resort.
+void Store::shrink(const std::function<void()>& change) {
+  const auto transact = [&] {
+    begin_write(false);
+    change();
+    connection_.script("COMMIT");
+  };
+  try {
+    transact();
+  } catch (const NoRoom&) {
+    connection_.roll_back();
+    is_empty_ = !has_schema();
+    const SignalsHeld held;
+    connection_.script("PRAGMA journal_mode = MEMORY");
+    transact();
+    connection_.script("PRAGMA journal_mode = DELETE");
+  }
 }
 
 std::optional<std::string> Store::read(std::string_view id) const {
@@ -161,22 +201,24 @@ std::optional<Named> Store::find_named(std::string_view name) const {
 }
 
 // The key is the bytes themselves, so a named entry owes nothing to the build that made it.
-void Store::put_named(std::string_view name, std::string_view label, std::string_view bytes) {
+void Store::put_named(std::string_view name, std::string_view label, std::string_view bytes,
+                      std::optional<int64_t> saved) {
   Key key;
   key.add("contents", digest(bytes));
   begin_write(true);
   connection_.run("REPLACE INTO names VALUES (?, ?, ?, ?)",
-                  {name, key.id(), checksum(name, key.id()), now()});
+                  {name, key.id(), checksum(name, key.id()), saved.value_or(now())});
   write(key, label, bytes);
   connection_.script("COMMIT");
 }
 
 bool Store::remove_name(std::string_view name) {
-  begin_write(false);
-  connection_.run("DELETE FROM names WHERE name = ?", {name});
-  const bool removed = connection_.number("SELECT changes()") != 0;
-  connection_.script("COMMIT");
-  return removed;
+  shrink([&] { connection_.run("DELETE FROM names WHERE name = ?", {name}); });
+  return connection_.number("SELECT changes()") != 0;
+}
+
+void Store::remove_names() {
+  shrink([&] { connection_.script("DELETE FROM names"); });
 }
 
 std::vector<Entry> Store::list() const {
@@ -218,16 +260,14 @@ int64_t Store::limit() const {
 }
 
 void Store::set_limit(int64_t bytes) {
-  begin_write(false);
-  connection_.run("REPLACE INTO settings VALUES ('limit', ?)", {bytes});
-  evict(bytes);
-  connection_.script("COMMIT");
+  shrink([&] {
+    connection_.run("REPLACE INTO settings VALUES ('limit', ?)", {bytes});
+    evict(bytes);
+  });
 }
 
 void Store::prune(int64_t bytes) {
-  begin_write(false);
-  evict(bytes);
-  connection_.script("COMMIT");
+  shrink([&] { evict(bytes); });
 }
 
 void Store::evict(int64_t bytes) const {

@@ -9,6 +9,7 @@
 
 namespace kiln::cache {
 
+inline constexpr int64_t kApplicationId = 0x4b696c6e;  // "Kiln".
 inline constexpr int64_t kSchemaVersion = 1;
 inline constexpr int64_t kDefaultLimit = int64_t{2} << 30;
 
@@ -33,6 +34,9 @@ struct Named {
   int64_t saved = 0;  // Microseconds since 1970.
 };
 
+// It covers what the bytes were asked for by, so a damaged index cannot serve another's.
+std::string checksum(std::string_view owner, std::string_view bytes);
+
 // Holds no lock between two of its calls, and each call is one transaction.
 class Store {
  public:
@@ -50,14 +54,18 @@ class Store {
 
   // A named entry that fails its checksum is an error, since it cannot be made again.
   std::optional<Named> find_named(std::string_view name) const;
-  void put_named(std::string_view name, std::string_view label, std::string_view bytes);
-  bool remove_name(std::string_view name);
+  void put_named(std::string_view name, std::string_view label, std::string_view bytes,
+                 std::optional<int64_t> saved = {});
 
   // The most recently used first.
   std::vector<Entry> list() const;
   // A line for each fault.
   std::vector<std::string> verify() const;
   int64_t limit() const;
+
+  // These work on a full disk too.
+  bool remove_name(std::string_view name);
+  void remove_names();
   void set_limit(int64_t bytes);
   // Drops the least recently used entries without a name until all take at most `bytes`.
   void prune(int64_t bytes);
@@ -65,6 +73,7 @@ class Store {
  private:
   bool has_schema() const;
   void begin_write(bool durable);
+  void shrink(const std::function<void()>& change);
   std::optional<std::string> read(std::string_view id) const;
   void write(const Key& key, std::string_view label, std::string_view bytes) const;
   void evict(int64_t bytes) const;

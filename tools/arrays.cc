@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/dispatch.h"
+#include "base/file.h"
 #include "ir/text/printer.h"
 #include "runtime/plan.h"
 #include "tools/npy.h"
@@ -153,7 +154,7 @@ std::vector<Array> ArrayFlags::read_arguments(std::span<const format::Input> por
            fmt::join(names, ", "));
     }
     if (arguments[position]) usage_error(fmt::format("--input {} is repeated", name));
-    arguments[position] = read_value(ports[position], value);
+    arguments[position] = read_value(ports[position], expand_home(value));
     solver.match(ports[position], arguments[position]);
   }
   std::vector<size_t> missing;

@@ -10,6 +10,9 @@
 namespace kiln::tools {
 namespace {
 
+// The placeholders that stand for a file or a folder.
+constexpr std::array kPathEndings = {"FILE", "DIR", ".kmod"};
+
 template <typename Value>
 CLI::Option* add_option(CLI::App& app, const std::string& spelling, Value& value,
                         const std::string& help) {
@@ -43,6 +46,9 @@ void CommandLine::add(const std::string& spelling, bool& flag, const std::string
 void CommandLine::add(const std::string& spelling, std::string& value, const std::string& help,
                       const std::vector<std::string>& choices) {
   CLI::Option* option = add_option(*app_, spelling, value, help);
+  if (std::ranges::any_of(kPathEndings, [&](auto ending) { return spelling.ends_with(ending); })) {
+    option->transform([](const std::string& path) { return expand_home(path); });
+  }
   if (!choices.empty()) option->check(CLI::IsMember(choices));
 }
 

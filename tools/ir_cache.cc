@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "cache/cache.h"
+#include "cache/recovery.h"
 #include "tools/command_line.h"
 
 namespace kiln::tools {
@@ -14,8 +15,8 @@ namespace {
 
 using cache::Entry;
 using cache::Store;
+using Mode = cache::Connection::Mode;
 
-constexpr int kPatience = 60'000;
 constexpr std::string_view kUnits = "KMGT";
 
 struct Flags {
@@ -82,28 +83,49 @@ std::string summary(const std::vector<Entry>& entries) {
                      size_text(static_cast<int64_t>(bytes)));
 }
 
-void verify(const Store& store, const std::string& path) {
+void verify(const Store& store) {
   const std::vector<std::string> faults = store.verify();
   for (const std::string& fault : faults) fmt::println("{}", fault);
-  if (!faults.empty()) {
-    fail(ErrorKind::File,
-         "'{}' is damaged. Kiln compiles again what it cannot read; store named modules again",
-         path);
-  }
+  if (!faults.empty()) throw cache::Damage(ErrorKind::File, "the cache is damaged");
   fmt::println("ok");
 }
 
-void shrink(Store& store, const Flags& flags, int64_t max_size) {
-  const std::vector<Entry> before = store.list();
-  if (flags.command == "remove" && !store.remove_name(flags.name)) {
+// Never repairs the file. To look at a cache that does not exist yet is to look at an empty one.
+void show(const std::string& command, const std::string& path) {
+  try {
+    const Store store(path, std::filesystem::exists(path) ? Mode::Write : Mode::Scratch,
+                      cache::kLongWait);
+    if (command == "list") {
+      list(store.list());
+    } else if (command == "stats") {
+      fmt::println("file: {}\n{}\nlimit: {}", path, summary(store.list()),
+                   size_text(store.limit()));
+    } else {
+      verify(store);
+    }
+  } catch (const cache::Damage& damage) {
+    if (!cache::is_cache(path)) fail(ErrorKind::File, "'{}' is not a Kiln cache", path);
+    fail(ErrorKind::File, "{}. Kiln compiles again what it cannot read ({})", damage.what(),
+         cache::assess_damage(path));
+  }
+}
+
+void shrink(const cache::Cache& cache, const Flags& flags, int64_t max_size) {
+  const std::string& command = flags.command;
+  std::vector<Entry> before, after;
+  bool had_name = false;
+  const Mode mode = command == "limit" ? Mode::Create : Mode::Write;
+  cache.use_writable(mode, cache::kLongWait, [&](Store& store) {
+    before = store.list();
+    if (command == "remove") had_name = store.remove_name(flags.name) || had_name;
+    if (flags.all) store.remove_names();
+    if (command == "limit") store.set_limit(max_size);
+    if (command == "prune" || command == "clear") store.prune(max_size);
+    after = store.list();
+  });
+  if (command == "remove" && !had_name) {
     fail(ErrorKind::File, "there is no module named {:?}", flags.name);
   }
-  for (const Entry& entry : flags.all ? before : std::vector<Entry>()) {
-    for (const std::string& name : entry.names) store.remove_name(name);
-  }
-  if (flags.command == "limit") store.set_limit(max_size);
-  if (flags.command == "prune" || flags.command == "clear") store.prune(max_size);
-  const std::vector<Entry> after = store.list();
   fmt::println("removed: {}\n{}", std::ssize(before) - std::ssize(after), summary(after));
 }
 
@@ -117,21 +139,11 @@ void run(const Flags& flags) {
   if (flags.all && command != "clear") usage_error("only clear takes --all");
   const int64_t max_size = takes_size ? parse_size(flags.max_size) : 0;
 
-  const std::string path = cache::Cache(flags.cache).path();
-  // To look at a cache that does not exist yet is to look at an empty one.
-  const bool exists = std::filesystem::exists(path) || command == "limit";
-  if (command == "limit")
-    std::filesystem::create_directories(std::filesystem::absolute(path).parent_path());
-  using Mode = cache::Connection::Mode;
-  Store store(path, exists ? Mode::Create : Mode::Scratch, kPatience);
-  if (command == "list") {
-    list(store.list());
-  } else if (command == "stats") {
-    fmt::println("file: {}\n{}\nlimit: {}", path, summary(store.list()), size_text(store.limit()));
-  } else if (command == "verify") {
-    verify(store, path);
+  const cache::Cache cache(flags.cache);
+  if (command == "list" || command == "stats" || command == "verify") {
+    show(command, cache.path());
   } else {
-    shrink(store, flags, max_size);
+    shrink(cache, flags, max_size);
   }
 }
 

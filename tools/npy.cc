@@ -5,16 +5,21 @@
 
 #include <algorithm>
 #include <charconv>
-#include <utility>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <sstream>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/symbols.h"
+#include "cache/recovery.h"
 
 namespace kiln::tools {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr uint32_t kMaxHeaderBytes = 1 << 20;
 constexpr size_t kMaxRank = 64;  // NumPy's own.
 
 struct Header {
@@ -143,45 +148,55 @@ void copy_from_fortran_order(const char* source, const Array& array) {
   }
 }
 
-// Removes the magic, the version, the header's length and the header from `bytes`.
-std::string_view take_header(std::string_view& bytes, std::string_view name) {
-  if (bytes.starts_with("PK")) {
+std::string take(std::istream& file, size_t length) {
+  std::string bytes(length, '\0');
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  return bytes;
+}
+
+// Reads the magic, the version, the header's length and the header.
+std::string take_header(std::istream& file, std::string_view name) {
+  const std::string magic = take(file, kMagic.size());
+  if (file.bad()) fail(ErrorKind::File, "cannot read '{}': {}", name, last_system_error());
+  if (magic.starts_with("PK")) {
     fail(ErrorKind::File, "{}: this is a .npz archive; save each array with numpy.save", name);
   }
-  if (!bytes.starts_with(kMagic)) {
+  if (magic != kMagic) {
     fail(ErrorKind::File, "{}: this is not a .npy file; write one with numpy.save", name);
   }
-  const auto take = [&](size_t length) {
-    if (bytes.size() < length) fail(ErrorKind::File, "{}: the file ends inside its header", name);
-    return std::exchange(bytes, bytes.substr(length)).substr(0, length);
+  const auto take_all = [&](uint32_t length) {
+    std::string bytes = take(file, std::min(length, kMaxHeaderBytes));
+    if (!file) fail(ErrorKind::File, "{}: the file ends inside its header", name);
+    if (bytes.size() < length) fail(ErrorKind::File, "{}: the header is damaged", name);
+    return bytes;
   };
-  take(kMagic.size());
-  const int version = static_cast<unsigned char>(take(2)[0]);
+  const int version = static_cast<unsigned char>(take_all(2)[0]);
   if (version < 1 || version > 3) {
     fail(ErrorKind::File, "{}: .npy version {} is not one of 1 to 3", name, version);
   }
   uint32_t length = 0;
-  std::ranges::copy(take(version == 1 ? 2 : 4), reinterpret_cast<char*>(&length));
-  return take(length);
+  std::ranges::copy(take_all(version == 1 ? 2 : 4), reinterpret_cast<char*>(&length));
+  return take_all(length);
 }
 
-}  // namespace
-
-Array parse_npy(std::string_view bytes, std::string_view name) {
-  const Header header = HeaderParser(take_header(bytes, name), name).parse();
-  if (const int64_t needed = data_bytes(header, name); needed != std::ssize(bytes)) {
+// All that can be checked is, before memory is taken for the elements. A pipe has no `size`.
+Array read_array(std::istream& file, std::optional<int64_t> size, std::string_view name) {
+  const Header header = HeaderParser(take_header(file, name), name).parse();
+  const int64_t needed = data_bytes(header, name);
+  const auto require_length = [&](int64_t following) {
+    if (following == needed) return;
     fail(ErrorKind::File,
          "{}: {}{} takes {} bytes, but {} follow the header; the file is damaged, so save or copy "
          "it again",
-         name, name_of(header.dtype), header.shape, needed, bytes.size());
-  }
+         name, name_of(header.dtype), header.shape, needed, following);
+  };
+  if (size) require_length(*size - file.tellg());
   Array array = Array::empty(header.dtype, header.shape);
   char* const data = static_cast<char*>(array.data());
-  if (header.is_fortran) {
-    copy_from_fortran_order(bytes.data(), array);
-  } else {
-    std::ranges::copy(bytes, data);
-  }
+  const Array stored = header.is_fortran ? Array::empty(header.dtype, header.shape) : array;
+  const int64_t count = file.read(static_cast<char*>(stored.data()), needed).gcount();
+  require_length(count + std::ssize(take(file, 4096)));
+  if (header.is_fortran) copy_from_fortran_order(static_cast<char*>(stored.data()), array);
   const int width = size_of(header.dtype);
   if (header.is_big_endian) {
     for (int64_t i = 0; i < array.bytes(); i += width) std::reverse(data + i, data + i + width);
@@ -192,9 +207,23 @@ Array parse_npy(std::string_view bytes, std::string_view name) {
   return array;
 }
 
-Array read_npy(const std::string& path) { return parse_npy(read_file(path, kMaxElements), path); }
+}  // namespace
+
+Array parse_npy(std::string_view bytes, std::string_view name) {
+  std::istringstream file{std::string(bytes)};
+  return read_array(file, bytes.size(), name);
+}
+
+Array read_npy(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail(ErrorKind::File, "cannot read '{}': {}", path, last_system_error());
+  std::error_code has_none;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, has_none));
+  return read_array(file, has_none ? std::nullopt : std::optional(size), path);
+}
 
 void write_npy(const std::string& path, const Array& array) {
+  cache::refuse_to_overwrite_cache(path);
   const Array host = array.to(Backend::Cpu);
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    type_code(host.dtype()), fmt::join(host.shape(), ", "),

@@ -13,6 +13,7 @@
 #include <random>
 #include <thread>
 
+#include "base/digest.h"
 #include "base/file.h"
 #include "base/shared_library.h"
 #include "tests/runtime/support.h"
@@ -141,6 +142,34 @@ TEST_F(Caches, AStoppedWriterCostsOnlyAMiss) {
   EXPECT_TRUE(has(1));
 }
 
+TEST_F(Caches, ALockThatIsHeldIsWaitedForOnce) {
+  use(1);
+  const int child = start_child([&] {
+    const Connection writer(path, Mode::Write);
+    writer.script("BEGIN IMMEDIATE");
+    raise(SIGSTOP);
+  });
+  waitpid(child, nullptr, WUNTRACED);
+  // Waiting is sleeping, and each sleep gives up the processor.
+  const auto sleeps_in = [](const auto& action) {
+    rusage before{}, after{};
+    getrusage(RUSAGE_THREAD, &before);
+    action();
+    getrusage(RUSAGE_THREAD, &after);
+    return after.ru_nvcsw - before.ru_nvcsw;
+  };
+  const int64_t first =
+      sleeps_in([&] { EXPECT_THAT(warnings_of([&] { use(2); }), HasSubstr("locked")); });
+  EXPECT_LE(sleeps_in([&] {
+              for (const int number : {1, 3, 1, 4, 5}) use(number);
+            }),
+            first / 2);
+  kill(child, SIGKILL);
+  EXPECT_FALSE(succeeded(child));
+  use(2);
+  EXPECT_TRUE(has(2));
+}
+
 TEST_F(Caches, ThreadsUseItWhileTheProcessForks) {
   use(0);
   on_threads(5, [&](int thread) {
@@ -242,6 +271,97 @@ TEST_F(Caches, ADamagedFileIsSetAsideAndItsNamedModulesRescued) {
   const std::vector<std::string> aside = matching_paths(folder.path(), "*.damaged-*");
   ASSERT_EQ(aside.size(), 1);
   EXPECT_TRUE(read_file(aside[0], 1 << 20) == damaged);
+}
+
+// A module's own pages are those that hold its name's row or any of its bytes.
+TEST_F(Caches, AZeroedPageLosesOnlyTheNamedModulesOnIt) {
+  constexpr size_t kPage = 4096, kProbe = 8;
+  constexpr int kModules = 10;
+  // Long names, so that their table and its index have inner pages too.
+  const auto name = [](int i) { return std::to_string(i) + std::string(900, 'n'); };
+  const auto bytes = [](int i) { return contents(i, i % 2 == 0 ? 9000 : 1500); };
+  const auto id = [&](int i) {
+    cache::Key named;
+    named.add("contents", digest(bytes(i)));
+    return named.id();
+  };
+  for (int i = 0; i < kModules; ++i) {
+    cache.put_named(name(i), "label", bytes(i));
+    if (i % 4 == 0) use(100 + i);
+  }
+  store().set_limit(1'000'000);
+  const std::string sound = read_file(path, 1 << 20);
+  for (size_t start = kPage; start < sound.size(); start += kPage) {
+    SCOPED_TRACE(start / kPage + 1);
+    const std::string page = sound.substr(start, kPage);
+    write_file(path, std::string(sound).replace(start, kPage, kPage, '\0'));
+    std::vector<int> lost;
+    const std::string warnings = warnings_of([&] {
+      use(200);
+      for (int i = 0; i < kModules; ++i) {
+        try {
+          EXPECT_TRUE(cache.find_named(name(i)) == bytes(i));
+        } catch (const Error&) {
+          lost.push_back(i);
+        }
+      }
+    });
+    for (const int i : lost) {
+      bool is_own = page.find(name(i) + id(i)) != std::string::npos;
+      for (size_t at = 0; at < bytes(i).size() && !is_own; at += 400) {
+        is_own = page.find(bytes(i).substr(at, kProbe)) != std::string::npos;
+      }
+      EXPECT_TRUE(is_own) << i;
+      if (!warnings.empty()) {
+        EXPECT_THAT(warnings, HasSubstr('"' + name(i) + '"'));
+      }
+    }
+    EXPECT_THAT(warnings, testing::Not(HasSubstr(lost.empty() ? "lost" : "may be lost")));
+  }
+}
+
+TEST_F(Caches, RecoveryKeepsTheLimitAndSaysWhenItCannotListTheNames) {
+  cache.put_named("gone", "label", contents(0));
+  store().set_limit(1'000'000);
+  std::string bytes = read_file(path, 1 << 20);
+  for (size_t at = 0; (at = bytes.find("gone")) != std::string::npos;) {
+    bytes.replace(at / 4096 * 4096, 4096, 4096, '\0');
+  }
+  write_file(path, bytes);
+  EXPECT_THAT(warnings_of([&] { use(1); }), HasSubstr("others may be lost"));
+  EXPECT_EQ(store().limit(), 1'000'000);
+}
+
+TEST_F(Caches, ProcessesThatFindTheSameDamageAllGetTheirModule) {
+  cache.put_named("kept", "label", contents(0));
+  cache.put(key(1), "label", contents(1, 100'000));
+  fs::resize_file(path, fs::file_size(path) - 50'000);
+  std::vector<int> children(16);
+  for (int i = 0; i < 16; ++i) {
+    children[i] = start_child([&] {
+      setenv("KILN_LOG", "off", 1);
+      EXPECT_TRUE(cache.find_named("kept") == contents(0));
+      cache.put_named(std::to_string(i), "label", contents(i));
+    });
+  }
+  for (const int child : children) EXPECT_TRUE(succeeded(child));
+  for (int i = 0; i < 16; ++i) EXPECT_TRUE(cache.find_named(std::to_string(i)) == contents(i));
+  EXPECT_EQ(matching_paths(folder.path(), "*.damaged-*").size(), 1);
+}
+
+TEST_F(Caches, AFileThatIsNoCacheIsLeftAlone) {
+  Connection(path, Mode::Create)
+      .script(
+          "CREATE TABLE t (x); PRAGMA writable_schema = ON;"
+          "UPDATE sqlite_master SET sql = 'CREATE TABLE t (x) NOT YET INVENTED'");
+  for (const std::string& bytes :
+       {read_file(path, 1 << 20), std::string("\n"), std::string("to do\n"), contents(1)}) {
+    write_file(path, bytes);
+    warnings_of([&] { use(2); });
+    expect_error(ErrorKind::File, "not a Kiln cache", [&] { cache.put_named("x", "", "bytes"); });
+    EXPECT_TRUE(read_file(path, 1 << 20) == bytes);
+    EXPECT_EQ(matching_paths(folder.path(), "*").size(), 1);
+  }
 }
 
 TEST_F(Caches, ANewerSchemaOrAnotherDatabaseIsLeftAlone) {

@@ -8,8 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 import kiln
+import numpy as np
 import pytest
-from kiln_tools import BIN, tool
+from kiln_tools import BIN, run, tool
 
 
 @pytest.fixture
@@ -84,6 +85,65 @@ def test_a_truncated_cache_costs_a_compile(adder):
     assert "damaged" in tool("ir-cache", "verify", status=1).stderr
     assert result(adder(1)) == 101
     assert " hit " in tool("ir-compile", adder(1)).stdout
+
+
+@pytest.mark.parametrize("page", [2, 3, 5])
+def test_looking_at_a_damaged_cache_changes_nothing(adder, page):
+    tool("ir-compile", adder(1), "--name", "one")
+    cache = Path(os.environ["KILN_CACHE"])
+    damaged = bytearray(cache.read_bytes())
+    damaged[(page - 1) * 4096 : page * 4096] = bytes(4096)
+    cache.write_bytes(damaged)
+    files = set(cache.parent.iterdir())
+    assert "named modules kept: 1)" in tool("ir-cache", "verify", status=1).stderr
+    assert cache.read_bytes() == damaged and set(cache.parent.iterdir()) == files
+    assert stats("clear")["named"] == "1"
+    assert result("--name", "one") == 101
+
+
+def test_nothing_writes_over_a_cache(adder, tmp_path):
+    cache, link = Path(os.environ["KILN_CACHE"]), tmp_path / "y.npy"
+    link.symlink_to(cache)
+    tool("ir-compile", adder(1), "--name", "one")
+    for name, *flags in [
+        ("ir-compile", "-o", cache),
+        ("ir-compile", "-o", link, "--cache", "off"),
+        ("ir-run", "--random", "--output-dir", tmp_path),
+    ]:
+        assert "is a Kiln cache" in tool(name, adder(1), *flags, status=1).stderr
+    with pytest.raises(OSError, match="is a Kiln cache"):
+        kiln.jit(np.exp).save(cache, 1.0)
+    assert result("--name", "one") == 101
+
+
+@pytest.mark.parametrize("command", ["clear", "prune --max-size 1", "limit --max-size 1"])
+def test_ir_cache_makes_room_on_a_full_disk(adder, tmp_path, command):
+    own_mounts = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*own_mounts, "true"]).returncode:
+        pytest.skip("needs mount namespaces")
+    tool("ir-compile", adder(2))
+    tool("ir-compile", adder(1), "--name", "one")
+    (tmp_path / "disk").mkdir()
+    script = f"""
+        mount -t tmpfs -o size=1m none disk && cp "$KILN_CACHE" disk/cache.db
+        export KILN_CACHE=disk/cache.db PATH=$0:$PATH
+        ! cat /dev/zero >disk/filler && ! echo more >disk/note
+        ir-cache {command} && echo more >disk/note && ir-cache verify
+        ir-run --name one --input x=100"""
+    lines = run(*own_mounts, "sh", "-ec", script, BIN / "tools", cwd=tmp_path).stdout.splitlines()
+    assert lines[0] == "removed: 2" and lines[-2:] == ["ok", "y: i64[] = 101"]
+
+
+def test_a_tilde_is_the_home_folder(adder, tmp_path):
+    home = tmp_path / "home"
+    options = {"cwd": tmp_path, "env": os.environ | {"HOME": str(home), "KILN_CACHE": "~/a.db"}}
+    tool("ir-compile", adder(1), "--name", "one", "--output=~/one.kmod", **options)
+    tool("ir-compile", adder(1), "--cache", "~/b.db", **options)
+    np.save(home / "x.npy", np.int64(5))
+    flags = ["--cache", "off:ro=~/a.db", "--input", "x=~/x.npy", "--output-dir=~"]
+    tool("ir-run", "--name", "one", *flags, **options)
+    assert {path.name for path in home.iterdir()} == {"a.db", "b.db", "one.kmod", "x.npy", "y.npy"}
+    assert np.load(home / "y.npy") == 6 and not (tmp_path / "~").exists()
 
 
 def test_no_home_costs_a_warning(adder):
