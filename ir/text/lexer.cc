@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 
 namespace kiln::text {
@@ -84,6 +85,14 @@ std::pair<char, size_t> read_escape(std::string_view text) {
   return {static_cast<char>(byte), 4};
 }
 
+// The bytes in the first character of UTF-8 `text`, or 0 if that is invalid or would not show.
+size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return lead >= ' ' && lead != 0x7F ? 1 : 0;
+  const std::string_view character = text.substr(0, std::countl_one(lead));
+  return fmt::format("{:?}", character) == fmt::format("\"{}\"", character) ? character.size() : 0;
+}
+
 }  // namespace
 
 void Lexer::skip_blanks() {
@@ -146,10 +155,12 @@ Token Lexer::next() {
 
 std::string quote(std::string_view text, char delimiter) {
   std::string result(1, delimiter);
-  for (const char c : text) {
-    if (c == delimiter || c == '\\') result += '\\';
-    const auto byte = static_cast<unsigned char>(c);
-    result += byte < ' ' || byte >= 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    if (text[0] == delimiter || text[0] == '\\') result += '\\';
+    result += length > 0 ? std::string(text.substr(0, length))
+                         : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result + delimiter;
 }

@@ -1,8 +1,10 @@
 #include "ir/text/source.h"
 
 #include <fmt/format.h>
+#include <iconv.h>
 
 #include <algorithm>
+#include <cstdint>
 
 #include "base/fail.h"
 #include "base/file.h"
@@ -15,27 +17,21 @@ constexpr size_t kContext = 100;
 
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
-void append_utf8(char32_t code, std::string& text) {
-  const int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  const unsigned lead = following == 0 ? 0 : 0xFF80U >> following;
-  text += static_cast<char>(lead | code >> (6 * following));
-  for (int i = following; i-- > 0;) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
-}
-
 // Windows PowerShell saves redirected output this way.
-std::string from_utf16(std::string_view bytes, bool is_little_endian) {
-  const auto unit = [&](size_t i) -> char32_t {
-    return static_cast<unsigned char>(bytes[i + (is_little_endian ? 0 : 1)]) |
-           static_cast<unsigned char>(bytes[i + (is_little_endian ? 1 : 0)]) << 8;
-  };
-  std::string text;
-  for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    char32_t code = unit(i);
-    if (code >> 10 == 0xD800 >> 10 && i + 3 < bytes.size()) {
-      i += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(i) & 0x3FF));
-    }
-    append_utf8(code, text);
+std::string from_utf16(std::string bytes, std::string_view file_name) {
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    fail(ErrorKind::File, "{}: this system cannot read UTF-16; save the file as UTF-8", file_name);
+  }
+  std::string text(2 * bytes.size(), '\0');
+  char *from = bytes.data(), *to = text.data();
+  size_t left = bytes.size(), room = text.size();
+  iconv(converter, &from, &left, &to, &room);
+  iconv_close(converter);
+  text.resize(text.size() - room);
+  if (left > 0) {
+    fail(ErrorKind::Syntax, "{}:{}: this is not valid UTF-16; save the file again, as UTF-8",
+         file_name, 1 + std::ranges::count(text, '\n'));
   }
   return text;
 }
@@ -55,7 +51,7 @@ Source::Source(std::string file_name, std::string_view bytes) : file_name_(std::
   }
   std::string decoded;
   if (bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE")) {
-    decoded = from_utf16(bytes, bytes[0] == '\xFF');
+    decoded = from_utf16(std::string(bytes), file_name_);
     bytes = decoded;
   }
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);

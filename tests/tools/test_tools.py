@@ -1,10 +1,11 @@
 """ir-compile, ir-run and ir-dump, as a user meets them."""
 
+import os
 import re
 
 import numpy as np
 import pytest
-from kiln_tools import EXAMPLES, Runner, device_lines, tool, type_of
+from kiln_tools import BIN, EXAMPLES, Runner, device_lines, run, tool, type_of
 
 INTERCEPTS = EXAMPLES / "intercepts.kiln"
 DIMS = ["--dim", "groups=5", "--dim", "n=100"]
@@ -154,6 +155,33 @@ def test_wrong_and_damaged_npy_files(tmp_path):
         (tmp_path / "bad.npy").write_bytes(contents)
         error = refusal("ir-run", "pick.kiln", "--input", "i=0", "--input", "x=bad.npy")
         assert "bad.npy: " in error and cause in error
+
+
+def test_a_huge_file_is_judged_by_its_start(tmp_path):
+    (tmp_path / "text.npy").write_text("1,2,3\n")
+    for name, cause in [("text.npy", "not a .npy file"), ("x.npy", "takes 12 bytes")]:
+        os.truncate(name, 1 << 40)
+        assert cause in refusal("ir-run", "pick.kiln", "--input", "i=0", "--input", f"x={name}")
+        os.remove(name)
+
+
+def test_an_array_may_come_through_a_pipe():
+    script = 'cat x.npy | "$0" pick.kiln --input i=2 --input x=/dev/stdin'
+    assert run("sh", "-c", script, BIN / "tools/ir-run").stdout == "y: f32[] = 6.0\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_names_in_any_script_are_shown_as_they_are(tmp_path, encoding):
+    text = "\ufeffgraph g(`价格𝒙`: f32[], `a\u202eb`: f32[]) { return `价格𝒙` + `a\u202eb` }"
+    (tmp_path / "g.kiln").write_text(text, encoding)
+    for form in ["ir", "tree", "dot"]:
+        shown = tool("ir-dump", "g.kiln", "--emit", form).stdout
+        assert "价格𝒙" in shown and "\u202e" not in shown
+
+
+def test_broken_utf16_is_refused(tmp_path):
+    (tmp_path / "g.kiln").write_text("#\n# \ud800 \n", "utf-16", "surrogatepass")
+    assert "g.kiln:2: this is not valid UTF-16" in refusal("ir-dump", "g.kiln")
 
 
 def test_a_mix_up_gets_advice():
