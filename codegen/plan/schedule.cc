@@ -81,7 +81,7 @@ class Scheduler {
     }
     kernel.number = static_cast<int>(schedules.size());
     schedules.push_back(std::move(schedule));
-    steps.push_back({std::move(kernel)});
+    steps.emplace_back().action = std::move(kernel);
     for (auto& [size, combine] : combines) add(std::move(combine), steps);
   }
 

@@ -70,7 +70,9 @@ Callable method(const Graph& graph, const Value& x, std::string_view name, Objec
   return [=, function = std::move(function)](Arguments arguments) {
     Objects& positional = arguments.positional;
     if (packs && positional.size() > 1) positional = {Object::tuple(positional)};
-    positional.insert(positional.begin(), x);
+    Objects with_array = {x};
+    std::ranges::move(positional, std::back_inserter(with_array));
+    positional = std::move(with_array);
     return call(graph, function, std::move(arguments));
   };
 }
