@@ -43,7 +43,10 @@ struct Budget {
   bool admits(const Vertex& vertex, const Target& target) {
     constexpr int kMostOperations = 2000;
     constexpr int kMostAccumulators = 48;
+    // Compilers compare each store with the others to its buffer, as of a concatenation's pieces.
+    constexpr int kMostStoresToOneBuffer = 32;
     const ir::Statement& statement = vertex.operation->statement;
+    const int stores = statement.place == nullptr ? 0 : ++stores_to[statement.place->buffer()];
     buffers.insert(vertex.buffers.begin(), vertex.buffers.end());
     operations += vertex.operations;
     if (statement.is_shared()) ++accumulators;
@@ -51,11 +54,12 @@ struct Budget {
       total_columns += vertex.operation->columns.factor;
     }
     return operations <= kMostOperations && accumulators <= kMostAccumulators &&
-           total_columns <= 2 * widest_total(target) &&
+           stores <= kMostStoresToOneBuffer && total_columns <= 2 * widest_total(target) &&
            std::ssize(buffers) <= std::min(target.max_parameters, 280) - ir::kReservedParameters;
   }
 
   std::unordered_set<BufferId> buffers;
+  std::unordered_map<BufferId, int> stores_to;
   int operations = 0, accumulators = 0;
   int64_t total_columns = 0;
 };
