@@ -8,7 +8,7 @@ dependencies:
   - openblas
   - pip
   - pip:
-      - pytensor==3.3.*
+      - pytensor==3.4.*
       - pymc==6.*
       - bambi
       - nutpie
