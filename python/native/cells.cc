@@ -38,11 +38,20 @@ std::unique_ptr<runtime::HostCall> quick_call(const Function& function,
 // a call gives null, and is left to Python. python/kiln/_native.pyi describes `repeat`.
 class CellCaller {
  public:
+  explicit CellCaller(const nb::dict& output_cells) {
+    for (const auto [position, cell] : output_cells) {
+      output_cells_.emplace_back(nb::cast<size_t>(position), nb::borrow<nb::list>(cell));
+    }
+  }
+
   void repeat(const Function& function, const nb::list& arguments, const nb::list& guards,
               std::optional<size_t> given) {
     if (is_running_) return;
-    const int64_t repeats = std::exchange(*this, {}).repeats_;
-    repeats_ = repeats;
+    function_.reset();
+    cells_.clear();
+    guards_.clear();
+    arguments_.clear();
+    dtypes_.clear();
     for (const nb::handle argument : arguments) {
       const bool is_cell = nb::isinstance<nb::list>(argument);
       if (is_cell) cells_.push_back({nb::borrow(argument), {}, arguments_.size()});
@@ -71,6 +80,11 @@ class CellCaller {
     is_running_ = false;
     repeats_ += outputs.is_valid();
     return outputs;
+  }
+
+  // PyTensor's Scan looks for the results there, not in what a call returns.
+  void store(nb::handle outputs) const {
+    for (const auto& [position, cell] : output_cells_) cell[0] = outputs[position];
   }
 
   int64_t repeats() const { return repeats_; }
@@ -153,6 +167,7 @@ class CellCaller {
     return has_passed ? std::move(outputs) : nb::object();
   }
 
+  std::vector<std::pair<size_t, nb::list>> output_cells_;
   std::optional<Function> function_;
   std::vector<Source> cells_;
   std::vector<Guard> guards_;
@@ -166,16 +181,24 @@ class CellCaller {
 
 nb::handle cell_caller_class;
 
-nb::object try_cells(PyObject* caller, PyObject* given) {
+// Null for the `vm` of another back end.
+CellCaller* caller_in(PyObject* object) {
   const bool is_caller =
-      PyType_IsSubtype(Py_TYPE(caller), reinterpret_cast<PyTypeObject*>(cell_caller_class.ptr()));
-  if (!is_caller || !nb::inst_ready(caller)) return {};
-  return nb::inst_ptr<CellCaller>(caller)->try_call(given);
+      PyType_IsSubtype(Py_TYPE(object), reinterpret_cast<PyTypeObject*>(cell_caller_class.ptr()));
+  return is_caller && nb::inst_ready(object) ? nb::inst_ptr<CellCaller>(object) : nullptr;
 }
 
 PyObject* call_cells(PyObject* self, PyObject* /*positional*/, PyObject* /*keywords*/) {
-  nb::object outputs = try_cells(self, nullptr);
-  return outputs ? outputs.release().ptr() : PyObject_CallMethod(self, "run", nullptr);
+  try {
+    CellCaller* caller = caller_in(self);
+    nb::object outputs = caller != nullptr ? caller->try_call(nullptr) : nb::object();
+    if (!outputs) outputs = checked(PyObject_CallMethod(self, "run", nullptr));
+    if (caller != nullptr) caller->store(outputs);
+    return outputs.release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+    return nullptr;
+  }
 }
 
 // Of PyTensor's Function: its `__call__`, and the names of three attributes. They are never freed.
@@ -193,8 +216,9 @@ PyObject* call_function(PyObject* self, PyObject* positional, PyObject* keywords
   try {
     const bool has_keywords = keywords != nullptr && PyDict_Size(keywords) > 0;
     if (!has_keywords && attribute_is(self, inherited.profile, Py_None, Py_False)) {
-      const nb::object caller = checked(PyObject_GetAttr(self, inherited.vm));
-      if (nb::object outputs = try_cells(caller.ptr(), positional)) {
+      const nb::object machine = checked(PyObject_GetAttr(self, inherited.vm));
+      CellCaller* caller = caller_in(machine.ptr());
+      if (nb::object outputs = caller != nullptr ? caller->try_call(positional) : nb::object()) {
         if (attribute_is(self, inherited.unpack_single, Py_False)) return outputs.release().ptr();
         return PySequence_GetItem(outputs.ptr(), 0);
       }
@@ -216,14 +240,16 @@ nb::object direct_subclass(nb::handle base) {
   return checked(PyType_FromSpecWithBases(&spec, base.ptr()));
 }
 
-// A function of a float64 vector, with all its other arguments fixed. Any thread may call it.
+// A function of a float64 vector, with all its other arguments fixed. Any thread may call it. A
+// call that fails is left to Python, which knows what each error means.
 class Callback {
  public:
-  Callback(Function function, const nb::list& fixed) : function_(std::move(function)) {
+  Callback(Function function, const nb::list& fixed, nb::callable in_python)
+      : function_(std::move(function)), in_python_(std::move(in_python)) {
     for (const nb::handle object : fixed) arguments_.push_back(fixed_argument(object));
   }
 
-  // nutpie takes a positive code for a divergence, and stops at a negative one.
+  // nutpie takes a positive code for a divergence, and panics at a negative one.
   static int log_density(size_t size, const double* point, double* gradient, double* value,
                          const Callback* self) {
     if (!self->call({point, size}, {{value, 1}, {gradient, size}})) return kFailed;
@@ -235,11 +261,6 @@ class Callback {
   static int expand(size_t size, size_t expanded_size, const double* point, double* expanded,
                     const Callback* self) {
     return self->call({point, size}, {{expanded, expanded_size}}) ? 0 : kFailed;
-  }
-
-  std::string error() const {
-    const std::scoped_lock lock(mutex_);
-    return error_;
   }
 
  private:
@@ -265,9 +286,26 @@ class Callback {
       }
       spares_->put_back(std::move(scratch));
       return true;
-    } catch (const std::exception& failure) {
-      const std::scoped_lock lock(mutex_);
-      error_ = failure.what();
+    } catch (const std::exception&) {
+      return leave_to_python(point, results);
+    }
+  }
+
+  bool leave_to_python(std::span<const double> point, Vectors results) const {
+    const nb::gil_scoped_acquire locked;
+    try {
+      const npy_intp length = std::ssize(point);
+      const nb::object copy = checked(PyArray_SimpleNew(1, &length, NPY_FLOAT64));
+      std::ranges::copy(point, static_cast<double*>(PyArray_DATA(as_numpy(copy))));
+      const nb::object outputs = in_python_(copy);
+      for (size_t i = 0; const auto result : results) {
+        const nb::object dense = make_dense(nb::object(outputs[i++]), DType::F64);
+        if (PyArray_SIZE(as_numpy(dense)) != std::ssize(result)) return false;
+        std::copy_n(static_cast<const double*>(PyArray_DATA(as_numpy(dense))), result.size(),
+                    result.begin());
+      }
+      return true;
+    } catch (const std::exception&) {
       return false;
     }
   }
@@ -297,11 +335,10 @@ class Callback {
   static void* stream_of_this_thread() { return std::bit_cast<void*>(uintptr_t{2}); }
 
   Function function_;
+  nb::callable in_python_;
   std::vector<Array> arguments_{Array()};
   // Apart from this object, whose memory Python does not align as Spares needs.
   std::unique_ptr<runtime::Spares<Scratch>> spares_ = std::make_unique<runtime::Spares<Scratch>>();
-  mutable std::mutex mutex_;
-  mutable std::string error_;
 };
 
 }  // namespace
@@ -311,17 +348,16 @@ void bind_cells(nb::module_& module) {
                                        {0, nullptr}};
   cell_caller_class =
       nb::class_<CellCaller>(module, "CellCaller", nb::type_slots(kSlots))
-          .def(nb::init<>())
+          .def(nb::init<nb::dict>())
           .def_prop_ro("repeats", &CellCaller::repeats)
           .def("repeat", &CellCaller::repeat, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("direct_subclass", direct_subclass);
   const auto address = [](auto* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
   nb::class_<Callback>(module, "SamplerCallback")
-      .def(nb::init<Function, nb::list>())
+      .def(nb::init<Function, nb::list, nb::callable>())
       .def_prop_ro("user_data", [=](const Callback& self) { return address(&self); })
       .def_prop_ro("log_density", [=](const Callback&) { return address(Callback::log_density); })
-      .def_prop_ro("expand", [=](const Callback&) { return address(Callback::expand); })
-      .def_prop_ro("error", &Callback::error);
+      .def_prop_ro("expand", [=](const Callback&) { return address(Callback::expand); });
   module.def("thread_count", runtime::cpu::thread_count);
   module.def("set_thread_count", runtime::cpu::set_thread_count);
 }

@@ -16,7 +16,7 @@ import pytest
 from kiln.pytensor import FallbackError, FallbackWarning
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import wrap_py
-from pytensor.ifelse import ifelse
+from pytensor.conditional.op import ifelse
 from pytensor.raise_op import CheckAndRaise
 from scipy import special
 
@@ -87,6 +87,74 @@ def test_updates_by_other_functions_are_seen(device, way):
     for n in range(1, 6):
         step(), step()
         assert read() == read() == 2 * n
+
+
+@gpus
+@pytest.mark.parametrize("other", ["FAST_COMPILE", pytest.param("NUMBA", marks=pytest.mark.large)])
+def test_another_back_end_reads_what_a_gpu_updated(device, other):
+    state, written = pytensor.shared(np.zeros(3)), pytensor.shared(np.zeros(3))
+    read = pytensor.function([], [state, written.sum()], other)
+    updates = {state: state + 1, written: state + 2}
+    step = pytensor.function([], [], kiln.pytensor.mode(device), updates=updates)
+    for n in range(1, 4):
+        step()
+        assert type(written.get_value()) is np.ndarray
+        found, total = read()
+        assert type(found) is np.ndarray and found.tolist() == [n] * 3 and total == 3 * n + 3
+
+
+@pytest.mark.parametrize("way", ["given", "taken", "base", "output"])
+def test_a_borrowed_array_may_be_edited_at_any_time(device, way):
+    array = np.ones(100)
+    data = pytensor.shared(array[:] if way == "base" else array, borrow=way in ("given", "base"))
+    total = pytensor.function([], data.sum(), kiln.pytensor.mode(device))
+    assert total() == total() == 100
+    if way == "taken":
+        array = data.get_value(borrow=True)
+    elif way == "output":
+        array = pytensor.function([], pytensor.Out(data[::-1], borrow=True), "FAST_COMPILE")()
+    for n in range(3):
+        assert total() == total() == 100 + n
+        array[0] += 1
+    del array
+    assert total() == 103
+    # What is left is the download of the result.
+    assert counted("transfers", total) <= 1
+
+
+def test_functions_from_before_the_import_are_seen():
+    script = """if True:
+        import numpy as np, pytensor, pytensor.tensor as pt
+        data = pytensor.shared(np.zeros(100))
+        larger = pt.elemwise.Elemwise(pytensor.scalar.add, {0: 0})(data, np.ones(100))
+        bare = pytensor.compile.Mode("py", None)
+        step = pytensor.function([], [], bare, updates={data: larger}, accept_inplace=True)
+        import kiln.pytensor
+        x = pt.scalar()
+        read = pytensor.function([x], x * pt.gammaln(data + 1).mean(), "KILN")
+        for factorial in 1, 1, 2, 6, 24, 120:
+            assert np.allclose([read(1.0), read(1.0)], np.log(factorial))
+            step()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore:The `mode` argument of `scan` is deprecated")
+@pytest.mark.parametrize("outer", ["FAST_COMPILE", pytensor.compile.Mode("vm", "fast_run"), "KILN"])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_scan_in_kiln_runs_inside_any_mode(outer, is_constant):
+    values = np.array([0.5, 2.0, 3.0, 1.5])
+    items = pt.as_tensor(values) if is_constant else x
+    products, doubles = pytensor.scan(
+        lambda item, product: (product * item, 2 * item),
+        items,
+        [np.float64(1), None],
+        mode="KILN",
+        return_updates=False,
+    )
+    f = pytensor.function([x], [products, doubles], outer, on_unused_input="ignore")
+    for _ in range(2):
+        np.testing.assert_allclose(f(values), [values.cumprod(), 2 * values])
 
 
 class GroupedData:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import kiln
@@ -12,8 +13,12 @@ import kiln.pytensor
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import pytest
-from kiln.pytensor import rewrites
+from kiln.pytensor import patches, rewrites
+from pytensor.compile.ops import wrap_py
+from pytensor.gradient import disconnected_grad
+from pytensor.raise_op import Assert
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "bench/pymc"))
@@ -132,6 +137,71 @@ def test_sample_explains_what_it_cannot_do(model):
         kiln.pytensor.sample(**SHORT)
 
 
+def bounded(x):
+    return Assert("x is too large")(0.1 * x, x < 0.5)
+
+
+def in_a_scan(x):
+    return pytensor.scan(bounded, x + np.array([0.0, -1.0]), return_updates=False).sum()
+
+
+def invertible(x):
+    return 1e-3 * pt.linalg.inv(pt.eye(2) * (x < 0.5)).sum()
+
+
+@pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
+@pytest.mark.parametrize(
+    "term", [bounded, in_a_scan, invertible, lambda x: bounded(x) + 1e-3 * pt.j0(x)]
+)
+def test_a_failed_check_of_a_value_is_a_divergence(term):
+    with pm.Model():
+        pm.Potential("term", term(pm.Normal("x", initval=1.0)))
+        trace = kiln.pytensor.sample(**SHORT, initvals={"x": 1.2}, compute_convergence_checks=False)
+    assert 0.3 < trace.posterior["x"].max() < 0.5 and trace.sample_stats["diverging"].any()
+
+
+@wrap_py([pt.lscalar], [pt.dscalar])
+def raising(is_far):
+    if is_far:
+        raise KeyError("too far")
+    return np.array(0.0)
+
+
+@pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
+@pytest.mark.parametrize(
+    ("kind", "build", "error", "text"),
+    [
+        (pm.Potential, lambda far: pt.arange(3.0)[5 * far], IndexError, "5"),
+        (pm.Potential, lambda far: pt.dot(pt.arange(2.0 + far), [1.0, 2.0]), ValueError, "."),
+        (pm.Potential, lambda far: disconnected_grad(raising(far)), KeyError, "too far"),
+        (pm.Deterministic, lambda far: Assert("far")(far + 1.0, far < 1), AssertionError, "far"),
+    ],
+)
+def test_any_other_failure_ends_the_run_with_its_own_error(kind, build, error, text, capfd):
+    with pm.Model():
+        kind("term", build((pm.Normal("x") > 2).astype("int64")))
+        with pytest.raises(error, match=text):
+            kiln.pytensor.sample(**SHORT | {"draws": 10**7})
+    assert "panic" not in capfd.readouterr().err
+
+
+def test_a_check_that_no_start_passes_is_reported():
+    with pm.Model():
+        pm.Potential("term", bounded(5 + pm.HalfNormal("x")))
+        with pytest.raises(AssertionError, match=r"(?s)x is too large.*every starting point"):
+            kiln.pytensor.sample(**SHORT)
+
+
+def test_only_the_declared_versions_are_patched(monkeypatch):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    allowed = {f"{name}>={least},<{beyond}" for name, (least, beyond) in patches.VERSIONS.items()}
+    assert allowed == set(project["optional-dependencies"]["pymc"])
+    for version in "3.3.4", "4.0.0rc1":
+        monkeypatch.setattr(pytensor, "__version__", version)
+        with pytest.raises(ImportError, match=r"pytensor>=3\.3\.5"):
+            patches.require("pytensor")
+
+
 def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
     monkeypatch.delenv("KILN_THREADS", raising=False)
     monkeypatch.setattr(pm, "sample", lambda **options: kiln._native.thread_count())
@@ -143,7 +213,16 @@ def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
         kiln._native.set_thread_count(0)
 
 
-def test_chains_get_one_blas_thread_each(model, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "each"),
+    [
+        ({}, 1),
+        ({"blas_cores": 1, "chains": 1}, 1),
+        ({"blas_cores": 6}, 3),
+        ({"blas_cores": None}, 2),
+    ],
+)
+def test_chains_divide_the_blas_threads(model, monkeypatch, options, each):
     import nutpie
     import threadpoolctl
 
@@ -154,8 +233,8 @@ def test_chains_get_one_blas_thread_each(model, monkeypatch):
     seen, sample = [], nutpie.sample
     monkeypatch.setattr(nutpie, "sample", lambda *a, **k: seen.append(counts()) or sample(*a, **k))
     with threadpoolctl.threadpool_limits(2, "blas"):
-        kiln.pytensor.sample(**SHORT)
-        assert (seen, counts()) == ([{1}], {2})
+        kiln.pytensor.sample(**SHORT | options)
+        assert (seen, counts()) == ([{each}], {2})
 
 
 def test_a_child_process_starts_no_threads(monkeypatch):

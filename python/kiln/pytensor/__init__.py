@@ -3,6 +3,9 @@ KILN_OPENCL."""
 
 from typing import Any
 
+from kiln.pytensor import patches  # First, since it checks PyTensor's version.
+
+# isort: split
 import pytensor
 from pytensor.compile.mode import Mode, predefined_linkers, predefined_modes
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -40,6 +43,7 @@ def set_default(device: str | None = None, *, strict: bool = False) -> None:
 
 def sample(*args: Any, device: str | None = None, strict: bool = False, **options: Any) -> Any:
     """`pm.sample`, with its arguments and its result, by nutpie on Kiln."""
+    patches.patch_nutpie()
     from kiln.pytensor import sampling
 
     return sampling.sample(mode(device, strict=strict), *args, **options)

@@ -1,7 +1,5 @@
 """The linker, and the object that a PyTensor function calls."""
 
-import copyreg
-import functools
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -9,8 +7,6 @@ from copy import copy
 from typing import Any
 
 import numpy as np
-from pytensor.compile import executor
-from pytensor.compile.maker import FunctionMaker
 from pytensor.compile.rewriting import functional_rewrite_ofg_inner_graph, rewrite_ofg_inner_graph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.link.basic import Container, LocalLinker
@@ -24,18 +20,19 @@ from pytensor.tensor.optimize import rewrite_optimize_inner_graph
 from pytensor.tensor.rewriting.optimize import jit_rewrite_optimize_inner_graph
 
 from kiln import _native
-from kiln.pytensor import rewrites
+from kiln.pytensor import patches, rewrites
 from kiln.pytensor.builder import Variable, is_array
 from kiln.pytensor.program import Program, Segment, Settings, on_host
-from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, note_uses, watched
+from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, call_elsewhere, watched
 
 
 class Machine(_native.CellCaller):
     """PyTensor's `vm`. The native base repeats the last call's module for as long as it fits."""
 
     def __init__(self, linker: "KilnLinker", device: str, storage_map: dict[Any, Any]) -> None:
-        super().__init__()
         fgraph = linker.fgraph
+        # An output that is an input or a constant is in its cell already.
+        super().__init__({i: storage_map[v] for i, v in enumerate(fgraph.outputs) if v.owner})
         self.device, self.storage_map = device, storage_map
         # Otherwise PyTensor frees memory by compiling each inner graph with another linker.
         self.allow_gc = True
@@ -48,6 +45,8 @@ class Machine(_native.CellCaller):
                 is_shared = i in updates and isinstance(fgraph.inputs[updates[i]], SharedVariable)
                 if is_shared or linker.device_outputs and i not in updates:
                     resident.add(variable)
+                if is_shared and isinstance(variable.type, TensorType):
+                    watched(fgraph.inputs[updates[i]])
         resident = {v for v in resident if isinstance(v.type, TensorType)}
         shared = (
             v
@@ -82,6 +81,8 @@ class Machine(_native.CellCaller):
         assert module is not None
         passed = [segment.inputs[i] for i in module.passed]
         uploaded = set(filter(self.shared.is_copied, passed if self.device != "cpu" else ()))
+        if any(watched(v).is_lent for v in uploaded):
+            return
         arguments = [self._argument(v) if v in uploaded else self.storage_map[v] for v in passed]
         relied_on = uploaded.union(segment.inputs[i] for i in module.data)
         guards = [(container.storage, container.version) for container in map(watched, relied_on)]
@@ -155,27 +156,28 @@ def _share_cores() -> None:
         _native.set_thread_count(1)
 
 
-def _watching(create: Callable[..., Any]) -> Callable[..., Any]:
-    """A linker has no say in the class of its functions, and hears nothing of other linkers'."""
-
-    @functools.wraps(create)
-    def create_and_note(maker: Any, *args: Any, **keywords: Any) -> Any:
-        function = create(maker, *args, **keywords)
-        note_uses(maker, isinstance(function.vm, Machine))
-        if type(function) is not executor.Function or not isinstance(function.vm, Machine):
-            return function
-        given = maker.fgraph.inputs[: sum(maker.required)]
-        is_plain = all(maker.required[: len(given)]) and not maker.fgraph.update_mapping
-        if is_plain and all(type(v.type) is TensorType for v in given):
-            function.__class__, function.vm.given = Function, given
-        return function
-
-    return create_and_note
+def _is_direct(function: Any) -> bool:
+    """Takes note of a new function, and tells whether its calls can go straight to its module."""
+    maker = function.maker
+    for spec in maker.inputs:
+        if spec.update is not None and isinstance(spec.value, Container):
+            spec.value.is_updated = True
+    if not isinstance(function.vm, Machine):
+        return False
+    given = maker.fgraph.inputs[: sum(maker.required)]
+    is_plain = all(maker.required[: len(given)]) and not maker.fgraph.update_mapping
+    if is_plain and all(type(v.type) is TensorType for v in given):
+        function.vm.given = given
+    return function.vm.given is not None
 
 
-Function = _native.direct_subclass(executor.Function)
-copyreg.pickle(Function, copyreg.dispatch_table[executor.Function])
-FunctionMaker.create = _watching(FunctionMaker.create)
+def _call(call: Callable[..., Any], function: Any, args: Any, keywords: Any) -> Any:
+    if isinstance(function.vm, Machine):
+        return call(function, *args, **keywords)
+    return call_elsewhere(call, function, args, keywords)
+
+
+Function = patches.patch_functions(_is_direct, _call)
 os.register_at_fork(after_in_child=_share_cores)
 rewrite_ofg_inner_graph.register(KilnLinker, functional_rewrite_ofg_inner_graph)
 rewrite_scan_inner_graph.register(KilnLinker, functional_rewrite_scan_inner_graph)

@@ -1,20 +1,16 @@
 """Sampling with nutpie, whose threads call Kiln's modules without the GIL."""
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import nutpie
 import pandas
 import pymc as pm
 import pytensor.tensor as pt
-from nutpie import _lib
-from nutpie.compiled_pyfunc import PyFuncModel, from_pyfunc
+from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
 from pytensor import config
@@ -24,8 +20,11 @@ from pytensor.graph.traversal import graph_inputs
 from threadpoolctl import threadpool_limits
 
 from kiln import _native
+from kiln.pytensor import patches
+from kiln.pytensor.failures import ValueChecks
 
 _DEFAULT_CHAINS = 4  # The most that PyMC runs at a time, unless it is told otherwise.
+_MOST_STARTS = 500  # As many as nutpie tries.
 
 
 class _OfPoint:
@@ -35,8 +34,8 @@ class _OfPoint:
     """
 
     def __init__(self, outputs: Sequence[Any], point: dict[Any, Any], mode: Any) -> None:
-        self.example = np.concatenate([np.ravel(part) for part in point.values()], dtype=np.float64)
-        flat, start = pt.tensor("point", shape=self.example.shape, dtype="float64"), 0
+        size = sum(part.size for part in point.values())
+        flat, start = pt.tensor("point", shape=(size,), dtype="float64"), 0
         swaps = {
             v: v.type.filter_variable(pt.constant(v.get_value()))
             for v in graph_inputs(outputs)
@@ -48,42 +47,68 @@ class _OfPoint:
         outputs = graph_replace(list(outputs), swaps, strict=False)
         self._function = pm.compile([flat], outputs, mode=mode, on_unused_input="ignore")
         self._lock = threading.Lock()
-        self.results = self(self.example)
+        self.checks = ValueChecks(self._function.maker.fgraph.toposort())
 
     def __call__(self, point: Any) -> Any:
         with self._lock:
             return self._function(point)
 
-    def callback(self) -> Any:
-        """None unless the function is one module and no more."""
+    def callback(self, in_python: Callable[[Any], Any]) -> Any:
+        """None unless the function's last call was one module and no more."""
         segment = self._function.vm.sole_segment()
         if segment is None or len(segment.inputs) != 1:
             return None
-        return _native.SamplerCallback(segment.latest.function, segment.latest.constants)
+        return _native.SamplerCallback(segment.latest.function, segment.latest.constants, in_python)
 
 
-@dataclass(frozen=True)
-class _NativeModel(PyFuncModel):
-    callbacks: tuple[Any, Any] = field(kw_only=True)
-    expanded_size: int = field(kw_only=True)
+class _Run:
+    """What the chains call. To nutpie every failure is a divergence, since it panics at any other.
 
-    def _make_model(self, init_mean: Any) -> Any:
-        density, expansion = self.callbacks
-        return _lib.PyMcModel(
-            _lib.LogpFunc(density.log_density, density.user_data, self),
-            _lib.ExpandFunc(
-                self.n_dim, self.expanded_size, expansion.expand, expansion.user_data, self
-            ),
-            self._variables,
-            self.n_dim,
-            self._dim_sizes,
-            self._coords,
-            self._make_initial_points,
-            None,
-        )
+    The first that is more than that is kept for `check` to raise.
+    """
 
-    def _make_sampler(self, settings: Any, init_mean: Any, cores: int, *rest: Any) -> Any:
-        return _lib.PySampler.from_pymc(settings, cores, self._make_model(init_mean), *rest)
+    def __init__(self, density: _OfPoint, expansion: _OfPoint, expanded_size: int) -> None:
+        self.density, self.expansion, self.expanded_size = density, expansion, expanded_size
+        self._failures: list[Exception] = []
+
+    def log_density(self, point: Any) -> tuple[float, Any]:
+        try:
+            value, gradient = self.density(point)
+            return float(value), gradient
+        except Exception as error:
+            if not self._failures and not self.density.checks.explain(error):
+                self._failures.append(error)
+            return np.nan, np.full(len(point), np.nan)
+
+    def expand(self, point: Any) -> Any:
+        try:
+            [values] = self.expansion(point)
+            if values.size != self.expanded_size:
+                raise ValueError("a variable of the trace has changed its shape between draws")
+            return [values]
+        except Exception as error:
+            self._failures = self._failures or [error]
+            return [np.full(self.expanded_size, np.nan)]
+
+    def check(self) -> None:
+        if self._failures:
+            raise self._failures[0] from None
+
+
+def _passing_point(functions: Sequence[_OfPoint], start: Callable[[int], Any]) -> Any:
+    """The first starting point at which no check fails. Trying it compiles the functions."""
+    for seed in range(_MOST_STARTS):
+        point = start(seed)
+        try:
+            for function in functions:
+                function(point)
+            return point
+        except Exception as error:
+            if not function.checks.explain(error):
+                raise
+            failure = error
+    failure.add_note("This check failed at every starting point. Pass `initvals` that satisfy it.")
+    raise failure
 
 
 def _flat(variables: Sequence[Any]) -> Any:
@@ -112,33 +137,29 @@ def compile_model(
     free, start = model.value_vars, _starts(model, initial_points)
     first = start(0)
     point = {variable: np.asarray(first[variable.name]) for variable in free}
-    derived = [
+    kept = free + [
         v
         for v in model.unobserved_value_vars
         if v not in point and (var_names is None or v.name in var_names)
     ]
     value = rewrite_pregrad(model.logp())
     with model:
-        outputs = [value.astype("float64"), _flat(pt.grad(value, free))]
-        density = _OfPoint(outputs, point, mode)
-        kept = [*free, *derived]
-        shapes = pt.concatenate([pt.shape(v) for v in kept])
-        lengths = iter(_OfPoint([shapes], point, "FAST_COMPILE").results[0].tolist())
+        density = _OfPoint([value.astype("float64"), _flat(pt.grad(value, free))], point, mode)
         expansion = _OfPoint([_flat(kept)], point, mode)
+        shapes = _OfPoint([pt.concatenate([pt.shape(v) for v in kept])], point, "FAST_COMPILE")
+    example = _passing_point([density, expansion], lambda seed: _joined(start(seed), free))
+    lengths = iter(shapes(example)[0].tolist())
     shape_of = {v.name: tuple(next(lengths) for _ in range(v.ndim)) for v in kept}
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shape_of.values()])
-
-    def log_density(x: Any) -> Any:
-        value, gradient = density(x)
-        return float(value), gradient
+    run = _Run(density, expansion, int(ends[-1]))
 
     def expand(x: Any) -> dict[str, Any]:
-        pieces = zip(shape_of, np.split(expansion(x)[0], ends[:-1]), strict=True)
+        pieces = zip(shape_of, np.split(run.expand(x)[0], ends[:-1]), strict=True)
         return {name: piece.reshape(shape_of[name]) for name, piece in pieces}
 
     public = from_pyfunc(
-        density.example.size,
-        lambda: log_density,
+        example.size,
+        lambda: run.log_density,
         lambda *seeds: expand,
         [np.dtype("float64")] * len(kept),
         list(shape_of.values()),
@@ -148,15 +169,9 @@ def compile_model(
         make_initial_point_fn=lambda seed: _joined(start(seed), free),
         reparameterized_names=[v.name for v in free if v.name not in model.named_vars],
     )
-    callbacks = density.callback(), expansion.callback()
-    if None in callbacks:
-        return public
-    native = _NativeModel(**vars(public), callbacks=callbacks, expanded_size=int(ends[-1]))
-    try:
-        native._make_model(None)
-    except (AttributeError, TypeError):  # nutpie has changed its private interface.
-        return public
-    return native
+    callbacks = density.callback(run.log_density), expansion.callback(run.expand)
+    native = None if None in callbacks else callbacks
+    return patches.nutpie_model(public, native, run.expanded_size, run.check)
 
 
 def _joined(point: dict[str, Any], variables: Sequence[Any]) -> Any:
@@ -172,32 +187,31 @@ def _coordinates(model: pm.Model) -> dict[str, Any]:
     }
 
 
-@functools.cache
-def _extend_nutpie() -> None:
-    """`pm.sample` has no way to take a compiled model, but passes keywords to nutpie's compiler."""
-    original = nutpie.compile_pymc_model
-
-    @functools.wraps(original)
-    def compile_pymc_model(model: pm.Model, *, kiln: Any = None, **options: Any) -> Any:
-        if kiln is None:
-            return original(model, **options)
-        del options["backend"]
-        return kiln(model, **options)
-
-    nutpie.compile_pymc_model = compile_pymc_model
+def _running_chains(options: dict[str, Any]) -> int:
+    cores: int = options.get("cores") or min(_DEFAULT_CHAINS, _native.thread_count())
+    return min(cores, options.get("chains") or cores)
 
 
 @contextlib.contextmanager
-def _leaving_cores(chains: int | None, cores: int | None) -> Iterator[None]:
+def _leaving_cores(running: int) -> Iterator[None]:
     """Each running chain keeps a core busy, so Kiln's workers get only those that are left."""
     threads = _native.thread_count()
-    cores = cores or min(_DEFAULT_CHAINS, threads)
     if not os.environ.get("KILN_THREADS"):
-        _native.set_thread_count(max(1, threads + 1 - min(cores, chains or cores)))
+        _native.set_thread_count(max(1, threads + 1 - running))
     try:
         yield
     finally:
         _native.set_thread_count(threads)
+
+
+def _blas_threads(options: dict[str, Any], running: int) -> int | None:
+    """How many each chain may use. PyMC's `blas_cores` is the number for all of them together."""
+    total = options.get("blas_cores", None if running == 1 else running)
+    if total == "auto":
+        total = options.get("cores") or running
+    if total is not None and not isinstance(total, int):
+        raise ValueError(f"`blas_cores` must be a whole number, 'auto' or None, not {total!r}")
+    return None if total is None else max(1, total // running)
 
 
 def _check_options(options: dict[str, Any]) -> None:
@@ -226,23 +240,23 @@ def _start_report(model: pm.Model, mode: Any, initial_points: Any) -> str:
 
 def sample(mode: Any, *args: Any, **options: Any) -> Any:
     _check_options(options)
-    _extend_nutpie()
-    compiled, limits = [], contextlib.ExitStack()
-    # PyMC would let each chain use a BLAS thread for every core. Kiln has loaded its own BLAS, if
-    # it needs one, only once the model is compiled.
-    limits_blas = "blas_cores" not in options and 1 not in map(options.get, ("chains", "cores"))
-    if limits_blas:
-        options["blas_cores"] = None
+    running, limits = _running_chains(options), contextlib.ExitStack()
+    # PyMC sets no limit where it would fork, and none on a library that is loaded later.
+    blas_threads, options["blas_cores"] = _blas_threads(options, running), None
+
+    def limit_blas() -> None:
+        if blas_threads is not None:
+            limits.enter_context(threadpool_limits(blas_threads, "blas"))
 
     def compile_for_kiln(model: pm.Model, **settings: Any) -> Any:
-        compiled.append(compile_model(model, mode, **settings))
-        if limits_blas:
-            limits.enter_context(threadpool_limits(1, "blas"))
-        return compiled[0]
+        limit_blas()
+        compiled = compile_model(model, mode, **settings)
+        limit_blas()
+        return compiled
 
     keywords = {"mode": mode, "kiln": compile_for_kiln}
     try:
-        with _leaving_cores(options.get("chains"), options.get("cores")), limits:
+        with _leaving_cores(running), limits:
             return pm.sample(*args, nuts_sampler="nutpie", compile_kwargs=keywords, **options)
     except ValueError as error:
         if "requires all variables to be differentiable" not in str(error):
@@ -253,11 +267,7 @@ def sample(mode: Any, *args: Any, **options: Any) -> Any:
             "then pm.sample()"
         ) from None
     except RuntimeError as error:
-        callbacks = getattr(compiled[0], "callbacks", ()) if compiled else ()
-        notes = [callback.error for callback in callbacks if callback.error]
-        if not notes and "All initialization points failed" in str(error):
+        if "All initialization points failed" in str(error):
             model = pm.modelcontext(options.get("model"))
-            notes = [_start_report(model, mode, options.get("initvals"))]
-        for note in notes:
-            error.add_note(note)
+            error.add_note(_start_report(model, mode, options.get("initvals")))
         raise

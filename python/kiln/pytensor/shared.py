@@ -3,12 +3,11 @@
 import copyreg
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pytensor.compile.aliasing import alias_root
 from pytensor.link.basic import Container
 
 import kiln
@@ -19,6 +18,8 @@ from kiln.pytensor.builder import SMALL, Variable
 MOST_QUICK_CHANGES, CALLS_BETWEEN_CHANGES = 3, 20
 
 _OUTDATED = object()
+# By the identity of its storage cell, which is all that a function keeps of a shared variable.
+_WATCHED: dict[int, weakref.ref["WatchedContainer"]] = {}
 
 
 class WatchedContainer(Container):
@@ -26,13 +27,14 @@ class WatchedContainer(Container):
 
     The storage cell, which functions of every mode read, holds a host array unless an update has
     left the value on a device. The copies are dropped whenever the user could have got hold of the
-    host array.
+    host array, and none is kept for as long as the user has it.
     """
 
     # A cell that owns the value that was copied, until it is outdated. Each is used only once.
     version: list[Any]
     copies: dict[str, Any]  # By device. On the CPU, a view.
     views: list[weakref.ref[Any]]  # Kiln's own, of host arrays.
+    is_lent: bool  # Whether the value could be edited in place when it was last copied.
 
     def outdate(self) -> None:
         self.version[0], self.copies = _OUTDATED, {}
@@ -40,7 +42,7 @@ class WatchedContainer(Container):
     def _read(self) -> Any:
         self.outdate()
         if isinstance(self.storage[0], kiln.Array):
-            self.storage[0] = self.type.filter(np.array(self.storage[0]))
+            self.storage[0] = np.array(self.storage[0])
         return self.storage[0]
 
     def _write(self, value: Any) -> None:
@@ -51,29 +53,38 @@ class WatchedContainer(Container):
 
     def copy_on(self, device: str) -> Any:
         """The same object for as long as `version` holds what `storage` holds."""
-        [value] = self.storage
-        if self.version[0] is not value:
+        if self.version[0] is not self.storage[0]:
             self.outdate()
-            self.version = [value]
+            self.is_lent = not self._is_private()
+            self.version = [self.storage[0]]
         if device not in self.copies:
-            array = value
-            if isinstance(value, np.ndarray):
-                array = value.view()
+            [array] = self.storage
+            if isinstance(array, np.ndarray):
+                array = array.view()
                 self.views = [*(v for v in self.views if v() is not None), weakref.ref(array)]
             self.copies[device] = array if device == "cpu" else kiln.asarray(array, device=device)
-        return self.copies[device]
+        copy = self.copies[device]
+        if self.is_lent:
+            self.outdate()
+        return copy
 
-    def is_private(self) -> bool:
-        """Whether the only way to the array, and so to an edit in place, is through this object."""
-        if type(self.storage[0]) is not np.ndarray or not self.storage[0].flags.owndata:
-            return False
-        ours = sum(getattr(view(), "base", None) is self.storage[0] for view in self.views)
-        ours += self.version[0] is self.storage[0]
-        return _references(self.storage) == _references([np.empty(0)]) + ours
+    def _is_private(self) -> bool:
+        """Whether the only way to the memory, and so to an edit in place, is through this."""
+        cell, from_views = self.storage, 0
+        if isinstance(cell[0], kiln.Array):
+            return True
+        while type(cell[0]) in (np.ndarray, bytes):
+            from_views += sum(getattr(view(), "base", None) is cell[0] for view in self.views)
+            if _references(cell) != _references([np.empty(0)]) + from_views:
+                return False
+            if type(cell[0]) is bytes or cell[0].flags.owndata:
+                return True
+            cell, from_views = [cell[0].base], 1
+        return False
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self._read()
-        state = {k: v for k, v in vars(self).items() if k not in ("version", "copies", "views")}
+        state = {k: v for k, v in vars(self).items() if k not in WatchedContainer.__annotations__}
         return vars(copyreg)["_reconstructor"], (Container, object, None), state
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Container:
@@ -92,33 +103,30 @@ def watched(variable: Variable) -> WatchedContainer:
     if not isinstance(container, WatchedContainer):
         container.__class__ = WatchedContainer
         container.version, container.copies, container.views = [_OUTDATED], {}, []
+        container.is_lent, key = False, id(container.storage)
+        _WATCHED[key] = weakref.ref(container, lambda _, forget=_WATCHED.pop: forget(key, None))  # type: ignore[misc]
     return container  # type: ignore[no-any-return]
 
 
-def note_uses(maker: Any, is_kiln: bool) -> None:
-    """Marks the shared variables that a new function updates, and those that it exposes.
+def call_elsewhere(call: Callable[..., Any], function: Any, args: Any, keywords: Any) -> Any:
+    """Calls a function of another back end, which reads and writes the storage cells unseen.
 
-    An exposed array may change unseen: another back end updates it, perhaps in place, or lends it
-    out as a result.
+    It needs each value on the host. It may overwrite one in place, or lend it out as a result.
     """
-    outputs = zip(maker.outputs, maker.fgraph.outputs, strict=False)
-    lent = {alias_root(variable) for spec, variable in outputs if spec.borrow}
-    for spec, variable in zip(maker.inputs, maker.fgraph.inputs, strict=False):
-        is_updated, container = spec.update is not None, spec.value
-        if not isinstance(container, Container):
-            continue
-        if not is_kiln and (is_updated or variable in lent):
-            container.is_exposed = True
-        elif is_updated:
-            container.is_updated = True
-        else:
-            continue
-        if isinstance(container, WatchedContainer):
+    at_risk = []
+    for position, container in enumerate(function.input_storage):
+        cell = container.storage
+        if isinstance(cell[0], kiln.Array):
+            cell[0] = np.array(cell[0])
+        if id(cell) in _WATCHED:
+            spec, outputs = function.maker.inputs[position], function.maker.outputs
+            if spec.update is not None or spec.mutable or any(out.borrow for out in outputs):
+                at_risk.append(_WATCHED[id(cell)]())
+    try:
+        return call(function, *args, **keywords)
+    finally:
+        for container in filter(None, at_risk):
             container.outdate()
-
-
-def _is_exposed(variable: Variable) -> bool:
-    return getattr(variable.container, "is_exposed", False)
 
 
 @dataclass
@@ -146,12 +154,11 @@ class SharedInputs:
 
     def is_copied(self, variable: Variable) -> bool:
         """Otherwise each call reads the variable afresh."""
-        is_uploaded = self.device != "cpu" and variable in self.variables
-        return variable in self.fixed or is_uploaded and not _is_exposed(variable)
+        return variable in (self.fixed if self.device == "cpu" else self.variables)
 
     def _stays_fixed(self, variable: Variable, call: int) -> bool:
         is_updated = getattr(variable.container, "is_updated", False)
-        if is_updated or _is_exposed(variable) or variable.container.storage[0].size <= SMALL:
+        if is_updated or variable.container.storage[0].size <= SMALL:
             return False
         container, history = watched(variable), self._histories.get(variable)
         container.copy_on(self.device)
@@ -160,7 +167,7 @@ class SharedInputs:
         is_quick = history is not None and call - history.call < CALLS_BETWEEN_CHANGES
         count = history.quick_changes + 1 if history is not None and is_quick else 0
         self._histories[variable] = _History(container.version, call, count)
-        return count < MOST_QUICK_CHANGES and (self.device != "cpu" or container.is_private())
+        return count < MOST_QUICK_CHANGES and not container.is_lent
 
 
 class AcceptingDeviceArrays:
