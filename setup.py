@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import IO
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -21,11 +22,11 @@ TARGETS = [
 LIBRARIES = ["libz.so.1", "libzstd.so.1"]
 
 
-def dev(*command: str | Path) -> None:
+def dev(*command: str | Path, stdout: IO[str] | None = None) -> None:
     # pip isolates a build through these, which would hide the toolchain's own packages from it.
     hidden = ("PYTHONPATH", "PYTHONNOUSERSITE", "PIP_BUILD_TRACKER")
     environment = {name: value for name, value in os.environ.items() if name not in hidden}
-    subprocess.run([ROOT / "dev", *command], env=environment, check=True)
+    subprocess.run([ROOT / "dev", *command], env=environment, stdout=stdout, check=True)
 
 
 class BuildWithBazel(build_ext):  # type: ignore[misc]
@@ -44,6 +45,8 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
             shutil.copy(ROOT / ".toolchain/lib" / name, private)
             dev("patchelf", "--set-soname", private.name, private)
             dev("patchelf", "--replace-needed", name, private.name, package / "libkiln_clang.so")
+        with (package / "THIRD_PARTY_NOTICES.txt").open("w") as notices:
+            dev("python", "tools/dev/notices.py", stdout=notices)
 
 
 with tempfile.TemporaryDirectory() as scratch:

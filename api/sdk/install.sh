@@ -19,6 +19,8 @@ copy() { install -D --mode=644 --target-directory="$prefix/$1" "${@:2}"; }
 copy include/kiln {api,base,ir,runtime}/include/kiln/*.h
 copy include/dlpack "$CONDA_PREFIX/include/dlpack/dlpack.h"
 copy lib/cmake/kiln api/sdk/kiln-config.cmake
+mkdir -p "$prefix/share/doc/kiln"
+python tools/dev/notices.py >"$prefix/share/doc/kiln/THIRD_PARTY_NOTICES.txt"
 
 version=$(bazel-bin/tools/ir-cache --version | cut -d ' ' -f 2)
 mkdir -p "$prefix/lib/pkgconfig"
