@@ -33,7 +33,7 @@ std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
                                          .unit = static_cast<int>(target - program.targets.begin()),
                                          .name = input.name});
     program.inputs.push_back({input.name, node.shape, buffer, input.role});
-    inputs.push_back(program.load(buffer, program.expressions->axes(node.shape)));
+    inputs.push_back(lowering.foreign(buffer));
   }
   lowering.run(inputs);
   for (const ir::Output& output : graph.outputs) {
@@ -330,6 +330,13 @@ BufferId Lowering::temporary(DType dtype, const Shape& shape, int unit) {
 
 Expr Lowering::whole(BufferId buffer) {
   return program_.load(buffer, expressions_.axes(program_.buffers[buffer].shape));
+}
+
+Expr Lowering::foreign(BufferId buffer) {
+  const Expr element = whole(buffer);
+  if (element->dtype != DType::Bool) return element;
+  const Expr zero = expressions_.identity(Reduction::Maximum, DType::Bool);
+  return expressions_.apply(ir::Function::NotEqual, DType::Bool, {element, zero});
 }
 
 Expr Lowering::at(Expr element, std::span<const Expr> index) {

@@ -24,6 +24,8 @@ class Lowering {
   void run(std::span<const ir::Expr> inputs);
   ir::BufferId claim_as_output(ir::NodeId id);
   std::vector<Block> take_blocks() { return std::move(blocks_); }
+  // An element of a buffer that Kiln did not write. There, any byte but 0 is a true bool.
+  ir::Expr foreign(ir::BufferId buffer);
 
  private:
   ir::Expr lower_node(const ir::Node& node, ir::NodeId id);

@@ -26,7 +26,7 @@ std::vector<ir::Expr> Lowering::custom_call(const ir::Node& node) {
   for (size_t i = 0; i < custom.results.size(); ++i) {
     const ArrayType type = ir::custom_result(node, i);
     call.writes.push_back(temporary(type.dtype, type.shape, call.unit));
-    results.push_back(whole(call.writes.back()));
+    results.push_back(foreign(call.writes.back()));
   }
   call.custom = std::move(described);
   emit(std::move(call));
