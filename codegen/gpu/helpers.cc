@@ -101,10 +101,20 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
   const std::string type = unit.name({dtype});
   SourceWriter& out = unit.helpers;
   out.open(text("\n{0} void {1}({2}{3}* address, {3} value)", dialect.function, name, space, type));
-  if (const std::string native = native_atomic(unit, reduction, dtype); !native.empty()) {
+  const std::string native = native_atomic(unit, reduction, dtype);
+  if (!native.empty() && (dtype != DType::F32 || in_shared)) {
     out.line("{}", native);
     out.close();
     return name;
+  }
+  if (!native.empty()) {
+    // In global memory the instruction flushes subnormal operands and results. With a term this
+    // large a subnormal total is lost in rounding anyway, and the new total is normal or zero.
+    out.open("if (!(fabsf(value) < 0x1p-100f))");
+    out.line("{}", native);
+    out.line("return;");
+    out.close();
+    out.line("if (value == 0) return;");
   }
   const bool is_wide = size_of(dtype) == 8;
   const Type bits = {is_wide ? DType::U64 : DType::U32};
