@@ -34,7 +34,10 @@ int64_t apply(Kind kind, int64_t left, int64_t right) {
     default:
       internal_error("not a derived symbol");
   }
-  if (overflow) fail(ErrorKind::Value, "a size is too large: {} and {} overflow", left, right);
+  if (overflow) {
+    fail(ErrorKind::Value, "a size is too large: that from {} and {} does not fit in 64 bits", left,
+         right);
+  }
   return result;
 }
 

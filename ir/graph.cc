@@ -44,11 +44,12 @@ bool are_equal(const Node& left, const Node& right) {
 
 std::string_view name_of(Op op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"input",     "constant",         "iota",   "size",        "pointwise", "reshape",
-       "transpose", "broadcast",        "slice",  "concatenate", "reduce",    "cumulative",
-       "index",     "index_update",     "gather", "scatter",     "matmul",    "argsort",
-       "cholesky",  "triangular_solve", "lu",     "transfer",    "check",     "measure",
-       "loop",      "branch",           "result", "custom"});
+      {"input",   "constant",    "iota",      "size",         "pointwise",
+       "reshape", "transpose",   "broadcast", "slice",        "concatenate",
+       "reduce",  "cumulative",  "index",     "index_update", "gather",
+       "scatter", "matmul",      "argsort",   "cholesky",     "triangular_solve",
+       "lu",      "determinant", "transfer",  "check",        "measure",
+       "loop",    "branch",      "result",    "custom"});
   static_assert(kNames.size() == static_cast<size_t>(Op::Custom) + 1);
   return kNames.at(static_cast<size_t>(op));
 }

@@ -59,6 +59,7 @@ enum class Op : uint8_t {
   Cholesky,         // (a): the lower factor, from a's lower triangle; all NaN on failure.
   TriangularSolve,  // (a[n, n], b[n, k]); integers {lower, unit diagonal}.
   Lu,               // (a). Two results: L and U packed, and i64 `rows`, with a[rows] = L @ U.
+  Determinant,      // (a). A pass rewrites it to Lu, which has no derivative if `a` is singular.
 
   Transfer,  // (x), to the node's device.
   Check,     // (x, bool array): x, or an error if any is false. integers {ErrorKind}; bytes: text.

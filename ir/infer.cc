@@ -398,6 +398,10 @@ Type Rules::type() const {
       expect(1, 0);
       require(rank() > 0, "needs an axis");
       return {DType::I64, operand(0).shape};
+    case Op::Determinant:
+      expect(1, 0);
+      check_square();
+      return {operand(0).dtype, Shape(operand(0).shape.begin(), operand(0).shape.end() - 2)};
     case Op::Cholesky:
     case Op::Lu:
       check_square();

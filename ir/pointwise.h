@@ -1,4 +1,5 @@
-// The table of pointwise functions: one row says all that Kiln knows about one function.
+// The table of pointwise functions: what passes and printers need of a row. ir/functions/table.h
+// has the rest, and ir/scalar.cc folds constants.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +18,7 @@ enum class Function : uint8_t {
   Divide,  // Floats only.
   Negative,
   MultiplyAdd,         // a * b + c, rounded once where the target has the instruction.
+  DivideByReciprocal,  // (x, y, r): x / y, sooner. r is 1 / y, or NaN; see passes/relax.cc.
   TruncatedQuotient,   // C's / and % on integers, with 1 in place of the divisors that can trap,
   TruncatedRemainder,  // which are 0 and -1.
   And,                 // Integers and bool, as are Or and Xor.
@@ -40,14 +42,18 @@ struct FunctionInfo {
   int arity;
   int cost;  // Roughly cycles for a vector of them: add 1, divide 4, exp 16.
   // In generated code: a C operator ("+"), or the name of a real function ("exp") that <math.h>,
-  // CUDA and OpenCL all have. Empty for the rows from Minimum to Bitcast and for MultiplyAdd,
-  // which the printer spells itself, and for composite functions, which a pass expands.
+  // CUDA and OpenCL all have. Empty for the rows that the printer spells itself, and for composite
+  // functions, which a pass expands.
   std::string_view spelling;
 };
 
 const FunctionInfo& info(Function function);
 std::optional<Function> find_function(std::string_view name);
+// The same, or an error if there is none that takes so many operands.
+Function find_function(std::string_view name, size_t operands);
 int function_count();
+// Whether the language has it. The others serve the compiler, and may differ from NumPy's at edges.
+bool is_public(Function function);
 bool is_composite(Function function);
 
 }  // namespace kiln::ir

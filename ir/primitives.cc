@@ -208,6 +208,18 @@ Values broadcast_batches(const Value& a, const Value& b) {
   return matrices;
 }
 
+LuFactors::LuFactors(const Value& a) {
+  const Values results = emit_all(a.graph(), {.op = Op::Lu}, {a});
+  packed = results[0];
+  rows = results[1];
+  pivots = diagonal(packed, 0, -2, -1);
+}
+
+Value LuFactors::sign() const {
+  const Value inversions = sum(triu(expand_dims(rows, -1) > expand_dims(rows, -2)), {-2, -1});
+  return (1 - 2 * (inversions & 1)).astype(packed.dtype());
+}
+
 Value triangular_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal) {
   return emit(a.graph(), {.op = Op::TriangularSolve, .integers = {lower, unit_diagonal}}, {a, b});
 }

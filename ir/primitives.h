@@ -21,7 +21,8 @@ Shape broadcast_shapes(const Symbols& symbols, const std::vector<Shape>& shapes)
 Value convert(const Value& x, DType dtype);
 // Promotes and broadcasts, as kiln::pointwise does.
 Value call(Function function, const Values& operands);
-// The same by name, as one of Python's operators: if all the operands are weak, so is the result.
+// The same by name, as one of Python's operators: if all the operands are weak, so is the result,
+// which is then Python's or an error.
 Value call_operator(std::string_view name, const Values& operands);
 
 // The position along `axis`, for each element of `shape`.
@@ -58,6 +59,14 @@ inline Value sorts_before(const Value& x, const Value& y) {
 inline Value as_matrices(const Value& scalars) { return expand_dims(scalars, {-2, -1}); }
 // Two batches of matrices, with their batch axes broadcast together.
 Values broadcast_batches(const Value& a, const Value& b);
+// The results of Op::Lu, and what follows from them.
+struct LuFactors {
+  explicit LuFactors(const Value& a);
+  Value sign() const;  // Of the permutation.
+  Value determinant() const { return sign() * prod(pivots, -1); }
+
+  Value packed, rows, pivots;
+};
 // `a` and `b` have equal batch shapes. A zero on the diagonal gives infinities or NaN.
 Value triangular_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal = false);
 

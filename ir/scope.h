@@ -78,6 +78,8 @@ class Override {
 // Adds the next input of a scope.
 Value add_input(Scope& scope, Input input, const Type& type, Device device);
 
+// Whether they are weak integers of one graph that depend on no data, and some are dynamic.
+bool are_sizes(const Values& operands);
 // A pointwise function of weak integers of one graph, if a size can express it.
 std::optional<Extent> size_arithmetic(std::string_view name, const Values& operands);
 

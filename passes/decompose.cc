@@ -199,6 +199,12 @@ Values blocked_cumulative(const Node& node, const Value& x) {
   return {ir::slice_axis(reshape(whole, padded.shape()), axis, 0, n)};
 }
 
+// cuSOLVER can lose a NaN on its way, and leave finite factors.
+Values lu_keeping_nan(const Node& node, const Value& a) {
+  const Values factors = ir::emit_all(a.graph(), node, {a});
+  return {where(any(isnan(a), {-2, -1}, true), ir::kNaN, factors[0]), factors[1]};
+}
+
 Values decompose_on_last_axes(const kiln::Graph& builder, const Node& node,
                               const Values& operands) {
   const Value& a = operands[0];
@@ -226,20 +232,28 @@ Values decompose_on_last_axes(const kiln::Graph& builder, const Node& node,
 }  // namespace
 
 ir::Graph decompose(const ir::Graph& graph) {
-  return ir::rewrite(graph,
-                     [](const kiln::Graph& builder, const Node& node, const Values& operands) {
-                       switch (node.op) {
-                         case Op::Cumulative:
-                           return blocked_cumulative(node, operands[0]);
-                         case Op::ArgSort:
-                         case Op::Cholesky:
-                         case Op::TriangularSolve:
-                         case Op::Lu:
-                           return decompose_on_last_axes(builder, node, operands);
-                         default:
-                           return indexing_rule(builder, node, operands);
-                       }
-                     });
+  bool is_wrapped = false;  // Whether this Lu is the one inside lu_keeping_nan.
+  return ir::rewrite(
+      graph, [&](const kiln::Graph& builder, const Node& node, const Values& operands) -> Values {
+        switch (node.op) {
+          case Op::Cumulative:
+            return blocked_cumulative(node, operands[0]);
+          case Op::Determinant:
+            return {ir::LuFactors(operands[0]).determinant()};
+          case Op::Lu: {
+            Values parts = decompose_on_last_axes(builder, node, operands);
+            if (!parts.empty() || node.device.is_host() || is_wrapped) return parts;
+            const ir::Override wrapped(is_wrapped, true);
+            return lu_keeping_nan(node, operands[0]);
+          }
+          case Op::ArgSort:
+          case Op::Cholesky:
+          case Op::TriangularSolve:
+            return decompose_on_last_axes(builder, node, operands);
+          default:
+            return indexing_rule(builder, node, operands);
+        }
+      });
 }
 
 }  // namespace kiln::passes

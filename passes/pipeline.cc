@@ -40,7 +40,7 @@ std::vector<Pass> pass_list() {
       {"decompose",
        decompose,
        nullptr,
-       {Op::Cumulative, Op::ArgSort, Op::Cholesky, Op::TriangularSolve, Op::Lu}},
+       {Op::Cumulative, Op::ArgSort, Op::Cholesky, Op::TriangularSolve, Op::Lu, Op::Determinant}},
       {"expand", expand},
       {"hoist", hoist, &Options::optimize, {Op::Loop, Op::Branch}},
       {"cleanup", simplify, &Options::optimize},

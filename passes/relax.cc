@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "ir/functions/elementary.h"
 #include "ir/primitives.h"
+#include "ir/scope.h"
 
 namespace kiln::passes {
 namespace {
@@ -13,17 +15,24 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
+// With fewer divisions by each divisor, its reciprocal saves nothing.
+constexpr double kLeastUsesOfReciprocal = 16;
+
+// The reciprocal is NaN for a divisor so far from 1 that the correction step could underflow.
 Values use_reciprocal(const Value& x, const Value& divisor) {
   if (!is(divisor, Op::Broadcast)) return {};
-  const Value source = ir::operand_of(divisor);
-  if (const std::optional<ir::Scalar> constant = ir::uniform_value(source)) {
-    const double reciprocal = 1 / constant->real();
-    return std::isnormal(static_cast<float>(reciprocal)) ? Values{x * reciprocal} : Values();
-  }
+  Value source = ir::operand_of(divisor);
   Symbols& symbols = ir::symbols_of(x);
   const double uses = symbols.estimate(symbols.product(x.shape())) /
                       symbols.estimate(symbols.product(source.shape()));
-  return uses >= 2 ? Values{x * (1 / source)} : Values();
+  if (uses < kLeastUsesOfReciprocal) return {};
+  if (const std::optional<ir::Scalar> constant = ir::uniform_value(source)) {
+    source = ir::Access::literal(nullptr, *constant);
+  }
+  const double limit = x.dtype() == DType::F32 ? 0x1p30 : 0x1p400;
+  const Value is_moderate = (1 / limit <= fabs(source)) & (fabs(source) <= limit);
+  return {ir::call(Function::DivideByReciprocal,
+                   {x, divisor, where(is_moderate, 1 / source, ir::kNaN)})};
 }
 
 // A factor that could be zero or infinite stays: inf * (1 - 2) is not inf - inf.
@@ -90,7 +99,7 @@ ir::Graph fuse_products(const ir::Graph& graph) {
 ir::Graph relax(const ir::Graph& graph) {
   return fuse_products(
       ir::rewrite(graph, [](const kiln::Graph&, const Node& node, const Values& operands) {
-        if (node.op == Op::Pointwise && node.function == Function::Divide)
+        if (node.op == Op::Pointwise && node.function == Function::Divide && node.device.is_host())
           return use_reciprocal(operands[0], operands[1]);
         const bool is_sum =
             node.op == Op::Reduce && node.reduction == ir::Reduction::Sum && is_float(node.dtype);

@@ -1,5 +1,5 @@
-// The rewrites that change rounding, for the option `relaxed`: a divisor that is broadcast becomes
-// a reciprocal, constant factors leave sums, and a product that is only added becomes one with it.
+// The rewrites for the option `relaxed`: constant factors leave sums, a product that is only added
+// becomes one with it, and on the host a divisor that is broadcast gets a reciprocal.
 #pragma once
 
 #include "ir/graph.h"

@@ -118,6 +118,19 @@ class MathWriter {
     return text("x == 0 ? x : {}", with_limits(sum, result));
   }
 
+  // One correction of x * reciprocal by its residual rounds as x / y does, unless the residual
+  // underflows or something is not finite. Neither happens while the estimate is in the middle half
+  // of the exponent's range, where the exponent's top two bits differ.
+  Text quotient() {
+    const Text estimate = let("x * reciprocal");
+    const uint64_t top = uint64_t{1} << (8 * size_of(type_.dtype) - 2);
+    unit_.helpers.line(
+        "if (__builtin_expect(__builtin_reduce_or((({0} + {1}{3}) & {2}{3}) == 0) != 0, 0)) "
+        "return x / y;",
+        bits(estimate), top / 2, top, suffix());
+    return fma(let(fma("-" + estimate, "y", "x")), "reciprocal", estimate);
+  }
+
  private:
   // exp(x) = (rest + 1) * half * other_half.
   struct Reduced {
@@ -243,6 +256,17 @@ bool define_host_math(TranslationUnit& unit, std::string_view function, Type typ
   unit.helpers.line("return {};", (MathWriter(unit, type).*found->second)());
   unit.helpers.close();
   return true;
+}
+
+std::string declare_host_quotient(TranslationUnit& unit, Type type) {
+  const std::string own = unit.name(type);
+  std::string name = "quotient_" + own;
+  if (!unit.declares(name)) return name;
+  unit.helpers.open(
+      text("\n{0} {1} {2}({1} x, {1} y, {1} reciprocal)", unit.dialect.function, own, name));
+  unit.helpers.line("return {};", MathWriter(unit, type).quotient());
+  unit.helpers.close();
+  return name;
 }
 
 }  // namespace kiln::codegen

@@ -24,7 +24,7 @@ std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotange
 // The cotangent of one operand of `y`, which is no Slice and has no other result.
 Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent);
 
-// The cotangent of each `wanted` operand of an Lu, Loop or Branch, from those of its results.
+// The cotangent of each `wanted` operand of a Loop or Branch, from those of its results.
 std::vector<Cotangent> pull_back_results(const Node& node, const Values& operands,
                                          const std::vector<bool>& wanted,
                                          const std::vector<Cotangent>& cotangents);
@@ -32,6 +32,12 @@ std::vector<Cotangent> pull_back_custom(const Node& node, const Values& operands
                                         const std::vector<bool>& wanted,
                                         const std::vector<Cotangent>& cotangents);
 Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent);
+
+// For each element, the product of the others along `axes`.
+Value product_of_others(const Value& x, const std::vector<int64_t>& axes);
+// The matrices `a` for which a[rows] is `permuted`.
+Value unpermute_rows(const Value& permuted, const Value& rows);
+Value cofactors(const Value& a);
 
 // The cotangent of `x`, from those of some Slice nodes of it.
 struct Piece {

@@ -111,19 +111,6 @@ Value product_before(const Value& x) {
   return cumulative(slice_axis(shifted, last, 0, x.shape()[last]), Reduction::Product, last);
 }
 
-// Nothing is divided, so zeros need no special case.
-Value product_of_others(const Value& x, const std::vector<int64_t>& axes) {
-  Value moved = x;
-  for (size_t i = axes.size(); i-- > 0;) moved = moveaxis(moved, static_cast<int>(axes[i]), -1);
-  Shape flat(moved.shape().begin(), moved.shape().end() - std::ssize(axes));
-  flat.push_back(symbols_of(x).product(std::span(moved.shape()).last(axes.size())));
-  const Value rows = reshape(moved, flat);
-  Value others =
-      reshape(product_before(rows) * flip(product_before(flip(rows, -1)), -1), moved.shape());
-  for (const int64_t axis : axes) others = moveaxis(others, -1, static_cast<int>(axis));
-  return others;
-}
-
 // 1 for each element that a minimum or maximum chose, and otherwise 0.
 Value chosen(const Value& x, const Value& extreme) {
   return ((x == extreme) | isnan(x)).astype(x.dtype());
@@ -222,6 +209,26 @@ Cotangent for_whole_matrices(const Value& value, const Value& mask) {
 
 }  // namespace
 
+// Nothing is divided, so zeros need no special case.
+Value product_of_others(const Value& x, const std::vector<int64_t>& axes) {
+  Value moved = x;
+  for (size_t i = axes.size(); i-- > 0;) moved = moveaxis(moved, static_cast<int>(axes[i]), -1);
+  Shape flat(moved.shape().begin(), moved.shape().end() - std::ssize(axes));
+  flat.push_back(symbols_of(x).product(std::span(moved.shape()).last(axes.size())));
+  const Value rows = reshape(moved, flat);
+  Value others =
+      reshape(product_before(rows) * flip(product_before(flip(rows, -1)), -1), moved.shape());
+  for (const int64_t axis : axes) others = moveaxis(others, -1, static_cast<int>(axis));
+  return others;
+}
+
+Value unpermute_rows(const Value& permuted, const Value& rows) {
+  const Value indices = broadcast_to(expand_dims(rows, -1), permuted.shape());
+  return index_update(zeros_like(permuted), Reduction::Sum, permuted,
+                      indices_along(permuted, indices, permuted.rank() - 2),
+                      normalize_axes({}, permuted.rank()), 0);
+}
+
 Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent) {
   const Node& node = *node_of(y);
   if (node.op == Op::Pointwise) return pull_back_pointwise(y, position, cotangent);
@@ -232,6 +239,11 @@ Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent)
             cotangent.is_clean};
   }
   const Value g = cotangent.clean();
+  if (node.op == Op::Determinant) {
+    const Value& mask = cotangent.mask;
+    return for_whole_matrices(as_matrices(g) * cofactors(operand_of(y)),
+                              mask.rank() > 0 ? as_matrices(mask) : mask);
+  }
   if (node.op == Op::Cholesky) return for_whole_matrices(pull_back_cholesky(y, g), cotangent.mask);
   if (node.op == Op::TriangularSolve)
     return for_whole_matrices(pull_back_solve(y, position, g), cotangent.mask);
@@ -254,11 +266,7 @@ Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent) {
   const Value middle = tril(matmul(matrix_transpose(lower), tril(g, -1)), -1) +
                        triu(matmul(triu(g), upper_transposed));
   const Value permuted = between_inverses(factors[0], true, middle, upper_transposed);
-  const Value rows = broadcast_to(expand_dims(factors[1], -1), a.shape());
-  return for_whole_matrices(
-      index_update(zeros_like(a), Reduction::Sum, permuted, indices_along(a, rows, a.rank() - 2),
-                   normalize_axes({}, a.rank()), 0),
-      cotangent.mask);
+  return for_whole_matrices(unpermute_rows(permuted, factors[1]), cotangent.mask);
 }
 
 }  // namespace kiln::ir

@@ -122,7 +122,7 @@ Value power_slope(const Value& x, const Value& y) {
   return where((x == 0) & (y == 0), 0, y * power(x, y - 1));
 }
 
-Value gap(const Value& x, const Value& y) { return where((x == y) & isinf(x), 0, x - y); }
+Value gap(const Value& x, const Value& y) { return pointwise("gap", {x, y}); }
 
 Value slope(const std::function<Value(const Value&)>& formula, const Value& x) {
   const auto total = [&](const Values& arguments) -> Values {

@@ -1,5 +1,6 @@
 #include "ir/functions/table.h"
 
+#include <algorithm>
 #include <numbers>
 #include <unordered_map>
 
@@ -48,6 +49,7 @@ constexpr Row kRows[] = {
     {{"divide", 2, 4, "/"}, Quotient, {IS(g / y), IS(-(g / y * f))}},
     {{"negative", 1, 1, "-"}, NumberOnly, {IS(-g)}},
     {{"multiply_add", 3, 1}, Real, {IS(g * y), IS(g * x), IS(g)}},
+    {{"divide_by_reciprocal", 3, 4}, Real, {IS(g / y), IS(-(g / y * f))}},
     {{"truncated_quotient", 2, 20, "/"}, Integer},
     {{"truncated_remainder", 2, 20, "%"}, Integer},
     {{"bitwise_and", 2, 1, "&"}, Bits},
@@ -203,6 +205,9 @@ constexpr Row kRows[] = {
       IS(g * beta_density(x, y, z) * (log1p(-z) - digamma(y) + digamma(x + y)))},
      IS(incomplete_beta(x, y, z, Part::SlopeInB))},
     {{"threefry", 2, 120}, Integer, {}, IS(expand_threefry(x, y))},
+
+    // The rest only serve other rows and the passes.
+    {{"gap", 2, 3}, Real, {IS(g), IS(-g)}, IS(where(x == y, 0, x - y))},
 };
 // clang-format on
 
@@ -228,6 +233,18 @@ const Row& row_of(Function function) {
 const FunctionInfo& info(Function function) { return row_of(function).info; }
 
 int function_count() { return static_cast<int>(std::size(kRows)); }
+
+bool is_public(Function function) {
+  using enum Function;
+  constexpr Function kPrimitives[] = {DivideByReciprocal,
+                                      TruncatedQuotient,
+                                      TruncatedRemainder,
+                                      ShiftLeft,
+                                      ShiftRight,
+                                      Cast,
+                                      Bitcast};
+  return std::ranges::count(kPrimitives, function) == 0 && function < find_function("gap");
+}
 
 bool is_composite(Function function) { return row_of(function).expansion != nullptr; }
 

@@ -173,7 +173,9 @@ Value roll(const Value& x, const Value& shift, Axis axis) {
   const Value n = array.size(position);
   const std::optional<Extent> by = shift.as_extent();
   if (by && by->is_static() && array.shape()[position].is_static()) {
-    const Values parts = split_at(array, {n - Value(by->factor) % n}, position);
+    const Values parts = split_at(
+        array, {n - Value(by->factor) % std::max<int64_t>(array.shape()[position].factor, 1)},
+        position);
     return reshape(concatenate({parts[1], parts[0]}, position), x.shape());
   }
   return reshape(take(array, x.graph().arange(n) - shift.astype(DType::I64) % n, position),

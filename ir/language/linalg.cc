@@ -1,4 +1,4 @@
-// Linear algebra, over the three factorising primitives.
+// Linear algebra, over the factorising primitives.
 #include "base/fail.h"
 #include "ir/functions/elementary.h"
 #include "ir/primitives.h"
@@ -21,25 +21,9 @@ Value square_matrices(const Value& a) {
   return a;
 }
 
-struct Factors {
-  explicit Factors(const Value& a) {
-    const Values results = ir::emit_all(a.graph(), {.op = ir::Op::Lu}, {square_matrices(a)});
-    packed = results[0];
-    rows = results[1];
-    pivots = diagonal(packed, 0, -2, -1);
-  }
-
-  // Of the permutation, from its number of inversions.
-  Value sign() const {
-    const Value inversions = sum(triu(expand_dims(rows, -1) > expand_dims(rows, -2)), {-2, -1});
-    return (1 - 2 * (inversions & 1)).astype(packed.dtype());
-  }
-
-  Value packed, rows, pivots;
-};
-
+// A factor, and not a choice, so that the gradient is NaN too.
 Value unless_singular(const Value& x, const Value& pivots) {
-  return where(ir::as_matrices(any(pivots == 0, -1)), ir::kNaN, x);
+  return x * where(ir::as_matrices(any(pivots == 0, -1)), ir::kNaN, 1).astype(x.dtype());
 }
 
 // Gives `solver` the matrices in one dtype, and a vector as a column.
@@ -71,7 +55,7 @@ Value solve_triangular(const Value& a, const Value& b, bool lower, bool unit_dia
 
 Value solve(const Value& a, const Value& b) {
   return solve_with(a, b, [](const Value& matrix, const Value& columns) {
-    const Factors factors(matrix);
+    const ir::LuFactors factors(matrix);
     const Values system = ir::broadcast_batches(factors.packed, columns);
     const Value rows = broadcast_to(expand_dims(factors.rows, -1), system[1].shape());
     const Value y =
@@ -85,12 +69,12 @@ Value inv(const Value& a) {
 }
 
 Value det(const Value& a) {
-  const Factors factors(a.astype(dtype_for({a})));
-  return factors.sign() * prod(factors.pivots, -1);
+  return ir::emit(a.graph(), {.op = ir::Op::Determinant},
+                  {square_matrices(a).astype(dtype_for({a}))});
 }
 
 Values slogdet(const Value& a) {
-  const Factors factors(a.astype(dtype_for({a})));
+  const ir::LuFactors factors(square_matrices(a).astype(dtype_for({a})));
   return {factors.sign() * prod(sign(factors.pivots), -1), sum(log(fabs(factors.pivots)), -1)};
 }
 

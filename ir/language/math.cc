@@ -1,4 +1,4 @@
-// NumPy's promotion and broadcasting for pointwise functions, and arithmetic on weak numbers.
+// NumPy's promotion and broadcasting for pointwise functions.
 #include "kiln/math.h"
 
 #include <algorithm>
@@ -73,7 +73,7 @@ std::optional<Value> compare_across_dtypes(Function function, const Value& x, co
   const DType common = result_type({x, y});
   const auto is_safe = [&](const Value& side) {
     return fits(side, common) &&
-           (!side.is_weak() || ir::uniform_value(side) || size_of(common) == 8);
+           (!side.is_weak() || ir::uniform_value(side) || side.dtype() == common);
   };
   if (is_integer(common) && is_safe(x) && is_safe(y)) return std::nullopt;
   if (x.dtype() != DType::U64 && y.dtype() != DType::U64) {
@@ -85,81 +85,30 @@ std::optional<Value> compare_across_dtypes(Function function, const Value& x, co
                ir::call(function, {x.astype(DType::U64), y.astype(DType::U64)}));
 }
 
-bool are_sizes(const Values& operands) {
-  bool is_dynamic = false;
-  for (const Value& operand : operands) {
-    if (!operand.is_weak() || operand.dtype() != DType::I64 || ir::node_of(operand)) return false;
-    is_dynamic = is_dynamic || !Access::number(operand).is_static();
-  }
-  return is_dynamic && std::ranges::all_of(operands, [&](const Value& operand) {
-           return !Access::scope(operand) ||
-                  Access::scope(operand) == &Access::root(ir::builder_of(operands));
-         });
-}
+}  // namespace
 
-std::string beyond_64_bits(std::string_view name) {
-  return std::string(name) + " gives an integer beyond 64 bits: write one operand as a float";
-}
-
-// Python's integers do not wrap.
-std::optional<Value> exact_arithmetic(std::string_view name, const Scalar& left,
-                                      const Scalar& right) {
-  if (is_float(left.dtype) || is_float(right.dtype)) return std::nullopt;
-  const __int128 x = left.exact(), y = right.exact();
-  if (name == "power" && y < 0) return std::pow(left.real(), right.real());
-  __int128 result = 0;
-  bool overflows = false;
-  if (name == "add" || name == "subtract" || name == "negative") {
-    result = name == "add" ? x + y : name == "subtract" ? x - y : -x;
-  } else if (name == "multiply") {
-    overflows = __builtin_mul_overflow(x, y, &result);
-  } else if (name == "power" || (name == "left_shift" && y >= 0)) {
-    result = name == "power" ? 1 : x;
-    // Past 128 factors, only the parity of the count can matter.
-    for (__int128 i = y > 130 ? 130 + y % 2 : y; i > 0 && !overflows; --i) {
-      overflows = __builtin_mul_overflow(result, name == "power" ? x : 2, &result);
-    }
-  } else {
-    return std::nullopt;
-  }
-  if (overflows || result < INT64_MIN || result > UINT64_MAX) {
-    fail(ErrorKind::Value, "{}", beyond_64_bits(name));
-  }
-  return result < 0 ? Value(static_cast<int64_t>(result)) : Value(static_cast<uint64_t>(result));
-}
-
-// The same where some integer arrives only with the call. A check has a price, so sums and small
-// multiples, which overflow only from values that are already huge, have none.
-Value checked_arithmetic(std::string_view name, const Values& operands) {
-  const Value &x = operands.front(), &y = operands.back();
-  const std::optional<Scalar> left = ir::uniform_value(x), right = ir::uniform_value(y);
-  if (x.dtype() != DType::I64 || y.dtype() != DType::I64) return pointwise(name, operands);
-  if (name == "power" && right && right->real() < 0) return pointwise(name, {x, right->real()});
-  const auto is_small = [](const std::optional<Scalar>& factor) {
-    return factor && std::abs(factor->real()) <= INT32_MAX;
-  };
-  const bool multiplies = name == "multiply" && !is_small(left) && !is_small(right);
-  Value result = pointwise(name, operands);
-  if (!ir::node_of(result) || !(multiplies || name == "power" || name == "left_shift"))
-    return result;
-  const Value a = fabs(x.astype(DType::F32)), b = y.astype(DType::F32);
-  const Value rough = multiplies ? a * fabs(b) : name == "power" ? power(a, b) : a * exp2(b);
-  return check(result, (rough < 9.2e18) | (a == 0), beyond_64_bits(name));
-}
-
-Function find(std::string_view name, const Values& operands) {
-  const std::optional<Function> function = ir::find_function(name);
+Function ir::find_function(std::string_view name, size_t operands) {
+  const std::optional<Function> function = find_function(name);
   if (!function || function == Function::Cast || function == Function::Bitcast) {
     fail(ErrorKind::Value, "there is no pointwise function '{}'", name);
   }
-  if (std::ssize(operands) != info(*function).arity) {
-    fail(ErrorKind::Type, "{} takes {} operands, not {}", name, info(*function).arity,
-         operands.size());
+  if (static_cast<int>(operands) != info(*function).arity) {
+    fail(ErrorKind::Type, "{} takes {} operands, not {}", name, info(*function).arity, operands);
   }
   return *function;
 }
 
-}  // namespace
+bool ir::are_sizes(const Values& operands) {
+  bool is_dynamic = false;
+  for (const Value& operand : operands) {
+    if (!operand.is_weak() || operand.dtype() != DType::I64 || node_of(operand)) return false;
+    is_dynamic = is_dynamic || !Access::number(operand).is_static();
+  }
+  return is_dynamic && std::ranges::all_of(operands, [&](const Value& operand) {
+           return !Access::scope(operand) ||
+                  Access::scope(operand) == &Access::root(builder_of(operands));
+         });
+}
 
 std::optional<Extent> ir::size_arithmetic(std::string_view name, const Values& operands) {
   Symbols& symbols = symbols_of(builder_of(operands));
@@ -168,6 +117,8 @@ std::optional<Extent> ir::size_arithmetic(std::string_view name, const Values& o
   if (name == "subtract") return symbols.subtract(x, y);
   if (name == "multiply") return symbols.multiply(x, y);
   if (name == "negative") return symbols.multiply(x, -1);
+  if (name == "positive") return x;
+  if (name == "abs") return symbols.maximum(x, symbols.multiply(x, -1));
   if (name == "floor_divide") return symbols.divide(x, y);
   if (name == "remainder" && y.is_static() && y != 0) {
     return symbols.subtract(x, symbols.multiply(symbols.divide(x, y), y));
@@ -251,28 +202,12 @@ DType result_type(const Values& operands) {
 }
 
 Value pointwise(std::string_view name, const Values& operands) {
-  const Function function = find(name, operands);
-  if (const auto size =
-          are_sizes(operands) ? ir::size_arithmetic(info(function).name, operands) : std::nullopt) {
+  const Function function = ir::find_function(name, operands.size());
+  if (const auto size = ir::are_sizes(operands) ? ir::size_arithmetic(info(function).name, operands)
+                                                : std::nullopt) {
     return ir::builder_of(operands).size(*size);
   }
   return ir::call(function, operands);
-}
-
-Value ir::call_operator(std::string_view name, const Values& operands) {
-  if (!std::ranges::all_of(operands, &Value::is_weak)) return pointwise(name, operands);
-  name = info(find(name, operands)).name;
-  Values numbers;
-  for (const Value& operand : operands) {
-    const std::optional<Scalar> scalar = ir::uniform_value(operand);
-    if (!scalar) return Access::weakened(checked_arithmetic(name, operands));
-    numbers.push_back(Access::weakened(Access::literal(nullptr, *scalar)));
-  }
-  const std::optional<Value> exact = exact_arithmetic(name, *ir::uniform_value(numbers.front()),
-                                                      *ir::uniform_value(numbers.back()));
-  const Value result = Access::weakened(exact ? *exact : pointwise(name, numbers));
-  const bool has_graph = std::ranges::any_of(operands, Access::scope);
-  return has_graph ? ir::builder_of(operands).number(result) : result;
 }
 
 Value clip(const Value& x, const Value& low, const Value& high) {

@@ -1,5 +1,6 @@
 // Reductions, cumulative reductions, sorting and searching.
 #include "base/fail.h"
+#include "ir/functions/elementary.h"
 #include "ir/primitives.h"
 
 namespace kiln {
@@ -51,6 +52,13 @@ Value shift_of(const Value& x, const Axes& axes) {
   return stop_gradient(reduce_over(x, Reduction::Maximum, axes, true));
 }
 
+// The root of a sum of squares. At zero its slope is zero, and not infinite, which gives the
+// subgradient nearest to zero.
+Value length_from(const Value& squares) {
+  const Value is_zero = (squares == 0).astype(squares.dtype());
+  return sqrt(squares + is_zero) * (1 - is_zero);
+}
+
 Value accumulate(const Value& x, Reduction reduction, Axis axis) {
   const auto [array, position] = ir::along(x, axis);
   return ir::cumulative(array, reduction, position);
@@ -93,14 +101,17 @@ Value var(const Value& x, const Axes& axes, bool keepdims, double ddof) {
 }
 
 Value stddev(const Value& x, const Axes& axes, bool keepdims, double ddof) {
-  return sqrt(var(x, axes, keepdims, ddof));
+  return length_from(var(x, axes, keepdims, ddof));
+}
+
+Value norm(const Value& x, const Axes& axes, bool keepdims) {
+  return length_from(sum(square(as_real(x)), axes, keepdims));
 }
 
 Value logsumexp(const Value& x, const Axes& axes, bool keepdims) {
   const Value real = as_real(x), largest = shift_of(real, axes);
-  const Value shift = where(isfinite(largest), largest, 0);
-  const Value total = log(sum(exp(real - shift), axes, keepdims));
-  return total + reshape(shift, total.shape());
+  const Value total = log(sum(exp(ir::gap(real, largest)), axes, keepdims));
+  return total + reshape(largest, total.shape());
 }
 
 Value softmax(const Value& x, const Axes& axes) {

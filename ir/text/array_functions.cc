@@ -1,6 +1,7 @@
 // NumPy's and SciPy's signatures for the functions of kiln/ops.h, where they are not pointwise.
 #include <algorithm>
 
+#include "ir/primitives.h"
 #include "ir/text/binding.h"
 
 namespace kiln::text {
@@ -114,6 +115,17 @@ Value contract(const Value& a, const Value& b, const Object& axes) {
   return tensordot(a, b, lists[0], lists[1]);
 }
 
+// Without a shape, there is one draw for each element of the parameters.
+Value uniform(const Value& key, const std::optional<Shape>& shape, DType dtype, const Value& low,
+              const Value& high) {
+  const Shape common = ir::broadcast_shapes(ir::symbols_of(key), {low.shape(), high.shape()});
+  return random::uniform(key, shape.value_or(common), dtype, low, high);
+}
+
+Value bernoulli(const Value& key, const Value& p, const std::optional<Shape>& shape) {
+  return random::bernoulli(key, p, shape.value_or(p.shape()));
+}
+
 constexpr std::string_view kReduction = "a, axis=None, *, keepdims=False";
 constexpr std::string_view kTypedReduction = "a, axis=None, dtype=None, *, keepdims=False";
 constexpr std::string_view kSpread = "a, axis=None, dtype=None, *, ddof=0, keepdims=False";
@@ -150,7 +162,8 @@ Bindings creation() {
       {"random.split", bound("key, num=2", random::split)},
       {"random.fold_in", bound("key, data", random::fold_in)},
       {"random.bits", bound("key, shape=(), dtype=u32", random::bits)},
-      {"random.uniform", bound("key, shape=(), dtype=f64", random::uniform)},
+      {"random.uniform", bound("key, shape=None, dtype=f64, minval=0, maxval=1", uniform)},
+      {"random.bernoulli", bound("key, p, shape=None", bernoulli)},
       {"random.normal", bound("key, shape=(), dtype=f64", random::normal)},
       {"random.randint", bound("key, shape, minval, maxval, dtype=i64", random::randint)},
   };
@@ -208,6 +221,7 @@ Bindings arithmetic() {
       {"all", bound(kReduction, all)},
       {"var", bound(kSpread, spread_as<var>)},
       {"std", bound(kSpread, spread_as<stddev>)},
+      {"norm", bound("x, axis=None, keepdims=False", norm)},
       {"logsumexp", bound(kReduction, logsumexp)},
       {"softmax", bound("x, axis=None", softmax)},
       {"log_softmax", bound("x, axis=None", log_softmax)},

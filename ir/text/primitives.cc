@@ -27,6 +27,7 @@ constexpr Spelling kSpellings[] = {
     {Op::Cholesky},
     {Op::TriangularSolve, {"lower", "unit_diagonal"}},
     {Op::Lu},
+    {Op::Determinant},
     {Op::Transfer},
     {Op::Check, {"kind"}},
     {Op::Measure, {}, "", "sets"},

@@ -31,13 +31,6 @@ const Names& aliases() {
 
 constexpr std::string_view kPointwiseSignatures[] = {"", "x", "x1, x2", "x1, x2, x3"};
 
-// The rest of the table serves the compiler, and does not follow NumPy at the edges.
-bool is_public(ir::Function function) {
-  using enum ir::Function;
-  return function != TruncatedQuotient && function != TruncatedRemainder && function != ShiftLeft &&
-         function != ShiftRight && function != Cast && function != Bitcast;
-}
-
 std::optional<Binding> find_binding(std::string_view name) {
   for (const Bindings* table : {&array_functions(), &transformations()}) {
     if (const auto entry = table->find(name); entry != table->end()) return entry->second;
@@ -195,7 +188,8 @@ Object subscript(const Graph& graph, const Object& object, const Object& index) 
 }
 
 Object apply_operator(const Graph& graph, std::string_view symbol, const Objects& operands) {
-  static const Names kUnary = {{"-", "negative"}, {"+", "positive"}, {"~", "invert"}};
+  static const Names kUnary = {
+      {"-", "negative"}, {"+", "positive"}, {"~", "invert"}, {"abs", "abs"}};
   static const Names kBinary = {
       {"+", "add"},           {"-", "subtract"},    {"*", "multiply"},    {"/", "divide"},
       {"//", "floor_divide"}, {"%", "remainder"},   {"**", "power"},      {"&", "bitwise_and"},

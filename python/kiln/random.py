@@ -19,9 +19,16 @@ def _draw(name: str, shape: tuple[Any, ...], dtype: np.dtype, key: Any, *bounds:
     return _numpy.call(name, key, shape, *bounds, dtype)
 
 
-def _uniform(shape: tuple[Any, ...], dtype: np.dtype, key: Any, low: Any, high: Any) -> Any:
-    low, high = (_numpy.call("asarray", bound, dtype) for bound in (low, high))
-    return low + _draw("random.uniform", shape, dtype, key) * (high - low)
+def _uniform(shape: tuple[Any, ...] | None, dtype: np.dtype, key: Any, low: Any, high: Any) -> Any:
+    return _numpy.call("random.uniform", key, shape, dtype, low, high)
+
+
+def _bernoulli(shape: tuple[Any, ...] | None, key: Any, p: Any) -> Any:
+    return _numpy.call("random.bernoulli", key, p, shape)
+
+
+def _optional(shape: Shape | None) -> tuple[Any, ...] | None:
+    return None if shape is None else as_tuple(shape)
 
 
 def _split(count: Any, key: Any) -> Any:
@@ -31,7 +38,7 @@ def _split(count: Any, key: Any) -> Any:
 def key(seed: Any) -> Any:
     """A key is any integer scalar. This gives one as a uint64."""
     if isinstance(seed, Traced):
-        return _numpy.call("asarray", seed, np.uint64)
+        return _numpy.call("astype", seed, np.uint64)
     return np.uint64(operator.index(seed) % 2**64)
 
 
@@ -50,9 +57,14 @@ def bits(key: Any, shape: Shape = (), dtype: Any = np.uint32) -> Any:
 
 
 def uniform(
-    key: Any, shape: Shape = (), dtype: Any = np.float64, minval: Any = 0.0, maxval: Any = 1.0
+    key: Any,
+    shape: Shape | None = None,
+    dtype: Any = np.float64,
+    minval: Any = 0.0,
+    maxval: Any = 1.0,
 ) -> Any:
-    return eager(_uniform, (as_tuple(shape), np.dtype(dtype)), key, minval, maxval)
+    """Floats from `minval` up to, but without, `maxval`. The shape is by default the bounds'."""
+    return eager(_uniform, (_optional(shape), np.dtype(dtype)), key, minval, maxval)
 
 
 def normal(key: Any, shape: Shape = (), dtype: Any = np.float64) -> Any:
@@ -65,4 +77,5 @@ def randint(key: Any, shape: Shape, minval: Any, maxval: Any, dtype: Any = np.in
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Shape | None = None) -> Any:
-    return uniform(key, np.shape(p) if shape is None else shape) < p
+    """True with probability `p`. The shape is by default that of `p`."""
+    return eager(_bernoulli, (_optional(shape),), key, p)

@@ -120,7 +120,6 @@ TEST(Relax, Rewrites) {
                       {"x * z + x", "multiply_add(x, z, x)"},
                       {"x - x * z", "multiply_add(-x, z, x)"},
                       {"x * z - x * z", "x * z - x * z"},
-                      {"x / s", "x * (1 / s)"},
                       {"x / z", "x / z"},
                       {"sum(-0.5 * x)", "multiply_add(sum(x), -0.5, 0)"},
                       {"sum(x * s)", "sum(x * s)"},

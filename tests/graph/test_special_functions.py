@@ -7,83 +7,9 @@ import numpy as np
 import pytest
 import scipy.special
 from kiln_tools import ROOT, Runner
+from reference.exact_functions import FUNCTIONS
 
 COUNT = 240
-
-
-def inverse_erfc(q):
-    start = mp.mpf(scipy.special.erfcinv(max(float(q), 1e-320)))
-    return mp.findroot(lambda y: mp.log(mp.erfc(y) / q), (start, start + 1e-3), tol=1e-50)
-
-
-def erfcx(x):
-    return mp.exp(x * x) * mp.erfc(x) if x < 1e10 else (1 - 1 / (2 * x * x)) / (x * mp.sqrt(mp.pi))
-
-
-def log_ndtr(x):
-    if x < 0:
-        return mp.log(erfcx(-x / mp.sqrt(2)) / 2) - x * x / 2
-    return mp.log1p(-mp.ncdf(-min(x, 50)))
-
-
-def trigamma(x):
-    return mp.psi(1, x) if x > 0 else (mp.pi / mp.sinpi(x)) ** 2 - mp.psi(1, 1 - x)
-
-
-def scaled_bessel(order, x):
-    if abs(x) > 1e20:
-        return mp.sign(x) ** order / mp.sqrt(2 * mp.pi * abs(x))
-    return mp.besseli(order, x) * mp.exp(-abs(x))
-
-
-# The exact function, the range where it is neither zero nor infinite by rounding, and the points
-# that need a closer look.
-REAL = (-np.inf, np.inf)
-POSITIVE = (0, np.inf)
-FUNCTIONS = {
-    **{name: (getattr(mp, name), REAL, [np.pi]) for name in ("sin", "cos", "tan", "tanh")},
-    **{name: (getattr(mp, name), (-750, 750), []) for name in ("exp", "expm1", "sinh", "cosh")},
-    "exp2": (lambda x: 2**x, (-1100, 1100), []),
-    "log": (mp.log, POSITIVE, [1]),
-    "log2": (lambda x: mp.log(x, 2), POSITIVE, [1]),
-    "log10": (mp.log10, POSITIVE, [1]),
-    "log1p": (mp.log1p, (-1, np.inf), [-1]),
-    "cbrt": (lambda x: mp.sign(x) * mp.cbrt(abs(x)), REAL, []),
-    "arcsin": (mp.asin, (-1, 1), [1]),
-    "arccos": (mp.acos, (-1, 1), [-1, 1]),
-    "arctan": (mp.atan, REAL, []),
-    "arcsinh": (mp.asinh, REAL, []),
-    "arccosh": (mp.acosh, (1, np.inf), [1]),
-    "arctanh": (mp.atanh, (-1, 1), [1]),
-    "erf": (mp.erf, (-7, 7), []),
-    "erfc": (mp.erfc, (-7, 28), []),
-    "erfcx": (erfcx, (-27, np.inf), []),
-    "erfinv": (mp.erfinv, (-1, 1), [-1, 1]),
-    "ndtr": (mp.ncdf, (-39, 9), []),
-    "ndtri": (
-        lambda p: (
-            -mp.sqrt(2) * inverse_erfc(2 * p) if p < 0.5 else mp.sqrt(2) * mp.erfinv(2 * p - 1)
-        ),
-        (0, 1),
-        [0.5, 1],
-    ),
-    "log_ndtr": (log_ndtr, (-np.inf, 39), []),
-    "gammaln": (lambda x: mp.loggamma(x).real, (-1e6, np.inf), [1, 2, 8, -1, -20]),
-    "digamma": (mp.digamma, (-1e6, np.inf), [1, 1.4616321449683623, 8, -1, -20]),
-    "trigamma": (trigamma, (-1e6, np.inf), [1, 8, -1, -20]),
-    "expit": (lambda x: 1 / (1 + mp.exp(-x)), (-750, 750), []),
-    "logit": (lambda p: mp.log(p / (1 - p)), (0, 1), [0.25, 0.5, 1]),
-    "softplus": (lambda x: mp.log1p(mp.exp(x)), (-750, 750), []),
-    "log1mexp": (
-        lambda x: mp.log(-mp.expm1(x)) if x > -1 else mp.log1p(-mp.exp(x)),
-        (-750, 0),
-        [-0.693],
-    ),
-    "i0": (lambda x: mp.besseli(0, x), (-720, 720), [8]),
-    "i1": (lambda x: mp.besseli(1, x), (-720, 720), [8]),
-    "i0e": (lambda x: scaled_bessel(0, x), REAL, [8]),
-    "i1e": (lambda x: scaled_bessel(1, x), REAL, [8]),
-}
 
 
 def stated_bounds():

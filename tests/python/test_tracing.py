@@ -171,7 +171,7 @@ def test_python_integers_never_wrap(large):
     of_rows = kiln.jit(lambda x: x[0] / large(x.shape[0]), dynamic_argnums=0)
     assert of_argument(50) == of_rows(np.ones(50)) == 1 / float(large(50))
     for function, argument in (of_argument, 70), (of_rows, np.ones(70)):
-        with pytest.raises(ValueError, match="beyond 64 bits|overflow"):
+        with pytest.raises(ValueError, match="does not fit in 64 bits"):
             function(argument)
 
 

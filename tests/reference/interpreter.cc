@@ -156,6 +156,8 @@ class Interpreter {
         return multiply_matrices(*x[0], *x[1]);
       case Op::ArgSort:
         return argsort(*x[0]);
+      case Op::Determinant:
+        return determinant(*x[0]);
       case Op::Cholesky:
         return factor_cholesky(*x[0]);
       case Op::TriangularSolve:

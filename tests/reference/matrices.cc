@@ -154,4 +154,21 @@ std::vector<Tensor> factor_lu(Tensor a) {
   return {std::move(a), std::move(orders)};
 }
 
+Tensor determinant(const Tensor& a) {
+  const std::vector<Tensor> factors = factor_lu(a);
+  Tensor result(a.dtype, Sizes(a.shape.begin(), a.shape.end() - 2));
+  for (int64_t index = 0; index < result.size(); ++index) {
+    const Matrix packed(factors[0], index);
+    const auto order = std::span(factors[1].elements).subspan(index * packed.rows, packed.rows);
+    Accumulator product(ir::Reduction::Product, a.dtype);
+    Real sign = 1;
+    for (int64_t i = 0; i < packed.rows; ++i) {
+      product.add(packed(i, i));
+      for (int64_t j = 0; j < i; ++j) sign = order[j].value > order[i].value ? -sign : sign;
+    }
+    result.elements[index] = apply("multiply", a.dtype, {sign, product.result()});
+  }
+  return result;
+}
+
 }  // namespace kiln::reference

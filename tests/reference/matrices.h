@@ -10,5 +10,6 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b);
 Tensor factor_cholesky(const Tensor& a);
 Tensor solve_triangular(const Tensor& a, Tensor b, bool lower, bool unit_diagonal);
 std::vector<Tensor> factor_lu(Tensor a);
+Tensor determinant(const Tensor& a);
 
 }  // namespace kiln::reference

@@ -91,6 +91,7 @@ const Formulas& float_formulas() {
       {"subtract", {ROUNDED(x - y)}},
       {"multiply", {ROUNDED(x * y)}},
       {"divide", {ROUNDED(x / y)}},
+      {"divide_by_reciprocal", {ROUNDED(x / y)}},
       {"sqrt", {ROUNDED((void(y), std::sqrt(x)))}},
       {"square", {ROUNDED((void(y), x * x))}},
       {"reciprocal", {ROUNDED((void(y), 1 / x))}},

@@ -344,8 +344,11 @@ class Generator {
       }
       case 2:
         return {solve(flip(a, -2), fresh_.ordinary(dtype, shape))};
-      default:
-        return slogdet(roll(a, 1, -2));
+      default: {
+        Values results = slogdet(roll(a, 1, -2));
+        results.push_back(det(roll(a, 1, -2)));
+        return results;
+      }
     }
   }
 

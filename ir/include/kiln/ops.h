@@ -72,6 +72,8 @@ Value mean(const Value& x, const Axes& axes = {}, bool keepdims = false);
 Value var(const Value& x, const Axes& axes = {}, bool keepdims = false, double ddof = 0);
 // NumPy's `std`.
 Value stddev(const Value& x, const Axes& axes = {}, bool keepdims = false, double ddof = 0);
+// The root of the sum of squares. Where it is zero, so is its gradient.
+Value norm(const Value& x, const Axes& axes = {}, bool keepdims = false);
 Value logsumexp(const Value& x, const Axes& axes = {}, bool keepdims = false);
 Value softmax(const Value& x, const Axes& axes = {});
 Value log_softmax(const Value& x, const Axes& axes = {});
@@ -143,7 +145,10 @@ namespace random {
 Value split(const Value& key, Extent count = 2);  // u64[count] of new keys.
 Value fold_in(const Value& key, const Value& data);
 Value bits(const Value& key, const Shape& shape, DType dtype = DType::U32);
-Value uniform(const Value& key, const Shape& shape, DType dtype = DType::F64);  // In [0, 1).
+// In [low, high). Here and below, the parameters must broadcast to `shape`.
+Value uniform(const Value& key, const Shape& shape, DType dtype = DType::F64, const Value& low = 0,
+              const Value& high = 1);
+Value bernoulli(const Value& key, const Value& p, const Shape& shape);
 Value normal(const Value& key, const Shape& shape, DType dtype = DType::F64);
 Value randint(const Value& key, const Shape& shape, const Value& low, const Value& high,
               DType dtype = DType::I64);
