@@ -4,38 +4,58 @@
 #include "base/fail.h"
 #include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
+#include "ir/scope.h"
 
 namespace kiln::ir {
 namespace {
 
-bool selects(const Graph& body) {
-  for (NodeId id = 0; id < body.size(); ++id) {
-    const Node& node = body[id];
-    if (node.op == Op::Branch || (node.op == Op::Pointwise && node.function == Function::Where) ||
-        (node.op == Op::Loop && selects(*node.bodies[0]))) {
-      return true;
-    }
-  }
-  return false;
-}
+// Tracing a loop again multiplies the work at each level of nesting, so deeper ones never are.
+constexpr int kMaxRetracedDepth = 3;
 
-// Cotangents cross the edge of a body as plain values: each, and then if `has_masks` its mask.
-struct Packing {
-  void pack(Values& values, const Cotangent& cotangent, const Type& type) const {
+// How a cotangent crosses the edge of a body, as plain values: itself, and then its masks.
+struct Layout {
+  enum class Mask : uint8_t { None, Scalar, Array };
+
+  static Layout full() { return {Mask::Array, Mask::Array}; }
+  static Layout of(const Cotangent& cotangent) {
+    if (!cotangent.value.defined()) return {Mask::Scalar, Mask::Scalar};
+    const auto kind = [](const Value& mask) {
+      return !mask.defined() ? Mask::None : mask.rank() == 0 ? Mask::Scalar : Mask::Array;
+    };
+    return {kind(cotangent.mask), kind(cotangent.for_products())};
+  }
+  // As rows of a sequence, where a scalar for each row makes an array.
+  static Layout of_rows(const Cotangent& cotangent) {
+    const Layout own = of(cotangent);
+    const auto widened = [](Mask kind) { return kind == Mask::None ? kind : Mask::Array; };
+    return {widened(own.mask), widened(own.for_products)};
+  }
+  Layout join(const Layout& other) const {
+    return {std::max(mask, other.mask), std::max(for_products, other.for_products)};
+  }
+  bool operator==(const Layout&) const = default;
+
+  // The layout must hold the cotangent.
+  void pack(Values& values, const Cotangent& cotangent, const Value& like) const {
     const bool is_zero = !cotangent.value.defined();
-    values.push_back(is_zero ? builder.zeros(type.shape, type.dtype) : cotangent.clean());
-    if (has_masks)
-      values.push_back(
-          builder.full(type.shape, cotangent.mask.defined() ? cotangent.mask : !is_zero));
+    values.push_back(is_zero ? zeros_like(like) : cotangent.clean());
+    const auto add = [&](Mask kind, const Value& own) {
+      if (kind == Mask::None) return;
+      const Shape shape = kind == Mask::Array ? like.shape() : Shape();
+      values.push_back(like.graph().full(shape, own.defined() ? own : !is_zero));
+    };
+    add(mask, cotangent.mask);
+    if (for_products != mask) add(for_products, cotangent.for_products());
   }
   Cotangent unpack(Values::const_iterator& next) const {
     Cotangent cotangent{*next++};
-    if (has_masks) cotangent.mask = *next++;
+    if (mask != Mask::None) cotangent.mask = *next++;
+    if (for_products != mask)
+      cotangent.product_mask = for_products == Mask::None ? Value() : *next++;
     return cotangent;
   }
 
-  kiln::Graph builder;
-  bool has_masks;
+  Mask mask = Mask::None, for_products = Mask::None;
 };
 
 std::vector<Type> types_of(const Values& values) {
@@ -64,8 +84,9 @@ std::vector<Cotangent> through_body(const Graph& body, const Values& arguments,
 std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands,
                                         const std::vector<bool>& wanted,
                                         const std::vector<Cotangent>& cotangents) {
-  // What only the other branch uses gets a zero as special as that of `where`.
-  const Packing packing{operands[0].graph(), true};
+  // A value used only by the branch not taken gets a masked zero, which NaN does not change.
+  const Layout layout = Layout::full();
+  const kiln::Graph builder = operands[0].graph();
   const Values captures(operands.begin() + 1, operands.end());
   const std::vector<bool> wanted_captures(wanted.begin() + 1, wanted.end());
   std::vector<Body> functions;
@@ -74,20 +95,19 @@ std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands
       const auto pulled = through_body(*body, arguments, wanted_captures, cotangents);
       Values results;
       for (size_t i = 0; i < captures.size(); ++i) {
-        if (wanted_captures[i]) packing.pack(results, pulled[i], type_of(captures[i]));
+        if (wanted_captures[i]) layout.pack(results, pulled[i], captures[i]);
       }
       return results;
     });
   }
-  const Traced traced = trace_bodies(packing.builder, types_of(captures), functions);
+  const Traced traced = trace_bodies(builder, types_of(captures), functions);
   Values all = operands;
   all.insert(all.end(), traced.captures.begin(), traced.captures.end());
-  const Values results =
-      emit_all(packing.builder, {.op = Op::Branch, .bodies = traced.bodies}, all);
+  const Values results = emit_all(builder, {.op = Op::Branch, .bodies = traced.bodies}, all);
   std::vector<Cotangent> pulled(operands.size());
   auto next = results.cbegin();
   for (size_t i = 1; i < operands.size(); ++i) {
-    if (wanted[i]) pulled[i] = packing.unpack(next);
+    if (wanted[i]) pulled[i] = layout.unpack(next);
   }
   return pulled;
 }
@@ -117,61 +137,87 @@ class BackwardLoop {
         wanted_(std::move(wanted)),
         carries_(node.integers[0]),
         first_capture_(carries_ + node.integers[1]),
-        packing_{
-            operands[0].graph(),
-            selects(body_) || std::ranges::any_of(cotangents, &Value::defined, &Cotangent::mask)} {
+        layouts_(operands.size()) {
+    const bool is_deep = Access::root(operands[0].graph()).innermost->depth > kMaxRetracedDepth;
     for (size_t i = 0; i < carries_; ++i) wanted_[i] = is_float(operands[i].dtype());
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (wanted_[i]) (i < carries_ || i >= first_capture_ ? carried_ : stacked_).push_back(i);
+      if (!wanted_[i]) continue;
+      (i < carries_ || i >= first_capture_ ? carried_ : stacked_).push_back(i);
+      layouts_[i] = is_deep ? Layout::full() : Layout::of(initial(i));
     }
   }
 
-  std::vector<Cotangent> run() const {
+  // Masks cost time in each step, so a carry has one only once a step is seen to give it one.
+  std::vector<Cotangent> run() {
+    Values results;
+    while (results.empty()) results = try_to_emit();
+    std::vector<Cotangent> pulled(operands_.size());
+    auto next = results.cbegin();
+    for (const size_t i : carried_) pulled[i] = layouts_[i].unpack(next);
+    for (const size_t i : stacked_) pulled[i] = layouts_[i].unpack(next);
+    return pulled;
+  }
+
+ private:
+  Cotangent initial(size_t operand) const {
+    return operand < carries_ ? cotangents_[operand] : Cotangent();
+  }
+
+  // Gives nothing if a layout had to grow.
+  Values try_to_emit() {
+    const kiln::Graph builder = operands_[0].graph();
     Values all;
-    for (const size_t i : carried_)
-      packing_.pack(all, i < carries_ ? cotangents_[i] : Cotangent(), type_of(operands_[i]));
+    for (const size_t i : carried_) layouts_[i].pack(all, initial(i), operands_[i]);
     const int64_t carries = std::ssize(all);
-    for (size_t i = carries_; i < cotangents_.size(); ++i) {
-      if (cotangents_[i].value.defined())
-        packing_.pack(all, cotangents_[i], type_of(cotangents_[i].value));
+    for (const Cotangent& rows : std::span(cotangents_).subspan(carries_)) {
+      if (!rows.value.defined()) continue;
+      all.push_back(rows.clean());
+      if (rows.mask.rank() > 0) all.push_back(rows.mask);
     }
-    for (const Value& history : carry_history(node_, operands_)) all.push_back(history);
+    if (history_.empty()) history_ = carry_history(node_, operands_);
+    all.insert(all.end(), history_.begin(), history_.end());
     all.insert(all.end(), operands_.begin() + node_.integers[0], operands_.end());
     const int64_t sequences =
         std::ssize(all) - carries - static_cast<int64_t>(operands_.size() - first_capture_);
     std::vector<Type> parameters = types_of(all);
     for (int64_t i = carries; i < carries + sequences; ++i)
       parameters[i].shape.erase(parameters[i].shape.begin());
+    has_grown_ = false;
     const Traced traced =
-        trace_bodies(packing_.builder, parameters, {[&](const Values& now) { return step(now); }});
-    const Values results =
-        emit_all(packing_.builder,
-                 {.op = Op::Loop,
-                  .integers = {carries, sequences, node_.integers[2] ^ kLoopReverse},
-                  .extents = node_.extents,
-                  .bodies = traced.bodies},
-                 all);
-    std::vector<Cotangent> pulled(operands_.size());
-    auto next = results.cbegin();
-    for (const size_t i : carried_) pulled[i] = packing_.unpack(next);
-    for (const size_t i : stacked_) pulled[i] = packing_.unpack(next);
-    return pulled;
+        trace_bodies(builder, parameters, {[&](const Values& now) { return step(now); }});
+    if (has_grown_) return {};
+    all.insert(all.end(), traced.captures.begin(), traced.captures.end());
+    return emit_all(builder,
+                    {.op = Op::Loop,
+                     .integers = {carries, sequences, node_.integers[2] ^ kLoopReverse},
+                     .extents = node_.extents,
+                     .bodies = traced.bodies},
+                    all);
   }
 
- private:
-  Values step(const Values& now) const {
+  Values step(const Values& now) {
     std::vector<Cotangent> seeds(cotangents_.size()), sums(operands_.size());
     auto next = now.cbegin();
-    for (const size_t i : carried_) (i < carries_ ? seeds : sums)[i] = packing_.unpack(next);
+    for (const size_t i : carried_) (i < carries_ ? seeds : sums)[i] = layouts_[i].unpack(next);
     for (size_t i = carries_; i < seeds.size(); ++i) {
-      if (cotangents_[i].value.defined()) seeds[i] = packing_.unpack(next);
+      const Cotangent& rows = cotangents_[i];
+      if (!rows.value.defined()) continue;
+      seeds[i] = {*next++, rows.mask, true, rows.product_mask};
+      if (rows.mask.rank() > 0) seeds[i].mask = *next++;
     }
     const Values arguments(next, now.end());
     const std::vector<Cotangent> pulled = through_body(body_, arguments, wanted_, seeds);
     Values results;
-    for (const size_t i : carried_)
-      packing_.pack(results, sums[i] + pulled[i], type_of(arguments[i]));
-    for (const size_t i : stacked_) packing_.pack(results, pulled[i], type_of(arguments[i]));
+    for (const size_t i : carried_) {
+      const Cotangent total = sums[i] + pulled[i];
+      const Layout needed = layouts_[i].join(Layout::of(total));
+      has_grown_ = std::exchange(layouts_[i], needed) != needed || has_grown_;
+      needed.pack(results, total, arguments[i]);
+    }
+    for (const size_t i : stacked_) {
+      layouts_[i] = Layout::of_rows(pulled[i]);
+      layouts_[i].pack(results, pulled[i], arguments[i]);
+    }
     return results;
   }
 
@@ -181,8 +227,10 @@ class BackwardLoop {
   const std::vector<Cotangent>& cotangents_;
   std::vector<bool> wanted_;
   size_t carries_, first_capture_;
-  Packing packing_;
+  std::vector<Layout> layouts_;            // Of each wanted operand's cotangent.
   std::vector<size_t> carried_, stacked_;  // The wanted operands, by how their cotangents leave.
+  Values history_;
+  bool has_grown_ = false;
 };
 
 }  // namespace

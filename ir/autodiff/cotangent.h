@@ -5,14 +5,30 @@
 
 namespace kiln::ir {
 
-// A cotangent that remembers which elements came only through branches that `where` did not take.
-// Those are zero whatever they were multiplied by since.
+// Why an op leaves elements out of its result.
+enum class Dropped : uint8_t {
+  ByPlace,  // A condition or an index says which. They may be whole rows of missing data.
+  ByValue,  // They lost a comparison, or stand here and there.
+};
+
+// A cotangent that remembers which elements were dropped on every way to the result: by `where`, a
+// slice, an index, an assignment or a maximum. Those are zero even if multiplied by NaN since.
 struct Cotangent {
   Value value;  // Undefined if it is zero.
   Value mask;   // A bool scalar or array, false for such elements; undefined if there are none.
   bool is_clean = true;  // Whether `value` is already zero where the mask is false.
+  // A scalar or undefined mask that a matrix product takes in place of `mask`. To honour an array,
+  // a product must copy its other factor, which is not worth it for elements dropped by value.
+  std::optional<Value> product_mask;
 
   Value clean() const { return is_clean ? value : where(mask, value, 0); }
+  Value for_products() const { return product_mask.value_or(mask); }
+  // With more elements dropped. If it is clean, `value` must be zero in those too.
+  Cotangent only_where(const Value& kept, Dropped dropped) const;
+  // Through a linear map that copies or adds elements, and so on bool tells which reach a true one.
+  Cotangent moved(const std::function<Value(const Value&)>& map) const {
+    return {map(clean()), mask.rank() > 0 ? map(mask) : mask, true, product_mask};
+  }
 };
 
 Cotangent operator+(const Cotangent& left, const Cotangent& right);
@@ -23,6 +39,9 @@ std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotange
 
 // The cotangent of one operand of `y`, which is no Slice and has no other result.
 Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent);
+Cotangent pull_back_pointwise(const Value& y, size_t position, const Cotangent& cotangent);
+Cotangent pull_back_read(const Value& y, const Cotangent& cotangent);  // Of an Index or a Gather.
+Cotangent pull_back_update(const Value& y, size_t position, const Cotangent& cotangent);
 
 // The cotangent of each `wanted` operand of a Loop or Branch, from those of its results.
 std::vector<Cotangent> pull_back_results(const Node& node, const Values& operands,
@@ -33,6 +52,9 @@ std::vector<Cotangent> pull_back_custom(const Node& node, const Values& operands
                                         const std::vector<Cotangent>& cotangents);
 Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent);
 
+Values operands_of(const Value& y);
+// Whether a minimum or maximum chose each element.
+inline Value is_extreme(const Value& x, const Value& extreme) { return (x == extreme) | isnan(x); }
 // For each element, the product of the others along `axes`.
 Value product_of_others(const Value& x, const std::vector<int64_t>& axes);
 // The matrices `a` for which a[rows] is `permuted`.

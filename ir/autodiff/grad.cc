@@ -101,12 +101,11 @@ void Sweep::visit(NodeId id) {
 
 void Sweep::split_among_operands(const Node& node, const Cotangent& cotangent) {
   const int axis = static_cast<int>(node.integers[0]);
-  const Value whole = cotangent.clean(), &mask = cotangent.mask;
+  const Cotangent whole = cotangent.moved(std::identity());
   Extent start = 0;
   for (const NodeId operand : node.operands) {
     const Extent length = scope.graph[operand].shape[axis];
-    add(operand, {slice_axis(whole, axis, start, length),
-                  mask.rank() > 0 ? slice_axis(mask, axis, start, length) : mask});
+    add(operand, whole.moved([&](const Value& g) { return slice_axis(g, axis, start, length); }));
     start = scope.graph.symbols->add(start, length);
   }
 }
@@ -143,15 +142,6 @@ Values on_devices_of(Values gradients, const Values& wrt) {
 }
 
 }  // namespace
-
-Cotangent operator+(const Cotangent& left, const Cotangent& right) {
-  if (!left.value.defined()) return right;
-  if (!right.value.defined()) return left;
-  if (same(left.mask, right.mask))
-    return {left.value + right.value, left.mask, left.is_clean && right.is_clean};
-  const bool has_mask = left.mask.defined() && right.mask.defined();
-  return {left.clean() + right.clean(), has_mask ? left.mask | right.mask : Value()};
-}
 
 std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotangent>& seeds,
                                      const Values& wrt) {

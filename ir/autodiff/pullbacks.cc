@@ -1,64 +1,12 @@
-// The derivative of each op that has no body. Pointwise derivatives are in their table.
+// The derivative of each op that has no body, and the rules for views, reductions and matrices.
 #include <algorithm>
 
 #include "base/fail.h"
 #include "ir/autodiff/cotangent.h"
-#include "ir/functions/table.h"
 #include "ir/primitives.h"
 
 namespace kiln::ir {
 namespace {
-
-Values operands_of(const Value& y) {
-  Values operands;
-  for (size_t i = 0; i < node_of(y)->operands.size(); ++i) operands.push_back(operand_of(y, i));
-  return operands;
-}
-
-Cotangent pull_back_pointwise(const Value& y, size_t position, const Cotangent& cotangent) {
-  const Function function = node_of(y)->function;
-  const Formula derivative = row_of(function).derivatives.at(position);
-  if (derivative == nullptr) return {};
-  Application call = call_of(operands_of(y));
-  call.f = y;
-  call.g = cotangent.value;
-  Value mask = cotangent.mask;
-  if (function == Function::Where) {
-    const bool is_uniform = node_of(call.x)->op == Op::Broadcast && operand_of(call.x).rank() == 0;
-    const Value condition = is_uniform ? operand_of(call.x) : call.x;
-    const Value taken = position == 1 ? condition : ~condition;
-    mask = mask.defined() ? mask & taken : taken;
-  }
-  const Value value = derivative(call);
-  const bool is_untouched = function != Function::Where && same(value, cotangent.value);
-  return {value, mask, !mask.defined() || (cotangent.is_clean && is_untouched)};
-}
-
-// Reads and updates other arrays at the indices of an indexing node.
-class Indices {
- public:
-  explicit Indices(const Value& y) : node_(*node_of(y)), arrays_(operands_of(y)) {
-    const bool reads = node_.op == Op::Index || node_.op == Op::Gather;
-    arrays_.erase(arrays_.begin(), arrays_.begin() + (reads ? 1 : 2));
-  }
-  Value read(const Value& x) const { return apply(Op::Index, Op::Gather, Reduction::Assign, {x}); }
-  Value update(const Value& x, Reduction reduction, const Value& updates) const {
-    return apply(Op::IndexUpdate, Op::Scatter, for_dtype(reduction, x.dtype()), {x, updates});
-  }
-
- private:
-  Value apply(Op general, Op lowered, Reduction reduction, Values operands) const {
-    operands.insert(operands.end(), arrays_.begin(), arrays_.end());
-    const bool is_general = node_.op == Op::Index || node_.op == Op::IndexUpdate;
-    return emit(
-        operands[0].graph(),
-        {.op = is_general ? general : lowered, .reduction = reduction, .integers = node_.integers},
-        operands);
-  }
-
-  const Node& node_;
-  Values arrays_;
-};
 
 Value with_reduced_axes(const Value& y, const Value& g) {
   const std::vector<int64_t>& axes = node_of(y)->integers;
@@ -68,9 +16,9 @@ Value with_reduced_axes(const Value& y, const Value& g) {
 
 // The transpose of an op, read as a sum if it reduces. On bool, it tells which elements of the
 // operand reach a true one.
-Value transposed(const Value& y, size_t position, const Value& g) {
+Value transposed(const Value& y, const Value& g) {
   const Node& node = *node_of(y);
-  const Value x = operand_of(y, position);
+  const Value x = operand_of(y);
   switch (node.op) {
     case Op::Reshape:
       return reshape(g, x.shape());
@@ -92,12 +40,6 @@ Value transposed(const Value& y, size_t position, const Value& g) {
       const int axis = static_cast<int>(node.integers[0]);
       return flip(cumulative(flip(g, axis), Reduction::Sum, axis), axis);
     }
-    case Op::Index:
-    case Op::Gather:
-      return Indices(y).update(x.graph().zeros(x.shape(), g.dtype()), Reduction::Sum, g);
-    case Op::IndexUpdate:
-    case Op::Scatter:
-      return position == 0 ? g : Indices(y).read(g);
     default:
       internal_error("an op has no derivative rule");
   }
@@ -111,30 +53,32 @@ Value product_before(const Value& x) {
   return cumulative(slice_axis(shifted, last, 0, x.shape()[last]), Reduction::Product, last);
 }
 
-// 1 for each element that a minimum or maximum chose, and otherwise 0.
-Value chosen(const Value& x, const Value& extreme) {
-  return ((x == extreme) | isnan(x)).astype(x.dtype());
+Cotangent pull_back_extreme(const Value& y, const Cotangent& cotangent) {
+  const Value chosen = is_extreme(operand_of(y), with_reduced_axes(y, y));
+  Cotangent shares = cotangent;
+  shares.value =
+      cotangent.value / reduce(chosen.astype(y.dtype()), Reduction::Sum, node_of(y)->integers);
+  Cotangent result = shares.moved([&](const Value& g) { return with_reduced_axes(y, g); });
+  result.value = where(chosen, result.value, 0);
+  return result.only_where(chosen, Dropped::ByValue);
 }
 
-Value pull_back_reduce(const Value& y, const Value& g) {
-  const Node& node = *node_of(y);
+Cotangent pull_back_running_extreme(const Value& y, const Cotangent& cotangent) {
   const Value x = operand_of(y);
-  if (node.reduction == Reduction::Product)
-    return with_reduced_axes(y, g) * product_of_others(x, node.integers);
-  const Value weights = chosen(x, with_reduced_axes(y, y));
-  return with_reduced_axes(y, g / reduce(weights, Reduction::Sum, node.integers)) * weights;
-}
-
-Value pull_back_cumulative(const Value& y, const Value& g) {
-  const Node& node = *node_of(y);
-  const Value x = operand_of(y);
-  const int axis = static_cast<int>(node.integers[0]);
-  if (node.reduction != Reduction::Product) {
-    const Value sources = cumulative(where(chosen(x, y), iota(x.graph(), x.shape(), axis), 0),
-                                     Reduction::Maximum, axis);
-    return index_update(zeros_like(x), Reduction::Sum, g, indices_along(x, sources, axis),
+  const int axis = static_cast<int>(node_of(y)->integers[0]);
+  const Value chosen = is_extreme(x, y);
+  const Value sources =
+      cumulative(where(chosen, iota(x.graph(), x.shape(), axis), 0), Reduction::Maximum, axis);
+  const auto to_sources = [&](const Value& g) {
+    return index_update(zeros_like(g), Reduction::Sum, g, indices_along(x, sources, axis),
                         normalize_axes({}, x.rank()), 0);
-  }
+  };
+  return cotangent.moved(to_sources).only_where(chosen, Dropped::ByValue);
+}
+
+Value pull_back_running_product(const Value& y, const Value& g) {
+  const Value x = operand_of(y);
+  const int axis = static_cast<int>(node_of(y)->integers[0]);
   const auto step = [](const Values& later, const Values& row) -> Scanned {
     const Value total = row[0] + later[0];
     return {{total * row[1]}, {total}};
@@ -145,32 +89,24 @@ Value pull_back_cumulative(const Value& y, const Value& g) {
   return moveaxis(totals, 0, axis) * moveaxis(product_before(moveaxis(x, axis, -1)), -1, axis);
 }
 
-Value pull_back_update(const Value& y, size_t position, const Value& g) {
+// Of a Reduce or a Cumulative.
+Cotangent pull_back_reduction(const Value& y, const Cotangent& cotangent) {
   const Node& node = *node_of(y);
-  const Indices at(y);
-  const Value x = operand_of(y, 0), updates = operand_of(y, 1);
-  if (node.reduction == Reduction::Assign) {
-    if (position == 0) return at.update(g, Reduction::Assign, zeros_like(updates));
-    if (node.op == Op::Scatter) return at.read(g);
-    const Value order = reshape(x.graph().arange(updates.size()), updates.shape());
-    const Value last = at.update(x.graph().zeros(x.shape(), DType::I64), Reduction::Maximum, order);
-    return where(at.read(last) == order, at.read(g), 0);
+  const bool is_running = node.op == Op::Cumulative;
+  if (node.reduction == Reduction::Minimum || node.reduction == Reduction::Maximum) {
+    return is_running ? pull_back_running_extreme(y, cotangent) : pull_back_extreme(y, cotangent);
   }
-  if (node.reduction == Reduction::Product) {
-    if (position == 0) return at.update(g, Reduction::Product, updates);
-    const Value zeros = (updates == 0).astype(DType::I32), others = where(zeros, 1, updates);
-    const Value counts = at.update(x.graph().zeros(x.shape(), DType::I32), Reduction::Sum, zeros);
-    return where(at.read(counts) > zeros, 0,
-                 at.read(at.update(g * x, Reduction::Product, others)) / others);
-  }
-  const Value kept = chosen(x, y), taken = chosen(updates, at.read(y));
-  const Value share = g / at.update(kept, Reduction::Sum, taken);
-  return position == 0 ? share * kept : at.read(share) * taken;
+  Cotangent result = cotangent.moved([&](const Value& g) { return transposed(y, g); });
+  if (node.reduction == Reduction::Sum) return result;
+  result.value = is_running ? pull_back_running_product(y, cotangent.clean())
+                            : result.value * product_of_others(operand_of(y), node.integers);
+  result.is_clean = !result.mask.defined();
+  return result;
 }
 
 // The rows or columns of the other factor that meet only masked cotangents may hold NaN.
 Cotangent pull_back_matmul(const Value& y, size_t position, const Cotangent& cotangent) {
-  Value other = operand_of(y, 1 - position), mask = cotangent.mask;
+  Value other = operand_of(y, 1 - position), mask = cotangent.for_products();
   if (mask.rank() > 0) {
     other = where(any(mask, position == 0 ? -2 : -1, true), other, 0);
     mask = broadcast_to(any(mask, position == 0 ? -1 : -2, true), operand_of(y, position).shape());
@@ -190,21 +126,31 @@ Value pull_back_cholesky(const Value& factor, const Value& g) {
   const Value weights = 1 - 0.5 * factor.graph().eye(factor.shape().back(), {}, 0, g.dtype());
   const Value full = between_inverses(
       factor, false, tril(matmul(matrix_transpose(factor), tril(g))) * weights, factor);
-  return tril(full + matrix_transpose(full)) * weights;
-}
-
-Value pull_back_solve(const Value& y, size_t position, const Value& g) {
-  const bool lower = node_of(y)->integers[0] != 0, is_unit = node_of(y)->integers[1] != 0;
-  Value of_b = triangular_solve(matrix_transpose(operand_of(y)), g, !lower, is_unit);
-  if (position == 1) return of_b;
-  const Value full = -matmul(of_b, matrix_transpose(y));
-  return lower ? tril(full, is_unit ? -1 : 0) : triu(full, is_unit ? 1 : 0);
+  return (full + matrix_transpose(full)) * weights;
 }
 
 // Any element of a matrix may reach any element of its factors.
-Cotangent for_whole_matrices(const Value& value, const Value& mask) {
-  return {value, mask.rank() > 0 ? broadcast_to(any(mask, {-2, -1}, true), value.shape()) : mask,
-          !mask.defined()};
+Cotangent for_whole_matrices(const Value& value, const Cotangent& cotangent) {
+  Value mask = cotangent.mask;
+  if (mask.rank() > 0) mask = broadcast_to(any(mask, {-2, -1}, true), value.shape());
+  return {value, mask, !mask.defined(), cotangent.product_mask};
+}
+
+// Of a matrix of which only a triangle is read.
+Cotangent for_triangle(const Value& value, const Cotangent& cotangent, bool lower, bool is_strict) {
+  const auto triangle = [&](const Value& x) {
+    return lower ? tril(x, is_strict ? -1 : 0) : triu(x, is_strict ? 1 : 0);
+  };
+  return for_whole_matrices(triangle(value), cotangent)
+      .only_where(triangle(value.graph().full(value.shape(), true)), Dropped::ByValue);
+}
+
+Cotangent pull_back_solve(const Value& y, size_t position, const Cotangent& cotangent) {
+  const bool lower = node_of(y)->integers[0] != 0, is_unit = node_of(y)->integers[1] != 0;
+  const Value of_b =
+      triangular_solve(matrix_transpose(operand_of(y)), cotangent.clean(), !lower, is_unit);
+  if (position == 1) return for_whole_matrices(of_b, cotangent);
+  return for_triangle(-matmul(of_b, matrix_transpose(y)), cotangent, lower, is_unit);
 }
 
 }  // namespace
@@ -229,34 +175,45 @@ Value unpermute_rows(const Value& permuted, const Value& rows) {
                       normalize_axes({}, permuted.rank()), 0);
 }
 
+Values operands_of(const Value& y) {
+  Values operands;
+  for (size_t i = 0; i < node_of(y)->operands.size(); ++i) operands.push_back(operand_of(y, i));
+  return operands;
+}
+
 Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent) {
   const Node& node = *node_of(y);
-  if (node.op == Op::Pointwise) return pull_back_pointwise(y, position, cotangent);
-  if (node.op == Op::Matmul) return pull_back_matmul(y, position, cotangent);
-  if (node.op == Op::Check) {
-    // The gradient of a value that fails its check fails too.
-    return {emit(y.graph(), node, {cotangent.value, operand_of(y, 1)}), cotangent.mask,
-            cotangent.is_clean};
+  switch (node.op) {
+    case Op::Pointwise:
+      return pull_back_pointwise(y, position, cotangent);
+    case Op::Reduce:
+    case Op::Cumulative:
+      return pull_back_reduction(y, cotangent);
+    case Op::Index:
+    case Op::Gather:
+      return pull_back_read(y, cotangent);
+    case Op::IndexUpdate:
+    case Op::Scatter:
+      return pull_back_update(y, position, cotangent);
+    case Op::Matmul:
+      return pull_back_matmul(y, position, cotangent);
+    case Op::Cholesky:
+      return for_triangle(pull_back_cholesky(y, cotangent.clean()), cotangent, true, false);
+    case Op::TriangularSolve:
+      return pull_back_solve(y, position, cotangent);
+    case Op::Determinant: {
+      const Cotangent scale = cotangent.moved(as_matrices);
+      return for_whole_matrices(scale.value * cofactors(operand_of(y)), scale);
+    }
+    case Op::Check: {
+      // The gradient of a value that fails its check fails too.
+      Cotangent checked = cotangent;
+      checked.value = emit(y.graph(), node, {cotangent.value, operand_of(y, 1)});
+      return checked;
+    }
+    default:
+      return cotangent.moved([&](const Value& g) { return transposed(y, g); });
   }
-  const Value g = cotangent.clean();
-  if (node.op == Op::Determinant) {
-    const Value& mask = cotangent.mask;
-    return for_whole_matrices(as_matrices(g) * cofactors(operand_of(y)),
-                              mask.rank() > 0 ? as_matrices(mask) : mask);
-  }
-  if (node.op == Op::Cholesky) return for_whole_matrices(pull_back_cholesky(y, g), cotangent.mask);
-  if (node.op == Op::TriangularSolve)
-    return for_whole_matrices(pull_back_solve(y, position, g), cotangent.mask);
-
-  const Value mask =
-      cotangent.mask.rank() > 0 ? transposed(y, position, cotangent.mask) : cotangent.mask;
-  const bool updates = node.op == Op::IndexUpdate || node.op == Op::Scatter;
-  const bool reduces = updates || node.op == Op::Reduce || node.op == Op::Cumulative;
-  if (!reduces || node.reduction == Reduction::Sum) return {transposed(y, position, g), mask};
-  const Value value = updates                 ? pull_back_update(y, position, g)
-                      : node.op == Op::Reduce ? pull_back_reduce(y, g)
-                                              : pull_back_cumulative(y, g);
-  return {value, mask, !mask.defined()};
 }
 
 Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent) {
@@ -266,7 +223,7 @@ Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent) {
   const Value middle = tril(matmul(matrix_transpose(lower), tril(g, -1)), -1) +
                        triu(matmul(triu(g), upper_transposed));
   const Value permuted = between_inverses(factors[0], true, middle, upper_transposed);
-  return for_whole_matrices(unpermute_rows(permuted, factors[1]), cotangent.mask);
+  return for_whole_matrices(unpermute_rows(permuted, factors[1]), cotangent);
 }
 
 }  // namespace kiln::ir

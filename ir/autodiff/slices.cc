@@ -75,28 +75,70 @@ Value place(const Shape& shape, const std::vector<Piece>& pieces, const Values& 
   return total;
 }
 
+// Whether the slices that are whole but for `axis` are known to leave nothing out.
+bool cover_axis(Symbols& symbols, const Shape& shape, int axis, const std::vector<Piece>& pieces) {
+  std::multimap<double, const Node*> runs;               // By their starts.
+  std::map<int64_t, std::map<int64_t, Extent>> strided;  // Lengths, by step and start.
+  for (const Piece& piece : pieces) {
+    const Node& slice = *piece.slice;
+    if (slice.shape == shape) return true;
+    if (with_extent(slice.shape, axis, shape[axis]) != shape) continue;
+    const Extent start = slice.extents[axis];
+    const int64_t step = slice.integers[axis];
+    if (step == 1) runs.emplace(symbols.estimate(start), &slice);
+    if (start.is_static() && start.factor < step) strided[step][start.factor] = slice.shape[axis];
+  }
+  for (const auto& [step, lengths] : strided) {
+    Extent total = 0;
+    for (const auto& [start, length] : lengths) total = symbols.add(total, length);
+    if (total == shape[axis]) return true;
+  }
+  Extent end = 0;
+  for (const auto& [estimate, slice] : runs) {
+    if (!symbols.at_most(slice->extents[axis], end)) return false;
+    const Extent own = symbols.add(slice->extents[axis], slice->shape[axis]);
+    if (symbols.at_most(end, own)) end = own;
+  }
+  return end == shape[axis];
+}
+
+bool cover(const Value& x, const std::vector<Piece>& pieces) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (cover_axis(symbols_of(x), x.shape(), axis, pieces)) return true;
+  }
+  return x.rank() == 0;
+}
+
+// The mask that all the pieces have, if that is one scalar or none.
+template <typename Mask>
+std::optional<Value> common_mask(const std::vector<Piece>& pieces, Mask mask_of) {
+  const Value first = std::invoke(mask_of, pieces[0].cotangent);
+  const auto agrees = [&](const Piece& piece) {
+    const Value mask = std::invoke(mask_of, piece.cotangent);
+    return first.defined() ? first.rank() == 0 && same(first, mask) : !mask.defined();
+  };
+  return std::ranges::all_of(pieces, agrees) ? std::optional(first) : std::nullopt;
+}
+
 }  // namespace
 
 Cotangent assemble(const Value& x, std::vector<Piece> pieces) {
   std::erase_if(pieces,
                 [](const Piece& piece) { return std::ranges::count(piece.slice->shape, 0) > 0; });
   if (pieces.empty()) return {};
-  const Value first_mask = pieces[0].cotangent.mask;
-  bool has_one_mask = true;
   Values values;
-  for (const auto& [slice, cotangent] : pieces) {
-    values.push_back(cotangent.clean());
-    has_one_mask = has_one_mask && (first_mask.defined()
-                                        ? first_mask.rank() == 0 && same(first_mask, cotangent.mask)
-                                        : !cotangent.mask.defined());
-  }
+  for (const Piece& piece : pieces) values.push_back(piece.cotangent.clean());
   const Value total = place(x.shape(), pieces, values);
-  if (has_one_mask) return {total, first_mask};
+  const bool is_covered = cover(x, pieces);
+  if (const auto mask = common_mask(pieces, &Cotangent::mask); mask && is_covered) {
+    return {total, *mask};
+  }
   Values masks;
   for (const auto& [slice, cotangent] : pieces) {
     masks.push_back(x.graph().full(slice->shape, cotangent.mask.defined() ? cotangent.mask : true));
   }
-  return {total, place(x.shape(), pieces, masks)};
+  return {total, place(x.shape(), pieces, masks), true,
+          is_covered ? common_mask(pieces, &Cotangent::for_products) : std::nullopt};
 }
 
 }  // namespace kiln::ir

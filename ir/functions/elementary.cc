@@ -119,7 +119,11 @@ Value power_slope(const Value& x, const Value& y) {
   if (const std::optional<Scalar> uniform = uniform_value(y)) {
     return uniform->real() == 0 ? zeros_like(x) : y * power(x, uniform->real() - 1);
   }
-  return where((x == 0) & (y == 0), 0, y * power(x, y - 1));
+  return pointwise("scaled_power", {y, x, y - 1});
+}
+
+Value times_log(const Value& power, const Value& x) {
+  return power * log(where((power == 0) & ((x == 0) | isinf(x)), 1, x));
 }
 
 Value gap(const Value& x, const Value& y) { return pointwise("gap", {x, y}); }

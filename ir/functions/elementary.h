@@ -26,6 +26,8 @@ Value expand_threefry(const Value& key, const Value& counter);
 
 // The derivative of x ** y in x.
 Value power_slope(const Value& x, const Value& y);
+// power * log(x), where a power of x that is zero outweighs an infinite logarithm.
+Value times_log(const Value& power, const Value& x);
 // x - y, but zero between equal infinities.
 Value gap(const Value& x, const Value& y);
 // The derivative of a pointwise formula, by differentiating its parts.

@@ -129,12 +129,22 @@ Value incomplete_beta(const Value& narrow_a, const Value& narrow_b, const Value&
   return where(is_inside, inside, where(is_valid, edge, kNaN)).astype(narrow_a.dtype());
 }
 
-Value gamma_density(const Value& a, const Value& x) {
-  return where(isinf(x), 0, exp(xlogy(a - 1, x) - x - gammaln(a)));
+// The exponents of the densities cancel, so they too work in float64. At an end of the range the
+// logarithm is infinite, and only the power has derivatives.
+Value gamma_density(const Value& narrow_a, const Value& narrow_x) {
+  const Value a = narrow_a.astype(DType::F64), x = narrow_x.astype(DType::F64);
+  const Value rest = -x - gammaln(a);
+  const Value density = where(x == 0, power(x, a - 1) * exp(rest), exp(xlogy(a - 1, x) + rest));
+  return where(isinf(x), 0, density).astype(narrow_a.dtype());
 }
 
-Value beta_density(const Value& a, const Value& b, const Value& x) {
-  return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b));
+Value beta_density(const Value& narrow_a, const Value& narrow_b, const Value& narrow_x) {
+  const Value a = narrow_a.astype(DType::F64), b = narrow_b.astype(DType::F64);
+  const Value x = narrow_x.astype(DType::F64), scale = betaln(a, b);
+  const Value powers = power(x, a - 1) * power(1 - x, b - 1);
+  const Value at_end = powers * exp(minimum(-scale, 700));
+  return where((x == 0) | (x == 1), at_end, exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - scale))
+      .astype(narrow_a.dtype());
 }
 
 }  // namespace kiln::ir

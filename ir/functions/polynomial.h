@@ -2,9 +2,10 @@
 // that there is no table of coefficients to trust.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
-#include "kiln/graph.h"
+#include "kiln/math.h"
 
 namespace kiln::ir {
 
@@ -27,6 +28,25 @@ class Fit {
  private:
   double middle_;
   std::vector<double> for_f32_, for_f64_;
+};
+
+// A fit on [low, high] in (x - c) / (x + c), which sends the negative axis, and so the function's
+// singularities, far from the interval.
+class RationalFit {
+ public:
+  RationalFit(const std::function<long double(long double)>& function, double low, double high,
+              double centre)
+      : centre_(centre),
+        fit_([&](long double u) { return function(centre * (1 + u) / (1 - u)); }, -reach(low, high),
+             reach(low, high)) {}
+  Value operator()(const Value& x) const { return fit_((x - centre_) / (x + centre_)); }
+
+ private:
+  double reach(double low, double high) const {
+    return std::max(1 - 2 * low / (low + centre_), 1 - 2 * centre_ / (high + centre_));
+  }
+  double centre_;
+  Fit fit_;
 };
 
 }  // namespace kiln::ir

@@ -16,29 +16,7 @@ constexpr Real kPi = std::numbers::pi_v<Real>;
 constexpr double kHalfLogTwoPi = 0.91893853320467274178;
 // Digamma's positive root is their sum.
 constexpr double kDigammaRoot = 1.4616321449683622, kDigammaRootRest = 9.549995429965697e-17;
-// B2, B4, ...: enough for the asymptotic series of the gamma family from kLarge up.
-constexpr Real kBernoulli[] = {1.0L / 6,       -1.0L / 30,       1.0L / 42,      -1.0L / 30,
-                               5.0L / 66,      -691.0L / 2730,   7.0L / 6,       -3617.0L / 510,
-                               43867.0L / 798, -174611.0L / 330, 854513.0L / 138};
-constexpr double kLarge = 8;
-
-// A fit on [low, high] in (x - c) / (x + c), which sends the negative axis, and so the function's
-// singularities, far from the interval.
-class RationalFit {
- public:
-  RationalFit(const std::function<Real(Real)>& function, double low, double high, double centre)
-      : centre_(centre),
-        fit_([&](Real u) { return function(centre * (1 + u) / (1 - u)); }, -reach(low, high),
-             reach(low, high)) {}
-  Value operator()(const Value& x) const { return fit_((x - centre_) / (x + centre_)); }
-
- private:
-  double reach(double low, double high) const {
-    return std::max(1 - 2 * low / (low + centre_), 1 - 2 * centre_ / (high + centre_));
-  }
-  double centre_;
-  Fit fit_;
-};
+constexpr double kLarge = 8;  // From here up, the asymptotic series hold.
 
 // Of 1 / x ** (2k + order - 1) in the asymptotic series of the `order`th derivative of gammaln.
 Real asymptotic_coefficient(int order, int k) {
@@ -89,13 +67,6 @@ Value scaled_sine(const Value& r) {
   static const Fit kFit([](Real s) { return std::sin(kPi * std::sqrt(s)) / (kPi * std::sqrt(s)); },
                         0, 0.25);
   return r * kFit(r * r);
-}
-
-Real exact_erfcx(Real x) {
-  if (x < 3) return std::exp(x * x) * std::erfc(x);
-  Real fraction = x;
-  for (int k = 100; k > 0; --k) fraction = x + k / (2 * fraction);
-  return 1 / (std::sqrt(kPi) * fraction);
 }
 
 Value positive_erfcx(const Value& x) {
@@ -199,19 +170,16 @@ Value expand_betaln(const Value& a, const Value& b) {
                gammaln(small) + where(is_plain, gammaln(large) - gammaln(total), difference));
 }
 
+Real exact_erfcx(Real x) {
+  if (x < 3) return std::exp(x * x) * std::erfc(x);
+  Real fraction = x;
+  for (int k = 100; k > 0; --k) fraction = x + k / (2 * fraction);
+  return 1 / (std::sqrt(kPi) * fraction);
+}
+
 Value expand_erfcx(const Value& x) {
   const Value positive = positive_erfcx(fabs(x));
   return where(x < 0, 2 * exp_square(x, 1) - positive, positive);
-}
-
-// 2 * x * erfcx(x) - 2 / sqrt(pi) cancels as x grows, so the asymptotic series takes over.
-Value erfcx_slope(const Value& x, const Value& erfcx) {
-  std::vector<double> series{-std::numbers::inv_sqrtpi};
-  for (int k = 1; k < 14; ++k) series.push_back(series.back() * -(k + 0.5));
-  const Value inverse_square = 1 / (x * x);
-  return where(x > (x.dtype() == DType::F32 ? 5 : 10),
-               inverse_square * polynomial(series, inverse_square),
-               2 * (x * erfcx - std::numbers::inv_sqrtpi));
 }
 
 Value expand_log_ndtr(const Value& x) {

@@ -6,6 +6,11 @@
 
 namespace kiln::ir {
 
+// B2, B4, ...: enough for the asymptotic series of the gamma family.
+inline constexpr long double kBernoulli[] = {
+    1.0L / 6, -1.0L / 30,     1.0L / 42,      -1.0L / 30,       5.0L / 66,      -691.0L / 2730,
+    7.0L / 6, -3617.0L / 510, 43867.0L / 798, -174611.0L / 330, 854513.0L / 138};
+
 Value expand_gammaln(const Value& x);
 Value expand_digamma(const Value& x);
 Value expand_trigamma(const Value& x);
@@ -14,7 +19,7 @@ Value expand_betaln(const Value& a, const Value& b);
 Value stirling_error(const Value& x);
 
 Value expand_erfcx(const Value& x);
-Value erfcx_slope(const Value& x, const Value& erfcx);
+long double exact_erfcx(long double x);  // For fits, of an x that is not negative.
 Value expand_log_ndtr(const Value& x);
 // erfinv(x), given 1 - x * x without cancellation.
 Value inverse_erf(const Value& x, const Value& complement);

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "ir/functions/elementary.h"
+#include "ir/functions/slopes.h"
 #include "ir/functions/special.h"
 #include "kiln/ops.h"
 
@@ -34,13 +35,17 @@ Value ratio(const Value& x, const Value& y, double limit) {
   return where((x == 0) & (y == 0), limit, x / y);
 }
 
+// x / hypot(x, y).
+Value direction(const Value& x, const Value& y) { return pointwise("hypot_slope", {x, y}); }
+Value one_minus_square(const Value& x) { return pointwise("one_minus_square", {x}); }
+
 #define IS(formula)                                      \
   [](const Application& call) -> Value {                 \
     [[maybe_unused]] const auto& [x, y, z, f, g] = call; \
     return formula;                                      \
   }
 
-// {name, arity, cost, spelling}, typing, {derivatives}, expansion
+// {name, arity, cost, spelling}, typing, {derivatives}, expansion, {chosen}
 // clang-format off
 constexpr Row kRows[] = {
     {{"add", 2, 1, "+"}, Number, {IS(g), IS(g)}},
@@ -61,8 +66,10 @@ constexpr Row kRows[] = {
     {{"less_equal", 2, 1, "<="}, Test},
     {{"equal", 2, 1, "=="}, Test},
     {{"not_equal", 2, 1, "!="}, Test},
-    {{"minimum", 2, 2}, Number, {IS(if_greater(y, x, g)), IS(if_greater(x, y, g))}},
-    {{"maximum", 2, 2}, Number, {IS(if_greater(x, y, g)), IS(if_greater(y, x, g))}},
+    {{"minimum", 2, 2}, Number, {IS(if_greater(y, x, g)), IS(if_greater(x, y, g))},
+     nullptr, {IS(~(y < x)), IS(~(x < y))}},
+    {{"maximum", 2, 2}, Number, {IS(if_greater(x, y, g)), IS(if_greater(y, x, g))},
+     nullptr, {IS(~(x < y)), IS(~(y < x))}},
     // Autodiff itself zeroes the branch not taken, and keeps NaN out of that zero.
     {{"where", 3, 1}, Any, {nullptr, IS(g), IS(g)}},
     {{"cast", 1, 1}, Any, {IS(g.astype(x.dtype()))}},
@@ -85,23 +92,23 @@ constexpr Row kRows[] = {
     {{"log2", 1, 16, "log2"}, Real, {IS(g / (x * ln2))}},
     {{"log10", 1, 16, "log10"}, Real, {IS(g / (x * ln10))}},
     {{"log1p", 1, 24, "log1p"}, Real, {IS(g / (1 + x))}},
-    {{"real_power", 2, 48, "pow"}, Real, {IS(g * power_slope(x, y)), IS(g * xlogy(f, x))}},
+    {{"real_power", 2, 48, "pow"}, Real, {IS(g * power_slope(x, y)), IS(g * times_log(f, x))}},
     {{"cbrt", 1, 24, "cbrt"}, Real, {IS(g / (3 * f * f))}},
-    {{"hypot", 2, 24, "hypot"}, Real, {IS(g * ratio(x, f, 0)), IS(g * ratio(y, f, 0))}},
+    {{"hypot", 2, 24, "hypot"}, Real, {IS(g * direction(x, y)), IS(g * direction(y, x))}},
     {{"sin", 1, 20, "sin"}, Real, {IS(g * cos(x))}},
     {{"cos", 1, 20, "cos"}, Real, {IS(-g * sin(x))}},
     {{"tan", 1, 32, "tan"}, Real, {IS(g * (1 + f * f))}},
-    {{"arcsin", 1, 32, "asin"}, Real, {IS(g / sqrt((1 - x) * (1 + x)))}},
-    {{"arccos", 1, 32, "acos"}, Real, {IS(-g / sqrt((1 - x) * (1 + x)))}},
-    {{"arctan", 1, 32, "atan"}, Real, {IS(g / (1 + x * x))}},
-    {{"arctan2", 2, 40, "atan2"}, Real, {IS(g * (y / hypot(x, y)) / hypot(x, y)),
-                                         IS(-g * (x / hypot(x, y)) / hypot(x, y))}},
+    {{"arcsin", 1, 32, "asin"}, Real, {IS(g / sqrt(one_minus_square(x)))}},
+    {{"arccos", 1, 32, "acos"}, Real, {IS(-g / sqrt(one_minus_square(x)))}},
+    {{"arctan", 1, 32, "atan"}, Real, {IS(g * pointwise("arctan_slope", {x}))}},
+    {{"arctan2", 2, 40, "atan2"}, Real, {IS(g * (direction(y, x) / hypot(x, y))),
+                                         IS(-g * (direction(x, y) / hypot(x, y)))}},
     {{"sinh", 1, 32, "sinh"}, Real, {IS(g * cosh(x))}},
     {{"cosh", 1, 32, "cosh"}, Real, {IS(g * sinh(x))}},
-    {{"tanh", 1, 32, "tanh"}, Real, {IS(g * ((1 - f) * (1 + f)))}},
+    {{"tanh", 1, 32, "tanh"}, Real, {IS(g * pointwise("tanh_slope", {x}))}},
     {{"arcsinh", 1, 40, "asinh"}, Real, {IS(g / hypot(x, 1))}},
     {{"arccosh", 1, 40, "acosh"}, Real, {IS(g / (sqrt(x - 1) * sqrt(x + 1)))}},
-    {{"arctanh", 1, 40, "atanh"}, Real, {IS(g / ((1 - x) * (1 + x)))}},
+    {{"arctanh", 1, 40, "atanh"}, Real, {IS(g / one_minus_square(x))}},
     {{"erf", 1, 24, "erf"}, Real, {IS(g * (2 * inv_sqrtpi * exp(-x * x)))}},
     {{"erfc", 1, 32, "erfc"}, Real, {IS(g * (-2 * inv_sqrtpi * exp(-x * x)))}},
 
@@ -125,11 +132,11 @@ constexpr Row kRows[] = {
      IS(is_float(x.dtype()) ? fabs(x) : is_signed(x.dtype()) ? maximum(x, -x) : x)},
     {{"sign", 1, 4}, NumberOnly, {}, IS(expand_sign(x))},
     {{"heaviside", 2, 4}, Real, {nullptr, IS(where(x == 0, g, 0))},
-     IS(where(x == 0, y, maximum(sign(x), 0)))},
+     IS(where(x == 0, y, maximum(sign(x), 0))), {nullptr, IS(x == 0)}},
     {{"square", 1, 1}, Number, {IS(g * (2 * x))}, IS(x * x)},
     {{"reciprocal", 1, 4}, Number, {IS(-g * f * f)},
      IS(is_float(x.dtype()) ? 1 / x : where(abs(x) == 1, x, 0))},
-    {{"power", 2, 48}, Number, {IS(g * power_slope(x, y)), IS(g * xlogy(f, x))},
+    {{"power", 2, 48}, Number, {IS(g * power_slope(x, y)), IS(g * times_log(f, x))},
      IS(expand_power(x, y))},
     {{"floor_divide", 2, 30}, Number, {}, IS(expand_divmod(x, y).quotient)},
     {{"remainder", 2, 30}, Number, {IS(g), IS(-g * floor_divide(x, y))},
@@ -139,10 +146,10 @@ constexpr Row kRows[] = {
     {{"lcm", 2, 400}, Integer, {}, IS(abs(floor_divide(x, gcd(x, y))) * abs(y))},
     {{"fmin", 2, 3}, Any, {IS(where(isnan(x), 0, if_greater(y, x, g))),
                            IS(where(isnan(y), 0, if_greater(x, y, g)))},
-     IS(where((x <= y) | isnan(y), x, y))},
+     IS(where((x <= y) | isnan(y), x, y)), {IS((x <= y) | isnan(y)), IS((y <= x) | isnan(x))}},
     {{"fmax", 2, 3}, Any, {IS(where(isnan(x), 0, if_greater(x, y, g))),
                            IS(where(isnan(y), 0, if_greater(y, x, g)))},
-     IS(where((x >= y) | isnan(y), x, y))},
+     IS(where((x >= y) | isnan(y), x, y)), {IS((x >= y) | isnan(y)), IS((y >= x) | isnan(x))}},
     {{"deg2rad", 1, 1}, Real, {IS(deg2rad(g))}, IS(x * (pi / 180))},
     {{"rad2deg", 1, 1}, Real, {IS(rad2deg(g))}, IS(x * (180 / pi))},
     {{"logaddexp", 2, 44}, Real, {IS(g * expit(gap(x, y))), IS(g * expit(-gap(x, y)))},
@@ -153,36 +160,36 @@ constexpr Row kRows[] = {
 
     // Statistics. Where two functions can share a transcendental, they spell it alike.
     {{"softplus", 1, 44}, Real, {IS(g * expit(x))}, IS(maximum(x, 0) + log1p(exp(-fabs(x))))},
-    {{"expit", 1, 24}, Real, {IS(g * (f * expit(-x)))},
+    {{"expit", 1, 24}, Real, {IS(g * pointwise("expit_slope", {x}))},
      IS(where(x < 0, exp(-fabs(x)), 1) / (1 + exp(-fabs(x))))},
     {{"logit", 1, 30}, Real, {IS(g / (x * (1 - x)))},
      IS(where(x < 0.25, log(x / (1 - x)), log1p((2 * x - 1) / (1 - x))))},
-    {{"log1mexp", 1, 76}, Real, {IS(-g / expm1(0 - x))},
+    {{"log1mexp", 1, 76}, Real, {IS(g * pointwise("log1mexp_slope", {x}))},
      IS(where(x < -ln2, log1p(-exp(x)), log(-expm1(x))))},
     {{"xlogy", 2, 20}, Real, {IS(g * log(y)), IS(g * ratio(x, y, 0))},
      IS(where((x == 0) & (y == y), 0, x * log(y)))},
     {{"xlog1py", 2, 28}, Real, {IS(g * log1p(y)), IS(g * ratio(x, 1 + y, 0))},
      IS(where((x == 0) & (y == y), 0, x * log1p(y)))},
-    {{"erfcx", 1, 80}, Real, {IS(g * erfcx_slope(x, f))}, IS(expand_erfcx(x))},
+    {{"erfcx", 1, 80}, Real, {IS(g * pointwise("erfcx_slope", {x}))}, IS(expand_erfcx(x))},
     {{"erfinv", 1, 90}, Real, {IS(g * (0.5 / inv_sqrtpi * exp(f * f)))},
      IS(inverse_erf(x, (1 - x) * (1 + x)))},
     {{"ndtr", 1, 34}, Real, {IS(g * (inv_sqrtpi / sqrt2 * exp(-0.5 * x * x)))},
      IS(0.5 * erfc(x * (-1 / sqrt2)))},
-    {{"ndtri", 1, 90}, Real, {IS(g * (sqrt2 / inv_sqrtpi * exp(0.5 * f * f)))},
+    {{"ndtri", 1, 90}, Real, {IS(g * pointwise("ndtri_slope", {x}))},
      IS(sqrt2 * inverse_erf(2 * x - 1, 4 * x * (1 - x)))},
-    {{"log_ndtr", 1, 150}, Real, {IS(g * (sqrt2 * inv_sqrtpi / erfcx(x * (-1 / sqrt2))))},
+    {{"log_ndtr", 1, 150}, Real, {IS(g * pointwise("log_ndtr_slope", {x}))},
      IS(expand_log_ndtr(x))},
     {{"gammaln", 1, 100}, Real, {IS(g * digamma(x))}, IS(expand_gammaln(x))},
     {{"digamma", 1, 100}, Real, {IS(g * trigamma(x))}, IS(expand_digamma(x))},
-    {{"trigamma", 1, 80}, Real, {IS(g * slope(expand_trigamma, x))}, IS(expand_trigamma(x))},
+    {{"trigamma", 1, 80}, Real, {IS(g * pointwise("trigamma_slope", {x}))},
+     IS(expand_trigamma(x))},
     {{"betaln", 2, 400}, Real,
-     {IS(g * (digamma(x) - digamma(x + y))), IS(g * (digamma(y) - digamma(x + y)))},
+     {IS(g * pointwise("betaln_slope", {x, y})), IS(g * pointwise("betaln_slope", {y, x}))},
      IS(expand_betaln(x, y))},
     {{"i0", 1, 90}, Real, {IS(g * i1(x))}, IS(expand_bessel(0, x, false))},
-    {{"i1", 1, 90}, Real, {IS(g * (i0(x) - ratio(f, x, 0.5)))}, IS(expand_bessel(1, x, false))},
-    {{"i0e", 1, 90}, Real, {IS(g * (i1e(x) - sign(x) * f))}, IS(expand_bessel(0, x, true))},
-    {{"i1e", 1, 90}, Real, {IS(g * (i0e(x) - sign(x) * f - ratio(f, x, 0.5)))},
-     IS(expand_bessel(1, x, true))},
+    {{"i1", 1, 90}, Real, {IS(g * i1_slope(x))}, IS(expand_bessel(1, x, false))},
+    {{"i0e", 1, 90}, Real, {IS(g * scaled_bessel_slope(0, x))}, IS(expand_bessel(0, x, true))},
+    {{"i1e", 1, 90}, Real, {IS(g * scaled_bessel_slope(1, x))}, IS(expand_bessel(1, x, true))},
     {{"gammainc", 2, 2000}, Real,
      {IS(g * pointwise("gammainc_da", {x, y})), IS(g * gamma_density(x, y))},
      IS(incomplete_gamma(x, y, Part::Lower))},
@@ -208,6 +215,31 @@ constexpr Row kRows[] = {
 
     // The rest only serve other rows and the passes.
     {{"gap", 2, 3}, Real, {IS(g), IS(-g)}, IS(where(x == y, 0, x - y))},
+    // A derivative has a row if differentiating its formula would cancel, or leave the dtype's range.
+    {{"one_minus_square", 1, 3}, Real, {IS(g * (-2 * x))}, IS((1 - x) * (1 + x))},
+    {{"scaled_power", 3, 50}, Real,
+     {IS(g * power(y, z)), IS(g * pointwise("scaled_power", {x * z, y, z - 1})),
+      IS(g * times_log(f, y))},
+     IS(where(x == 0, 0, x * power(y, z)))},
+    {{"hypot_slope", 2, 32}, Real,
+     {IS(g * (direction(y, x) * ratio(direction(y, x), hypot(x, y), 0))),
+      IS(-g * (f * ratio(direction(y, x), hypot(x, y), 0)))},
+     IS(where(isinf(x) & isfinite(y), sign(x), ratio(x, hypot(x, y), 0)))},
+    {{"arctan_slope", 1, 6}, Real, {IS(g * (-2 * (x * f) * f))}, IS(1 / (1 + x * x))},
+    {{"expit_slope", 1, 24}, Real, {IS(-g * (f * tanh(0.5 * x)))},
+     IS(exp(-fabs(x)) / square(1 + exp(-fabs(x))))},
+    {{"tanh_slope", 1, 26}, Real, {IS(g * (-2 * f * tanh(x)))},
+     IS(4 * pointwise("expit_slope", {2 * x}))},
+    {{"log1mexp_slope", 1, 24}, Real, {IS(g * (f * (1 - f)))}, IS(-1 / expm1(0 - x))},
+    {{"erfcx_slope", 1, 120}, Real, {IS(g * erfcx_derivative(2, x))}, IS(erfcx_derivative(1, x))},
+    {{"ndtri_slope", 1, 180}, Real, {IS(g * (ndtri(x) * f * f))}, IS(ndtri_slope(x))},
+    {{"log_ndtr_slope", 1, 90}, Real, {IS(g * log_ndtr_curvature(x, f))},
+     IS(sqrt2 * inv_sqrtpi / erfcx(x * (-1 / sqrt2)))},
+    {{"trigamma_slope", 1, 120}, Real, {IS(g * slope(trigamma_slope, x))}, IS(trigamma_slope(x))},
+    {{"betaln_slope", 2, 200}, Real,
+     {IS(g * slope([&](const Value& a) { return betaln_slope(a, call.y); }, x)),
+      IS(-g * trigamma(x + y))},
+     IS(betaln_slope(x, y))},
 };
 // clang-format on
 

@@ -36,6 +36,8 @@ struct Row {
   // For each operand; null where the derivative is zero.
   std::array<Formula, 3> derivatives;
   Formula expansion = nullptr;  // Of a composite function, in terms of others.
+  // Of a function that selects: where each operand is chosen. Elsewhere its derivative gives zero.
+  std::array<Formula, 3> chosen{};
 };
 
 const Row& row_of(Function function);

@@ -11,7 +11,9 @@ import scipy.special
 
 def inverse_erfc(q):
     y = mp.mpf(scipy.special.erfcinv(max(float(q), 1e-320)))
-    for _ in range((mp.mp.prec // 4).bit_length()):  # Newton's steps, each of which doubles the digits.
+    for _ in range(
+        (mp.mp.prec // 4).bit_length()
+    ):  # Newton's steps, each of which doubles the digits.
         y += mp.log(mp.erfc(y) / q) * mp.erfc(y) * mp.exp(y * y) * mp.sqrt(mp.pi) / 2
     return y
 
@@ -182,11 +184,19 @@ ORACLES = {
     "gammainc": Oracle(gammainc, (SHAPE, RATE), (0,)),
     "gammaincc": Oracle(lambda a, x: 1 - gammainc(a, x), (SHAPE, RATE), (0,)),
     "betainc": Oracle(betainc, (SHAPE, SHAPE, PROBABILITY), (0, 1)),
-    "gammainc_da": Oracle(lambda a, x: mp.diff(lambda t: gammainc(t, x), a), (SHAPE, RATE), (0,), 1),
+    "gammainc_da": Oracle(
+        lambda a, x: mp.diff(lambda t: gammainc(t, x), a), (SHAPE, RATE), (0,), 1
+    ),
     "betainc_da": Oracle(
-        lambda a, b, x: mp.diff(lambda t: betainc(t, b, x), a), (SHAPE, SHAPE, PROBABILITY), (0, 1), 1
+        lambda a, b, x: mp.diff(lambda t: betainc(t, b, x), a),
+        (SHAPE, SHAPE, PROBABILITY),
+        (0, 1),
+        1,
     ),
     "betainc_db": Oracle(
-        lambda a, b, x: mp.diff(lambda t: betainc(a, t, x), b), (SHAPE, SHAPE, PROBABILITY), (0, 1), 1
+        lambda a, b, x: mp.diff(lambda t: betainc(a, t, x), b),
+        (SHAPE, SHAPE, PROBABILITY),
+        (0, 1),
+        1,
     ),
 }
