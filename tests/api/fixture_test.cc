@@ -8,6 +8,7 @@
 #include "api/store.h"
 #include "cache/store.h"
 #include "kiln/load.h"
+#include "runtime/devices.h"
 #include "runtime/serialize.h"
 #include "tests/runtime/sketch.h"
 #include "tests/runtime/support.h"
@@ -84,6 +85,40 @@ TEST(Fixtures, EveryCacheSchemaServesAndTakesNewEntries) {
     save_named(load_named("every step", {.cache = copy}), "again", copy);
     expect_works(load_named("again", {.cache = copy}));
   }
+}
+
+// These two files hold generated code, as commit 9c61a79 compiled it. The first is routines.kiln,
+// for x86-64 and sm_90.
+using GeneratedFixtures = OnDevice;
+KILN_TEST_ON(GeneratedFixtures, "cpu", "cuda");
+
+TEST_P(GeneratedFixtures, EveryLibraryRoutineRuns) {
+  const std::string architecture = runtime::target_for(device()).architecture;
+  if (!device().is_host() && architecture != "sm_90") GTEST_SKIP() << "the fixture is for sm_90";
+  const Function routines = load("tests/api/fixtures/format1_routines.kmod", {device()});
+  Array calls = Array(int64_t{41}).to(device());
+  const Array a(std::vector<double>{4, 2, 2, 10}, {2, 2});
+  const std::vector<Array> results = routines(a, std::vector<double>{2, -8}, calls);
+  const auto expect_near = [&](int position, const std::vector<double>& values) {
+    EXPECT_THAT(results[position].to_vector<double>(),
+                testing::Pointwise(testing::DoubleNear(1e-12), values));
+  };
+  expect_near(0, {14, 124});     // The traces of a and of its square.
+  expect_near(1, {2, 0, 1, 3});  // Its Cholesky factor.
+  expect_near(2, {1, -1});       // The solution.
+  EXPECT_EQ(numbers(results[3]), (Numbers{1, 0}));
+  expect_near(4, {2});
+  EXPECT_EQ(calls.item<int64_t>(), 42);
+}
+
+TEST(Fixtures, NamedModulesWithACustomKernelAndACompiledLoopRun) {
+  const Folder folder;
+  const LoadOptions options{.cache = folder / "cache.db"};
+  std::filesystem::copy_file("tests/api/fixtures/schema1_named.db", options.cache);
+  std::filesystem::permissions(options.cache, std::filesystem::perms::owner_all);
+  EXPECT_EQ(numbers(load_named("custom kernel", options)(Numbers{1, 2, 5})[0]),
+            (Numbers{3, 6, 15}));
+  EXPECT_EQ(numbers(load_named("compiled loop", options)(int64_t{100})[0]), Numbers{6});
 }
 
 }  // namespace
