@@ -4,11 +4,15 @@
 #include "base/fail.h"
 #include "kiln/load.h"
 #include "runtime/executable.h"
+#include "runtime/interrupt.h"
 
 struct KilnFunction {
   kiln::Function function;
   std::vector<KilnPort> inputs, outputs;
+  std::vector<const char*> libraries;
 };
+
+struct KilnCancellation : kiln::Cancellation {};
 
 namespace kiln {
 namespace {
@@ -25,6 +29,9 @@ KilnStatus guarded(Action action) noexcept {
   } catch (const Error& error) {
     last_error = error.what();
     return static_cast<KilnStatus>(static_cast<int>(error.kind()) + 1);
+  } catch (const Cancelled& error) {
+    last_error = error.what();
+    return KILN_CANCELLED;
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";
     return KILN_OUT_OF_MEMORY;
@@ -56,12 +63,15 @@ KilnStatus load_with(const char* device, KilnFunction** function, Load load) {
     *required(function, "function") = nullptr;
     const Function loaded = load(device != nullptr ? Device(device) : Device());
     *function = new KilnFunction{loaded, c_ports(loaded.inputs()), c_ports(loaded.outputs())};
+    for (const std::string& name : loaded.libraries())
+      (*function)->libraries.push_back(name.c_str());
   });
 }
 
-const KilnPort* give(const std::vector<KilnPort>* ports, size_t* count) {
-  if (count != nullptr) *count = ports != nullptr ? ports->size() : 0;
-  return ports != nullptr ? ports->data() : nullptr;
+template <typename T>
+const T* give(const std::vector<T>* items, size_t* count) {
+  if (count != nullptr) *count = items != nullptr ? items->size() : 0;
+  return items != nullptr ? items->data() : nullptr;
 }
 
 std::vector<Array> views_of(const DLTensor* tensors, size_t count, const char* name) {
@@ -85,6 +95,14 @@ void call(const KilnFunction* handle, std::vector<Array> arguments, std::vector<
   const bool follows_default = stream == nullptr && (std::ranges::any_of(arguments, on_cuda) ||
                                                      std::ranges::any_of(results, on_cuda));
   function.call(arguments, results, follows_default ? runtime::default_cuda_stream() : stream);
+  // With tensors on the device or with state, the call has seen its long loops out. It has also
+  // changed the caller's memory, so it is too late to cancel.
+  std::optional<runtime::Uninterruptible> shield;
+  const auto is_callers = [](const Array& array) { return array && !array.device().is_host(); };
+  if (function.executable().answers_at_once || std::ranges::any_of(arguments, is_callers) ||
+      std::ranges::any_of(results, &Array::is_view)) {
+    shield.emplace();
+  }
   for (const std::vector<Array>* arrays : {&results, &arguments}) {
     for (const Array& array : *arrays) {
       if (stream == nullptr || function.executable().can_fail_late || !on_cuda(array)) array.wait();
@@ -127,6 +145,24 @@ const KilnPort* kiln_inputs(const KilnFunction* function, size_t* count) {
 
 const KilnPort* kiln_outputs(const KilnFunction* function, size_t* count) {
   return kiln::give(function != nullptr ? &function->outputs : nullptr, count);
+}
+
+const char* const* kiln_libraries(const KilnFunction* function, size_t* count) {
+  return kiln::give(function != nullptr ? &function->libraries : nullptr, count);
+}
+
+KilnCancellation* kiln_cancellation_new() { return new (std::nothrow) KilnCancellation; }
+
+void kiln_cancellation_free(KilnCancellation* cancellation) { delete cancellation; }
+
+void kiln_obey(const KilnCancellation* cancellation) { kiln::runtime::obey(cancellation); }
+
+void kiln_cancel(KilnCancellation* cancellation) {
+  if (cancellation != nullptr) cancellation->cancel();
+}
+
+void kiln_cancellation_reset(KilnCancellation* cancellation) {
+  if (cancellation != nullptr) cancellation->reset();
 }
 
 KilnStatus kiln_call(const KilnFunction* function, const DLTensor* inputs, size_t input_count,

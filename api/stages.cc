@@ -20,6 +20,7 @@
 #include "runtime/compile/compile.h"
 #include "runtime/devices.h"
 #include "runtime/executable.h"
+#include "runtime/interrupt.h"
 #include "runtime/plan.h"
 #include "runtime/serialize.h"
 
@@ -109,9 +110,11 @@ void store(const cache::Cache& cache, const cache::Key& key, const format::Modul
 }
 
 std::pair<ir::Program, codegen::SizeChecks> lower(const ir::Graph& graph, const Request& request) {
+  const runtime::ExitHold hold;
   codegen::SizeChecks checks;
   ir::Program program =
       to_program(graph, request, [&](std::string_view pass, const ir::Graph& now) {
+        runtime::check_interrupt();
         if (pass == passes::pass_names().front()) checks = codegen::SizeChecks(now);
       });
   return {std::move(program), std::move(checks)};
@@ -125,6 +128,19 @@ format::Module build(const ir::Graph& graph, const Request& request) {
   format::Module module = to_source(graph, request);
   runtime::compile_units(module);
   return module;
+}
+
+// Compilers cannot be stopped in time, so an interrupt leaves them to finish with copies.
+format::Module build_interruptibly(ir::Graph graph, Request request) {
+  // Tuning calls the function, which can be interrupted, on arrays that only the caller keeps
+  // alive.
+  if (request.tune_on) return build(graph, request);
+  request.annotate = nullptr;  // It may refer to the caller's objects.
+  const auto module = std::make_shared<format::Module>();
+  runtime::run_abandonable([module, graph = std::move(graph), request = std::move(request)] {
+    *module = build(graph, request);
+  });
+  return std::move(*module);
 }
 
 // What the key leaves out is the caller's own, whoever made the entry.
@@ -174,6 +190,7 @@ ir::Program to_program(const ir::Graph& graph, const Request& request,
 
 format::Module to_source(const ir::Graph& graph, const Request& request) {
   auto [program, checks] = lower(graph, request);
+  const runtime::ExitHold hold;
   format::Module module = codegen::generate(std::move(program), request.overrides);
   checks.add_to(module);
   return module;
@@ -189,7 +206,7 @@ Compiled compile_module(const ir::Graph& graph, const Request& request) {
     compiled.hit = true;
     ++runtime::counters().cache_hits;
   } else {
-    compiled.module = build(ir::with_portable_origins(graph), request);
+    compiled.module = build_interruptibly(ir::with_portable_origins(graph), request);
     ++runtime::counters().compiles;
     store(cache, key, compiled.module);
   }

@@ -10,6 +10,7 @@
 #include "runtime/compile/compile.h"
 #include "runtime/executable.h"
 #include "runtime/inspect.h"
+#include "runtime/interrupt.h"
 #include "runtime/plan.h"
 
 namespace kiln::api {
@@ -80,7 +81,9 @@ class Tuner {
     runtime::for_each_custom_call(module, [](const format::CustomCall& call) {
       if (call.source.empty()) fail(ErrorKind::Value, "tuning would call {} many times", call.name);
     });
-    runtime::compile_units(module);
+    const auto compiled = std::make_shared<format::Module>(std::move(module));
+    runtime::run_abandonable([compiled] { runtime::compile_units(*compiled); });
+    module = std::move(*compiled);
     double seconds = INFINITY;
     try {
       seconds = time(runtime::instantiate(module));

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/fork.h"
 
 namespace kiln {
 namespace {
@@ -30,7 +31,33 @@ std::vector<std::string> loader_folders() {
   return folders;
 }
 
+struct PackageRoots {
+  ForkSafeMutex mutex;
+  std::vector<std::string> named;
+};
+
+PackageRoots& roots() {
+  static auto* const kInstance = new PackageRoots;
+  return *kInstance;
+}
+
+// A tool in Kiln's Python package has no interpreter to ask, but other packages lie beside that.
+std::vector<std::string> package_roots() {
+  std::unique_lock lock(roots().mutex);
+  std::vector<std::string> all = roots().named;
+  lock.unlock();
+  const std::filesystem::path folder = std::filesystem::path(own_path()).parent_path();
+  std::error_code ignored;
+  if (exists(folder / "__init__.py", ignored)) all.push_back(folder.parent_path());
+  return all;
+}
+
 }  // namespace
+
+void set_package_roots(std::vector<std::string> folders) {
+  const std::lock_guard lock(roots().mutex);
+  roots().named = std::move(folders);
+}
 
 const std::string& own_path() {
   static const std::string kPath = [] {
@@ -49,10 +76,9 @@ std::vector<std::string> library_folders() {
     if (root != nullptr && *root != '\0') folders.push_back(std::string(root) + suffix);
   }
   folders.emplace_back("/usr/local/cuda/lib64");
-  // In a Python installation, other packages lie beside Kiln's.
-  if (const size_t end = own_path().rfind("-packages/"); end != std::string::npos) {
+  for (const std::string& root : package_roots()) {
     for (const char* pattern : {"nvidia/*/lib", "scipy_openblas32/lib"}) {
-      const auto found = matching_paths(own_path().substr(0, end) + "-packages", pattern);
+      const auto found = matching_paths(root, pattern);
       folders.insert(folders.end(), found.begin(), found.end());
     }
   }

@@ -37,6 +37,8 @@ const std::string& own_path();
 
 // The loader's search path, then the toolchain, CUDA_HOME, /usr/local/cuda and PyPI's folders.
 std::vector<std::string> library_folders();
+// Names the folders that Python imports packages from, in which PyPI's libraries may lie.
+void set_package_roots(std::vector<std::string> folders);
 
 // The paths that match a shell pattern, in order. `folder` is taken literally.
 std::vector<std::string> matching_paths(std::string_view folder, std::string_view pattern);

@@ -3,9 +3,9 @@
 #include <fmt/ranges.h>
 
 #include "base/fail.h"
-#include "base/log.h"
 #include "kiln/system.h"
 #include "runtime/devices.h"
+#include "runtime/interrupt.h"
 #include "runtime/pending.h"
 
 namespace kiln {
@@ -27,12 +27,6 @@ int64_t element_count(const std::vector<int64_t>& shape) {
     }
   }
   return std::ranges::count(shape, 0) > 0 ? 0 : count;
-}
-
-void wait_for(Device device) {
-  Lease queue(context_of(device));
-  queue->wait();
-  queue.end();
 }
 
 }  // namespace
@@ -62,11 +56,7 @@ Array Array::view(DType dtype, std::vector<int64_t> shape, void* data, Device de
   }
   // The owner may reuse the memory at once, so Kiln's kernels must be done with it.
   array.memory_ = {data, [owner, device = array.device_](void*) {
-                     try {
-                       wait_for(device);
-                     } catch (const Error& error) {
-                       log_detail("releasing a view: {}", error.what());
-                     }
+                     runtime::put_off_interrupts([&] { context_of(device).finish(); });
                    }};
   return array;
 }
@@ -83,7 +73,11 @@ void Array::expect(DType dtype, int64_t size) const {
 }
 
 void Array::wait() const {
-  if (*this && !device_.is_host()) wait_for(device_);
+  if (*this && !device_.is_host()) {
+    Lease queue(context_of(device_));
+    queue->wait();
+    queue.end();
+  }
   check();
 }
 

@@ -97,10 +97,7 @@ void BlockCache::put_back(void* block, int64_t size) {
 
 void BlockCache::trim(int64_t bytes) {
   std::unique_lock lock(mutex_);
-  if (bytes == 0) {  // Giving everything back starts afresh.
-    use_.peak = use_.in_use;
-    first_sizes_.clear();
-  }
+  if (bytes == 0) first_sizes_.clear();
   while (use_.cached > std::max<int64_t>(bytes, 0)) {
     std::erase_if(bins_, [](const auto& entry) { return entry.second.blocks.empty(); });
     const auto oldest = std::ranges::min_element(
@@ -113,6 +110,11 @@ void BlockCache::trim(int64_t bytes) {
     source_.release(block, size);
     lock.lock();
   }
+}
+
+void BlockCache::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  use_.peak = use_.in_use;
 }
 
 MemoryUse BlockCache::use() {

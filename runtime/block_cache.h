@@ -41,6 +41,7 @@ class BlockCache {
   void set_limit(int64_t bytes);
   // Gives back the least recently used blocks until at most `bytes` are cached.
   void trim(int64_t bytes = 0);
+  void reset_peak();
 
  private:
   struct Bin {

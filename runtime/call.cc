@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/fail.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::runtime {
 namespace {
@@ -47,15 +49,59 @@ bool overlap(const Array& a, const Array& b) {
 
 void Call::run(void* stream, Timings* timings) {
   timings_ = timings;
-  workspace_ = executable_.workspaces.take();
-  if (!workspace_) {
-    workspace_ = std::make_unique<Workspace>();
-    workspace_->blocks.resize(module_.buffers.size());
-    workspace_->lanes.resize(executable_.contexts.size());
-    frame().symbols.resize(module_.symbols.size());
-    for (const auto& facts : executable_.buffers) frame().buffers.push_back(facts.constant.get());
-  }
+  check_cancellation();
+  take_workspace();
   check_arguments();
+  try {
+    execute(stream);
+  } catch (const Error& error) {
+    give_up(error.kind() == ErrorKind::OutOfMemory);
+    throw;
+  } catch (...) {
+    for (Context* context : executable_.contexts) context->stop_loops();
+    give_up(false);
+    throw;
+  }
+  executable_.workspaces.put_back(std::move(workspace_));
+  counters().launches.fetch_add(launches_, std::memory_order_relaxed);
+  if (executable_.has_untried_library) executable_.has_untried_library = false;
+}
+
+Frame& Call::bind_once() {
+  take_workspace();
+  derive_symbols();
+  begin(nullptr);
+  for (int i = 0; i < std::ssize(module_.buffers); ++i) {
+    const Buffer& buffer = module_.buffers[i];
+    if (buffer.kind == Buffer::Kind::Temporary) allocate(i, frame()(buffer.bytes));
+  }
+  return frame();
+}
+
+void Call::run_bound() {
+  launches_ = 0;
+  try {
+    run(module_.steps);
+  } catch (...) {
+    for (Workspace::OnDevice& device : workspace_->devices) device.status = nullptr;
+    throw;
+  }
+  counters().launches.fetch_add(launches_, std::memory_order_relaxed);
+}
+
+void Call::take_workspace() {
+  workspace_ = executable_.workspaces.take();
+  if (workspace_) return;
+  workspace_ = std::make_unique<Workspace>();
+  workspace_->blocks.resize(module_.buffers.size());
+  workspace_->devices.resize(executable_.contexts.size());
+  frame().symbols.resize(module_.symbols.size());
+  for (const auto& facts : executable_.buffers) frame().buffers.push_back(facts.constant.get());
+}
+
+void Call::execute(void* stream) {
+  std::optional<Uninterruptible> shield;
+  if (executable_.updates_in_place) shield.emplace();
   begin(stream);
   for (size_t i = 0; i < arguments_.size(); ++i) bind_argument(i);
   for (size_t i = 0; i < results_.size(); ++i) bind_result(i);
@@ -63,9 +109,23 @@ void Call::run(void* stream, Timings* timings) {
   run(module_.steps);
   deliver();
   hand_over();
-  executable_.workspaces.put_back(std::move(workspace_));
-  counters().launches.fetch_add(launches_, std::memory_order_relaxed);
-  if (executable_.has_untried_library) executable_.has_untried_library = false;
+}
+
+void Call::give_up(bool is_out_of_memory) noexcept {
+  std::vector<Array*> spoiled;
+  for (size_t i = 0; i < arguments_.size() && has_begun_; ++i) {
+    const format::Input& input = module_.inputs[i];
+    if (input.role == Role::Donated && executable_.buffers[input.buffer].output >= 0 &&
+        frame().buffers[input.buffer] == arguments_[i].data()) {
+      spoiled.push_back(&arguments_[i]);
+    }
+  }
+  workspace_.reset();
+  for (Array* argument : spoiled) *argument = {};
+  // What the call did get may be most of the device, which other libraries need too.
+  if (!is_out_of_memory) return;
+  for (Context* context : executable_.contexts)
+    put_off_interrupts([&] { context->release_unused(); });
 }
 
 void Call::check_arguments() {
@@ -83,6 +143,14 @@ void Call::check_arguments() {
   derive_symbols();
   for (const Array& result : results_) has_views_ |= result.is_view_;
   answers_at_once_ = executable_.answers_at_once || std::ranges::any_of(results_, is_on_host);
+  // The owner of a view waits for the device before it reuses the memory, where an interrupt could
+  // not be raised.
+  const auto is_device_view = [](const Array& array) {
+    return array.is_view_ && !is_on_host(array);
+  };
+  answers_at_once_ |=
+      executable_.has_long_launch && (std::ranges::any_of(arguments_, is_device_view) ||
+                                      std::ranges::any_of(results_, is_device_view));
   if (answers_at_once_ || pending_.checks.size() >= kMostPending) {
     pending_.answer();
     pending_.checks.clear();
@@ -125,6 +193,9 @@ void Call::check_result(size_t position) const {
   const Array& result = results_[position];
   const Port& port = executable_.outputs[position];
   const format::Output& output = module_.outputs[executable_.results[position]];
+  if (result.is_read_only_) {
+    fail(ErrorKind::Value, "{}: the array for result '{}' is read-only", module_.name, port.name);
+  }
   if (result.dtype() == port.dtype && (result.device() == port.device || is_on_host(result)) &&
       std::ranges::equal(result.shape(), output.shape, {}, {}, std::cref(frame()))) {
     return;
@@ -143,7 +214,7 @@ void Call::begin(void* stream) {
     fail(ErrorKind::Value, "{} runs on several GPUs, so it cannot take a stream", module_.name);
   }
   for (size_t i = 0; i < executable_.contexts.size(); ++i) {
-    workspace_->lanes[i].queue.begin(*executable_.contexts[i], stream);
+    workspace_->devices[i].queue.begin(*executable_.contexts[i], stream);
   }
 }
 
@@ -159,13 +230,16 @@ bool Call::may_overwrite(size_t position) const {
   const Array& argument = arguments_[position];
   const format::Input& input = module_.inputs[position];
   const Executable::BufferFacts& facts = executable_.buffers[input.buffer];
+  if (argument.is_read_only_) return false;
   if (input.role == Role::State) {
-    if (executable_.can_fail_late || executable_.has_untried_library) return false;
+    if (!executable_.updates_in_place || executable_.has_untried_library) return false;
     if (argument.is_view_ && module_.outputs[facts.output].updates != static_cast<int>(position)) {
       return false;
     }
   }
-  if (!argument.is_view_ && argument.memory_.use_count() != 1) return false;
+  // A state that is a view is updated where it lies, whoever else sees it.
+  const bool must_be_alone = !argument.is_view_ || input.role != Role::State;
+  if (must_be_alone && argument.memory_.use_count() > 1) return false;
   const bool is_own_result = facts.result >= 0 && results_[facts.result].data() == argument.data();
   return !has_views_ ||
          !overlaps_another(argument, is_own_result ? &results_[facts.result] : nullptr);
@@ -250,26 +324,28 @@ void Call::deliver() {
     copy_out(buffer, results_[i]);
   }
   flush();
+  std::optional<Uninterruptible> shield;
   for (const format::Output& output : module_.outputs) {
-    if (output.updates >= 0 && is_updated_view(output))
-      copy_out(output.buffer, arguments_[output.updates]);
+    if (output.updates < 0 || !is_updated_view(output)) continue;
+    if (!shield) shield.emplace();
+    copy_out(output.buffer, arguments_[output.updates]);
   }
   finish_downloads();
-  for (Workspace::Lane& lane : workspace_->lanes) {
-    if (std::exchange(lane.unchecked, false)) {
+  for (Workspace::OnDevice& device : workspace_->devices) {
+    if (std::exchange(device.unchecked, false)) {
       pending_.checks.emplace_back(new Unanswered{executable_.shared_from_this(),
-                                                  &lane.queue->context(),
-                                                  std::move(lane.status),
+                                                  &device.queue->context(),
+                                                  std::move(device.status),
                                                   {.symbols = frame().symbols}});
     }
-    lane.queue.end();
+    device.queue.end();
   }
 }
 
 bool Call::is_updated_view(const format::Output& update) const {
   const Array& state = arguments_[update.updates];
   const Device device = module_.units[unit_of(update.buffer)].target.device;
-  return state.is_view_ && state.dtype() == update.dtype &&
+  return state.is_view_ && !state.is_read_only_ && state.dtype() == update.dtype &&
          (is_on_host(state) || state.device() == device) &&
          std::ranges::equal(state.shape(), update.shape, {}, {}, std::cref(frame()));
 }
@@ -281,6 +357,8 @@ Array Call::take(const format::Output& output) {
     const Array& overwritten = arguments_[executable_.buffers[output.buffer].input];
     array.memory_ = overwritten.memory_;
     array.is_view_ = overwritten.is_view_;
+    // A view with no owner has no count either, and copies of the result must be counted.
+    if (array.memory_.use_count() == 0) array.memory_ = {overwritten.data(), [](void*) {}};
   }
   return array;
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/executable.h"
 #include "runtime/inspect.h"
+#include "runtime/pacer.h"
 #include "runtime/pending.h"
 
 namespace kiln::runtime {
@@ -14,7 +15,7 @@ struct Workspace {
     int64_t capacity = -1;  // Negative if the buffer has no memory.
   };
   // A call's dealings with one device.
-  struct Lane {
+  struct OnDevice {
     Memory status;
     bool unchecked = false;    // A kernel may have set the status.
     bool downloading = false;  // The host may not read what it asked for before a wait.
@@ -23,7 +24,8 @@ struct Workspace {
 
   Frame frame;
   std::vector<Block> blocks;  // By buffer.
-  std::vector<Lane> lanes;    // By context. Last, so that devices finish before memory is freed.
+  std::vector<OnDevice>
+      devices;  // By context. Last, so that devices finish before memory is freed.
 };
 
 using Timings = std::unordered_map<const format::Step*, StepTime>;
@@ -39,7 +41,15 @@ class Call {
   // With `timings`, waits for each launch, copy and library call, and adds its time.
   void run(void* stream, Timings* timings = nullptr);
 
+  // For a HostCall, which gives the arguments and results their addresses itself. The first
+  // allocates the temporaries, and the second, which can be repeated, only runs the plan.
+  Frame& bind_once();
+  void run_bound();
+
  private:
+  void take_workspace();
+  void execute(void* stream);
+  void give_up(bool is_out_of_memory) noexcept;
   void check_arguments();
   void check_argument(size_t position);
   void check_result(size_t position) const;
@@ -75,12 +85,14 @@ class Call {
   void read(int buffer, void* value, int64_t bytes);
   void move_bytes(int to_unit, void* to, int from_unit, const void* from, int64_t bytes);
   void finish_downloads();
-  void check_status(Workspace::Lane& lane);
+  void check_status(Workspace::OnDevice& device);
   void check_statuses();
   void flush();
+  void wait();
+  void end_trip();
 
   Frame& frame() const { return workspace_->frame; }
-  Queue& queue(int unit) const { return *workspace_->lanes[unit].queue; }
+  Queue& queue(int unit) const { return *workspace_->devices[unit].queue; }
   int unit_of(int buffer) const { return module_.buffers[buffer].unit; }
 
   const Executable& executable_;
@@ -88,7 +100,9 @@ class Call {
   std::span<Array> arguments_, results_;
   Timings* timings_ = nullptr;
   Pending pending_;
+  Pacer pacer_;
   int64_t launches_ = 0;
+  bool has_begun_ = false;  // Whether a step may have written to an argument.
   bool has_views_ = false;
   bool answers_at_once_ = false;
   std::unique_ptr<Workspace> workspace_;  // A call that fails drops it, with whatever it holds.

@@ -14,6 +14,8 @@ using Kind = format::CustomCall::Argument::Kind;
 
 void Call::run(const format::CustomCall& call) {
   finish_downloads();
+  has_begun_ = true;
+  if (call.unit != executable_.host) pacer_.add(0);
   if (call.source.empty()) {
     call_back(call);
   } else {
@@ -72,7 +74,7 @@ void Call::call_back(const format::CustomCall& call) {
                frame().buffers[argument.buffer], copy.bytes());
     finish_downloads();
   }
-  queue(call.unit).wait();
+  wait();
   check_statuses();
   const std::vector<Array> results = call.callback(inputs);
   if (results.size() != outputs.size()) {

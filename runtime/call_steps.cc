@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "runtime/call.h"
+#include "runtime/interrupt.h"
 #include "runtime/plan.h"
 
 namespace kiln::runtime {
@@ -20,23 +22,41 @@ void Call::run(const format::Launch& launch) {
   const bool on_host = launch.unit == executable_.host;
   if (on_host) finish_downloads();
   if (!on_host && frame()(launch.grid) <= 0) return;
-  Workspace::Lane& lane = workspace_->lanes[launch.unit];
-  if (!lane.status && (on_host || launch.can_fail)) lane.status = lane.queue->new_status();
-  lane.queue->launch(*executable_.programs[launch.unit], executable_.entries.find(&launch)->second,
-                     launch, frame(), lane.status.get());
+  Workspace::OnDevice& device = workspace_->devices[launch.unit];
+  if (!device.status && (on_host || launch.can_fail)) {
+    device.status = device.queue->new_status(executable_.has_long_launch);
+  }
+  has_begun_ = true;
+  device.queue->launch(*executable_.programs[launch.unit],
+                       executable_.entries.find(&launch)->second, launch, frame(),
+                       device.status.get());
   ++launches_;
-  lane.unchecked |= launch.can_fail;
-  if (on_host) check_status(lane);
+  device.unchecked |= launch.can_fail;
+  if (on_host) {
+    check_status(device);
+  } else {
+    pacer_.add(frame()(launch.bytes_moved));
+  }
 }
 
 void Call::run(const format::Copy& copy) {
   const int64_t bytes = frame()(copy.bytes);
+  has_begun_ = true;
+  if (executable_.contexts.size() > 1) pacer_.add(bytes);
   move_bytes(unit_of(copy.to), frame().buffers[copy.to], unit_of(copy.from),
              frame().buffers[copy.from], bytes);
 }
 
 void Call::run(const format::LibraryCall& call) {
-  if (call.unit == executable_.host) finish_downloads();
+  if (call.unit == executable_.host) {
+    finish_downloads();
+  } else {
+    // A GPU does about ten operations in the time that it takes to move a byte.
+    double operations = 1;
+    for (const Extent size : call.sizes) operations *= static_cast<double>(frame()(size));
+    pacer_.add(static_cast<int64_t>(std::min(operations / 10, 1e18)));
+  }
+  has_begun_ = true;
   queue(call.unit).call_library(executable_.programs[call.unit].get(), call, frame());
   ++launches_;
 }
@@ -48,7 +68,7 @@ void Call::run(const format::Measure& measure) {
          module_.name, size, kMaxElements);
   }
   // Buffers may be replaced, so no device may still be using one.
-  for (const Workspace::Lane& lane : workspace_->lanes) lane.queue->wait();
+  wait();
   frame().symbols[measure.symbol] = size;
   derive_symbols();
   reserve();
@@ -67,8 +87,14 @@ void Call::run(const format::Loop& loop) {
   for (int64_t i = 0; loop.condition >= 0 ? read<uint8_t>(loop.condition) != 0 : i < count; ++i) {
     if (loop.counter >= 0) frame().symbols[loop.counter] = i;
     run(loop.body);
-    flush();
+    end_trip();
   }
+}
+
+void Call::end_trip() {
+  flush();
+  check_interrupt();
+  if (pacer_.is_ahead() && is_interruptible()) pacer_.catch_up([this] { wait(); });
 }
 
 void Call::run(const format::Branch& branch) {
@@ -78,7 +104,7 @@ void Call::run(const format::Branch& branch) {
 void Call::run_timed(const format::Step& step) {
   const auto work = [&] { std::visit([this](const auto& action) { run(action); }, step.action); };
   const auto measure = [&](int unit, int64_t bytes) {
-    for (const Workspace::Lane& lane : workspace_->lanes) lane.queue->wait();
+    wait();
     const double seconds = queue(unit).time(work);
     StepTime& total = (*timings_)[&step];
     total.runs += 1;
@@ -134,33 +160,37 @@ void Call::read(int buffer, void* value, int64_t bytes) {
 void Call::move_bytes(int to_unit, void* to, int from_unit, const void* from, int64_t bytes) {
   if (from_unit == executable_.host) {
     finish_downloads();
-  } else if (to_unit == executable_.host && !workspace_->lanes[from_unit].downloading) {
+  } else if (to_unit == executable_.host && !workspace_->devices[from_unit].downloading) {
     finish_downloads();  // Another device's may be bound for the same place.
-    workspace_->lanes[from_unit].downloading = true;
+    workspace_->devices[from_unit].downloading = true;
   }
   transfer(queue(to_unit), to, queue(from_unit), from, bytes);
 }
 
 void Call::finish_downloads() {
-  for (Workspace::Lane& lane : workspace_->lanes) {
-    if (!std::exchange(lane.downloading, false)) continue;
-    check_status(lane);
-    lane.queue->wait();
+  for (Workspace::OnDevice& device : workspace_->devices) {
+    if (!std::exchange(device.downloading, false)) continue;
+    check_status(device);
+    device.queue->wait();
   }
 }
 
-void Call::check_status(Workspace::Lane& lane) {
-  if (!std::exchange(lane.unchecked, false)) return;
-  const format::Status status = lane.queue->read_status(lane.status.get());
+void Call::check_status(Workspace::OnDevice& device) {
+  if (!std::exchange(device.unchecked, false)) return;
+  const format::Status status = device.queue->read_status(device.status.get());
   if (status.check != 0) executable_.raise(status.check - 1, status.value, frame());
 }
 
 void Call::check_statuses() {
-  for (Workspace::Lane& lane : workspace_->lanes) check_status(lane);
+  for (Workspace::OnDevice& device : workspace_->devices) check_status(device);
 }
 
 void Call::flush() {
-  for (const Workspace::Lane& lane : workspace_->lanes) lane.queue->flush();
+  for (const Workspace::OnDevice& device : workspace_->devices) device.queue->flush();
+}
+
+void Call::wait() {
+  for (const Workspace::OnDevice& device : workspace_->devices) device.queue->wait();
 }
 
 }  // namespace kiln::runtime

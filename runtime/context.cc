@@ -1,17 +1,19 @@
 #include "runtime/context.h"
 
 #include <chrono>
+#include <optional>
 
 #include "base/log.h"
 #include "kiln/system.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/interrupt.h"
 
 namespace kiln {
 namespace runtime {
 
 Memory Queue::allocate(int64_t bytes) { return context_.allocate(bytes); }
 
-Memory Queue::new_status() {
+Memory Queue::new_status(bool /*can_stop*/) {
   const format::Status zero{};
   Memory status = allocate(sizeof zero);
   upload(status.get(), &zero, sizeof zero);
@@ -35,6 +37,22 @@ double Queue::time(const std::function<void()>& work) {
 
 Memory Context::allocate_for_download(int64_t bytes) { return cpu::context().allocate(bytes); }
 
+void Context::finish() {
+  const auto wait = [this](bool heeds_interrupts) {
+    std::optional<Uninterruptible> shield;
+    if (!heeds_interrupts) shield.emplace();
+    Lease queue(*this);
+    queue->wait();
+    queue.end();
+  };
+  try {
+    wait(may_be_looping);
+  } catch (...) {
+    wait(false);
+    throw;
+  }
+}
+
 void Lease::begin(Context& context, void* stream) {
   std::unique_ptr<Queue> queue = context.queues_.take();
   if (!queue) queue = context.new_queue();
@@ -51,7 +69,8 @@ void Lease::end() {
 void Lease::abandon() noexcept {
   if (!queue_) return;
   try {
-    queue_->wait();
+    const Uninterruptible shield;
+    queue_->abandon();
     end();
   } catch (const std::exception& error) {
     log_detail("dropping a queue: {}", error.what());

@@ -84,10 +84,14 @@ class Queue {
 
   // Starts the launches that have been held back to be sent together.
   virtual void flush() {}
+  // An interrupt can end this early. It then stops the thread's long loops on the device too.
   virtual void wait() {}
+  // Returns as soon as the device is done with the caller's memory. Downloads may be left out.
+  virtual void abandon() { wait(); }
 
-  // A zeroed format::Status, and its contents once the work so far is done.
-  virtual Memory new_status();
+  // A zeroed format::Status, and its contents once the work so far is done. With `can_stop`, it is
+  // one through which Context::stop_loops reaches a launch.
+  virtual Memory new_status(bool can_stop);
   virtual format::Status read_status(const void* status);
 
   // The seconds that the device spends on what `work` asks of this queue.
@@ -108,17 +112,33 @@ class Context {
   virtual std::shared_ptr<Program> load(const format::Unit& unit) = 0;
 
   virtual BlockCache& pool() = 0;
+  // These count, as cached, what a driver's own pool keeps of the blocks given back to it.
+  virtual MemoryUse memory_use() { return pool().use(); }
+  virtual void set_memory_limit(int64_t bytes) { pool().set_limit(bytes); }
   virtual Memory allocate(int64_t bytes) { return pool().allocate(bytes); }
   // Host memory that this device copies to fastest.
   virtual Memory allocate_for_download(int64_t bytes);
-  // Gives all unused memory back to the system.
-  virtual void trim() { pool().trim(); }
+  // Both give all unused memory back to the system. The first also starts the peak afresh.
+  void trim() {
+    release_unused();
+    pool().reset_peak();
+  }
+  virtual void release_unused() { pool().trim(); }
 
   // The CUcontext and CUstream, or the cl_context and cl_command_queue, that Kiln works in.
   virtual void* native_context() const { return nullptr; }
   virtual void* native_stream() const { return nullptr; }
-  // CUDA only: what is asked of the stream `then` from now on waits for all in `first` so far.
-  virtual void order_streams(void* /*first*/, void* /*then*/) {}
+
+  // Ends the long loops that this thread has started here, where the device allows. Their calls
+  // fail.
+  virtual void stop_loops() {}
+  // Waits for all work so far, as a destructor must. An interrupt stops the thread's long loops,
+  // but is thrown only once the wait is over.
+  void finish();
+
+  // Whether a long loop may be in the device's queue. If so, a call to the driver that blocks
+  // should come after a Queue::wait, which can be interrupted.
+  std::atomic<bool> may_be_looping = false;
 
  protected:
   explicit Context(Target target) : target_(std::move(target)) {}

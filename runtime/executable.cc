@@ -7,7 +7,9 @@
 #include "base/fail.h"
 #include "runtime/call.h"
 #include "runtime/devices.h"
+#include "runtime/interrupt.h"
 #include "runtime/plan.h"
+#include "runtime/routines.h"
 
 namespace kiln {
 namespace runtime {
@@ -60,6 +62,7 @@ Executable::Executable(format::Module loaded)
   study_plan();
   place_constants();
   describe_ports();
+  libraries = libraries_of(module);
 }
 
 Executable::~Executable() = default;
@@ -67,6 +70,7 @@ Executable::~Executable() = default;
 void Executable::load_code() {
   for (const format::Unit& unit : module.units) {
     if (unit.target.device.is_host()) host = static_cast<int>(contexts.size());
+    uses_cuda |= unit.target.device.backend == Backend::Cuda;
     contexts.push_back(&context_of(unit.target.device));
     const bool has_code = !unit.binary.empty() ||
                           (unit.target.device.backend == Backend::OpenCl && !unit.source.empty());
@@ -96,6 +100,7 @@ void Executable::study_plan() {
                              fail(ErrorKind::File, "the module has no code for a launch");
                            entries[&launch] = programs[launch.unit]->entry(launch.entry);
                            can_fail_late |= launch.can_fail;
+                           has_long_launch |= launch.can_stop;
                          },
                          [&](const format::Copy& copy) {
                            const int from = module.buffers[copy.from].unit;
@@ -107,11 +112,13 @@ void Executable::study_plan() {
                          [&](const format::CustomCall& call) { load_custom(call); },
                          [&](const format::Measure&) { can_fail_late = true; },
                          [&](const format::Require&) { can_fail_late |= has_begun; },
-                         [](const auto&) {}};
+                         [&](const format::Loop&) { has_long_loop = true; },
+                         [](const format::Branch&) {}};
   for_each_step(module.steps, [&](const format::Step& step) {
     has_begun |= !std::holds_alternative<format::Require>(step.action);
     std::visit(study, step.action);
   });
+  has_long_loop |= has_long_launch;
 
   std::vector<bool> is_late;
   const auto late = [&](Extent extent) { return !extent.is_static() && is_late[extent.symbol]; };
@@ -148,6 +155,9 @@ void Executable::describe_ports() {
     const format::Output& output = module.outputs[i];
     buffers[output.buffer].output = i;
     answers_at_once |= output.updates >= 0 || module.buffers[output.buffer].unit == host;
+    const int input = buffers[output.buffer].input;
+    updates_in_place |=
+        input >= 0 && inputs[input].role == Port::Role::State && !can_fail_late && !has_long_loop;
     if (output.updates >= 0) continue;
     buffers[output.buffer].result = static_cast<int>(results.size());
     results.push_back(i);
@@ -156,6 +166,7 @@ void Executable::describe_ports() {
 }
 
 void Executable::raise(int check, int64_t value, const Frame& frame) const {
+  if (check + 1 == format::Status::kStopped) throw_stopped();
   ensure(check >= 0 && check < std::ssize(module.checks), "a kernel reported an unknown check");
   std::string message = module.checks[check].message;
   substitute(message, "{value}", value);
@@ -198,6 +209,7 @@ Function instantiate_best(std::vector<format::Module> variants, Device device) {
 const std::string& Function::name() const { return executable_->module.name; }
 const std::vector<Port>& Function::inputs() const { return executable_->inputs; }
 const std::vector<Port>& Function::outputs() const { return executable_->outputs; }
+const std::vector<std::string>& Function::libraries() const { return executable_->libraries; }
 
 void Function::call(std::span<Array> arguments, std::span<Array> results, void* stream) const {
   runtime::Call(*executable_, arguments, results).run(stream);

@@ -28,6 +28,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
   const format::Module module;
   std::vector<Port> inputs, outputs;
+  std::vector<std::string> libraries;
 
   // By unit, and then the host's if no unit is on it.
   std::vector<Context*> contexts;
@@ -56,6 +57,11 @@ class Executable : public std::enable_shared_from_this<Executable> {
   bool answers_at_once = false;
   // Whether a call can fail after it has begun to write. A library that has served once will again.
   bool can_fail_late = false;
+  // Whether a launch can be stopped midway, and whether a launch or a loop of the plan can.
+  bool has_long_launch = false, has_long_loop = false;
+  // Whether a call may overwrite a state as it goes. Nothing interrupts such a call.
+  bool updates_in_place = false;
+  bool uses_cuda = false;
   mutable std::atomic<bool> has_untried_library = false;
 
   mutable Spares<Workspace> workspaces;

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/library.h"
-#include "runtime/cpu/memory.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/plan.h"
 
 namespace kiln::runtime {
 namespace {
@@ -14,10 +12,14 @@ using Kind = format::Buffer::Kind;
 // With more to write, the call's own cost is lost in the work, and memory is better pooled.
 constexpr int64_t kMostBytesWritten = int64_t{256} << 10;
 
-bool is_straight(const format::Step& step) {
-  return std::holds_alternative<format::Launch>(step.action) ||
-         std::holds_alternative<format::Copy>(step.action) ||
-         std::holds_alternative<format::LibraryCall>(step.action);
+// A run that fails is repeated, so it must have no effects but on its results.
+bool is_repeatable(const format::Module& module) {
+  bool holds = true;
+  for_each_step(module.steps, [&](const format::Step& step) {
+    holds &= !std::holds_alternative<format::Measure>(step.action) &&
+             !std::holds_alternative<format::CustomCall>(step.action);
+  });
+  return holds;
 }
 
 // The plan may use an output's buffer for a larger value first.
@@ -30,17 +32,20 @@ bool fills_its_buffer(const format::Module& module, const format::Output& output
 
 bool suits(const Executable& executable) {
   const format::Module& module = executable.module;
-  if (executable.contexts.size() > 1 || !module.symbols.empty()) return false;
+  // With no dim and no Measure, each symbol is a loop's counter or is derived from numbers.
+  if (executable.contexts.size() > 1 || !is_repeatable(module) ||
+      std::ranges::count(module.symbols, Symbol::Kind::Dim, &Symbol::kind) > 0) {
+    return false;
+  }
   int64_t written = 0;
   for (const format::Buffer& buffer : module.buffers) {
     if (buffer.kind == Kind::Input || buffer.kind == Kind::Constant) continue;
-    if (buffer.kind != Kind::Output && buffer.kind != Kind::Temporary) return false;
+    if (!buffer.bytes.is_static()) return false;
     written += std::min(buffer.bytes.factor, kMostBytesWritten + 1);
   }
   const auto is_only_read = [](const Port& port) { return port.role == Port::Role::Argument; };
   const auto is_whole = [&](const format::Output& each) { return fills_its_buffer(module, each); };
-  return written <= kMostBytesWritten && std::ranges::all_of(module.steps, is_straight) &&
-         std::ranges::all_of(executable.inputs, is_only_read) &&
+  return written <= kMostBytesWritten && std::ranges::all_of(executable.inputs, is_only_read) &&
          std::ranges::all_of(module.outputs, is_whole);
 }
 
@@ -48,47 +53,21 @@ bool suits(const Executable& executable) {
 
 std::unique_ptr<HostCall> HostCall::make(const Function& function) {
   const Executable& executable = function.executable();
-  if (!suits(executable)) return nullptr;
-  auto call = std::make_unique<HostCall>();
-  call->executable_ = executable.shared_from_this();
-  for (size_t i = 0; i < executable.buffers.size(); ++i) {
-    const format::Buffer& buffer = executable.module.buffers[i];
-    void* address = executable.buffers[i].constant.get();
-    if (buffer.kind == Kind::Temporary) {
-      address = call->temporaries_.emplace_back(cpu::allocate_memory(buffer.bytes.factor)).get();
-    }
-    call->frame_.buffers.push_back(address);
-  }
-  for (const format::Step& step : executable.module.steps) {
-    if (const auto* launch = std::get_if<format::Launch>(&step.action)) {
-      call->entries_.push_back(reinterpret_cast<format::HostEntry>(executable.entries.at(launch)));
-    }
-  }
-  return call;
+  return suits(executable) ? std::make_unique<HostCall>(executable) : nullptr;
 }
 
+HostCall::HostCall(const Executable& executable)
+    : executable_(executable.shared_from_this()),
+      call_(executable, {}, {}),
+      frame_(call_.bind_once()) {}
+
 bool HostCall::run() {
-  cpu::thread_count();  // No exception can pass through generated code, and this one may throw.
-  format::Status status{};
-  auto entry = entries_.begin();
-  int64_t launches = 0;
-  for (const format::Step& step : executable_->module.steps) {
-    if (const auto* copy = std::get_if<format::Copy>(&step.action)) {
-      void* const to = frame_.buffers[copy->to];
-      const void* const from = frame_.buffers[copy->from];
-      if (to != from && copy->bytes.factor > 0) cpu::copy_memory(to, from, copy->bytes.factor);
-      continue;
-    }
-    if (const auto* routine = std::get_if<format::LibraryCall>(&step.action)) {
-      cpu::call_library(*routine, frame_);
-    } else {
-      (*entry++)(frame_.buffers.data(), nullptr, &status, cpu::parallel_for);
-    }
-    ++launches;
-    if (status.check != 0) return false;
+  try {
+    call_.run_bound();
+    return true;
+  } catch (const Error&) {
+    return false;
   }
-  counters().launches.fetch_add(launches, std::memory_order_relaxed);
-  return true;
 }
 
 }  // namespace kiln::runtime

@@ -1,17 +1,18 @@
-// Calls a small function on the CPU again and again, with nothing left to check or to allocate.
-// The work of Function::call costs more than a small model's gradient does.
+// A call of a small function on the CPU that is bound once and run often, with nothing left to
+// check or to allocate. Binding costs more than a small model's gradient does.
 #pragma once
 
-#include "runtime/executable.h"
+#include "runtime/call.h"
 
 namespace kiln::runtime {
 
 // It serves one thread at a time.
 class HostCall {
  public:
-  // Null unless the function is a straight run of steps on the CPU, over small buffers whose sizes
-  // are fixed, and writes none of its arguments.
+  // Null unless the function runs on the CPU alone, over small buffers whose sizes are fixed, has
+  // no custom op, and writes none of its arguments.
   static std::unique_ptr<HostCall> make(const Function& function);
+  explicit HostCall(const Executable& executable);
 
   // Each is dense, aligned and of its port's type. No result overlaps anything else.
   void set_argument(size_t position, const void* data) {
@@ -21,14 +22,14 @@ class HostCall {
     frame_.buffers[executable_->module.outputs[position].buffer] = data;
   }
 
-  // False if a check fails. Function::call then gives the error.
+  // False if it fails, as when a check does. Function::call then gives the error. An interrupt is
+  // thrown.
   bool run();
 
  private:
   std::shared_ptr<const Executable> executable_;
-  Frame frame_;
-  std::vector<Memory> temporaries_;
-  std::vector<format::HostEntry> entries_;  // One for each launch.
+  Call call_;
+  Frame& frame_;
 };
 
 }  // namespace kiln::runtime

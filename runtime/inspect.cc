@@ -5,6 +5,7 @@
 #include "runtime/call.h"
 #include "runtime/devices.h"
 #include "runtime/plan.h"
+#include "runtime/routines.h"
 
 namespace kiln::runtime {
 namespace {
@@ -97,7 +98,10 @@ class PlanPrinter {
     line("launch {}({}) on {}{}, moving {} bytes{}", launch.entry,
          operands(launch.buffers, launch.symbols), device_of(module_, launch.unit),
          on_host ? "" : fmt::format(", {} blocks of {}", text(launch.grid), launch.block),
-         text(launch.bytes_moved), launch.can_fail ? ", checked" : "");
+         text(launch.bytes_moved),
+         launch.can_stop   ? ", interruptible"
+         : launch.can_fail ? ", checked"
+                           : "");
   }
   void print(const Copy& copy) {
     const bool is_local = module_.buffers[copy.from].unit == module_.buffers[copy.to].unit;
@@ -105,7 +109,7 @@ class PlanPrinter {
          text(copy.bytes));
   }
   void print(const LibraryCall& call) {
-    line("library {}({}) on {}, {}, sizes [{}], flags {}", name_of(call.routine),
+    line("library {}({}) on {}, {}, sizes [{}], flags {}", find_routine(call.routine)->name,
          operands(call.buffers, {}), device_of(module_, call.unit), kiln::name_of(call.dtype),
          text(call.sizes), call.flags);
   }
@@ -141,15 +145,15 @@ class PlanPrinter {
 
 std::string step_name(const Module& module, const Step& step) {
   return std::visit(
-      Overloaded{[](const Launch& launch) { return launch.entry; },
-                 [](const LibraryCall& call) { return std::string(name_of(call.routine)); },
-                 [](const CustomCall& call) { return call.name; },
-                 [&](const Copy& copy) {
-                   return fmt::format("copy {} -> {}",
-                                      device_of(module, module.buffers[copy.from].unit),
-                                      device_of(module, module.buffers[copy.to].unit));
-                 },
-                 [](const auto&) { return std::string(); }},
+      Overloaded{
+          [](const Launch& launch) { return launch.entry; },
+          [](const LibraryCall& call) { return std::string(find_routine(call.routine)->name); },
+          [](const CustomCall& call) { return call.name; },
+          [&](const Copy& copy) {
+            return fmt::format("copy {} -> {}", device_of(module, module.buffers[copy.from].unit),
+                               device_of(module, module.buffers[copy.to].unit));
+          },
+          [](const auto&) { return std::string(); }},
       step.action);
 }
 

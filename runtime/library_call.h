@@ -34,6 +34,17 @@ class Operands {
   const Frame& frame_;
 };
 
+// Calls `run` with the Operands of the call's dtype.
+template <typename Run>
+void with_float_operands(const format::LibraryCall& call, const Frame& frame, Run run) {
+  if (call.dtype == DType::F32) {
+    run(Operands<float>(call, frame));
+  } else {
+    ensure(call.dtype == DType::F64, "a library routine takes f32 or f64");
+    run(Operands<double>(call, frame));
+  }
+}
+
 // The layout of a Routine::Matmul: leading dimensions, and elements from one matrix to the next.
 struct MatmulShape {
   template <typename T>

@@ -70,18 +70,24 @@ struct Check {
 // Zero when a call starts. The first kernel to fail a check claims `check` with an atomic
 // compare-and-swap, then writes `value`. Kernels go on, within bounds, after a failure.
 struct Status {
-  int32_t check;  // One more than the position in Module::checks.
-  int32_t unused;
+  static constexpr int32_t kStopped = -1;
+
+  int32_t check;  // One more than the position in Module::checks, or kStopped.
+  // Names the calling thread while a GPU runs long loops. They end if the host makes it kStopped.
+  int32_t caller;
   int64_t value;
 };
 
 // Calls task(context, i) for each i in [0, count), on any threads, and waits for all.
 using ParallelFor = void (*)(void (*task)(void* context, int64_t i), void* context, int64_t count);
 
+// A long loop on the CPU calls this now and then, and ends the launch if it is true.
+using ShouldStop = bool (*)();
+
 // A CPU entry point gets the addresses of all the module's buffers and the values of all its
 // symbols, by position, and reads only the buffers that its Launch lists.
 using HostEntry = void (*)(void* const* buffers, const int64_t* symbols, Status* status,
-                           ParallelFor parallel_for);
+                           ParallelFor parallel_for, ShouldStop should_stop);
 
 // A GPU kernel takes a pointer for each of `buffers`, an int64 for each of `symbols`, and last, if
 // `can_fail`, a pointer to the Status. A grid of zero blocks is skipped.
@@ -94,6 +100,8 @@ struct Launch {
   Extent grid = 1;  // GPU only, as is `block`.
   int block = 1;
   Extent bytes_moved;  // By the compiler's model: each buffer read once and written once.
+  // It has a loop that may run long, and so watches for an interrupt. It can then fail, too.
+  bool can_stop = false;
 };
 
 // Within a device, or between any two.

@@ -3,27 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "base/fail.h"
+#include "runtime/routines.h"
 
 namespace kiln::runtime {
 namespace {
 
 using namespace format;
-
-struct RoutineForm {
-  std::string_view name;
-  size_t buffers, sizes, flags;
-};
-constexpr std::array<RoutineForm, 5> kRoutines = {{
-    {"matmul", 3, 4, 4},
-    {"cholesky", 2, 2, 0},
-    {"triangular_solve", 3, 3, 2},
-    {"lu", 3, 2, 0},
-    {"argsort", 2, 2, 0},
-}};
 
 void require(bool holds, const char* fault) {
   if (!holds) fail(ErrorKind::File, "the module is malformed: {}", fault);
@@ -158,6 +146,7 @@ class Validator {
     check(launch.grid);
     check(launch.bytes_moved);
     require(launch.block > 0, "an empty block");
+    require(launch.can_fail || !launch.can_stop, "a launch can stop but has no status");
   }
   void check(const Copy& copy) const {
     check(copy.bytes);
@@ -166,17 +155,16 @@ class Validator {
     }
   }
   void check(const LibraryCall& call) const {
-    require(static_cast<size_t>(call.routine) < kRoutines.size(), "an unknown routine");
-    const RoutineForm& form = kRoutines[static_cast<size_t>(call.routine)];
+    require(find_routine(call.routine) != nullptr, "an unknown routine");
+    const RoutineInfo& form = *find_routine(call.routine);
     require(call.buffers.size() == form.buffers && call.sizes.size() == form.sizes &&
                 call.flags.size() >= form.flags,
             "a library call has the wrong operands");
     check_on_unit(call.buffers, call.unit);
     for (const Extent size : call.sizes) check(size);
     const Backend backend = unit(call.unit).target.device.backend;
-    require(call.routine == LibraryCall::Routine::ArgSort
-                ? backend == Backend::Cpu && call.dtype <= DType::F64
-                : backend != Backend::OpenCl && is_float(call.dtype),
+    require(form.on(backend) && call.dtype <= DType::F64 &&
+                (form.takes_any_dtype || call.dtype == DType::F32 || call.dtype == DType::F64),
             "a library call that its device or dtype lacks");
   }
   void check(const CustomCall& call) const {
@@ -246,10 +234,6 @@ std::string describe_type(const format::Port& port, std::span<const Symbol> symb
     }
   }
   return fmt::format("{}[{}]", kiln::name_of(port.dtype), fmt::join(sizes, ", "));
-}
-
-std::string_view name_of(LibraryCall::Routine routine) {
-  return kRoutines.at(static_cast<size_t>(routine)).name;
 }
 
 }  // namespace kiln::runtime

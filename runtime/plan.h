@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 
 #include "runtime/module_format.h"
 
@@ -30,7 +29,5 @@ void validate(const format::Module& module);
 
 // "f32[2*n, ?]": a size that is not a multiple of a dim has no name.
 std::string describe_type(const format::Port& port, std::span<const Symbol> symbols);
-
-std::string_view name_of(format::LibraryCall::Routine routine);
 
 }  // namespace kiln::runtime

@@ -9,7 +9,7 @@
 
 namespace kiln::runtime {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr int64_t kMaxModuleBytes = 900'000'000;  // SQLite holds no more than 10^9.
 
 std::string serialize(std::span<const format::Module> variants);

@@ -12,7 +12,8 @@ class EntryPrinter {
   EntryPrinter(const Sequence& sequence, const LaunchContext& context)
       : sequence_(sequence), context_(context), entry_(context.program, context.unit) {}
 
-  void print() {
+  // Returns whether it can be interrupted.
+  bool print() {
     for (const ir::BufferId buffer : sequence_.on_chip) {
       const std::string type = context_.unit.name({context_.program.buffers[buffer].dtype});
       entry_.out.line("{0} storage{1}[{2}], *const {3} = storage{1};", type, buffer,
@@ -23,10 +24,12 @@ class EntryPrinter {
     SourceWriter out;
     out.open(
         text("\nextern \"C\" void {}(void* const* buffers, const i64* sizes, Status* status, "
-             "ParallelFor parallel_for)",
+             "ParallelFor parallel_for, bool (*should_stop)())",
              context_.entry));
     for (const int symbol : entry_.symbols) out.line("const i64 n{0} = sizes[{0}];", symbol);
+    interrupts_.print_declarations(out);
     context_.unit.functions += out.source() + entry_.out.source() + "}\n";
+    return interrupts_.has_polled();
   }
 
  private:
@@ -43,7 +46,7 @@ class EntryPrinter {
     }
     const auto& control = std::get<ir::Control>(step.action);
     print_control(
-        control, entry_, [&] { return "*" + pointer(control.condition); },
+        control, entry_, interrupts_, [&] { return "*" + pointer(control.condition); },
         [&](const ir::Step& inner) { print(inner); });
   }
 
@@ -93,6 +96,7 @@ class EntryPrinter {
   const Sequence& sequence_;
   const LaunchContext& context_;
   Printer entry_;
+  InterruptPrinter interrupts_{context_.schedules, entry_};
   int inlined_ = 0;
 };
 
@@ -100,7 +104,7 @@ class EntryPrinter {
 
 format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& context) {
   const Sequence& sequence = launch.sequences[0];
-  EntryPrinter(sequence, context).print();
+  const bool can_stop = EntryPrinter(sequence, context).print();
   std::set<int> slots;
   for (const ir::BufferId buffer : sequence.footprint.buffers()) {
     if (!sequence.on_chip.contains(buffer)) slots.insert(context.memory.slots[buffer]);
@@ -108,7 +112,8 @@ format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& 
   return {.unit = launch.unit,
           .entry = context.entry,
           .buffers = {slots.begin(), slots.end()},
-          .can_fail = sequence.footprint.can_fail};
+          .can_fail = sequence.footprint.can_fail || can_stop,
+          .can_stop = can_stop};
 }
 
 }  // namespace kiln::codegen

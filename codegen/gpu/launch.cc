@@ -12,8 +12,9 @@ namespace {
 
 class SequencePrinter {
  public:
-  SequencePrinter(const LaunchContext& context, SharedMemory& shared, Printer& printer)
-      : context_(context), shared_(shared), print_(printer) {}
+  SequencePrinter(const LaunchContext& context, SharedMemory& shared, Printer& printer,
+                  InterruptPrinter& interrupts)
+      : context_(context), shared_(shared), print_(printer), interrupts_(interrupts) {}
 
   void print(const Sequence& sequence) {
     shared_.used = 0;
@@ -46,12 +47,14 @@ class SequencePrinter {
       barrier();
       return value;
     };
-    print_control(control, print_, condition, [&](const ir::Step& inner) { print(inner, true); });
+    print_control(control, print_, interrupts_, condition,
+                  [&](const ir::Step& inner) { print(inner, true); });
   }
 
   const LaunchContext& context_;
   SharedMemory& shared_;
   Printer& print_;
+  InterruptPrinter& interrupts_;
 };
 
 std::string residency(const PlannedStep& launch, Extent grid, const LaunchContext& context) {
@@ -71,6 +74,7 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
   format::Launch result{
       .unit = launch.unit, .entry = context.entry, .grid = 0, .block = launch.block};
   Printer printer(context.program, context.unit);
+  InterruptPrinter interrupts(context.schedules, printer);
   SharedMemory shared;
   ir::Footprint footprint;
   for (const Sequence& sequence : launch.sequences) {
@@ -84,7 +88,7 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
     }
     printer.out.line("const int block = {}{};", dialect.block,
                      first == 0 ? "" : text(" - {}", first));
-    SequencePrinter(context, shared, printer).print(sequence);
+    SequencePrinter(context, shared, printer, interrupts).print(sequence);
   }
 
   std::vector<std::string> parameters;
@@ -95,13 +99,15 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
   }
   result.symbols = {printer.symbols.begin(), printer.symbols.end()};
   for (const int symbol : result.symbols) parameters.push_back(text("i64 n{}", symbol));
-  result.can_fail = footprint.can_fail;
+  result.can_stop = interrupts.has_polled();
+  result.can_fail = footprint.can_fail || result.can_stop;
   SourceWriter head(1);
   if (shared.peak > 0)
     head.line("{}uint4 pool[{}];", dialect.shared_array, (shared.peak + 15) / 16);
   head.line("const int thread = {};", dialect.thread);
-  if (result.can_fail) {
-    parameters.push_back(text("{}Status* call_status", dialect.global_pointer));
+  interrupts.print_declarations(head);
+  if (result.can_fail) parameters.push_back(text("{}Status* call_status", dialect.global_pointer));
+  if (footprint.can_fail) {
     head.line("Status noted = {{0, 0, 0}}, *const status = &noted;");
     printer.out.line("if (noted.check != 0) report(call_status, noted.check, noted.value);");
   }

@@ -1,10 +1,37 @@
 #include "codegen/print/launch_printer.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace kiln::codegen {
+namespace {
 
-void print_control(const ir::Control& control, Printer& printer,
+// A loop that may run long goes in strips, with a poll before each, so that the inner loop is the
+// same as a short one.
+void print_counted_loop(const ir::Control& loop, Printer& printer, InterruptPrinter& interrupts,
+                        const std::function<void(const ir::Step&)>& print_step) {
+  const std::string count = printer.size(loop.count);
+  const std::string counter = text("n{}", loop.counter);
+  std::string header = text("for (i64 {0} = 0; {0} < {1}; ++{0})", counter, count);
+  std::optional<Printer::Scope> strips;
+  if (interrupts.may_run_long(loop)) {
+    const std::string cost = interrupts.declare_cost(loop);
+    const std::string most = printer.let({DType::I64}, InterruptPrinter::trips_for(cost));
+    strips.emplace(printer.open(text("for (i64 {0} = 0; {0} < {1};)", counter, count)));
+    interrupts.print_poll();
+    const std::string end =
+        printer.let({DType::I64}, text("{0} + {1} < {2} ? {0} + {1} : {2}", counter, most, count));
+    printer.out.line("fuel -= (i32)({} - {}) * {};", end, counter, cost);
+    header = text("for (; {0} < {1}; ++{0})", counter, end);
+  }
+  const auto scope = printer.open(header);
+  std::ranges::for_each(loop.bodies[0], print_step);
+  printer.symbols.erase(loop.counter);
+}
+
+}  // namespace
+
+void print_control(const ir::Control& control, Printer& printer, InterruptPrinter& interrupts,
                    const std::function<std::string()>& condition,
                    const std::function<void(const ir::Step&)>& print_step) {
   if (control.op == ir::Op::Branch) {
@@ -14,16 +41,16 @@ void print_control(const ir::Control& control, Printer& printer,
       std::ranges::for_each(control.bodies[i], print_step);
     }
   } else if (control.condition >= 0) {
+    const std::string cost = interrupts.declare_cost(control);
     const auto scope = printer.open("for (;;)");
     // After a failed check the condition means nothing, and might hold for ever.
     if (printer.unit.target.device.is_host()) printer.out.line("if (status->check != 0) break;");
     printer.out.line("if (!{}) break;", condition());
+    printer.out.line("fuel -= {};", cost);
+    interrupts.print_poll();
     std::ranges::for_each(control.bodies[0], print_step);
   } else {
-    const auto scope = printer.open(text("for (i64 n{0} = 0; n{0} < {1}; ++n{0})", control.counter,
-                                         printer.size(control.count)));
-    std::ranges::for_each(control.bodies[0], print_step);
-    printer.symbols.erase(control.counter);
+    print_counted_loop(control, printer, interrupts, print_step);
   }
 }
 

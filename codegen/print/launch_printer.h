@@ -3,6 +3,7 @@
 
 #include "codegen/plan/launches.h"
 #include "codegen/plan/memory_plan.h"
+#include "codegen/print/interrupts.h"
 #include "codegen/print/printer.h"
 
 namespace kiln::codegen {
@@ -22,7 +23,7 @@ format::Launch print_gpu_matmul(const ir::Call& call, const LaunchContext& conte
 std::vector<format::Step> print_gpu_sort(const ir::Call& call, const LaunchContext& context);
 
 // Prints a loop or a branch around its bodies. `condition` returns the text of its condition.
-void print_control(const ir::Control& control, Printer& printer,
+void print_control(const ir::Control& control, Printer& printer, InterruptPrinter& interrupts,
                    const std::function<std::string()>& condition,
                    const std::function<void(const ir::Step&)>& print_step);
 

@@ -23,7 +23,7 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long u64;
 typedef float f32;
-typedef struct { i32 check, unused; i64 value; } Status;
+typedef struct { i32 check, caller; i64 value; } Status;
 )";
 
 // Knuth's two-sum. Once the sum is not finite its error term means nothing.

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kiln import _cuda, _native
+from kiln import _capture, _native
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_OPENCL, DLPACK_MANAGED = 1, 2, 3, 4, 13
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+# How libraries say that DLPack cannot describe an array, as when it is sharded or bit-packed.
+_REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)
 _MAKE_STATIC = "to pass it as a Python value, name the argument in static_argnums"
 
 
@@ -22,12 +24,14 @@ def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
         return item
     if isinstance(item, np.ndarray):
         return plain(item)
+    kind = None
     if hasattr(item, "__dlpack_device__"):
-        kind, index = item.__dlpack_device__()
-        if kind in (DLPACK_CUDA, DLPACK_MANAGED):
-            return _from_dlpack(item, f"cuda:{index}")
-        if kind in (DLPACK_CPU, DLPACK_PINNED):
-            return np.from_dlpack(item)
+        with contextlib.suppress(*_REFUSALS):
+            kind, index = item.__dlpack_device__()
+            if kind in (DLPACK_CPU, DLPACK_PINNED):
+                return np.from_dlpack(item)
+    if kind in (DLPACK_CUDA, DLPACK_MANAGED):
+        return _from_dlpack(item, f"cuda:{index}")
     if (interface := getattr(item, "__cuda_array_interface__", None)) is not None:
         return _from_interface(item, interface)
     array = np.asarray(item)
@@ -45,14 +49,16 @@ def plain(array: np.ndarray) -> np.ndarray:
 
 def _from_dlpack(item: Any, device: str) -> Any:
     stream = _native.handles(device)[1]
-    if _cuda.private_context(device):
+    _capture.refuse_if_capturing()
+    if _native.is_in_private_context(device):
         # Kiln's stream means nothing in the context that the producer works in.
-        _cuda.wait_for_everyone(device)
+        _capture.wait_for_everyone(device)
         stream = -1
     try:
         capsule = item.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:
         capsule = item.__dlpack__(stream=stream)
+    is_read_only = _native.dlpack_is_read_only(capsule)
     owner, address, (code, bits, lanes), shape, strides = _native.open_dlpack(capsule)
     if code not in _DLPACK_KINDS or lanes != 1 or bits % 8:
         raise TypeError(f"Kiln has no dtype for the elements of this {type(item).__name__}")
@@ -61,7 +67,7 @@ def _from_dlpack(item: Any, device: str) -> Any:
     strides = tuple(
         ((s * dtype.itemsize + 2**63) % 2**64 - 2**63) // dtype.itemsize for s in strides
     )
-    return strided_view(address, dtype, shape, strides, device, owner)
+    return strided_view(address, dtype, shape, strides, device, owner, is_read_only)
 
 
 def _from_interface(item: Any, interface: dict[str, Any]) -> Any:
@@ -71,17 +77,18 @@ def _from_interface(item: Any, interface: dict[str, Any]) -> Any:
         raise TypeError("Kiln takes no device array that is masked or in the other byte order")
     if steps and any(step % dtype.itemsize for step in steps):
         raise ValueError("the strides of a device array must be whole numbers of elements")
-    device = _cuda.device_of(address) if address else "cuda:0"
+    device = _native.device_holding(address) if address else "cuda:0"
+    _capture.refuse_if_capturing()
     stream = interface.get("stream")
     if stream == 0:
         raise ValueError("__cuda_array_interface__ may not name the stream 0")
-    if stream is None or _cuda.private_context(device):
+    if stream is None or _native.is_in_private_context(device):
         # PyCUDA says None even while its kernels run.
-        _cuda.wait_for_everyone(device)
+        _capture.wait_for_everyone(device)
     else:
         _native.order_streams(device, stream, _native.handles(device)[1])
     strides = steps and [step // dtype.itemsize for step in steps]
-    return strided_view(address, dtype, shape, strides, device, item)
+    return strided_view(address, dtype, shape, strides, device, item, bool(interface["data"][1]))
 
 
 def strided_view(
@@ -91,11 +98,15 @@ def strided_view(
     strides: Sequence[int] | None,
     device: str,
     owner: object,
+    is_read_only: bool = False,
 ) -> Any:
     """The memory itself if it is dense and row-major, and if not, a copy made on its device."""
     axes = list(zip(shape, strides, strict=True)) if strides else []
     if 0 in shape or all(n == 1 or s == math.prod(shape[i + 1 :]) for i, (n, s) in enumerate(axes)):
-        return _native.view(address, dtype, shape, device, owner)
+        array = _native.view(address, dtype, shape, device, owner, is_read_only)
+        if is_read_only:
+            array._is_read_only = True
+        return array
     before = -sum(min(0, (n - 1) * stride) for n, stride in axes)
     length = 1 + sum(abs((n - 1) * stride) for n, stride in axes)
     span = _native.view(address - before * dtype.itemsize, dtype, (length,), device, owner)
@@ -137,7 +148,7 @@ class Loan:
         if self._device.startswith("cuda") and not sys.is_finalizing():
             # In a forked child, or once the GPU has failed, nothing is left to wait for.
             with contextlib.suppress(_native.DeviceError):
-                _cuda.wait_for_everyone(self._device)
+                _capture.release_when_idle(self._array, self._device)
 
 
 def _lend(array: Any) -> Loan:
@@ -163,17 +174,25 @@ def to_dlpack(
 ) -> Any:
     kind = dlpack_device(array)[0]
     moves = dl_device is not None and tuple(dl_device) != dlpack_device(array)
-    if moves and (copy is False or dl_device != (DLPACK_CPU, 0)):
+    if moves and (copy is False or tuple(dl_device or ()) != (DLPACK_CPU, 0)):
         raise BufferError(f"this array is on {array.device}, and can be copied only to the host")
     if moves:
-        return array._to_numpy().__dlpack__(max_version=max_version)
+        return _marked(array._to_numpy().__dlpack__(max_version=max_version), is_copied=True)
     if copy:
-        return to_dlpack(copy_of(array), stream=stream, max_version=max_version)
+        capsule = to_dlpack(copy_of(array), stream=stream, max_version=max_version)
+        return _marked(capsule, is_copied=True)
     if kind == DLPACK_OPENCL:
         raise BufferError("an OpenCL array cannot be shared: read it with np.asarray")
     if kind == DLPACK_CUDA:
-        _order_before(array, _cuda.LEGACY_STREAM if stream is None else stream)
-    return array._to_dlpack(_lend(array), kind).__dlpack__(max_version=max_version)
+        _order_before(array, _capture.LEGACY_STREAM if stream is None else stream)
+    capsule = array._to_dlpack(_lend(array), kind).__dlpack__(max_version=max_version)
+    return _marked(capsule, is_read_only=array._has_read_only_memory)
+
+
+def _marked(capsule: Any, is_read_only: bool = False, is_copied: bool = False) -> Any:
+    if not _native.mark_dlpack(capsule, is_read_only, is_copied) and is_read_only:
+        raise BufferError("this array is read-only, which DLPack before version 1 cannot say")
+    return capsule
 
 
 def copy_of(array: Any) -> Any:
@@ -196,7 +215,7 @@ def _order_before(array: Any, stream: int) -> None:
     array._raise_pending()
     if stream == -1:
         return
-    if _cuda.private_context(array.device):
+    if _native.is_in_private_context(array.device):
         array._wait()
     else:
         _native.order_streams(array.device, _native.handles(array.device)[1], stream)
@@ -213,6 +232,6 @@ def cuda_array_interface(array: Any) -> dict[str, Any]:
         "typestr": array.dtype.str,
         "shape": array.shape,
         "strides": None,
-        "data": (array._address if array.size else 0, False),
+        "data": (array._address if array.size else 0, array._has_read_only_memory),
         "stream": None,
     }

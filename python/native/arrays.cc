@@ -99,6 +99,7 @@ void bind_array(nb::module_& module) {
                    [](nb::handle self) { return std::bit_cast<uintptr_t>(contents(self).data()); })
       .def("_share", [](nb::handle self) { return contents(self); })
       .def_prop_ro("_is_view", &Array::is_view)
+      .def_prop_ro("_has_read_only_memory", &Array::is_read_only)
       .def("_raise_pending",
            [](nb::handle self) {
              const Array array = contents(self);
@@ -121,12 +122,16 @@ void bind_array(nb::module_& module) {
     const nb::object dense = make_dense(source);
     return to_kiln_array(copy_to(view_of(dense), to_device(device)));
   });
-  module.def("view", [](uintptr_t address, nb::handle dtype, std::vector<int64_t> shape,
-                        nb::handle device, nb::handle owner) {
-    return to_kiln_array(Array::view(to_dtype(dtype), std::move(shape),
-                                     std::bit_cast<void*>(address), to_device(device),
-                                     share(owner)));
-  });
+  module.def(
+      "view",
+      [](uintptr_t address, nb::handle dtype, std::vector<int64_t> shape, nb::handle device,
+         nb::handle owner, bool is_read_only) {
+        const Array view =
+            Array::view(to_dtype(dtype), std::move(shape), std::bit_cast<void*>(address),
+                        to_device(device), share(owner));
+        return to_kiln_array(is_read_only ? view.read_only() : view);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("is_read_only") = false);
 }
 
 }  // namespace
@@ -151,11 +156,14 @@ std::optional<DType> dense_dtype(nb::handle object) {
 
 nb::object make_dense(nb::handle object, std::optional<DType> dtype) {
   if (dense_dtype(object)) return nb::borrow(object);
-  const nb::object array =
-      checked(PyArray_FromAny(object.ptr(), dtype ? new_descriptor(*dtype) : nullptr, 0, 0,
-                              NPY_ARRAY_ENSUREARRAY, nullptr));
+  const nb::object array = checked(call_python([&] {
+    return PyArray_FromAny(object.ptr(), dtype ? new_descriptor(*dtype) : nullptr, 0, 0,
+                           NPY_ARRAY_ENSUREARRAY, nullptr);
+  }));
   const DType found = to_dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(as_numpy(array))));
-  return checked(PyArray_FromArray(as_numpy(array), new_descriptor(found), NPY_ARRAY_CARRAY_RO));
+  return checked(call_python([&] {
+    return PyArray_FromArray(as_numpy(array), new_descriptor(found), NPY_ARRAY_CARRAY_RO);
+  }));
 }
 
 Array view_of(nb::handle dense, const std::shared_ptr<void>& owner) {

@@ -1,6 +1,7 @@
 #include "python/native/calls.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/fail.h"
@@ -24,7 +25,7 @@ class Arguments {
     std::ranges::sort(cells_);
   }
 
-  // Runs `action` on the arrays, without the GIL. If it throws, no argument changes.
+  // Runs `action` on the arrays, without the GIL. If it throws, no state changes.
   template <typename Action>
   void use(const Function& function, bool consumes, Action action) {
     if (!consumes) donated_.clear();
@@ -39,6 +40,12 @@ class Arguments {
   }
 
  private:
+  struct Claim {
+    Cell* cell;
+    size_t position;
+    Cell::Lock lock;
+  };
+
   Array convert(size_t position, const Port& port) {
     nb::object& object = objects_[position];
     if (Array* array = array_in(object); array != nullptr && port.role != Port::Role::State) {
@@ -46,7 +53,7 @@ class Arguments {
       return *array;
     }
     if (!PyArray_CheckExact(object.ptr()) && nb::isinstance<Cell>(object)) {
-      cells_.emplace_back(&nb::cast<Cell&>(object), position);
+      cells_.emplace_back(&nb::cast<Cell&>(object), position).first->recover_from_fork();
       return {};
     }
     if (port.role == Port::Role::State) {
@@ -65,23 +72,25 @@ class Arguments {
     return view_of(object, share(object));
   }
 
+  // A cell keeps its old value until the call is over, for a signal handler or a forked child to
+  // read. Only a short call that writes the old value's memory takes it, and then a fork waits.
   template <typename Action>
   void use_cells(const Function& function, Action action) {
-    const auto& outputs = function.executable().module.outputs;
-    std::vector<std::unique_lock<std::recursive_mutex>> locks;
-    std::vector<std::pair<Cell*, size_t>> taken;
-    for (const auto& [cell, position] : cells_) {
-      std::unique_lock lock(cell->mutex);
-      arrays_[position] = cell->array;
-      if (!std::ranges::count(outputs, static_cast<int>(position), &format::Output::updates))
-        continue;
-      taken.emplace_back(cell, position);
-      locks.push_back(std::move(lock));
+    const runtime::Executable& executable = function.executable();
+    std::vector<Claim> claims = read_cells(executable.module);
+    std::optional<ForkDelay> delay;
+    const bool takes = executable.updates_in_place && !claims.empty();
+    if (takes) delay.emplace();
+    for (const Claim& claim : claims) {
+      claim.cell->is_claimed = true;
+      if (takes) claim.cell->array = {};
     }
-    // With no other owner, a state's memory can be updated in place.
-    for (const auto& [cell, position] : taken) cell->array = {};
     const auto put_back = [&] {
-      for (const auto& [cell, position] : taken) cell->array = std::move(arrays_[position]);
+      if (!delay && !claims.empty()) delay.emplace();
+      for (const Claim& claim : claims) {
+        std::swap(claim.cell->array, arrays_[claim.position]);
+        claim.cell->is_claimed = false;
+      }
     };
     try {
       action(std::span(arrays_));
@@ -90,6 +99,20 @@ class Arguments {
       throw;
     }
     put_back();
+  }
+
+  // The cells that the call updates stay locked.
+  std::vector<Claim> read_cells(const format::Module& module) {
+    std::vector<Claim> claims;
+    for (const auto& [cell, position] : cells_) {
+      Cell::Lock lock = cell->lock();
+      const bool is_updated = std::ranges::count(module.outputs, static_cast<int>(position),
+                                                 &format::Output::updates) > 0;
+      if (is_updated || !cell->array) cell->check_unclaimed();
+      arrays_[position] = cell->array;
+      if (is_updated) claims.push_back({cell, position, std::move(lock)});
+    }
+    return claims;
   }
 
   Objects& objects_;
@@ -123,7 +146,9 @@ nb::list time_steps(const Function& function, Objects objects, int repeats) {
   return rows;
 }
 
-void bind_function(nb::module_& module) {
+}  // namespace
+
+void bind_calls(nb::module_& module) {
   nb::class_<Port>(module, "Port")
       .def_ro("name", &Port::name)
       .def_ro("type", &Port::type)
@@ -142,6 +167,7 @@ void bind_function(nb::module_& module) {
       .def_prop_ro("name", &Function::name)
       .def_prop_ro("inputs", &Function::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Function::outputs, nb::rv_policy::copy)
+      .def_prop_ro("libraries", &Function::libraries, nb::rv_policy::copy)
       .def("time_steps", time_steps)
       .def("to_bytes", to_bytes)
       .def("__getstate__", to_bytes)
@@ -157,26 +183,8 @@ void bind_function(nb::module_& module) {
       nb::arg(), nb::arg(), nb::arg().none());
 }
 
-Array read(Cell& cell) {
-  const nb::gil_scoped_release unlocked;
-  const std::lock_guard lock(cell.mutex);
-  if (!cell.array) fail(ErrorKind::Value, "a state cannot be used by a callback of its own call");
-  return cell.array;
-}
-
-void write(Cell& cell, Array array) {
-  read(cell);
-  const nb::gil_scoped_release unlocked;
-  const std::lock_guard lock(cell.mutex);
-  const Array old = std::exchange(cell.array, std::move(array));
-  const Array& now = cell.array;
-  cell_epoch +=
-      old.dtype() != now.dtype() || old.shape() != now.shape() || old.device() != now.device();
-}
-
-}  // namespace
-
 std::vector<Array> run(const Function& function, Objects& objects) {
+  if (function.executable().uses_cuda) check_no_capture();
   std::vector<Array> results(function.outputs().size());
   Arguments(function, objects).use(function, true, [&](std::span<Array> arguments) {
     function.call(arguments, results);
@@ -187,14 +195,6 @@ std::vector<Array> run(const Function& function, Objects& objects) {
 void append_items(Objects& objects, PyObject* tuple) {
   const Py_ssize_t size = PyTuple_Size(tuple);
   for (Py_ssize_t i = 0; i < size; ++i) objects.push_back(nb::borrow(PyTuple_GetItem(tuple, i)));
-}
-
-void bind_calls(nb::module_& module) {
-  bind_function(module);
-  nb::class_<Cell>(module, "Cell")
-      .def("__init__", [](Cell* self, const Array& array) { new (self) Cell{.array = array}; })
-      .def("get", [](Cell& self) { return to_kiln_array(read(self)); })
-      .def("set", write);
 }
 
 }  // namespace kiln::python

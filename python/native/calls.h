@@ -5,6 +5,7 @@
 
 #include "kiln/function.h"
 #include "python/native/native.h"
+#include "python/native/state.h"
 
 namespace kiln::python {
 

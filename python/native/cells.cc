@@ -71,13 +71,18 @@ class CellCaller {
     if (!function_ || is_running_ || (given != nullptr && given_ != count)) return {};
     is_running_ = true;
     nb::object outputs;
+    std::exception_ptr interrupt;
     try {
       if (guards_hold() && read_cells(given, count)) outputs = quick_ ? run_quickly() : run();
+    } catch (const Interrupt&) {
+      interrupt = std::current_exception();
+      std::ranges::fill(results_, Array());
     } catch (const std::exception&) {
       std::ranges::fill(results_, Array());
     }
     for (Source& cell : cells_) cell.held.reset();
     is_running_ = false;
+    if (interrupt) std::rethrow_exception(interrupt);
     repeats_ += outputs.is_valid();
     return outputs;
   }
@@ -192,7 +197,7 @@ PyObject* call_cells(PyObject* self, PyObject* /*positional*/, PyObject* /*keywo
   try {
     CellCaller* caller = caller_in(self);
     nb::object outputs = caller != nullptr ? caller->try_call(nullptr) : nb::object();
-    if (!outputs) outputs = checked(PyObject_CallMethod(self, "run", nullptr));
+    if (!outputs) outputs = nb::handle(self).attr("run")();
     if (caller != nullptr) caller->store(outputs);
     return outputs.release().ptr();
   } catch (nb::python_error& error) {

@@ -7,6 +7,7 @@
 #include "passes/prepare/prepare.h"
 #include "python/native/native.h"
 #include "runtime/executable.h"
+#include "runtime/routines.h"
 
 namespace kiln::python {
 namespace {
@@ -62,15 +63,17 @@ Function compile_graph(const Graph& graph, const api::Request& request, nb::hand
   return runtime::instantiate(std::move(module));
 }
 
-// The module is never loaded, so with an architecture its device need not be present.
-void save_graph(const Graph& graph, const api::Request& request, nb::handle annotate,
-                const std::string& where, bool is_name) {
+// The module is never loaded, so with an architecture its device need not be present. Returns the
+// libraries that it needs.
+std::vector<std::string> save_graph(const Graph& graph, const api::Request& request,
+                                    nb::handle annotate, const std::string& where, bool is_name) {
   const format::Module module = compile_module(graph, request, annotate);
   if (is_name) {
     api::save_variants_named({&module, 1}, where, "");
   } else {
     api::save_variants({&module, 1}, where);
   }
+  return runtime::libraries_of(module);
 }
 
 std::string dump(const Graph& graph, const api::Request& request, const std::string& emit,

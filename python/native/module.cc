@@ -1,6 +1,4 @@
 // The extension module: its errors, and what it says of the machine.
-#include <bit>
-
 #include "base/log.h"
 #include "base/version.h"
 #include "kiln/system.h"
@@ -77,15 +75,14 @@ void bind_devices(nb::module_& module) {
     return nb::make_tuple(reinterpret_cast<uintptr_t>(context.native_context()),
                           reinterpret_cast<uintptr_t>(context.native_stream()));
   });
-  module.def("order_streams", [](const std::string& device, uintptr_t first, uintptr_t then) {
-    open(device).order_streams(std::bit_cast<void*>(first), std::bit_cast<void*>(then));
-  });
   module.def("memory_use", [](const std::string& device) {
-    const auto [in_use, cached, peak, limit] = open(device).pool().use();
+    const auto [in_use, cached, peak, limit] = open(device).memory_use();
     return nb::make_tuple(in_use, cached, peak, limit);
   });
   module.def("set_memory_limit", [](const std::string& device, int64_t bytes) {
-    open(device).pool().set_limit(bytes);
+    runtime::Context& context = open(device);
+    const nb::gil_scoped_release unlocked;
+    context.set_memory_limit(bytes);
   });
   module.def("trim", [](const std::string& device) {
     runtime::Context& context = open(device);
@@ -122,11 +119,14 @@ NB_MODULE(_native, module) {
   module.attr("version") = std::string(kiln::kVersion);
   module.def("log", [](const std::string& line) { kiln::log_detail("{}", line); });
   bind_errors(module);
+  bind_interrupts();
+  bind_neighbours(module);
   bind_devices(module);
   bind_arrays(module);
   bind_graphs(module);
   bind_compiler(module);
   bind_calls(module);
+  bind_state(module);
   bind_dispatch(module);
   bind_cells(module);
 }

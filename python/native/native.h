@@ -6,8 +6,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <mutex>
-
 #include "kiln/array.h"
 
 // NumPy's table of functions, which arrays.cc holds.
@@ -29,6 +27,43 @@ void bind_cells(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_dispatch(nb::module_& module);
 void bind_graphs(nb::module_& module);
+void bind_interrupts();
+void bind_neighbours(nb::module_& module);
+void bind_state(nb::module_& module);
+
+// What a signal handler raised during Kiln's work. Unlike after an error, nothing may be retried.
+struct Interrupt : nb::python_error {};
+
+// A DeviceError if another library is capturing a CUDA graph on this thread.
+void check_no_capture();
+
+// Once the interpreter is finalizing, Python before 3.14 ends a thread that takes the GIL, by
+// unwinding its stack. Destructors would then touch objects without the GIL, or abort the process.
+// This stops the unwinding, and the thread sleeps until the process is gone, as in later Pythons.
+class StopsHere {
+ public:
+  StopsHere() = default;
+  StopsHere(const StopsHere&) = delete;
+  StopsHere& operator=(const StopsHere&) = delete;
+  ~StopsHere();
+
+  template <typename Result>
+  Result pass(Result result) {
+    has_returned_ = true;
+    return result;
+  }
+
+ private:
+  bool has_returned_ = false;
+};
+
+// For a call of Python's or NumPy's C API that may run Python code or release the GIL. The usual
+// ones need none of this, since interrupts.cc wraps them.
+template <typename Call>
+auto call_python(Call call) {
+  StopsHere barrier;
+  return barrier.pass(call());
+}
 
 // For the result of a call of Python's C API: owns it, or throws the error that left it null.
 nb::object checked(void* new_reference);
@@ -57,11 +92,5 @@ Array* array_in(nb::handle object);
 nb::object to_kiln_array(Array array);
 // A NumPy array if it is on the host, and a kiln.Array if not.
 nb::object to_result(Array array);
-
-// A variable that calls read and replace. Whoever waits for the mutex must not hold the GIL.
-struct Cell {
-  std::recursive_mutex mutex;
-  Array array;
-};
 
 }  // namespace kiln::python

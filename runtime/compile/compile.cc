@@ -5,8 +5,10 @@
 #include "base/fail.h"
 #include "runtime/compile/compilers.h"
 #include "runtime/cuda/cuda.h"
+#include "runtime/interrupt.h"
 #include "runtime/opencl/opencl.h"
 #include "runtime/plan.h"
+#include "runtime/routines.h"
 
 namespace kiln::runtime {
 namespace {
@@ -15,15 +17,17 @@ bool needs_library_kernels(const format::Module& module, int unit) {
   bool found = false;
   for_each_step(module.steps, [&](const format::Step& step) {
     const auto* call = std::get_if<format::LibraryCall>(&step.action);
-    found |= call != nullptr && call->unit == unit &&
-             call->routine != format::LibraryCall::Routine::Matmul;
+    found |=
+        call != nullptr && call->unit == unit && find_routine(call->routine)->needs_cuda_kernels;
   });
   return found;
 }
 
 std::string compile(const format::Unit& unit) {
   const Backend backend = unit.target.device.backend;
+  check_interrupt();
   if (backend == Backend::Cpu) return compile_with_clang(unit);
+  const ExitHold hold;
   return backend == Backend::Cuda ? compile_with_nvrtc(unit) : opencl::build(unit);
 }
 

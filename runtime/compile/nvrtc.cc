@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <filesystem>
@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/shared_library.h"
 #include "runtime/compile/compilers.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::runtime {
 namespace {
@@ -44,7 +45,10 @@ struct Nvrtc {
   KILN_IMPORT(nvrtcGetErrorString);
   KILN_IMPORT(nvrtcCreateProgram);
   KILN_IMPORT(nvrtcDestroyProgram);
+  KILN_IMPORT(nvrtcSetFlowCallback);
   KILN_IMPORT(nvrtcCompileProgram);
+  KILN_IMPORT(nvrtcGetNumSupportedArchs);
+  KILN_IMPORT(nvrtcGetSupportedArchs);
   KILN_IMPORT(nvrtcGetProgramLogSize);
   KILN_IMPORT(nvrtcGetProgramLog);
   KILN_IMPORT(nvrtcGetCUBINSize);
@@ -61,6 +65,25 @@ const Nvrtc& nvrtc() {
 void check(nvrtcResult result) {
   if (result == NVRTC_SUCCESS) return;
   fail(ErrorKind::Device, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
+}
+
+std::vector<int> supported_architectures() {
+  int count = 0;
+  check(nvrtc().nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> numbers(count);
+  check(nvrtc().nvrtcGetSupportedArchs(numbers.data()));
+  return numbers;
+}
+
+// NVRTC asks from threads of its own, so it is given this thread's cancellation.
+void obey_cancellation(nvrtcProgram program) {
+  const Cancellation* cancellation = current_cancellation();
+  if (cancellation == nullptr) return;
+  const auto is_cancelled = [](void* payload, void*) -> int {
+    return static_cast<const Cancellation*>(payload)->is_cancelled() ? 1 : 0;
+  };
+  check(
+      nvrtc().nvrtcSetFlowCallback(program, is_cancelled, const_cast<Cancellation*>(cancellation)));
 }
 
 }  // namespace
@@ -85,12 +108,15 @@ std::string compile_with_nvrtc(const format::Unit& unit) {
   const std::vector<const char*> options = {target.c_str(),     "--no-cache", "--fmad=false",
                                             "--std=c++20",      "--minimal",  "-w",
                                             "--split-compile=4"};
+  obey_cancellation(program);
   const nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  check_cancellation();
   std::string log = fetch(nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog);
   std::erase(log, '\0');
   if (result == NVRTC_ERROR_INVALID_OPTION) {
-    fail(ErrorKind::Value, "NVRTC cannot compile for {}: {}", architecture, log);
+    fail(ErrorKind::Value, "NVRTC cannot compile for {}; {} knows sm_{}\n{}", architecture,
+         nvrtc_path().filename().string(), fmt::join(supported_architectures(), ", sm_"), log);
   }
   if (result == NVRTC_ERROR_COMPILATION) {
     fail(ErrorKind::Internal, "NVRTC could not build the generated code:\n{}", log);

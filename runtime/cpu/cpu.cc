@@ -13,6 +13,7 @@
 #include "runtime/cpu/library.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::runtime::cpu {
 namespace {
@@ -79,7 +80,8 @@ class HostQueue : public Queue {
   void launch(Program& /*program*/, void* entry, const format::Launch& /*launch*/,
               const Frame& frame, void* status) override {
     reinterpret_cast<format::HostEntry>(entry)(frame.buffers.data(), frame.symbols.data(),
-                                               static_cast<format::Status*>(status), parallel_for);
+                                               static_cast<format::Status*>(status), parallel_for,
+                                               should_stop);
   }
   void call_library(Program* /*program*/, const format::LibraryCall& call,
                     const Frame& frame) override {

@@ -1,4 +1,4 @@
-// The host as a device. All that depends on x86-64 is behind this header.
+// The host as a device, and the levels of x86-64 that code can be compiled for.
 #pragma once
 
 #include <optional>

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
+#include <mutex>
 #include <numeric>
 
-#include "base/shared_library.h"
+#include "runtime/cpu/large_stack.h"
+#include "runtime/cpu/openblas.h"
 #include "runtime/cpu/sort.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/interrupt.h"
 #include "runtime/library_call.h"
 
 namespace kiln::runtime::cpu {
@@ -18,27 +20,6 @@ using Routine = format::LibraryCall::Routine;
 // The values that the CBLAS standard gives its enumerators.
 constexpr int kRowMajor = 101, kPlain = 111, kTransposed = 112, kUpper = 121, kLower = 122;
 constexpr int kGeneralDiagonal = 131, kUnitDiagonal = 132, kLeft = 141;
-
-class OpenBlas {
- public:
-  OpenBlas() {
-    // The setting is the whole process's, so it is left alone unless the user asked.
-    if (std::getenv("KILN_THREADS") != nullptr) {
-      function<void (*)(int)>("openblas_set_num_threads")(thread_count());
-    }
-  }
-
-  template <typename Pointer>
-  Pointer function(const std::string& name) const {
-    const std::string prefixed = "scipy_" + name;
-    return library_.function<Pointer>(library_.find(prefixed) != nullptr ? prefixed : name);
-  }
-
- private:
-  SharedLibrary library_{{"libscipy_openblas.so", "libopenblas.so.0"},
-                         "large matrices need OpenBLAS: install your system's libopenblas, or "
-                         "scipy-openblas32 from PyPI"};
-};
 
 template <typename T>
 struct Blas {
@@ -55,29 +36,38 @@ struct Blas {
     return kInstance;
   }
 
-  OpenBlas library;
-  std::string letter = sizeof(T) == 4 ? "s" : "d";
+  OpenBlas& library = OpenBlas::get();
+  const std::string letter = sizeof(T) == 4 ? "s" : "d";
   Gemm gemm = library.function<Gemm>("cblas_" + letter + "gemm");
   Trsm trsm = library.function<Trsm>("cblas_" + letter + "trsm");
   Potrf potrf = library.function<Potrf>(letter + "potrf_");
   Getrf getrf = library.function<Getrf>(letter + "getrf_");
 };
 
-// OpenBLAS has threads of its own for a large matrix. Small ones are spread over Kiln's.
-template <typename Body>
+// From this many multiplications on, OpenBLAS may start threads of its own. It then keeps half a
+// megabyte or more on the caller's stack for each level of its recursion.
+constexpr int kLargestSerialProduct = 1 << 18;
+
+// OpenBLAS spreads a large matrix over its threads. Small ones are spread over Kiln's.
+template <typename T, typename Body>
 void for_each_matrix(int64_t batch, double operations_each, Body body) {
-  constexpr double kChunkOperations = 1 << 18;
+  OpenBlas& library = Blas<T>::get().library;
+  if (operations_each > kLargestSerialProduct) {
+    for (int64_t i = 0; i < batch; ++i) {
+      const ExitHold hold;
+      const std::lock_guard admission(library);
+      run_on_large_stack([&] { body(i); });
+    }
+    return;
+  }
+  const ExitHold hold;
   const auto chunk =
-      operations_each > kChunkOperations
-          ? batch
-          : std::max<int64_t>(static_cast<int64_t>(kChunkOperations / (operations_each + 256)), 1);
+      std::max<int64_t>(static_cast<int64_t>(kLargestSerialProduct / (operations_each + 256)), 1);
   parallel_each((batch + chunk - 1) / chunk, [&](int64_t first) {
+    const std::lock_guard admission(library);
     for (int64_t i = first * chunk; i < std::min(batch, (first + 1) * chunk); ++i) body(i);
   });
 }
-
-// OpenBLAS starts threads of its own above this many multiplications.
-constexpr int kLargestSerialProduct = 1 << 18;
 
 // The rows and columns of the result to take at once. For a product of middling size two pools of
 // threads would only get in each other's way, so it is cut into tiles that OpenBLAS does not
@@ -108,7 +98,7 @@ void matmul(const Operands<T>& operands) {
   const auto [rows, columns] = tile_of(shape);
   const int across = (shape.n + columns - 1) / columns,
             tiles = (shape.m + rows - 1) / rows * across;
-  for_each_matrix(shape.batch * tiles, 1.0 * rows * columns * shape.k, [&](int64_t task) {
+  for_each_matrix<T>(shape.batch * tiles, 1.0 * rows * columns * shape.k, [&](int64_t task) {
     const int64_t i = task / tiles;
     const int top = static_cast<int>(task % tiles) / across * rows,
               left = static_cast<int>(task % across) * columns;
@@ -128,7 +118,7 @@ template <typename T>
 void cholesky(const Operands<T>& operands, int n) {
   const int64_t area = int64_t{n} * n;
   const auto potrf = Blas<T>::get().potrf;
-  for_each_matrix(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
+  for_each_matrix<T>(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
     const T* a = operands.buffer(0) + i * area;
     T* factor = operands.buffer(1) + i * area;
     for (int64_t row = 0; row < n; ++row) {
@@ -168,8 +158,7 @@ template <typename T>
 void triangular_solve(const Operands<T>& operands, int n) {
   const int k = operands.size(2);
   if (k == 0) return;
-  Blas<T>::get();  // So that a missing library is reported on this thread.
-  for_each_matrix(operands.batch(), 1.0 * n * n * k, [&](int64_t i) {
+  for_each_matrix<T>(operands.batch(), 1.0 * n * n * k, [&](int64_t i) {
     T* x = operands.buffer(2) + i * n * k;
     std::copy_n(operands.buffer(1) + i * n * k, int64_t{n} * k, x);
     solve_rows(operands, operands.buffer(0) + i * n * n, x, n);
@@ -193,7 +182,7 @@ void lu(const Operands<T>& operands, int n) {
   const int64_t area = int64_t{n} * n;
   const auto getrf = Blas<T>::get().getrf;
   std::vector<int> pivots(operands.batch() * n);
-  for_each_matrix(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
+  for_each_matrix<T>(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
     T* packed = operands.buffer(1) + i * area;
     std::copy_n(operands.buffer(0) + i * area, area, packed);
     int info = 0;
@@ -208,25 +197,33 @@ void lu(const Operands<T>& operands, int n) {
   });
 }
 
-template <typename T>
-void linear_algebra(Routine routine, const Operands<T>& operands) {
-  const int n = operands.size(1);
-  if (operands.batch() == 0 || n == 0) return;
-  if (routine == Routine::Matmul) matmul(operands);
-  if (routine == Routine::Cholesky) cholesky(operands, n);
-  if (routine == Routine::TriangularSolve) triangular_solve(operands, n);
-  if (routine == Routine::Lu) lu(operands, n);
+// Calls `routine` with the operands in the call's dtype, unless there is nothing to compute.
+template <typename Run>
+void on_floats(const format::LibraryCall& call, const Frame& frame, Run routine) {
+  with_float_operands(call, frame, [&](const auto& operands) {
+    if (operands.batch() != 0 && operands.size(1) != 0) routine(operands, operands.size(1));
+  });
 }
 
 }  // namespace
 
 void call_library(const format::LibraryCall& call, const Frame& frame) {
-  if (call.routine == Routine::ArgSort) {
-    argsort(call, frame);
-  } else if (call.dtype == DType::F32) {
-    linear_algebra(call.routine, Operands<float>(call, frame));
-  } else {
-    linear_algebra(call.routine, Operands<double>(call, frame));
+  switch (call.routine) {
+    case Routine::Matmul:
+      on_floats(call, frame, [](const auto& operands, int) { matmul(operands); });
+      break;
+    case Routine::Cholesky:
+      on_floats(call, frame, [](const auto& operands, int n) { cholesky(operands, n); });
+      break;
+    case Routine::TriangularSolve:
+      on_floats(call, frame, [](const auto& operands, int n) { triangular_solve(operands, n); });
+      break;
+    case Routine::Lu:
+      on_floats(call, frame, [](const auto& operands, int n) { lu(operands, n); });
+      break;
+    case Routine::ArgSort:
+      argsort(call, frame);
+      break;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "runtime/cpu/control_groups.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace kiln::runtime::cpu {
@@ -35,7 +36,9 @@ void unmap_block(void* block, int64_t bytes) {
 
 BlockCache& large_blocks() {
   static BlockCache* const kInstance = [] {
-    const int64_t capacity = sysconf(_SC_PHYS_PAGES) * kPage / 4;
+    const int64_t machine = sysconf(_SC_PHYS_PAGES) * kPage;
+    const int64_t capacity =
+        std::min(machine, read_group_limits().memory_bytes.value_or(machine)) / 4;
     return new BlockCache({"cpu", map_block, unmap_block, capacity, capacity});
   }();
   return *kInstance;

@@ -10,7 +10,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -18,6 +17,7 @@
 #include "base/fail.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "runtime/cpu/control_groups.h"
 
 namespace kiln::runtime::cpu {
 namespace {
@@ -169,11 +169,7 @@ int usable_cores() {
   int64_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
                       ? CPU_COUNT(&mask)
                       : static_cast<int>(std::thread::hardware_concurrency());
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, (quota + period - 1) / period);
-  }
+  cores = std::min(cores, read_group_limits().cores.value_or(cores));
   return static_cast<int>(std::clamp<int64_t>(cores, 1, kMaxThreads));
 }
 

@@ -15,7 +15,7 @@ void parallel_each(int64_t count, Task task) {
 }
 
 // The threads that share a loop, with the caller: what was set, or KILN_THREADS, or else as many as
-// the affinity mask and the control group's quota allow. A bad KILN_THREADS is a Value error.
+// the affinity mask and the control groups' quotas allow. A bad KILN_THREADS is a Value error.
 int thread_count();
 // Zero restores the default.
 void set_thread_count(int count);

@@ -10,10 +10,13 @@
 namespace kiln::runtime::cuda {
 namespace {
 
+constexpr int kOldestCapability = 75;  // The first that NVRTC 13 compiles for.
+
 struct Slot {
   CUdevice handle = 0;
   Target target;
   std::string description;
+  bool is_usable = false;
   std::mutex opening;
   std::atomic<Gpu*> gpu = nullptr;
 };
@@ -36,6 +39,12 @@ void identify(Slot& slot, int index) {
   check(driver().cuDeviceTotalMem(&bytes, slot.handle), "query a GPU");
   slot.description = fmt::format("{}, {}, {} multiprocessors, {} MiB", name.data(),
                                  slot.target.architecture, slot.target.processors, bytes >> 20);
+  const std::optional<Architecture> own = parse_architecture(slot.target.architecture);
+  slot.is_usable = own && own->capability >= kOldestCapability;
+  if (slot.is_usable) return;
+  slot.description =
+      fmt::format("{} is {}, but CUDA 13 needs sm_{} or later: use it through OpenCL", name.data(),
+                  slot.target.architecture, kOldestCapability);
 }
 
 std::vector<Slot>& slots() {
@@ -56,7 +65,9 @@ Slot& slot_of(Device device) {
     fail(ErrorKind::Device, "there is no {}: the last GPU is cuda:{}", device.name(),
          slots().size() - 1);
   }
-  return slots()[device.index];
+  Slot& slot = slots()[device.index];
+  if (!slot.is_usable) fail(ErrorKind::Device, "{}: {}", device.name(), slot.description);
+  return slot;
 }
 
 }  // namespace
@@ -72,7 +83,8 @@ Context& context(Device device) {
 
 std::vector<DeviceInfo> list() {
   std::vector<DeviceInfo> devices;
-  for (const Slot& slot : slots()) devices.push_back({slot.target.device, true, slot.description});
+  for (const Slot& slot : slots())
+    devices.push_back({slot.target.device, slot.is_usable, slot.description});
   return devices;
 }
 
@@ -107,6 +119,20 @@ std::optional<int> suitability(Architecture architecture, int capability) {
   return 10'000 + architecture.capability * 10;
 }
 
+// PTX 7 came with CUDA 11, and the two have gone up together since.
+std::optional<int> cuda_version_of_ptx(std::string_view ptx) {
+  constexpr std::string_view kDirective = "\n.version ";
+  const size_t at = ptx.find(kDirective);
+  if (at == std::string_view::npos) return std::nullopt;
+  const char* const end = ptx.data() + ptx.size();
+  int major = 0;
+  int minor = 0;
+  const char* point = std::from_chars(ptx.data() + at + kDirective.size(), end, major).ptr;
+  if (point == end || *point != '.' || major > 99) return std::nullopt;
+  std::from_chars(point + 1, end, minor);
+  return (major + 4) * 1000 + minor % 100 * 10;
+}
+
 int suitability(const format::Unit& unit) {
   const std::string& present = slot_of(unit.target.device).target.architecture;
   if (unit.binary.empty()) return 0;
@@ -116,6 +142,14 @@ int suitability(const format::Unit& unit) {
   if (!score) {
     fail(ErrorKind::Device, "the code is for {}, but {} is {}", unit.target.architecture,
          unit.target.device.name(), present);
+  }
+  // A cubin loads on any driver of its major version, but PTX only on one as new as its compiler.
+  const int needed = code && code->is_ptx ? cuda_version_of_ptx(unit.binary).value_or(0) : 0;
+  if (const int version = driver().version; needed > version) {
+    fail(ErrorKind::Device,
+         "the PTX needs a driver for CUDA {}.{}, but this one is for {}.{}: upgrade the driver, or "
+         "compile for {}",
+         needed / 1000, needed % 1000 / 10, version / 1000, version % 1000 / 10, present);
   }
   return *score;
 }

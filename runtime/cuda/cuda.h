@@ -23,6 +23,8 @@ Target target_for(Device device, const std::string& architecture);
 // How well code for `architecture` suits a GPU of `capability`; nothing if it cannot run there.
 std::optional<int> suitability(Architecture architecture, int capability);
 int suitability(const format::Unit& unit);
+// The oldest driver that takes this PTX, as 13050 for CUDA 13.5.
+std::optional<int> cuda_version_of_ptx(std::string_view ptx);
 
 // CUDA C for the kernels that a unit needs, beside its own, if it has a factorisation or a solve.
 std::string_view library_kernels();

@@ -36,6 +36,19 @@ const Driver* start() {
 
 }  // namespace
 
+// All of Kiln's code for CUDA comes from NVRTC 13, whether here or on the machine that saved it.
+int checked_version(const SharedLibrary& library) {
+  constexpr int kOldest = 13000;
+  int version = 0;
+  library.function<decltype(&cuDriverGetVersion)>("cuDriverGetVersion")(&version);
+  if (version < kOldest) {
+    fail(ErrorKind::Device,
+         "NVIDIA's driver is for CUDA {}.{}, but Kiln needs CUDA 13: install driver 580 or later",
+         version / 1000, version % 1000 / 10);
+  }
+  return version;
+}
+
 bool is_inherited() { return started_in >= 0 && started_in != fork_generation(); }
 
 const Driver& driver() {

@@ -9,8 +9,12 @@
 
 namespace kiln::runtime::cuda {
 
+// The driver's CUDA version, as 13010 for 13.1. A Device error if it cannot run Kiln's code.
+int checked_version(const SharedLibrary& library);
+
 struct Driver {
   SharedLibrary library{{"libcuda.so.1"}, "install NVIDIA's driver, or choose another device"};
+  const int version = checked_version(library);  // By cuDriverGetVersion.
   KILN_IMPORT(cuInit);
   KILN_IMPORT(cuGetErrorName);
   KILN_IMPORT(cuGetErrorString);
@@ -22,17 +26,25 @@ struct Driver {
   KILN_IMPORT(cuDevicePrimaryCtxRetain);
   KILN_IMPORT(cuCtxPushCurrent);
   KILN_IMPORT(cuCtxPopCurrent);
+  KILN_IMPORT(cuCtxGetCurrent);
+  KILN_IMPORT(cuCtxSynchronize);
+  KILN_IMPORT(cuThreadExchangeStreamCaptureMode);
+  KILN_IMPORT(cuPointerGetAttribute);
   KILN_IMPORT(cuStreamCreate);
+  KILN_IMPORT(cuStreamIsCapturing);
+  KILN_IMPORT(cuStreamQuery);
   KILN_IMPORT(cuStreamDestroy);
   KILN_IMPORT(cuStreamSynchronize);
   KILN_IMPORT(cuStreamWaitEvent);
   KILN_IMPORT(cuEventCreate);
   KILN_IMPORT(cuEventDestroy);
   KILN_IMPORT(cuEventRecord);
-  KILN_IMPORT(cuEventSynchronize);
+  KILN_IMPORT(cuEventQuery);
+  KILN_IMPORT(cuEventElapsedTime);
   KILN_IMPORT(cuMemAlloc);
   KILN_IMPORT(cuMemFree);
   KILN_IMPORT(cuMemPoolCreate);
+  KILN_IMPORT(cuMemPoolGetAttribute);
   KILN_IMPORT(cuMemPoolSetAttribute);
   KILN_IMPORT(cuMemPoolTrimTo);
   KILN_IMPORT(cuMemAllocFromPoolAsync);
@@ -48,6 +60,8 @@ struct Driver {
   KILN_IMPORT(cuModuleLoadData);
   KILN_IMPORT(cuModuleUnload);
   KILN_IMPORT(cuModuleGetFunction);
+  KILN_IMPORT(cuFuncGetAttribute);
+  KILN_IMPORT(cuFuncSetAttribute);
   KILN_IMPORT(cuLaunchKernel);
   KILN_IMPORT(cuGraphCreate);
   KILN_IMPORT(cuGraphDestroy);
@@ -56,9 +70,6 @@ struct Driver {
   KILN_IMPORT(cuGraphExecDestroy);
   KILN_IMPORT(cuGraphExecKernelNodeSetParams);
   KILN_IMPORT(cuGraphLaunch);
-  // Drivers before CUDA 12.8 have only this first version, which cuda.h hides behind a macro.
-  CUresult (*elapsed_time)(float* milliseconds, CUevent start, CUevent end) =
-      library.function<decltype(elapsed_time)>("cuEventElapsedTime");
 };
 
 // A Device error if there is no driver or GPU, or if CUDA was started before a fork.
@@ -70,6 +81,22 @@ void check(CUresult result, const char* action);
 inline CUdeviceptr device_address(const void* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
+
+// While another library captures a CUDA graph, a call that allocates or waits, on any thread, would
+// ruin the capture. In this scope the thread is exempt, which is sound because Kiln works only in
+// streams that are not being captured.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { exchange_(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { exchange_(&mode_); }
+
+ private:
+  decltype(Driver::cuThreadExchangeStreamCaptureMode) exchange_ =
+      driver().cuThreadExchangeStreamCaptureMode;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
 
 // Makes a context current for a scope, and then leaves the thread's as it was.
 class Current {
@@ -84,6 +111,7 @@ class Current {
 
  private:
   decltype(Driver::cuCtxPopCurrent) pop_ = driver().cuCtxPopCurrent;
+  RelaxedCapture relaxed_;
 };
 
 // Whether the driver was started by an ancestor of this process.
@@ -94,6 +122,7 @@ bool is_inherited();
 template <typename Action>
 void release_in(CUcontext context, Action action) noexcept {
   if (is_inherited() || driver().cuCtxPushCurrent(context) != CUDA_SUCCESS) return;
+  const RelaxedCapture relaxed;
   action();
   driver().cuCtxPopCurrent(&context);
 }

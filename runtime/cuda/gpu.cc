@@ -2,25 +2,30 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "base/fail.h"
 #include "runtime/cuda/stream_queue.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::runtime::cuda {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kPoolChunk = 32 * kMiB;
 constexpr int kStatusesAtOnce = 256;
 
 class Cubin : public Program {
  public:
-  Cubin(const Gpu& gpu, const format::Unit& unit) : context_(gpu.context()) {
+  Cubin(Gpu& gpu, const format::Unit& unit) : context_(gpu.context()) {
+    gpu.await_loops();
     const Current current(context_);
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, unit.binary.c_str()), "load a module's CUDA code");
-    module_ = own(context_, module, [stream = gpu.stream()](CUmodule loaded) {
-      driver().cuStreamSynchronize(stream);
+    module_ = own(context_, module, [&gpu](CUmodule loaded) {
+      put_off_interrupts([&] { gpu.await_loops(); });
+      driver().cuStreamSynchronize(gpu.stream());
       driver().cuModuleUnload(loaded);
     });
   }
@@ -73,6 +78,7 @@ CUstream create_stream(CUcontext context) {
 // The caches come after all that can throw, since they may never be destroyed.
 Gpu::Gpu(Target target, CUdevice device)
     : Context(std::move(target)),
+      device_(device),
       context_(retain_primary_context(device)),
       stream_(create_stream(context_)),
       pool_(create_pool(context_, device)),
@@ -96,8 +102,15 @@ void* Gpu::acquire_block(int64_t bytes) {
   const CUresult result = pool_ != nullptr
                               ? driver().cuMemAllocFromPoolAsync(&address, bytes, pool_, stream_)
                               : driver().cuMemAlloc(&address, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    shrink_pool(0);  // The pool keeps all that it took from the GPU while it tried.
+    return nullptr;
+  }
   check(result, "allocate GPU memory");
+  // Freed blocks may have been too scattered to serve, so that the pool grew past its limit.
+  if (const int64_t limit = blocks_.use().limit; limit != MemoryUse().limit && pool_ != nullptr) {
+    driver().cuMemPoolTrimTo(pool_, limit);
+  }
   return std::bit_cast<void*>(address);
 }
 
@@ -114,6 +127,7 @@ void Gpu::release_block(void* block) {
 // Results live in this memory, so a forked child must inherit it, which it would not if the driver
 // had allocated it.
 void* Gpu::acquire_pinned(int64_t bytes) {
+  await_loops();
   const Current current(context_);
   void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (block == MAP_FAILED) return nullptr;
@@ -143,21 +157,115 @@ Memory Gpu::allocate_for_download(int64_t bytes) {
   return Context::allocate_for_download(bytes);
 }
 
-void Gpu::trim() {
-  blocks_.trim();
-  pinned_.trim();
-  const Current current(context_);
-  check(driver().cuStreamSynchronize(stream_), "wait for the GPU");
-  if (pool_ != nullptr) check(driver().cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
+int64_t Gpu::pool_bytes(CUmemPool_attribute which) const {
+  cuuint64_t bytes = 0;
+  if (pool_ != nullptr)
+    check(driver().cuMemPoolGetAttribute(pool_, which, &bytes), "query the pool");
+  return static_cast<int64_t>(bytes);
 }
 
-void Gpu::order_streams(void* first, void* then) {
-  if (first == then) return;
+// The pool can give back a freed block only after the stream has been waited for.
+void Gpu::shrink_pool(int64_t bytes) {
+  if (pool_bytes(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) <= bytes) return;
+  await_loops();
+  check(driver().cuStreamSynchronize(stream_), "wait for the GPU");
+  check(driver().cuMemPoolTrimTo(pool_, bytes), "trim the memory pool");
+}
+
+// The driver's pool takes and gives back whole chunks, so only those count: not what is left beside
+// live blocks, nor what the last trim could not free.
+MemoryUse Gpu::memory_use() {
   const Current current(context_);
-  const auto event = new_event();
-  check(driver().cuEventRecord(event.get(), static_cast<CUstream>(first)), "order two streams");
-  check(driver().cuStreamWaitEvent(static_cast<CUstream>(then), event.get(), 0),
-        "order two streams");
+  MemoryUse use = blocks_.use();
+  const int64_t reserved = pool_bytes(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+  const int64_t unused = reserved - use.in_use - use.cached - stranded_bytes_;
+  use.cached += std::max<int64_t>(unused, 0) / kPoolChunk * kPoolChunk;
+  return use;
+}
+
+void Gpu::set_memory_limit(int64_t bytes) {
+  blocks_.set_limit(bytes);
+  if (pool_ == nullptr) return;
+  const Current current(context_);
+  auto threshold = static_cast<cuuint64_t>(bytes);
+  check(driver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold),
+        "limit the memory pool");
+  shrink_pool(bytes);
+}
+
+void Gpu::release_unused() {
+  blocks_.trim();
+  const Current current(context_);
+  shrink_pool(0);
+  pinned_.trim();
+  stranded_bytes_ =
+      std::max<int64_t>(pool_bytes(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) - blocks_.use().in_use, 0);
+}
+
+void Gpu::stop_loops() {
+  if (is_inherited()) return;
+  const std::lock_guard lock(status_mutex_);
+  for (const Memory& page : status_pages_) {
+    std::for_each_n(static_cast<format::Status*>(page.get()), kStatusesAtOnce, stop_own_loops);
+  }
+}
+
+void Gpu::await_loops() {
+  if (!may_be_looping || !is_interruptible()) return;
+  const Current current(context_);
+  synchronize(stream_);
+}
+
+void Gpu::synchronize(CUstream stream) {
+  const bool was_looping = stream == stream_ && may_be_looping && may_be_looping.exchange(false);
+  try {
+    if (is_interruptible()) poll(stream);
+  } catch (...) {
+    if (was_looping) may_be_looping = true;
+    stop_loops();
+    throw;
+  }
+  if (!is_interruptible())
+    check(driver().cuStreamSynchronize(stream), "finish the work on the GPU");
+}
+
+// Other threads may keep the stream busy for ever, so a wait that is not short is for an event.
+void Gpu::poll(CUstream stream) const {
+  constexpr int kQueriesOfTheStream = 100;
+  CUresult result = CUDA_ERROR_NOT_READY;
+  for (int i = 0; i < kQueriesOfTheStream && result == CUDA_ERROR_NOT_READY; ++i) {
+    result = driver().cuStreamQuery(stream);
+  }
+  if (result == CUDA_ERROR_NOT_READY) {
+    const auto event = new_event();
+    check(driver().cuEventRecord(event.get(), stream), "finish the work on the GPU");
+    poll_until([&] {
+      result = driver().cuEventQuery(event.get());
+      return result != CUDA_ERROR_NOT_READY;
+    });
+  }
+  check(result, "finish the work on the GPU");
+}
+
+// Always raising the kernel's limit to the GPU's means that threads cannot lower it for each other.
+void Gpu::allow_shared_memory(CUfunction kernel, int64_t bytes) const {
+  const auto attribute = [&](CUfunction_attribute which) {
+    int value = 0;
+    check(driver().cuFuncGetAttribute(&value, which, kernel), "query a kernel");
+    return value;
+  };
+  if (bytes <= attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)) return;
+  int most = 0;
+  check(driver().cuDeviceGetAttribute(&most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                                      device_),
+        "query a GPU");
+  most -= attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  if (bytes > most) {
+    fail(ErrorKind::Device, "it asks for {} bytes of shared memory, but {} can give it {}", bytes,
+         target().device.name(), most);
+  }
+  check(driver().cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most),
+        "allow a kernel more shared memory");
 }
 
 std::shared_ptr<CUevent_st> Gpu::new_event(unsigned flags) const {
@@ -176,6 +284,11 @@ Memory Gpu::allocate_mapped(int64_t bytes) const {
 
 Memory Gpu::new_status() {
   std::unique_lock lock(status_mutex_);
+  if (free_statuses_.empty()) {
+    lock.unlock();
+    await_loops();
+    lock.lock();
+  }
   if (free_statuses_.empty()) {
     std::vector<format::Status*> fresh;
     if (dropped_statuses_.size() >= kStatusesAtOnce) fresh.swap(dropped_statuses_);

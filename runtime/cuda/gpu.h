@@ -14,15 +14,24 @@ class Gpu : public Context {
   // A block is ready, and is freed, in the order of stream().
   BlockCache& pool() override { return blocks_; }
   Memory allocate_for_download(int64_t bytes) override;
-  void trim() override;
+  MemoryUse memory_use() override;
+  void set_memory_limit(int64_t bytes) override;
+  void release_unused() override;
   void* native_context() const override { return context_; }
   void* native_stream() const override { return stream_; }
-  void order_streams(void* first, void* then) override;
+  void stop_loops() override;
 
   CUcontext context() const { return context_; }
   CUstream stream() const { return stream_; }
 
-  // These three need the context to be current.
+  // Comes before a call to the driver that would block, deaf to interrupts, behind a long loop.
+  void await_loops();
+
+  // These need the context to be current.
+  // Waits for the stream's work so far, as Queue::wait does.
+  void synchronize(CUstream stream);
+  // Lets a kernel have that much dynamic shared memory, if the GPU can give it.
+  void allow_shared_memory(CUfunction kernel, int64_t bytes) const;
   std::shared_ptr<CUevent_st> new_event(unsigned flags = CU_EVENT_DISABLE_TIMING) const;
   // Pinned host memory, which kernels reach at the same address.
   Memory allocate_mapped(int64_t bytes) const;
@@ -31,14 +40,19 @@ class Gpu : public Context {
 
  private:
   std::unique_ptr<Queue> new_queue() override;
+  void poll(CUstream stream) const;
+  int64_t pool_bytes(CUmemPool_attribute which) const;
+  void shrink_pool(int64_t bytes);
   void* acquire_block(int64_t bytes);
   void release_block(void* block);
   void* acquire_pinned(int64_t bytes);
   void release_pinned(void* block, int64_t bytes);
 
+  CUdevice device_;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
   CUmemoryPool pool_ = nullptr;  // Null if the device has no stream-ordered allocator.
+  std::atomic<int64_t> stranded_bytes_ = 0;
   BlockCache blocks_, pinned_;
 
   ForkSafeMutex status_mutex_;

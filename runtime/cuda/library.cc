@@ -115,10 +115,22 @@ class Routines {
   void run(Routine routine) {
     if (batch_ == 0 || n_ == 0) return;
     if (batch_ > INT_MAX) fail(ErrorKind::Value, "a batch of {} matrices is too large", batch_);
-    if (routine == Routine::Matmul) matmul();
-    if (routine == Routine::Cholesky) cholesky();
-    if (routine == Routine::TriangularSolve) triangular_solve();
-    if (routine == Routine::Lu) lu();
+    switch (routine) {
+      case Routine::Matmul:
+        matmul();
+        break;
+      case Routine::Cholesky:
+        cholesky();
+        break;
+      case Routine::TriangularSolve:
+        triangular_solve();
+        break;
+      case Routine::Lu:
+        lu();
+        break;
+      case Routine::ArgSort:
+        internal_error("CUDA sorts by generated kernels, not by a library");
+    }
   }
 
  private:
@@ -263,11 +275,9 @@ class Routines {
 void call_library(std::shared_ptr<Libraries>& libraries, const Site& site,
                   const format::LibraryCall& call, const Frame& frame) {
   if (!libraries) libraries = std::make_shared<Libraries>();
-  if (call.dtype == DType::F32) {
-    Routines<float>(*libraries, site, {call, frame}).run(call.routine);
-  } else {
-    Routines<double>(*libraries, site, {call, frame}).run(call.routine);
-  }
+  with_float_operands(call, frame, [&](const auto& operands) {
+    Routines(*libraries, site, operands).run(call.routine);
+  });
 }
 
 }  // namespace kiln::runtime::cuda

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "runtime/cpu/memory.h"
 #include "runtime/cuda/library.h"
+#include "runtime/cuda/neighbours.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::runtime::cuda {
 namespace {
@@ -12,10 +15,13 @@ namespace {
 constexpr int64_t kStagingBytes = int64_t{2} << 20;
 constexpr int64_t kChunkBytes = int64_t{8} << 20;
 constexpr size_t kLongestRun = 256;
+// The driver queues about a thousand launches, and then makes the next one block.
+constexpr size_t kMostBehindALoop = 512;
 
 }  // namespace
 
 StreamQueue::StreamQueue(Gpu& gpu) : Queue(gpu), gpu_(gpu), launcher_(gpu.context()) {
+  gpu_.await_loops();
   const Current current(gpu_.context());
   event_ = gpu_.new_event();
   staging_ = gpu_.allocate_mapped(kStagingBytes);
@@ -27,6 +33,8 @@ void StreamQueue::begin(void* stream) {
   driver();  // Refuses a forked child before it touches the parent's pinned memory.
   stream_ = stream != nullptr ? static_cast<CUstream>(stream) : gpu_.stream();
   behind_ = stream_ != gpu_.stream();
+  if (behind_ && is_capturing(gpu_.target().device, stream_)) refuse_capture();
+  has_long_loop_ = false;
   if (idle_) staged_ = 0;
   idle_ = false;
   mapped_ = 0;
@@ -40,7 +48,14 @@ void StreamQueue::end() {
     const Current current = enter();
     order(stream_, gpu_.stream());
   }
+  if (has_long_loop_ && !idle_) gpu_.may_be_looping = true;
   scratch_.clear();
+}
+
+void StreamQueue::await_loops() {
+  if (!(has_long_loop_ || gpu_.may_be_looping) || !is_interruptible()) return;
+  wait();
+  idle_ = false;
 }
 
 void StreamQueue::order(CUstream first, CUstream then) {
@@ -65,13 +80,29 @@ void StreamQueue::flush() {
 void StreamQueue::wait() {
   if (idle_) return;
   const Current current = enter();
-  check(driver().cuStreamSynchronize(stream_), "finish the work on the GPU");
+  // An interrupt unwinds the stack that downloads may be bound for.
+  std::optional<Uninterruptible> shield;
+  if (downloads_directly_) shield.emplace();
+  try {
+    gpu_.synchronize(stream_);
+  } catch (...) {
+    deliveries_.clear();
+    throw;
+  }
   idle_ = true;
+  has_long_loop_ = downloads_directly_ = false;
+  unawaited_launches_ = 0;
   for (const Delivery& delivery : deliveries_) {
     std::memcpy(delivery.to, delivery.from, delivery.bytes);
   }
   deliveries_.clear();
   staged_ = mapped_;
+}
+
+// One who has only asked for staged downloads need not wait for the work of others.
+void StreamQueue::abandon() {
+  deliveries_.clear();
+  if (mapped_in_use_ || downloads_directly_) wait();
 }
 
 Memory StreamQueue::allocate(int64_t bytes) {
@@ -104,6 +135,9 @@ bool StreamQueue::is_mapped(const void* address) const {
 
 void StreamQueue::launch(Program& program, void* entry, const format::Launch& launch,
                          const Frame& frame, void* status) {
+  if (++unawaited_launches_ > kMostBehindALoop) await_loops();
+  if (launch.can_stop) claim_loops(*static_cast<format::Status*>(status));
+  has_long_loop_ |= launch.can_stop;
   idle_ = false;
   mapped_in_use_ = true;
   launcher_.add(program, static_cast<CUfunction>(entry), frame(launch.grid), launch.block);
@@ -126,6 +160,7 @@ void StreamQueue::launch_custom(const CustomLaunch& launch) {
   const Current current = enter();
   mapped_in_use_ = true;
   const auto [x, y, z, block_x, block_y, block_z, shared] = launch.sizes;
+  if (shared > 0) gpu_.allow_shared_memory(static_cast<CUfunction>(launch.entry), shared);
   check(driver().cuLaunchKernel(static_cast<CUfunction>(launch.entry), x, y, z, block_x, block_y,
                                 block_z, shared, stream_,
                                 const_cast<void**>(launch.addresses().data()), nullptr),
@@ -157,6 +192,7 @@ void StreamQueue::upload(void* to, const void* from, int64_t bytes) {
 
 // While one chunk crosses the bus the other is filled, and other callers' kernels go on running.
 void StreamQueue::upload_in_chunks(void* to, const void* from, int64_t bytes) {
+  await_loops();
   if (!upload_stream_) {
     chunks_ = gpu_.allocate_mapped(2 * kChunkBytes);
     CUstream stream = nullptr;
@@ -188,13 +224,15 @@ void StreamQueue::download(void* to, const void* from, int64_t bytes) {
     wait();  // An earlier download to the same place must not arrive later.
     idle_ = false;
   }
+  if (staged == nullptr) await_loops();
+  downloads_directly_ |= staged == nullptr;
   check(driver().cuMemcpyDtoHAsync(staged != nullptr ? staged : to, device_address(from), bytes,
                                    stream_),
         "download");
   if (staged != nullptr) deliveries_.push_back({to, staged, bytes});
 }
 
-Memory StreamQueue::new_status() {
+Memory StreamQueue::new_status(bool /*can_stop*/) {
   const Current current(gpu_.context());
   return gpu_.new_status();
 }
@@ -212,9 +250,9 @@ double StreamQueue::time(const std::function<void()>& work) {
   work();
   flush();
   check(driver().cuEventRecord(stop.get(), stream_), "stop a timer");
-  check(driver().cuEventSynchronize(stop.get()), "finish the work on the GPU");
+  gpu_.synchronize(stream_);
   float milliseconds = 0;
-  check(driver().elapsed_time(&milliseconds, start.get(), stop.get()), "read a timer");
+  check(driver().cuEventElapsedTime(&milliseconds, start.get(), stop.get()), "read a timer");
   return milliseconds / 1000.0;
 }
 

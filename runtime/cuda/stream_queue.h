@@ -28,7 +28,8 @@ class StreamQueue : public Queue {
   void download(void* to, const void* from, int64_t bytes) override;
   void flush() override;
   void wait() override;
-  Memory new_status() override;
+  void abandon() override;
+  Memory new_status(bool can_stop) override;
   format::Status read_status(const void* status) override;
   double time(const std::function<void()>& work) override;
 
@@ -44,6 +45,7 @@ class StreamQueue : public Queue {
 
   // Makes the context current, with the stream ready for one more operation.
   Current enter();
+  void await_loops();
   void order(CUstream first, CUstream then);
   void* stage(int64_t bytes);
   bool is_mapped(const void* address) const;
@@ -51,8 +53,11 @@ class StreamQueue : public Queue {
 
   Gpu& gpu_;
   CUstream stream_ = nullptr;
-  bool behind_ = false;  // The caller's stream has yet to wait for the GPU's own.
-  bool idle_ = false;    // Nothing was asked since the last `wait`.
+  bool behind_ = false;              // The caller's stream has yet to wait for the GPU's own.
+  bool idle_ = false;                // Nothing was asked since the last `wait`.
+  bool has_long_loop_ = false;       // One has been launched since `begin`.
+  bool downloads_directly_ = false;  // The GPU is writing the caller's memory, not the staging.
+  size_t unawaited_launches_ = 0;
   std::shared_ptr<CUevent_st> event_;
   Launcher launcher_;
   std::shared_ptr<Libraries> libraries_;

@@ -57,7 +57,8 @@ Hardware identify(cl_platform_id platform, cl_device_id id, Device device) {
                                      platform_text(CL_PLATFORM_NAME), target.processors),
           .memory_bytes = property<int64_t>(id, CL_DEVICE_GLOBAL_MEM_SIZE),
           .largest_buffer = property<int64_t>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-          .divides_exactly = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0};
+          .divides_exactly = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0,
+          .shares_host_memory = property<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0};
 }
 
 // A driver that fails to answer has nothing to offer, and must not hide the others.

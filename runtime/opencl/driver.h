@@ -24,6 +24,8 @@ struct Driver {
   KILN_IMPORT(clCreateCommandQueue);
   KILN_IMPORT(clCreateBuffer);
   KILN_IMPORT(clReleaseMemObject);
+  KILN_IMPORT(clGetMemObjectInfo);
+  KILN_IMPORT(clSetMemObjectDestructorCallback);
   KILN_IMPORT(clCreateProgramWithSource);
   KILN_IMPORT(clCreateProgramWithBinary);
   KILN_IMPORT(clBuildProgram);
@@ -38,6 +40,9 @@ struct Driver {
   KILN_IMPORT(clEnqueueReadBuffer);
   KILN_IMPORT(clEnqueueWriteBuffer);
   KILN_IMPORT(clEnqueueFillBuffer);
+  KILN_IMPORT(clEnqueueMarkerWithWaitList);
+  KILN_IMPORT(clGetEventInfo);
+  KILN_IMPORT(clReleaseEvent);
   KILN_IMPORT(clFlush);
   KILN_IMPORT(clFinish);
 };
@@ -77,6 +82,7 @@ struct Hardware {
   std::string description;
   int64_t memory_bytes = 0, largest_buffer = 0;
   bool divides_exactly = false;
+  bool shares_host_memory = false;
 };
 
 // Of all platforms. A Device error if there is none.

@@ -5,7 +5,9 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "runtime/interrupt.h"
 #include "runtime/opencl/driver.h"
+#include "runtime/opencl/host_status.h"
 
 namespace kiln::runtime::opencl {
 namespace {
@@ -42,7 +44,8 @@ class DeviceProgram : public Program {
 // All callers share the device's one in-order queue, which is what lets memory be reused at once.
 class DeviceQueue : public Queue {
  public:
-  using Queue::Queue;
+  DeviceQueue(Context& context, const Hardware& hardware)
+      : Queue(context), can_reach_loops_(hardware.shares_host_memory) {}
 
   void begin(void* /*stream*/) override {
     driver();
@@ -55,6 +58,8 @@ class DeviceQueue : public Queue {
   void launch(Program& /*program*/, void* entry, const format::Launch& launch, const Frame& frame,
               void* status) override {
     Kernel& kernel = *static_cast<Kernel*>(entry);
+    const bool is_long = launch.can_stop && can_reach_loops_;
+    if (is_long) claim_host_status(buffer_of(status));
     const size_t block = launch.block;
     const size_t threads = apply(Symbol::Kind::Product, frame(launch.grid), launch.block);
     const std::lock_guard lock(kernel.mutex);
@@ -69,6 +74,7 @@ class DeviceQueue : public Queue {
     queued(driver().clEnqueueNDRangeKernel(queue_, kernel.handle.get(), 1, nullptr, &threads,
                                            &block, 0, nullptr, nullptr),
            "launch a kernel");
+    if (is_long) context().may_be_looping = true;
   }
 
   void launch_custom(const CustomLaunch& launch) override {
@@ -107,30 +113,64 @@ class DeviceQueue : public Queue {
              "upload");
       return;
     }
+    if (context().may_be_looping && is_interruptible()) wait();
     queued(driver().clEnqueueWriteBuffer(queue_, buffer_of(to), CL_TRUE, 0, bytes, from, 0, nullptr,
                                          nullptr),
            "upload");
   }
 
   void download(void* to, const void* from, int64_t bytes) override {
+    if (context().may_be_looping && is_interruptible()) wait();
+    is_downloading_ = true;
     queued(driver().clEnqueueReadBuffer(queue_, buffer_of(from), CL_FALSE, 0, bytes, to, 0, nullptr,
                                         nullptr),
            "download");
   }
 
   void wait() override {
-    if (!idle_) check(driver().clFinish(queue_), "finish the work on a device");
+    if (idle_) return;
+    // An interrupt would unwind the stack that a download may be bound for.
+    if (context().may_be_looping && is_interruptible() && !is_downloading_) wait_for_loops();
+    check(driver().clFinish(queue_), "finish the work on a device");
     idle_ = true;
+    is_downloading_ = false;
+  }
+
+  Memory new_status(bool can_stop) override {
+    if (!can_stop || !can_reach_loops_) return Queue::new_status(can_stop);
+    return new_host_status(static_cast<cl_context>(context().native_context()));
   }
 
  private:
+  void wait_for_loops() {
+    context().may_be_looping = false;
+    cl_event event = nullptr;
+    check(driver().clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &event), "mark a queue");
+    const auto marker = own(event, driver().clReleaseEvent);
+    check(driver().clFlush(queue_), "start the work on a device");
+    try {
+      poll_until([&] {
+        cl_int stage = CL_COMPLETE;  // Errors are below it, and clFinish reports them.
+        driver().clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof stage, &stage,
+                                nullptr);
+        return stage <= CL_COMPLETE;
+      });
+    } catch (...) {
+      context().may_be_looping = true;
+      context().stop_loops();
+      throw;
+    }
+  }
+
   void queued(cl_int status, const char* action) {
     idle_ = false;
     check(status, action);
   }
 
   cl_command_queue queue_ = static_cast<cl_command_queue>(context().native_stream());
+  const bool can_reach_loops_;
   bool idle_ = false;
+  bool is_downloading_ = false;
 };
 
 class DeviceContext : public Context {
@@ -179,9 +219,12 @@ class DeviceContext : public Context {
   BlockCache& pool() override { return buffers_; }
   void* native_context() const override { return context_; }
   void* native_stream() const override { return queue_; }
+  void stop_loops() override { stop_host_statuses(context_); }
 
  private:
-  std::unique_ptr<Queue> new_queue() override { return std::make_unique<DeviceQueue>(*this); }
+  std::unique_ptr<Queue> new_queue() override {
+    return std::make_unique<DeviceQueue>(*this, hardware_);
+  }
 
   cl_context create_context() const {
     cl_int status = CL_SUCCESS;

@@ -187,3 +187,121 @@ def test_a_kernel_with_shared_memory_and_a_launch_that_is_too_large():
     assert np.asarray(reverse(x, outputs=x, block=64, shared=256)).tolist() == list(
         range(63, -1, -1)
     )
+
+
+def test_a_kernel_can_have_all_of_a_blocks_shared_memory():
+    total = kiln.kernel(
+        "total",
+        cuda="""__global__ void total(const int *x, int n, int *y) {
+          extern __shared__ int held[];
+          for (int i = 0; i < n; ++i) held[i] = x[i];
+          *y = 0;
+          for (int i = 0; i < n; ++i) *y += ((volatile int *)held)[i];
+        }""",
+    )
+    x = kiln.asarray(np.arange(15_000, dtype=np.int32), device="cuda")
+    assert int(total(x, x.size, outputs=x[0], shared=x.nbytes)) == sum(range(15_000))
+    with pytest.raises(kiln.DeviceError, match="9000000 bytes of shared memory"):
+        total(x, x.size, outputs=x[0], shared=9_000_000)
+
+
+def test_torch_takes_a_copy_or_a_host_copy(library):
+    torch = library("torch")
+    array = kiln.asarray([1.0, 2.0], device="cuda")
+    for options in ({"copy": True}, {"device": "cpu"}):
+        tensor = torch.from_dlpack(array, **options)
+        tensor += 1
+        assert (tensor.tolist(), tensor.is_cuda) == ([2, 3], "copy" in options)
+    assert np.asarray(array).tolist() == [1, 2]
+
+
+def test_donation_spares_memory_that_is_read_only_or_exported(library):
+    cupy = library("cupy")
+    step = kiln.jit(lambda x: x + 1, donate_argnums=0)
+    original = cupy.zeros(64)
+    frozen = OnlyInterface(original)
+    frozen.__cuda_array_interface__["data"] = (original.data.ptr, True)
+    assert kiln.asarray(frozen).__cuda_array_interface__["data"][1]
+
+    class ByDlpack:
+        array = kiln.asarray(frozen)
+        __dlpack__, __dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    for source in (frozen, ByDlpack()):
+        assert (np.asarray(step(source)) == 1).all() and not original.any()
+    first = step(original)
+    exported = cupy.from_dlpack(first)
+    assert (np.asarray(step(first)) == 2).all() and (exported == 1).all()
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_a_capture_is_refused_and_left_whole(python, library, name):
+    library(name)
+    python(f"""
+        import {name} as library
+        from concurrent.futures import ThreadPoolExecutor
+        from contextlib import contextmanager
+
+        @contextmanager
+        def capture(replays):
+            if library.__name__ == "torch":
+                graph = library.cuda.CUDAGraph()
+                with library.cuda.graph(graph):
+                    yield
+                replays.append(graph.replay)
+            else:
+                with library.cuda.Stream(non_blocking=True) as stream:
+                    stream.begin_capture(library.cuda.runtime.streamCaptureModeGlobal)
+                    yield
+                    replays.append(stream.end_capture().launch)
+
+        def in_use():
+            return kiln.device("cuda").memory()["in_use"]
+
+        add_one = kiln.jit(lambda x: x + 1, device="cuda")
+        count = library.from_dlpack(add_one(np.zeros(4)))
+        count += 1
+        converted, replays = kiln.asarray(count), []
+        before = in_use()
+        dropped = [library.from_dlpack(add_one(np.zeros(100_000)))]
+        with capture(replays):
+            count += 1
+            for argument in (count, converted, np.zeros(4)):
+                try:
+                    add_one(argument)
+                    raise AssertionError("the call was left out of the graph")
+                except kiln.DeviceError as error:
+                    assert "captured" in str(error)
+            dropped.clear()
+            other = ThreadPoolExecutor().submit(lambda: np.asarray(add_one(np.zeros(100_000))))
+            assert other.result().all()
+        replays[0]()
+        assert count.tolist() == [3] * 4
+        assert np.asarray(add_one(converted)).tolist() == [4] * 4
+        assert in_use() < before + 800_000
+    """)
+
+
+def test_the_pool_counts_and_limits_large_blocks_and_gives_up_after_a_failure(python):
+    python("""
+        GIB, pool = 1 << 30, kiln.device("cuda")
+        total = int(kiln._native.list_devices()[1][2].split()[-2]) << 20
+
+        def fill(*sizes):
+            def arrays(v):
+                return [np.broadcast_to(v + i, n) for i, n in enumerate(sizes)]
+
+            for array in kiln.jit(arrays, device="cuda")(np.int8(1)):
+                array.block_until_ready()
+
+        fill(GIB)
+        assert pool.memory()["cached"] > 0.9 * GIB
+        pool.pool_limit = GIB // 4
+        assert pool.memory()["cached"] <= GIB // 4
+        pool.pool_limit = None
+        try:
+            fill(GIB, total + GIB)
+            raise AssertionError("the GPU gave more than it has")
+        except MemoryError:
+            assert pool.memory()["cached"] == 0
+    """)

@@ -1,12 +1,17 @@
 // The thread pool and the compilers. Nothing here needs a GPU.
 #include <atomic>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "runtime/compile/compile.h"
+#include "runtime/cpu/control_groups.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/cuda.h"
 #include "runtime/devices.h"
+#include "runtime/host_call.h"
+#include "runtime/routines.h"
 #include "tests/runtime/sketch.h"
 #include "tests/runtime/support.h"
 
@@ -63,6 +68,67 @@ TEST(ThreadPool, FollowsTheEnvironmentAndTheAffinityMask) {
   }));
 }
 
+TEST(ControlGroups, TheLeastLimitAboveTheProcessCountsInBothVersions) {
+  using Limits = std::pair<int64_t, int64_t>;
+  const auto limits = [](const char* memberships, const std::map<std::string, const char*>& files) {
+    const Folder folder;
+    std::ofstream(folder / "own") << memberships;
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories(std::filesystem::path(folder / name).parent_path());
+      std::ofstream(folder / name) << text << '\n';
+    }
+    const cpu::GroupLimits found = cpu::read_group_limits(folder / "own", folder.path());
+    return Limits(found.cores.value_or(0), found.memory_bytes.value_or(0));
+  };
+  EXPECT_EQ(limits("0::/\n", {{"cpu.max", "max 100000"}, {"memory.max", "max"}}), Limits(0, 0));
+  EXPECT_EQ(limits("0::/jobs/mine\n", {{"jobs/cpu.max", "250000 100000"},
+                                       {"jobs/mine/cpu.max", "800000 100000"},
+                                       {"jobs/mine/memory.max", "4096"},
+                                       {"jobs/other/memory.max", "1"}}),
+            Limits(3, 4096));
+  // As in a container, whose own group is mounted as the root.
+  EXPECT_EQ(limits("5:cpuset:/\n4:cpu,cpuacct:/docker/a\n3:memory:/b\n",
+                   {{"cpu/cpu.cfs_quota_us", "50000"},
+                    {"cpu/cpu.cfs_period_us", "100000"},
+                    {"memory/memory.limit_in_bytes", "9223372036854771712"},
+                    {"memory/b/memory.limit_in_bytes", "8192"}}),
+            Limits(1, 8192));
+  EXPECT_EQ(limits("1:cpu:/\n", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "9"}}),
+            Limits(0, 0));
+}
+
+TEST(HostCall, RunsLoopsAgainAndAgainAndRecoversFromAFailedCheck) {
+  Sketch sketch("cpu");
+  const int x = sketch.input("x", 1), y = sketch.output(1);
+  const Extent counter = sketch.symbols.variable();
+  sketch.module.checks = {{ErrorKind::Value, "negative"}};
+  sketch.add(sketch.kernel({x, y}, 1, "if (a[0] < 0) FAIL(0, 0); b[0] = a[0];"));
+  sketch.add({format::Loop{4, counter.symbol, -1, {sketch.kernel({y}, 1, "a[0] += k;", counter)}}});
+  const auto call = runtime::HostCall::make(sketch.build());
+  ASSERT_NE(call, nullptr);
+  int64_t result = 0;
+  call->set_result(0, &result);
+  for (const int64_t argument : {10, -1, 20}) {
+    call->set_argument(0, &argument);
+    EXPECT_EQ(call->run(), argument >= 0);
+    EXPECT_TRUE(argument < 0 || result == argument + 6);
+  }
+  EXPECT_EQ(runtime::HostCall::make(adder("cpu", 1).build()), nullptr);
+}
+
+TEST(Libraries, AModuleNamesThoseOfItsDevicesAndRoutines) {
+  using Routine = format::LibraryCall::Routine;
+  const auto needs = [](Device device, Routine routine) {
+    return runtime::libraries_of(
+        {.units = {{{device}}}, .steps = {{format::LibraryCall{routine}}}});
+  };
+  EXPECT_THAT(needs("cpu", Routine::ArgSort), testing::IsEmpty());
+  EXPECT_THAT(needs("cpu", Routine::Lu), testing::ElementsAre("OpenBLAS"));
+  EXPECT_THAT(needs("cuda", Routine::Matmul), testing::ElementsAre("CUDA driver", "cuBLAS"));
+  EXPECT_THAT(needs("cuda", Routine::Cholesky),
+              testing::ElementsAre("CUDA driver", "cuBLAS", "cuSOLVER"));
+}
+
 TEST(Clang, ThreadsCompileAtOnceAndEachGetsItsOwnCode) {
   on_threads(32, [](int thread) {
     EXPECT_EQ(numbers(adder("cpu", thread).build()(Numbers{100})[0]), Numbers{100 + thread});
@@ -104,6 +170,14 @@ TEST(Nvrtc, MakesCubinsAndPtx) {
   format::Module library{.units = {{unit.target, std::string(runtime::cuda::library_kernels())}}};
   runtime::compile_units(library);
   EXPECT_THAT(library.units[0].binary, testing::HasSubstr("kiln_library_factor_double"));
+}
+
+TEST(Cuda, PtxNeedsADriverAsNewAsItsCompiler) {
+  using runtime::cuda::cuda_version_of_ptx;
+  EXPECT_EQ(cuda_version_of_ptx("//\n.version 9.5\n.target sm_80"), 13050);
+  EXPECT_EQ(cuda_version_of_ptx("//\n.version "), std::nullopt);
+  const std::string ptx = adder("cuda", 1, "compute_80").compiled().units[0].binary;
+  EXPECT_EQ(cuda_version_of_ptx(ptx).value_or(0) / 1000, 13);
 }
 
 TEST(Cuda, PrefersTheNewestCubinThatRunsAndThenPtx) {

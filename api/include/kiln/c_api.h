@@ -13,14 +13,15 @@ extern "C" {
 
 typedef enum {
   KILN_OK,
-  KILN_VALUE_ERROR,   /* A bad shape, size or option, or a failed check. */
-  KILN_TYPE_ERROR,    /* A bad dtype, or the wrong number of tensors. */
-  KILN_INDEX_ERROR,   /* An index out of range. */
-  KILN_SYNTAX_ERROR,  /* Only from compiling. */
-  KILN_FILE_ERROR,    /* A module that is missing, unreadable or damaged. */
-  KILN_DEVICE_ERROR,  /* A device, driver or library that is missing or has failed. */
-  KILN_OUT_OF_MEMORY, /* The call can be repeated once memory is free. */
-  KILN_INTERNAL_ERROR /* A bug in Kiln. */
+  KILN_VALUE_ERROR,    /* A bad shape, size or option, or a failed check. */
+  KILN_TYPE_ERROR,     /* A bad dtype, or the wrong number of tensors. */
+  KILN_INDEX_ERROR,    /* An index out of range. */
+  KILN_SYNTAX_ERROR,   /* Only from compiling. */
+  KILN_FILE_ERROR,     /* A module that is missing, unreadable or damaged. */
+  KILN_DEVICE_ERROR,   /* A device, driver or library that is missing or has failed. */
+  KILN_OUT_OF_MEMORY,  /* The call can be repeated once memory is free. */
+  KILN_INTERNAL_ERROR, /* A bug in Kiln. */
+  KILN_CANCELLED       /* By kiln_cancel. No state has changed. */
 } KilnStatus;
 
 /* The message of this thread's last failure, valid until its next. */
@@ -57,6 +58,9 @@ typedef struct {
 /* Each returns an array that lives as long as the function, and sets `*count` to its length. */
 const KilnPort* kiln_inputs(const KilnFunction* function, size_t* count);
 const KilnPort* kiln_outputs(const KilnFunction* function, size_t* count);
+/* The same for the names of what a machine needs to run it, beside Kiln and glibc: any of
+ * "CUDA driver", "OpenBLAS", "OpenCL driver", "cuBLAS" and "cuSOLVER". */
+const char* const* kiln_libraries(const KilnFunction* function, size_t* count);
 
 /* Runs the function, writing into the caller's tensors. Each is dense and row-major, and on its
  * port's device or on the host.
@@ -72,6 +76,18 @@ KilnStatus kiln_call(const KilnFunction* function, const DLTensor* inputs, size_
 KilnStatus kiln_call_allocating(const KilnFunction* function, const DLTensor* inputs,
                                 size_t input_count, DLManagedTensorVersioned** outputs,
                                 size_t output_count, void* stream);
+
+/* Stops calls from another thread, or from a signal handler. */
+typedef struct KilnCancellation KilnCancellation;
+
+/* NULL if there is no memory. Free it only when no thread obeys it. */
+KilnCancellation* kiln_cancellation_new(void);
+void kiln_cancellation_free(KilnCancellation* cancellation);
+/* From now on this thread's calls obey `cancellation`, or with NULL, none. */
+void kiln_obey(const KilnCancellation* cancellation);
+/* The calls that obey it return KILN_CANCELLED, until it is reset. Both are async-signal-safe. */
+void kiln_cancel(KilnCancellation* cancellation);
+void kiln_cancellation_reset(KilnCancellation* cancellation);
 
 /* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
 #ifdef __cplusplus

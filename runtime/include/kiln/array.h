@@ -45,12 +45,20 @@ class Array {
   // while Kiln uses it; `owner`, if given, is held for as long as the array is.
   static Array view(DType dtype, std::vector<int64_t> shape, void* data,
                     Device device = Backend::Cpu, const std::shared_ptr<void>& owner = nullptr);
+  // The same memory, which no call will write through the result: a State or Donated argument is
+  // copied first.
+  Array read_only() const {
+    Array same = *this;
+    same.is_read_only_ = true;
+    return same;
+  }
 
   explicit operator bool() const { return device_.specified(); }
   DType dtype() const { return dtype_; }
   const std::vector<int64_t>& shape() const { return shape_; }
   Device device() const { return device_; }
   bool is_view() const { return is_view_; }
+  bool is_read_only() const { return is_read_only_; }
   int64_t size() const { return size_; }
   int64_t bytes() const { return size_ * size_of(dtype_); }
 
@@ -87,6 +95,7 @@ class Array {
 
   DType dtype_ = DType::F64;
   bool is_view_ = false;
+  bool is_read_only_ = false;
   Device device_;
   int64_t size_ = 0;
   std::vector<int64_t> shape_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kiln/array.h"
+#include "kiln/cancel.h"
 
 namespace kiln {
 
@@ -39,6 +40,9 @@ class Function {
   const std::vector<Port>& inputs() const;
   // The next values of State inputs are not among the outputs: they replace their arguments.
   const std::vector<Port>& outputs() const;
+  // What a machine needs to run it, beside Kiln and glibc: any of "CUDA driver", "OpenBLAS",
+  // "OpenCL driver", "cuBLAS" and "cuSOLVER".
+  const std::vector<std::string>& libraries() const;
 
   // Takes an argument for each input and gives a result for each output.
   //
@@ -47,7 +51,8 @@ class Function {
   //   shape, be on its device or the host, and is written in place.
   // - A State argument is replaced by its next value, and a Donated one becomes null. Memory that
   //   another Array shares is never overwritten, but a view's is: a State view is updated where it
-  //   lies. A call that throws changes no State argument.
+  //   lies. A call that throws, or is cancelled, changes no State argument, but leaves a Donated
+  //   one null if it may have begun to overwrite it.
   // - Work on a GPU may still be running on return; an error in it is thrown when a result is
   //   read. With `stream`, a CUstream of the device's primary context, the work is ordered in it.
   void call(std::span<Array> arguments, std::span<Array> results, void* stream = nullptr) const;

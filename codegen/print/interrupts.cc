@@ -1,0 +1,127 @@
+#include "codegen/print/interrupts.h"
+
+#include <algorithm>
+
+#include "runtime/module_format.h"
+
+namespace kiln::codegen {
+namespace {
+
+// Work is in rough cycles of one thread. Asking costs some 10 ns on the CPU, and a few microseconds
+// on a GPU, which reads the host's memory. An allowance lasts about a millisecond.
+constexpr int kAllowance = 1 << 20;
+// A loop with less work than this is left as it is, and so its call need not keep the old state.
+constexpr double kShortLoopWork = 1 << 26;
+// The barrier and the loads that even the smallest kernel waits for on a GPU.
+constexpr double kGpuKernelLatency = 100;
+
+}  // namespace
+
+void InterruptPrinter::add_work(const ir::Kernel& kernel, std::vector<Term>& terms) const {
+  const Schedule& schedule = schedules_[kernel.number];
+  const bool on_host = print_.unit.target.device.is_host();
+  if (!on_host) terms.push_back({kGpuKernelLatency, 1, 1, 1});
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    const auto cycles = static_cast<double>(cost_of(loop, ir::kRowOrColumn | ir::bit(ir::kSerial)) +
+                                            std::ssize(ir::subexpressions(ir::roots_of(loop))));
+    terms.push_back({cycles / (on_host ? 1 : schedule.block), kernel.rows, loop.columns,
+                     on_host ? 1 : schedule.grid});
+  }
+}
+
+std::vector<InterruptPrinter::Term> InterruptPrinter::work_of(const ir::Control& control) const {
+  std::vector<Term> terms;
+  for (const std::vector<ir::Step>& body : control.bodies) {
+    for (const ir::Step& step : body) {
+      if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) add_work(*kernel, terms);
+      const auto* inner = std::get_if<ir::Control>(&step.action);
+      const bool is_loop = inner != nullptr && inner->op == ir::Op::Loop;
+      if (inner == nullptr || (is_loop && may_run_long(*inner))) continue;
+      for (Term term : work_of(*inner)) {
+        if (is_loop) term.factor *= static_cast<double>(inner->count.factor);
+        terms.push_back(term);
+      }
+    }
+  }
+  return terms;
+}
+
+bool InterruptPrinter::has_long_loop(const ir::Control& control) const {
+  const auto is_long = [&](const ir::Step& step) {
+    const auto* inner = std::get_if<ir::Control>(&step.action);
+    return inner != nullptr &&
+           (inner->op == ir::Op::Loop ? may_run_long(*inner) : has_long_loop(*inner));
+  };
+  return std::ranges::any_of(control.bodies,
+                             [&](const auto& body) { return std::ranges::any_of(body, is_long); });
+}
+
+bool InterruptPrinter::may_run_long(const ir::Control& loop) const {
+  if (loop.condition >= 0 || !loop.count.is_static() || has_long_loop(loop)) return true;
+  const int64_t processors = std::max(print_.unit.target.processors, 1);
+  double work = 0;
+  for (const auto& [factor, rows, columns, blocks] : work_of(loop)) {
+    if (!rows.is_static() || !columns.is_static() || !blocks.is_static()) return true;
+    work += factor * static_cast<double>(rows.factor) * static_cast<double>(columns.factor) /
+            static_cast<double>(std::clamp<int64_t>(blocks.factor, 1, processors));
+  }
+  return work * static_cast<double>(loop.count.factor) > kShortLoopWork;
+}
+
+// In floats, which cannot overflow.
+std::string InterruptPrinter::declare_cost(const ir::Control& loop) {
+  double fixed = 1;
+  std::string varying;
+  for (const auto& [factor, rows, columns, blocks] : work_of(loop)) {
+    if (rows.is_static() && columns.is_static() && blocks.is_static()) {
+      fixed += factor * static_cast<double>(rows.factor) * static_cast<double>(columns.factor) /
+               static_cast<double>(std::max<int64_t>(blocks.factor, 1));
+    } else {
+      varying += text(" + {:e}f * {} * {} / (f32){}", factor, print_.size(rows),
+                      print_.size(columns), print_.size(blocks));
+    }
+  }
+  std::string cost = std::to_string(static_cast<int>(std::min<double>(fixed, kAllowance)));
+  if (varying.empty()) return cost;
+  const std::string work = print_.let({DType::F32}, cost + varying);
+  return print_.let({DType::I32}, text("{0} < {1} ? (i32){0} : {1}", work, kAllowance));
+}
+
+std::string InterruptPrinter::trips_for(const std::string& cost) {
+  return text("{} / {}", kAllowance, cost);
+}
+
+// On a GPU one thread asks for its block, and all go on to what follows the loop: later kernels may
+// trust the range of what that stores. The fuel stays spent, so each later loop ends at once.
+void InterruptPrinter::print_poll() {
+  has_polled_ = true;
+  SourceWriter& out = print_.out;
+  const Backend backend = print_.unit.target.device.backend;
+  const int stopped = format::Status::kStopped;
+  const auto scope =
+      print_.open(backend == Backend::Cpu ? "if (__builtin_expect(fuel < 0, 0))" : "if (fuel < 0)");
+  if (backend == Backend::Cpu) {
+    out.line("if (should_stop()) {{ status->check = {}; return; }}", stopped);
+  } else {
+    const std::string is_asked = text("((volatile {}Status*)call_status)->caller == {}",
+                                      print_.unit.dialect.global_pointer, stopped);
+    std::string must_stop = text("__syncthreads_or(thread == 0 && {})", is_asked);
+    if (backend == Backend::OpenCl) {
+      out.line("if (thread == 0) is_stopping = {};", is_asked);
+      out.line("{}", print_.unit.dialect.barrier);
+      must_stop = print_.let({DType::I32}, "is_stopping");
+      out.line("{}", print_.unit.dialect.barrier);
+    }
+    out.line("if ({}) {{ if (thread == 0) call_status->check = {}; fuel = -1; break; }}", must_stop,
+             stopped);
+  }
+  out.line("fuel = {};", kAllowance);
+}
+
+void InterruptPrinter::print_declarations(SourceWriter& head) const {
+  if (!has_polled_) return;
+  if (print_.unit.target.device.backend == Backend::OpenCl) head.line("__local i32 is_stopping;");
+  head.line("i32 fuel = {};", kAllowance);
+}
+
+}  // namespace kiln::codegen
