@@ -19,7 +19,8 @@ enum class Function : uint8_t {
   Negative,
   MultiplyAdd,         // a * b + c, rounded once where the target has the instruction.
   DivideByReciprocal,  // (x, y, r): x / y, sooner. r is 1 / y, or NaN; see passes/relax.cc.
-  TruncatedQuotient,   // C's / and % on integers, with 1 in place of the divisors that can trap,
+  QuotientForSum,     // The same, but the neighbour of x / y is allowed where that is nearly a tie.
+  TruncatedQuotient,  // C's / and % on integers, with 1 in place of the divisors that can trap,
   TruncatedRemainder,  // which are 0 and -1.
   And,                 // Integers and bool, as are Or and Xor.
   Or,

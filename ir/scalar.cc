@@ -71,6 +71,7 @@ std::optional<double> on_reals(Function function, DType dtype, double x, double 
     case Function::Subtract:    return x - y;
     case Function::Multiply:    return x * y;
     case Function::DivideByReciprocal:
+    case Function::QuotientForSum:
     case Function::Divide:      return x / y;
     case Function::Negative:    return -x;
     case Function::MultiplyAdd: return std::fma(x, y, z);

@@ -1,5 +1,6 @@
 #include "passes/relax.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ir/functions/elementary.h"
@@ -55,6 +56,37 @@ Values factor_sum(const Node& node, const Value& terms) {
   return {ir::reduce(rest, node.reduction, node.integers) * factor + 0};
 }
 
+// Whether an error in the last place of this operand is an error of that order in the node's terms.
+bool is_polynomial_in(const Node& node, size_t position) {
+  using enum Function;
+  if (node.op != Op::Pointwise) {
+    return node.op == Op::Reshape || node.op == Op::Transpose || node.op == Op::Broadcast;
+  }
+  if (node.function == Divide || node.function == DivideByReciprocal) return position == 0;
+  constexpr Function kPolynomials[] = {Add, Subtract, Multiply, Negative, MultiplyAdd, Where};
+  return std::ranges::count(kPolynomials, node.function) > 0;
+}
+
+// A quotient that is seen only through sums, which round in any order, needs no test for its range.
+ir::Graph mark_summed_quotients(const ir::Graph& graph) {
+  std::vector<bool> is_seen(graph.size());
+  for (const ir::Output& output : graph.outputs) is_seen[output.node] = true;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    const bool adds = node.op == Op::Matmul || node.reduction == ir::Reduction::Sum;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const bool is_term = adds && node.op != Op::Cumulative && (node.op != Op::Scatter || i == 1);
+      if (!is_term && (is_seen[id] || !is_polynomial_in(node, i))) is_seen[node.operands[i]] = true;
+    }
+  }
+  return graph.pruned([&](NodeId id, Node& node) {
+    if (node.op == Op::Pointwise && node.function == Function::DivideByReciprocal && !is_seen[id]) {
+      node.function = Function::QuotientForSum;
+    }
+    for (auto& body : node.bodies) body = std::make_shared<ir::Graph>(mark_summed_quotients(*body));
+  });
+}
+
 // Only a product with no other use is fused, so every reader of a value sees one rounding of it.
 ir::Graph fuse_products(const ir::Graph& graph) {
   std::vector<int> uses(graph.size());
@@ -97,14 +129,14 @@ ir::Graph fuse_products(const ir::Graph& graph) {
 }  // namespace
 
 ir::Graph relax(const ir::Graph& graph) {
-  return fuse_products(
+  return fuse_products(mark_summed_quotients(
       ir::rewrite(graph, [](const kiln::Graph&, const Node& node, const Values& operands) {
         if (node.op == Op::Pointwise && node.function == Function::Divide && node.device.is_host())
           return use_reciprocal(operands[0], operands[1]);
         const bool is_sum =
             node.op == Op::Reduce && node.reduction == ir::Reduction::Sum && is_float(node.dtype);
         return is_sum ? factor_sum(node, operands[0]) : Values();
-      }));
+      })));
 }
 
 }  // namespace kiln::passes

@@ -124,14 +124,25 @@ class MathWriter {
   Text quotient() {
     const Text estimate = let("x * reciprocal");
     const uint64_t top = uint64_t{1} << (8 * size_of(type_.dtype) - 2);
-    unit_.helpers.line(
-        "if (__builtin_expect(__builtin_reduce_or((({0} + {1}{3}) & {2}{3}) == 0) != 0, 0)) "
-        "return x / y;",
-        bits(estimate), top / 2, top, suffix());
+    divide_if_any(text("(({0} + {1}{3}) & {2}{3}) == 0", bits(estimate), top / 2, top, suffix()));
     return fma(let(fma("-" + estimate, "y", "x")), "reciprocal", estimate);
   }
 
+  // x times 1 / y in twice the precision. Only two of these steps depend on x, so the others leave
+  // the loop. The two parts have one sign, which keeps infinities and zeros as they should be.
+  Text quotient_for_sum() {
+    divide_if_any("reciprocal != reciprocal");
+    const Text high = let(real(bits("reciprocal") + " - 1"));
+    const Text low = let(fma("-y", high, number(1)) + " * reciprocal");
+    return fma("x", high, let("x * " + low));
+  }
+
  private:
+  void divide_if_any(const Text& test) {
+    unit_.helpers.line("if (__builtin_expect(__builtin_reduce_or({}) != 0, 0)) return x / y;",
+                       test);
+  }
+
   // exp(x) = (rest + 1) * half * other_half.
   struct Reduced {
     Text rest, half, other_half;
@@ -258,13 +269,15 @@ bool define_host_math(TranslationUnit& unit, std::string_view function, Type typ
   return true;
 }
 
-std::string declare_host_quotient(TranslationUnit& unit, Type type) {
+std::string declare_host_quotient(TranslationUnit& unit, ir::Function function, Type type) {
   const std::string own = unit.name(type);
-  std::string name = "quotient_" + own;
+  std::string name = text("{}_{}", ir::info(function).name, own);
   if (!unit.declares(name)) return name;
   unit.helpers.open(
       text("\n{0} {1} {2}({1} x, {1} y, {1} reciprocal)", unit.dialect.function, own, name));
-  unit.helpers.line("return {};", MathWriter(unit, type).quotient());
+  MathWriter writer(unit, type);
+  const bool is_exact = function == ir::Function::DivideByReciprocal;
+  unit.helpers.line("return {};", is_exact ? writer.quotient() : writer.quotient_for_sum());
   unit.helpers.close();
   return name;
 }

@@ -10,8 +10,8 @@ namespace kiln::codegen {
 bool define_host_math(TranslationUnit& unit, std::string_view function, Type type,
                       const std::string& name);
 
-// Returns the name of a function of vectors for ir::Function::DivideByReciprocal. The target must
-// have fused multiply-adds.
-std::string declare_host_quotient(TranslationUnit& unit, Type type);
+// Returns the name of a function of vectors for DivideByReciprocal or QuotientForSum. The target
+// must have fused multiply-adds.
+std::string declare_host_quotient(TranslationUnit& unit, ir::Function function, Type type);
 
 }  // namespace kiln::codegen

@@ -300,16 +300,24 @@ class CpuKernelPrinter {
     return statement;
   }
 
+  // A scatter of `true` need not wait to read what it replaces.
+  static bool only_marks(const Statement& statement) {
+    const Expr value = statement.value;
+    return statement.kind == Form::Scatter && statement.reduction == ir::Reduction::Maximum &&
+           value->dtype == DType::Bool && value->kind == ir::Expression::Kind::Constant &&
+           value->number == 1;
+  }
+
   void print_statements(const ir::ColumnLoop& loop, Expr column) {
     std::vector<Statement> statements = loop.statements;
     for (Statement& statement : statements) statement = redirected(statement, column);
     for (const Statement& statement : print_.compute(statements)) {
       if (statement.kind == Form::Running) {
         print_.running(statement);
-      } else if (statement.kind == Form::Scatter) {
+      } else if (statement.kind == Form::Scatter && !only_marks(statement)) {
         print_.scatter(statement.place, statement.reduction, print_.widened(statement.value));
       } else {
-        const bool stores = statement.kind == Form::Store;
+        const bool stores = statement.kind == Form::Store || only_marks(statement);
         print_.accumulate(statement.place, stores ? ir::Reduction::Assign : statement.reduction,
                           print_.widened(statement.value));
       }

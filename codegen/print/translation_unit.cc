@@ -143,8 +143,9 @@ std::string TranslationUnit::apply(Function function, Type from, DType to,
       if (!target.has_fma) return text("{} * {} + {}", a, operands[1], b);
       return text("{}({})", library_function("fma", from, 3), join(operands));
     case Function::DivideByReciprocal:
+    case Function::QuotientForSum:
       if (!target.has_fma || from.width == 1) return text("{} / {}", a, operands[1]);
-      return text("{}({})", declare_host_quotient(*this, from), join(operands));
+      return text("{}({})", declare_host_quotient(*this, function, from), join(operands));
     default:
       return arithmetic(function, from, operands);
   }

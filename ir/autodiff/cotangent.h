@@ -27,7 +27,8 @@ struct Cotangent {
   Cotangent only_where(const Value& kept, Dropped dropped) const;
   // Through a linear map that copies or adds elements, and so on bool tells which reach a true one.
   Cotangent moved(const std::function<Value(const Value&)>& map) const {
-    return {map(clean()), mask.rank() > 0 ? map(mask) : mask, true, product_mask};
+    if (mask.rank() == 0) return {map(value), mask, is_clean};
+    return {map(clean()), map(mask), true, product_mask};
   }
 };
 
@@ -40,6 +41,10 @@ std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotange
 // The cotangent of one operand of `y`, which is no Slice and has no other result.
 Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent);
 Cotangent pull_back_pointwise(const Value& y, size_t position, const Cotangent& cotangent);
+// Of the square of an `abs` or a `norm`: that operand. Otherwise an undefined value.
+Value squared_magnitude(const Value& y);
+// The cotangent of the magnitude's own operand. The square is smooth in that, with no kink at zero.
+Cotangent pull_back_past(const Value& magnitude, const Cotangent& of_square);
 Cotangent pull_back_read(const Value& y, const Cotangent& cotangent);  // Of an Index or a Gather.
 Cotangent pull_back_update(const Value& y, size_t position, const Cotangent& cotangent);
 

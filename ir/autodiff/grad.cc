@@ -1,6 +1,7 @@
 // The backward sweep, and the language's gradient functions.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/fail.h"
 #include "ir/autodiff/cotangent.h"
@@ -34,6 +35,7 @@ class Sweep {
 
   Sweep* outer_;
   std::vector<bool> is_active_;  // Whether a node is a float that depends on one of `wrt`.
+  std::set<NodeId> wrt_;
   std::vector<Cotangent> cotangents_;
   std::map<NodeId, std::vector<Piece>> pieces_;
   std::map<NodeId, std::vector<Cotangent>> of_results_;
@@ -43,8 +45,9 @@ class Sweep {
 Sweep::Sweep(Scope& scope, const Values& wrt, Sweep* outer)
     : scope(scope), outer_(outer), is_active_(scope.graph.size()), cotangents_(scope.graph.size()) {
   for (const Value& x : wrt) {
-    if (Access::scope(x) == &scope) is_active_[Access::id(x)] = true;
+    if (Access::scope(x) == &scope) wrt_.insert(Access::id(x));
   }
+  for (const NodeId id : wrt_) is_active_[id] = true;
   for (NodeId id = 0; id < scope.graph.size(); ++id) {
     const Node& node = scope.graph[id];
     if (is_active_[id] || !is_float(node.dtype)) continue;
@@ -78,6 +81,10 @@ void Sweep::visit(NodeId id) {
   const Node& node = scope.graph[id];
   const Cotangent cotangent = cotangents_[id];
   if (const std::optional<NodeId> outside = captured(node)) return outer_->add(*outside, cotangent);
+  if (const Value magnitude = squared_magnitude(Access::value(scope, id));
+      magnitude.defined() && !wrt_.contains(Access::id(magnitude))) {
+    return add(Access::id(operand_of(magnitude)), pull_back_past(magnitude, cotangent));
+  }
   for (size_t position = 0; position < node.operands.size(); ++position) {
     const NodeId operand = node.operands[position];
     if (!is_active_[operand]) continue;

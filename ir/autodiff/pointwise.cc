@@ -48,11 +48,12 @@ bool is_linear(const Value& y, size_t position) {
   return factor && std::isfinite(factor->real());
 }
 
+Value scalar_if_uniform(const Value& x) {
+  return is(x, Op::Broadcast) && operand_of(x).rank() == 0 ? operand_of(x) : x;
+}
+
 Cotangent pull_back_where(const Value& y, size_t position, const Cotangent& cotangent) {
-  Value condition = operand_of(y);
-  if (is(condition, Op::Broadcast) && operand_of(condition).rank() == 0) {
-    condition = operand_of(condition);
-  }
+  const Value condition = scalar_if_uniform(operand_of(y));
   Cotangent result = cotangent.only_where(position == 1 ? condition : ~condition, Dropped::ByPlace);
   result.is_clean = false;
   return result;
@@ -76,10 +77,31 @@ Cotangent pull_back_pointwise(const Value& y, size_t position, const Cotangent& 
   // rule would multiply the zero that says so by infinity.
   const Value x = operand_of(y, position);
   if (!passes_infinity_on(y, position) && grows_exponentially(x)) {
-    result = result.only_where(~(isinf(x) & isfinite(y)), Dropped::ByValue);
+    const bool is_divisor = is(y, Function::Divide);  // Often a scalar, and then so is its mask.
+    const Value is_lost = is_divisor ? isinf(scalar_if_uniform(x)) : isinf(x) & isfinite(y);
+    result = result.only_where(~is_lost, Dropped::ByValue);
   }
   const bool keeps_zeros = same(result.value, cotangent.value) || is_linear(y, position);
   result.is_clean = !result.mask.defined() || (cotangent.is_clean && keeps_zeros);
+  return result;
+}
+
+Value squared_magnitude(const Value& y) {
+  if (!is_named(y, {"square", "multiply", "power"})) return {};
+  Value x = operand_of(y);
+  if (!is_named(x, {"abs", "fabs", "length"})) return {};
+  if (is_named(y, {"square"})) return x;
+  const std::optional<Scalar> exponent = uniform_value(operand_of(y, 1));
+  const bool is_square =
+      is(y, Function::Multiply) ? same(x, operand_of(y, 1)) : exponent && exponent->real() == 2;
+  return is_square ? x : Value();
+}
+
+Cotangent pull_back_past(const Value& magnitude, const Cotangent& of_square) {
+  if (is_named(magnitude, {"length"})) return of_square;
+  Cotangent result = of_square;
+  result.value = of_square.value * (2 * operand_of(magnitude));
+  result.is_clean = !result.mask.defined();
   return result;
 }
 

@@ -55,6 +55,7 @@ constexpr Row kRows[] = {
     {{"negative", 1, 1, "-"}, NumberOnly, {IS(-g)}},
     {{"multiply_add", 3, 1}, Real, {IS(g * y), IS(g * x), IS(g)}},
     {{"divide_by_reciprocal", 3, 4}, Real, {IS(g / y), IS(-(g / y * f))}},
+    {{"quotient_for_sum", 3, 2}, Real, {IS(g / y), IS(-(g / y * f))}},
     {{"truncated_quotient", 2, 20, "/"}, Integer},
     {{"truncated_remainder", 2, 20, "%"}, Integer},
     {{"bitwise_and", 2, 1, "&"}, Bits},
@@ -215,6 +216,8 @@ constexpr Row kRows[] = {
 
     // The rest only serve other rows and the passes.
     {{"gap", 2, 3}, Real, {IS(g), IS(-g)}, IS(where(x == y, 0, x - y))},
+    // The root of a sum of squares. A slope of zero at zero gives the subgradient nearest to zero.
+    {{"length", 1, 6}, Real, {IS(g * where(x == 0, 0, 0.5 / f))}, IS(sqrt(x))},
     // A derivative has a row if differentiating its formula would cancel, or leave the dtype's range.
     {{"one_minus_square", 1, 3}, Real, {IS(g * (-2 * x))}, IS((1 - x) * (1 + x))},
     {{"scaled_power", 3, 50}, Real,
@@ -269,6 +272,7 @@ int function_count() { return static_cast<int>(std::size(kRows)); }
 bool is_public(Function function) {
   using enum Function;
   constexpr Function kPrimitives[] = {DivideByReciprocal,
+                                      QuotientForSum,
                                       TruncatedQuotient,
                                       TruncatedRemainder,
                                       ShiftLeft,

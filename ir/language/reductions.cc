@@ -52,13 +52,6 @@ Value shift_of(const Value& x, const Axes& axes) {
   return stop_gradient(reduce_over(x, Reduction::Maximum, axes, true));
 }
 
-// The root of a sum of squares. At zero its slope is zero, and not infinite, which gives the
-// subgradient nearest to zero.
-Value length_from(const Value& squares) {
-  const Value is_zero = (squares == 0).astype(squares.dtype());
-  return sqrt(squares + is_zero) * (1 - is_zero);
-}
-
 Value accumulate(const Value& x, Reduction reduction, Axis axis) {
   const auto [array, position] = ir::along(x, axis);
   return ir::cumulative(array, reduction, position);
@@ -101,11 +94,11 @@ Value var(const Value& x, const Axes& axes, bool keepdims, double ddof) {
 }
 
 Value stddev(const Value& x, const Axes& axes, bool keepdims, double ddof) {
-  return length_from(var(x, axes, keepdims, ddof));
+  return pointwise("length", {var(x, axes, keepdims, ddof)});
 }
 
 Value norm(const Value& x, const Axes& axes, bool keepdims) {
-  return length_from(sum(square(as_real(x)), axes, keepdims));
+  return pointwise("length", {sum(square(as_real(x)), axes, keepdims)});
 }
 
 Value logsumexp(const Value& x, const Axes& axes, bool keepdims) {

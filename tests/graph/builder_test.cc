@@ -124,7 +124,7 @@ TEST(Builder, NamesTheCauseOfBadInput) {
       {"x + m.T", Value, "[3] and [3, 2] do not broadcast"},
       {"x + d", Value, "a dim matches only itself"},
       {"k + 300", Value, "300 does not fit in i8"},
-      {"2 ** 64", Value, "beyond 64 bits"},
+      {"2 ** 64", Value, "does not fit in 64 bits"},
       {"x & x", Type, "bitwise_and is not defined for f64"},
       {"-(x > 0)", Type, "negative is not defined for bool"},
       {"m[0, 3]", Index, "index 3 is out of range for axis 1 of size 3"},

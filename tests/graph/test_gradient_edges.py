@@ -76,6 +76,8 @@ def test_lengths_of_zero(runner):
         "grad(sum(norm(p[:, None] - p, -1)), p)": [[-1.2, -1.6], [1.2, 1.6]],
         "grad(sum(p[0] / maximum(norm(p[0]), 0.001)), p)": [[1e3, 1e3], [0, 0]],
         "grad(sum(std(p, 1)), p)": [[0, 0], [-0.5, 0.5]],
+        "grad(grad(norm(p[0]) ** 2 + sum(square(abs(p))), p)[0, 0], p)[0]": [4, 0],
+        "grad(norm(p) ** 2, norm(p))": 10,
         "grad(grad(norm(p[1]), p)[1, 0], p)[1]": [16 / 125, -12 / 125],
     }
     expect(runner, cases, p=[[0.0, 0], [3, 4]])

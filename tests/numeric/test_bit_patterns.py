@@ -38,6 +38,18 @@ def test_a_relaxed_quotient_is_correctly_rounded(device, dtype, seed):
         np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(wanted[is_number]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_summed_quotients_are_exact_where_they_can_be(device, dtype):
+    limits = np.finfo(dtype)
+    y = np.concatenate([np.arange(1, 200) / 7, [limits.smallest_subnormal, limits.max / 4]])
+    x = np.outer(y, np.tile([0, 1, 2, -0.0], 16)).astype(dtype)
+    x[0, 0], x[1, 0], y[2] = np.inf, -np.inf, 0
+    totals = kiln.jit(lambda x, y: (x / y[:, None]).sum(1), device=device, relaxed=True)
+    np.testing.assert_array_equal(
+        totals(x, y.astype(dtype)), [np.inf, -np.inf, np.nan] + [48] * 198
+    )
+
+
 def odd_bools(*shape):
     return np.random.default_rng(0).choice(np.uint8([0, 0, 1, 2, 128, 255]), shape).view(bool)
 

@@ -92,6 +92,7 @@ const Formulas& float_formulas() {
       {"multiply", {ROUNDED(x * y)}},
       {"divide", {ROUNDED(x / y)}},
       {"divide_by_reciprocal", {ROUNDED(x / y)}},
+      {"quotient_for_sum", {ROUNDED(x / y), 1}},
       {"sqrt", {ROUNDED((void(y), std::sqrt(x)))}},
       {"square", {ROUNDED((void(y), x * x))}},
       {"reciprocal", {ROUNDED((void(y), 1 / x))}},
