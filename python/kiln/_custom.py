@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiln import _interop, _native
-from kiln._array import asarray
-from kiln._control import inside
-from kiln._jit import jit
-from kiln._pickling import found_by_name
-from kiln._trace import Traced, TracingError, active, current
+from kiln._jit.array import asarray
+from kiln._jit.function import internal_jit
+from kiln._jit.pickling import found_by_name
+from kiln._tracing.control import without_writes
+from kiln._tracing.refusals import TracingError
+from kiln._tracing.trace import Traced, active, current
 from kiln._trees import Tree, as_tuple, flatten, flatten_like, unflatten
 
 Function = Callable[..., Any]
+
+_CUSTOM = "a function with a custom gradient"
 
 
 class ArrayType:
@@ -60,7 +63,7 @@ def _launch(launch: _Launch, *inputs: Any) -> Any:
     return trace.apply(trace.graph.kernel, source, inputs, outputs, sizes, outputs_at)
 
 
-_launch_alone = jit(_launch, static_argnums=0)
+_launch_alone = internal_jit(_launch, static_argnums=[0])
 
 
 class Kernel:
@@ -126,9 +129,9 @@ def callback(
     trace = active()
     if trace is None:
         return unflatten(result_skeleton, run(*map(asarray if on_device else np.asarray, leaves)))
-    trace.has_callbacks = True
+    trace.callbacks.append(function)
     return unflatten(
-        result_skeleton, trace.apply(trace.graph.callback, run, leaves, types, on_device)
+        result_skeleton, trace.apply(trace.graph.callback, run, tuple(leaves), types, on_device)
     )
 
 
@@ -162,8 +165,7 @@ class custom_vjp:
             raise TracingError("nondiff_argnums is for Python values; give an array None in bwd")
         leaves, skeleton = flatten(tuple(x for i, x in enumerate(args) if i not in fixed))
         call = _CustomCall(self, fixed, skeleton, [trace.array(x).value.is_weak for x in leaves])
-        with inside("a function with a custom gradient"):
-            results = trace.apply(trace.graph.custom_vjp, call.forward, call.backward, leaves)
+        results = trace.apply(trace.graph.custom_vjp, call.forward, call.backward, tuple(leaves))
         return unflatten(call.result_skeleton, results)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -195,10 +197,16 @@ class _CustomCall:
         return args
 
     def forward(self, values: list[_native.Value]) -> Any:
-        results, self.result_skeleton = flatten(self._owner._function(*self._arguments(values)))
-        return current().lower(results)
+        arguments = self._arguments(values)
+        with without_writes(_CUSTOM):
+            results, self.result_skeleton = flatten(self._owner._function(*arguments))
+            return [current().array(result).value for result in results]
 
     def backward(self, values: list[_native.Value], cotangents: list[_native.Value]) -> Any:
+        with without_writes(_CUSTOM):
+            return self._pull_back(values, cotangents)
+
+    def _pull_back(self, values: list[_native.Value], cotangents: list[_native.Value]) -> Any:
         if self._owner._rules is None:
             raise TypeError("a kiln.custom_vjp function has no gradient until defvjp is called")
         trace = current()
@@ -216,4 +224,4 @@ class _CustomCall:
             leaves += (
                 [None] * len(flatten(part)[0]) if tree is None else flatten_like(part, tree, rule)
             )
-        return trace.lower(leaves)
+        return trace.lower(tuple(leaves))

@@ -5,13 +5,17 @@ from typing import Any
 
 from kiln import _native
 from kiln._interop import adopt
-from kiln._trace import TracingError, active
+from kiln._jit.array import Array
+from kiln._tracing.refusals import READ_ONLY, TracingError
+from kiln._tracing.trace import active
 
 _ADVICE = "a loaded module takes one array for each name in its `inputs`"
 
 
 class Module:
     """Takes an array for each input, by position or name, and a kiln.State for each state.
+
+    An argument that the saved function wrote is a state too, and may be given as an array.
 
     It gives its one output, or a tuple of them.
     """
@@ -22,6 +26,7 @@ class Module:
         self._function = function
         self.name = function.name
         self.inputs = {port.name: port.type for port in function.inputs}
+        self._states = [i for i, port in enumerate(function.inputs) if port.is_state]
         self.outputs = {port.name: port.type for port in function.outputs}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -32,7 +37,13 @@ class Module:
             )
         if keywords or len(args) != len(self.inputs):
             args = self._in_order(args, keywords)
-        results = self._function(*(x if isinstance(x, list) else adopt(x, _ADVICE) for x in args))
+        arrays = [x if isinstance(x, list) else adopt(x, _ADVICE) for x in args]
+        written = [arrays[i] for i in self._states if isinstance(arrays[i], Array)]
+        if any(array._is_read_only for array in written):
+            raise ValueError(f"{READ_ONLY}: {self.name} changes what it is given for a state")
+        results = self._function(*arrays)
+        for array in written:
+            array._was_written()
         return results[0] if len(results) == 1 else results
 
     def _in_order(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:

@@ -1,29 +1,32 @@
 """Variables that stay on a device between calls."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 
-from kiln import _native
-from kiln._array import Array, asarray
-from kiln._trace import Trace, TracingError, active
+from kiln import _interop, _native
+from kiln._jit.array import Array, asarray
+from kiln._tracing.gradients import GRADIENT
+from kiln._tracing.refusals import TracingError
+from kiln._tracing.trace import Trace, active
 
 
 def _own(x: Any, dtype: Any, device: Any) -> Array:
-    """Another library's memory would be updated where it lies, so it is copied."""
+    """Memory that others can write, or that would be updated where it lies, is copied."""
     array: Array = asarray(x, dtype, device)
-    if array.device != "cpu" and array._is_view:
-        array = asarray(array[...], device=array.device)
-    return array
+    is_shared = array._is_view or (array.device == "cpu" and isinstance(x, Array))
+    return _interop.copy_of(array) if is_shared else array
 
 
 class State(_native.Cell):
-    """A variable on a device. Read and assign `value`, in a jitted function or outside.
+    """A variable on a device. Read, write and assign `value`, in a jitted function or outside.
 
-    A function's assignments take effect together when it returns, and not at all if it fails.
+    A function's changes take effect together when it returns, and not at all if it fails.
     """
 
     __module__ = "kiln"
+    _lent: weakref.ref[Array] | None = None  # The latest `value` that was read on a GPU.
 
     def __init__(self, x: Any, device: Any = None) -> None:
         if active():
@@ -36,10 +39,18 @@ class State(_native.Cell):
 
     @property
     def value(self) -> Any:
+        """Read outside a function, it is the state's own array until the state next changes."""
         if trace := active():
-            return trace.wrap(trace.read(self))
+            array = trace.state(self)
+            return array if array.ndim else trace.wrap(array.value)
         array = self.get()
-        return np.asarray(array) if array.device == "cpu" else array
+        if array.device == "cpu":
+            return np.from_dlpack(array) if array.shape else np.asarray(array)[()]
+        lent = self._lent and self._lent()
+        if lent is not None and lent._address == array._address and array.size:
+            return lent
+        self._lend(array)
+        return array
 
     @value.setter
     def value(self, x: Any) -> None:
@@ -52,22 +63,37 @@ class State(_native.Cell):
         self._check_cast(new.dtype, old.dtype)
         self.set(asarray(new, old.dtype))
 
+    def _lend(self, array: Any) -> None:
+        before = array._twin()  # While this holds the memory, no other array has its address.
+
+        def pass_on(written: Array) -> None:
+            if self.get()._address == before._address:
+                self.set(written)
+                self._lend(written)
+
+        array._on_write, self._lent = pass_on, weakref.ref(array)
+
     @staticmethod
     def _check_cast(given: np.dtype, held: np.dtype) -> None:
         if not np.can_cast(given, held, "same_kind"):
             raise TypeError(f"this state holds {held}, and cannot be assigned {given}")
 
     def _assign(self, trace: Trace, x: Any) -> None:
-        if trace.construct:
-            raise TracingError(
-                f"a State cannot be assigned inside {trace.construct}: "
-                "return the value, and assign it afterwards"
-            )
-        old = trace.wrap(trace.read(self))
+        old = trace.state(self)
+        if x is old:  # As at the end of `state.value += y`.
+            return
+        for region in trace.memory.regions[1:]:
+            if region.construct != GRADIENT:
+                raise TracingError(
+                    f"a State cannot be assigned inside {region.construct}: return the value and "
+                    "assign it afterwards, or write its elements, as in state.value[...] = x"
+                )
         self._check_cast(np.result_type(x, old) if x.value.is_weak else x.dtype, old.dtype)
         if x.ndim > 0 and x.value.shape != old.shape:
             raise ValueError(f"this state has the shape {old.shape}, but is assigned {x!r}")
-        trace.state_updates[self] = trace.lower(np.broadcast_to(x.astype(old.dtype), old.shape))
+        # The array that the state held is left as it is, to whoever has read it.
+        new = trace.outside[id(self)] = trace.allocate(old.storage.latest, is_outside=True)
+        new[...] = x
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.get(),)

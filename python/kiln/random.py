@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln import _numpy
-from kiln._eager import eager
-from kiln._trace import Traced
+from kiln._jit.eager import eager
+from kiln._tracing.trace import Traced, call
 from kiln._trees import as_tuple
 
 __all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "randint", "split", "uniform"]
@@ -16,15 +15,15 @@ Shape = int | tuple[Any, ...] | list[Any]
 
 
 def _draw(name: str, shape: tuple[Any, ...], dtype: np.dtype, key: Any, *bounds: Any) -> Any:
-    return _numpy.call(name, key, shape, *bounds, dtype)
+    return call(name, key, shape, *bounds, dtype)
 
 
 def _uniform(shape: tuple[Any, ...] | None, dtype: np.dtype, key: Any, low: Any, high: Any) -> Any:
-    return _numpy.call("random.uniform", key, shape, dtype, low, high)
+    return call("random.uniform", key, shape, dtype, low, high)
 
 
 def _bernoulli(shape: tuple[Any, ...] | None, key: Any, p: Any) -> Any:
-    return _numpy.call("random.bernoulli", key, p, shape)
+    return call("random.bernoulli", key, p, shape)
 
 
 def _optional(shape: Shape | None) -> tuple[Any, ...] | None:
@@ -32,13 +31,13 @@ def _optional(shape: Shape | None) -> tuple[Any, ...] | None:
 
 
 def _split(count: Any, key: Any) -> Any:
-    return _numpy.call("random.split", key, count)
+    return call("random.split", key, count)
 
 
 def key(seed: Any) -> Any:
     """A key is any integer scalar. This gives one as a uint64."""
     if isinstance(seed, Traced):
-        return _numpy.call("astype", seed, np.uint64)
+        return call("astype", seed, np.uint64)
     return np.uint64(operator.index(seed) % 2**64)
 
 
@@ -49,7 +48,7 @@ def split(key: Any, num: int = 2) -> Any:
 
 def fold_in(key: Any, data: Any) -> Any:
     """A new key from a key and an integer, such as a step number."""
-    return eager(_numpy.call, ("random.fold_in",), key, data)
+    return eager(call, ("random.fold_in",), key, data)
 
 
 def bits(key: Any, shape: Shape = (), dtype: Any = np.uint32) -> Any:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kiln import _numpy
-from kiln._eager import eager
+from kiln._jit.eager import eager
+from kiln._tracing.trace import call
 
 __all__ = [
     "log1mexp",
@@ -19,7 +19,7 @@ Axis = int | tuple[int, ...] | None
 
 
 def _call(name: str, keywords: tuple[tuple[str, Any], ...], *operands: Any) -> Any:
-    return _numpy.call(name, *operands, **dict(keywords))
+    return call(name, *operands, **dict(keywords))
 
 
 def _apply(name: str, *operands: Any, **keywords: Any) -> Any:

@@ -56,12 +56,14 @@ Array copy_to(const Array& array, Device device) {
   return copy;
 }
 
-// By value, since another thread may donate the array once the GIL is released.
-Array contents(nb::handle self) {
+const Array& held_by(nb::handle self) {
   const Array* array = array_in(self);
   if (array == nullptr) fail(ErrorKind::Type, "expected a kiln.Array");
   return *array;
 }
+
+// By value, since another thread may donate the array once the GIL is released.
+Array contents(nb::handle self) { return held_by(self); }
 
 nb::object to_dlpack(nb::handle self, nb::handle owner, int device_type) {
   using Code = nb::dlpack::dtype_code;
@@ -92,14 +94,18 @@ nb::tuple open_dlpack(const nb::ndarray<nb::ro>& tensor) {
 
 void bind_array(nb::module_& module) {
   nb::class_<Array>(module, "Array")
-      .def_prop_ro("dtype", [](const Array& array) { return from_dtype(array.dtype()); })
-      .def_prop_ro("shape", [](const Array& array) { return from_shape(array.shape()); })
+      .def_prop_ro("dtype", [](nb::handle self) { return from_dtype(held_by(self).dtype()); })
+      .def_prop_ro("shape", [](nb::handle self) { return from_shape(held_by(self).shape()); })
       .def_prop_ro("device", [](nb::handle self) { return contents(self).device().name(); })
       .def_prop_ro("_address",
                    [](nb::handle self) { return std::bit_cast<uintptr_t>(contents(self).data()); })
       .def("_share", [](nb::handle self) { return contents(self); })
-      .def_prop_ro("_is_view", &Array::is_view)
-      .def_prop_ro("_has_read_only_memory", &Array::is_read_only)
+      .def("_twin", [](nb::handle self) { return to_kiln_array(contents(self)); })
+      .def("_hold", [](Array& self, nb::handle other) { self = contents(other); })
+      .def("_drop", [](Array& self) { self = {}; })
+      .def_prop_ro("_is_view", [](nb::handle self) { return held_by(self).is_view(); })
+      .def_prop_ro("_has_read_only_memory",
+[](nb::handle self) { return held_by(self).is_read_only(); })
       .def("_raise_pending",
            [](nb::handle self) {
              const Array array = contents(self);
@@ -177,8 +183,7 @@ Array* array_in(nb::handle object) {
   if (!object.type().is(array_class)) return nullptr;
   if (!nb::inst_ready(object)) fail(ErrorKind::Type, "make a kiln.Array with kiln.asarray");
   auto* array = nb::inst_ptr<Array>(object);
-  if (!*array)
-    fail(ErrorKind::Value, "this array was donated to a call, and can no longer be used");
+  if (!*array) object.attr("_restore")();
   return array;
 }
 

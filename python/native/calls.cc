@@ -30,13 +30,16 @@ class Arguments {
   void use(const Function& function, bool consumes, Action action) {
     if (!consumes) donated_.clear();
     for (const auto& [holder, position] : donated_) *holder = {};
+    for (const auto& [holder, position] : written_) *holder = {};
     try {
       const nb::gil_scoped_release unlocked;
       use_cells(function, action);
     } catch (...) {
       for (const auto& [holder, position] : donated_) *holder = arrays_[position];
+      for (const auto& [holder, position] : written_) *holder = arrays_[position];
       throw;
     }
+    for (const auto& [holder, position] : written_) *holder = arrays_[position];
   }
 
  private:
@@ -48,7 +51,8 @@ class Arguments {
 
   Array convert(size_t position, const Port& port) {
     nb::object& object = objects_[position];
-    if (Array* array = array_in(object); array != nullptr && port.role != Port::Role::State) {
+    if (Array* array = array_in(object)) {
+      if (port.role == Port::Role::State) written_.emplace_back(array, position);
       if (port.role == Port::Role::Donated) donated_.emplace_back(array, position);
       return *array;
     }
@@ -57,7 +61,9 @@ class Arguments {
       return {};
     }
     if (port.role == Port::Role::State) {
-      fail(ErrorKind::Type, "'{}' is a state that the module keeps: pass a kiln.State for it",
+      if (dense_dtype(object) && PyArray_ISWRITEABLE(as_numpy(object))) return view_of(object);
+      fail(ErrorKind::Type,
+           "'{}' is a state that the module keeps: pass a kiln.State for it, or an array to change",
            port.name);
     }
     if (port.dtype == DType::F64 && PyFloat_Check(object.ptr()))
@@ -118,7 +124,8 @@ class Arguments {
   Objects& objects_;
   std::vector<Array> arrays_;
   std::vector<std::pair<Cell*, size_t>> cells_;
-  std::vector<std::pair<Array*, size_t>> donated_;
+  // The kiln.Arrays that give up their memory: for good, or until the call has updated it.
+  std::vector<std::pair<Array*, size_t>> donated_, written_;
 };
 
 nb::object call(nb::handle self, nb::handle positional, nb::handle keywords) {

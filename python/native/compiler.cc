@@ -65,15 +65,17 @@ Function compile_graph(const Graph& graph, const api::Request& request, nb::hand
 
 // The module is never loaded, so with an architecture its device need not be present. Returns the
 // libraries that it needs.
-std::vector<std::string> save_graph(const Graph& graph, const api::Request& request,
-                                    nb::handle annotate, const std::string& where, bool is_name) {
-  const format::Module module = compile_module(graph, request, annotate);
+std::vector<std::string> save_graph(const Graph& graph, const std::vector<api::Request>& requests, nb::handle annotate,
+                const std::string& where, bool is_name) {
+  std::vector<format::Module> variants;
+  variants.reserve(requests.size());
+  for (const auto& request : requests) variants.push_back(compile_module(graph, request, annotate));
   if (is_name) {
-    api::save_variants_named({&module, 1}, where, "");
+    api::save_variants_named(variants, where, "");
   } else {
-    api::save_variants({&module, 1}, where);
+    api::save_variants(variants, where);
   }
-  return runtime::libraries_of(module);
+  return runtime::libraries_of(variants.at(0));
 }
 
 std::string dump(const Graph& graph, const api::Request& request, const std::string& emit,

@@ -4,94 +4,49 @@
 
 #include "base/fail.h"
 #include "python/native/calls.h"
+#include "python/native/guards.h"
+#include "python/native/trees.h"
 
 namespace kiln::python {
 namespace {
 
-constexpr int kMaxTreeDepth = 64;
+// How far to look into the attributes of a static argument, which may refer back to it.
+constexpr int kMaxAttributeDepth = 6;
 
 // While a thread traces, the jitted functions that it calls join that trace.
 thread_local bool is_tracing = false;
+thread_local bool is_jit_disabled = false;
 
-// Trees: tuples, named tuples, lists, dicts and None hold leaves. A list of numbers is a leaf.
-enum class Branching : char {
-  Leaf = 'x',
-  None = '0',
-  Tuple = '(',
-  Named = 'n',
-  List = '[',
-  Dict = '{'
-};
-
-bool is_number(PyObject* object) {
-  return PyLong_Check(object) || PyFloat_Check(object) || PyArray_IsScalar(object, Generic);
-}
-
-bool holds_only_numbers(nb::handle list, int depth) {
-  for (const nb::handle item : nb::borrow<nb::list>(list)) {
-    if (is_number(item.ptr())) continue;
-    if (!PyList_CheckExact(item.ptr()) || depth > kMaxTreeDepth) return false;
-    if (!holds_only_numbers(item, depth + 1)) return false;
-  }
-  return nb::len(list) > 0;
-}
-
-Branching branching_of(nb::handle tree, int depth) {
-  if (depth > kMaxTreeDepth) {
-    fail(ErrorKind::Value, "tuples, lists and dicts may be nested {} deep", kMaxTreeDepth);
-  }
-  PyObject* object = tree.ptr();
-  if (PyArray_CheckExact(object)) return Branching::Leaf;
-  if (tree.is_none()) return Branching::None;
-  if (PyTuple_CheckExact(object)) return Branching::Tuple;
-  if (PyDict_CheckExact(object)) return Branching::Dict;
-  if (PyList_CheckExact(object))
-    return holds_only_numbers(tree, 0) ? Branching::Leaf : Branching::List;
-  return PyTuple_Check(object) && nb::hasattr(tree, "_make") ? Branching::Named : Branching::Leaf;
-}
-
-template <typename Visit>
-nb::object map_leaves(nb::handle tree, Visit& visit, int depth = 0) {
-  const Branching branching = branching_of(tree, depth);
-  if (branching == Branching::Leaf) return visit(tree);
-  if (branching == Branching::None) return nb::none();
-  if (branching == Branching::Dict) {
-    nb::dict mapped;
-    for (const auto [key, item] : nb::borrow<nb::dict>(tree)) {
-      mapped[key] = map_leaves(item, visit, depth + 1);
-    }
-    return mapped;
-  }
-  const nb::tuple items(tree);
-  nb::object mapped = checked(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
-  for (Py_ssize_t i = 0; std::cmp_less(i, items.size()); ++i) {
-    PyTuple_SetItem(mapped.ptr(), i, map_leaves(items[i], visit, depth + 1).release().ptr());
-  }
-  if (branching == Branching::Tuple) return mapped;
-  return branching == Branching::List ? nb::list(mapped) : tree.attr("_make")(mapped);
+// Whether distinct objects of this type can be equal.
+bool is_compared_by_value(nb::handle object) {
+  return PyType_GetSlot(Py_TYPE(object.ptr()), Py_tp_hash) !=
+         PyType_GetSlot(&PyBaseObject_Type, Py_tp_hash);
 }
 
 // All of a call's arguments that a trace can depend on, and their leaves in the order of
 // map_leaves.
 class Signature {
  public:
-  Signature() {
+  // `function._adopt` makes an array of another library's, or gives None.
+  explicit Signature(nb::handle function = {}) : function_(function) {
     bytes_.reserve(256);
     leaves.reserve(8);
   }
 
-  // False if a leaf is of a kind that Python must convert first.
+  // False if a leaf is no array.
   bool add_tree(nb::handle tree, int depth = 0) {
-    const Branching branching = branching_of(tree, depth);
-    bytes_ += static_cast<char>(branching);
-    if (branching == Branching::Leaf) return add_leaf(tree);
-    if (branching == Branching::Named) objects_.push_back(nb::borrow(tree.type()));
-    if (branching == Branching::Dict) {
-      for (const auto [key, item] : nb::borrow<nb::dict>(tree)) {
+    using enum Node::Kind;
+    const Node node(tree, depth);
+    bytes_ += static_cast<char>(node.kind);
+    if (node.kind == Leaf) return add_leaf(tree);
+    if (node.kind == Named) objects_.push_back(nb::borrow(tree.type()));
+    if (node.kind == Record) add_static(node.builder);
+    if (node.kind == Dict || node.kind == Record) {
+      for (const auto [key, item] : nb::borrow<nb::dict>(node.items)) {
         add_static(key);
         if (!add_tree(item, depth + 1)) return false;
       }
-    } else if (branching != Branching::None) {
+    } else if (node.kind != None) {
       for (const nb::handle item : nb::tuple(tree)) {
         if (!add_tree(item, depth + 1)) return false;
       }
@@ -100,18 +55,15 @@ class Signature {
     return true;
   }
 
-  // Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but their graphs differ.
   void add_static(nb::handle object, int depth = 0) {
     bytes_ += 's';
-    add_number(reinterpret_cast<intptr_t>(object.type().ptr()));
-    if (PyFloat_CheckExact(object.ptr())) {
-      add_number(PyFloat_AsDouble(object.ptr()));
-    } else if (PyTuple_CheckExact(object.ptr()) && depth < kMaxTreeDepth) {
+    if (PyTuple_CheckExact(object.ptr()) && depth < kMaxTreeDepth) {
       for (const nb::handle item : nb::borrow<nb::tuple>(object)) add_static(item, depth + 1);
       bytes_ += ')';
-    } else {
-      objects_.push_back(nb::borrow(object));
+      return;
     }
+    add_distinctions(object, 0);
+    if (!PyFloat_CheckExact(object.ptr())) objects_.push_back(nb::borrow(object));
   }
 
   // The objects to compare, or with none the bytes alone.
@@ -131,8 +83,31 @@ class Signature {
   Objects leaves;
 
  private:
-  void add_type(DType dtype, Device device, std::span<const int64_t> shape) {
-    bytes_ += {'a', static_cast<char>(dtype), static_cast<char>(shape.size()),
+  // Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but their graphs differ. So do those of
+  // the objects that hold them.
+  void add_distinctions(nb::handle object, int depth) {
+    PyObject* raw = object.ptr();
+    add_number(reinterpret_cast<intptr_t>(object.type().ptr()));
+    if (PyFloat_Check(raw) || PyArray_IsScalar(raw, Floating)) {
+      return add_number(PyFloat_AsDouble(raw));
+    }
+    const bool is_atom = PyLong_Check(raw) || PyUnicode_Check(raw) || object.is_none();
+    if (is_atom || depth > kMaxAttributeDepth || !is_compared_by_value(object)) return;
+    if (PyTuple_Check(raw) || PyFrozenSet_Check(raw)) {
+      for (const nb::handle item : object) add_distinctions(item, depth + 1);
+    } else if (!PyType_HasFeature(Py_TYPE(raw), Py_TPFLAGS_HEAPTYPE)) {
+      return;
+    } else if (const nb::object fields = nb::getattr(object, "__dataclass_fields__", {})) {
+      for (const nb::handle name : fields) {
+        add_distinctions(nb::getattr(object, name, nb::none()), depth + 1);
+      }
+    } else if (const nb::object attributes = nb::getattr(object, "__dict__", {})) {
+      for (const nb::handle name : attributes) add_distinctions(attributes[name], depth + 1);
+    }
+  }
+
+  void add_type(char kind, DType dtype, Device device, std::span<const int64_t> shape) {
+    bytes_ += {kind, static_cast<char>(dtype), static_cast<char>(shape.size()),
                static_cast<char>(device.backend)};
     if (!device.is_host()) add_number(std::array{device.platform, device.index});
     bytes_.append(reinterpret_cast<const char*>(shape.data()), shape.size_bytes());
@@ -143,32 +118,51 @@ class Signature {
     if (PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object)) {
       bytes_ += PyFloat_CheckExact(object) ? 'f' : PyBool_Check(object) ? 'b' : 'i';
     } else if (const Array* array = array_in(leaf)) {
-      add_type(array->dtype(), array->device(), array->shape());
+      add_type('k', array->dtype(), array->device(), array->shape());
     } else if (const std::optional<DType> dtype = dense_dtype(leaf)) {
       const size_t rank = PyArray_NDIM(as_numpy(leaf));
-      add_type(*dtype, Backend::Cpu, {PyArray_DIMS(as_numpy(leaf)), rank});
+      add_type('a', *dtype, Backend::Cpu, {PyArray_DIMS(as_numpy(leaf)), rank});
     } else if (PyArray_CheckExact(object) || PyList_CheckExact(object) ||
-               PyArray_IsScalar(object, Generic)) {
+               PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool)) {
+      bytes_ += PyArray_CheckExact(object) ? 'v' : PyList_CheckExact(object) ? 'l' : 'g';
       return add_leaf(make_dense(leaf));
     } else if (nb::isinstance<Cell>(leaf)) {
       add_static(leaf);
       return true;
     } else {
-      return false;
+      const nb::object adopted = function_.attr("_adopt")(leaf);
+      return !adopted.is_none() && add_leaf(adopted);
     }
     leaves.push_back(nb::borrow(leaf));
     return true;
   }
 
+  nb::handle function_;
   std::string bytes_;
   Objects objects_;
 };
 
-// The base of a jitted function. A route is a tuple of a Function, the tree of its results, and
-// the further arguments that it takes; the subclass makes routes, and keeps them in `_routes`.
+// Puts a result in the place of each mark. The tree's other leaves stand for themselves.
+template <typename Next>
+nb::object fill_results(nb::handle tree, Next next) {
+  auto visit = [&](nb::handle mark) -> nb::object {
+    const bool is_scalar = mark.is(scalar_mark);
+    if (!mark.is(Py_Ellipsis) && !is_scalar && !mark.is(number_mark)) return nb::borrow(mark);
+    nb::object result = next();
+    if (mark.is(Py_Ellipsis) || !PyArray_Check(result.ptr())) return result;
+    if (is_scalar) return checked(PyArray_Return(as_numpy(result.release())));
+    return checked(PyArray_GETITEM(as_numpy(result), PyArray_BYTES(as_numpy(result))));
+  };
+  return map_leaves(tree, visit, [](nb::handle) { return false; });
+}
+
+// The base of a jitted function. The subclass keeps a route for each signature in `_routes`: a tuple
+// of guards, a Function, the tree of its results, and the further arguments that it takes. Where
+// the Function is None, the subclass makes the call.
 struct Dispatcher {
   std::vector<int64_t> static_positions;
   std::vector<std::string> static_names;
+  bool can_be_disabled;
 
   bool describe(nb::handle positional, nb::handle keywords, Signature& signature) const {
     const auto add = [&](nb::handle argument, bool is_static) {
@@ -195,32 +189,39 @@ nb::object dispatch(nb::handle self, nb::handle positional, nb::handle keywords)
     return self.attr(method)(positional, keywords ? nb::borrow(keywords) : nb::dict(), more...);
   };
   if (!nb::inst_ready(self)) fail(ErrorKind::Type, "this function is not initialised");
+  const Dispatcher& dispatcher = *nb::inst_ptr<Dispatcher>(self);
   if (is_tracing) return delegate("_inline");
-  Signature signature;
+  if (is_jit_disabled && dispatcher.can_be_disabled) return delegate("_call_plainly");
+  Signature signature(self);
   signature.add_number(cell_epoch.load(std::memory_order_relaxed));
-  if (!nb::inst_ptr<Dispatcher>(self)->describe(positional, keywords, signature)) {
-    return delegate("_convert_and_call");
-  }
+  if (!dispatcher.describe(positional, keywords, signature)) return delegate("_call_slowly");
   const nb::object key = signature.key();
-  nb::object route = nb::borrow(PyDict_GetItem(nb::getattr(self, kRoutes).ptr(), key.ptr()));
-  if (!route) route = delegate("_add_route", key);
-  append_items(signature.leaves, PyTuple_GetItem(route.ptr(), 2));
-  std::vector<Array> results =
-      run(*nb::inst_ptr<Function>(PyTuple_GetItem(route.ptr(), 0)), signature.leaves);
+  const nb::object route = nb::borrow(PyDict_GetItem(nb::getattr(self, kRoutes).ptr(), key.ptr()));
+  if (!route) return delegate("_call_slowly", key);
+  const auto part = [&](int position) { return PyTuple_GetItem(route.ptr(), position); };
+  if (!unchanged(part(0))) return delegate("_call_slowly", key, route);
+  if (part(1) == Py_None) return delegate("_call_with_effects", route);
+  append_items(signature.leaves, part(3));
+  std::vector<Array> results = run(*nb::inst_ptr<Function>(part(1)), signature.leaves);
   size_t position = 0;
-  auto next = [&](nb::handle) { return to_result(std::move(results.at(position++))); };
-  return map_leaves(PyTuple_GetItem(route.ptr(), 1), next);
+  return fill_results(part(2), [&] { return to_result(std::move(results.at(position++))); });
 }
 
 }  // namespace
 
 void bind_dispatch(nb::module_& module) {
   nb::class_<Dispatcher>(module, "Dispatcher", call_slot<dispatch>())
-      .def(nb::init<std::vector<int64_t>, std::vector<std::string>>());
+      .def(nb::init<std::vector<int64_t>, std::vector<std::string>, bool>());
   module.def("set_tracing", [](bool tracing) { is_tracing = tracing; });
+  module.def("is_jit_disabled", [] { return is_jit_disabled; });
+  module.def("set_jit_disabled", [](bool disabled) { is_jit_disabled = disabled; });
   module.def(
-      "map_leaves", [](nb::handle visit, nb::handle tree) { return map_leaves(tree, visit); },
-      nb::arg(), nb::arg().none());
+      "fill_results",
+      [](nb::handle tree, const nb::tuple& results) {
+        size_t position = 0;
+        return fill_results(tree, [&] { return nb::object(results[position++]); });
+      },
+      nb::arg().none(), nb::arg());
   module.def("static_key", [](const nb::tuple& objects) {
     Signature signature;
     signature.add_static(objects);

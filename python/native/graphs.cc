@@ -112,6 +112,15 @@ Value input(const Graph& graph, const std::string& name, nb::handle dtype, nb::h
   return weak ? ir::Access::weakened(value) : value;
 }
 
+// Only at its end does a trace know which arguments the function writes.
+void update(const Graph& graph, const Value& target, nb::handle next) {
+  const ir::NodeId id = ir::Access::id(target);
+  for (ir::Input& input : ir::Access::root(graph).graph.inputs) {
+    if (input.node == id) input.role = ir::Input::Role::State;
+  }
+  graph.update(target, to_value(graph, next));
+}
+
 nb::object call(const Graph& graph, const std::string& name, const nb::args& positional,
                 const nb::kwargs& keywords) {
   const std::optional<Object> function = text::lookup(graph, name);
@@ -216,8 +225,7 @@ void bind_graphs(nb::module_& module) {
            "role"_a = "argument", "weak"_a = false)
       .def("output", [](const Graph& self, const std::string& name,
                         nb::handle value) { self.output(name, to_value(self, value)); })
-      .def("update", [](const Graph& self, const Value& state,
-                        nb::handle next) { self.update(state, to_value(self, next)); })
+      .def("update", update)
       .def("value", to_value)
       .def("call", call)
       .def("pointwise",

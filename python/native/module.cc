@@ -44,7 +44,8 @@ void bind_errors(nb::module_& module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      PyErr_Format(class_of(error.kind()), "%s", error.what());
+      const bool divides = std::string_view(error.what()).starts_with("division by zero");
+      PyErr_Format(divides ? PyExc_ZeroDivisionError : class_of(error.kind()), "%s", error.what());
     }
   });
 }
@@ -127,6 +128,8 @@ NB_MODULE(_native, module) {
   bind_compiler(module);
   bind_calls(module);
   bind_state(module);
+  bind_trees(module);
+  bind_guards(module);
   bind_dispatch(module);
   bind_cells(module);
 }

@@ -27,6 +27,8 @@ void bind_cells(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_dispatch(nb::module_& module);
 void bind_graphs(nb::module_& module);
+void bind_guards(nb::module_& module);
+void bind_trees(nb::module_& module);
 void bind_interrupts();
 void bind_neighbours(nb::module_& module);
 void bind_state(nb::module_& module);
@@ -87,7 +89,8 @@ nb::object make_dense(nb::handle object, std::optional<DType> dtype = {});
 // The memory of such an array, which the caller or `owner` keeps alive.
 Array view_of(nb::handle dense, const std::shared_ptr<void>& owner = nullptr);
 
-// The array of a kiln.Array, or null for another object. One that was donated is a Value error.
+// The array of a kiln.Array, or null for another object. A view whose base has changed is read
+// again, and an array that was donated is a Value error.
 Array* array_in(nb::handle object);
 nb::object to_kiln_array(Array array);
 // A NumPy array if it is on the host, and a kiln.Array if not.

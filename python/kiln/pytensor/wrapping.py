@@ -14,8 +14,8 @@ from pytensor.graph.op import Op
 
 import kiln
 from kiln import _native
-from kiln._trace import Trace
-from kiln._tracer import Tracer
+from kiln._tracing.trace import Trace
+from kiln._tracing.tracer import Tracer
 from kiln.pytensor.builder import Builder, Node, Term, never, translates
 
 
@@ -27,14 +27,12 @@ class _GuestTrace(Trace):
     """Records into a builder's graph, and leaves the origins of the nodes to the builder."""
 
     def __init__(self, b: Builder) -> None:
-        super().__init__("guest", Tracer, b.device, embed=True)
-        self.graph = b.graph
+        super().__init__(b.graph, Tracer, b.device, embeds=True)
 
-    def apply(self, method: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        keywords = {name: self.lower(item) for name, item in keywords.items()}
-        return self.wrap(method(*self.lower(args), **keywords))
+    def locate(self) -> None:
+        pass
 
-    def read(self, state: Any) -> Any:
+    def state(self, state: Any) -> Any:
         raise TypeError("a PyTensor op cannot use a kiln.State: pass a shared variable instead")
 
     def run(self, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
@@ -100,7 +98,8 @@ class KilnOp(Op):
         return self.function if isinstance(self.function, kiln.Jit) else kiln.jit(self.function)
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        results = _listed(self._jitted(*inputs))
+        # The function may write its arguments, which are not the op's to change.
+        results = _listed(self._jitted(*map(np.array, inputs)))
         for variable, cell, result in zip(node.outputs, output_storage, results, strict=True):
             cell[0] = np.asarray(result, variable.type.dtype)
 

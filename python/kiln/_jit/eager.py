@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from kiln import _native
-from kiln._jit import Jit, jit
-from kiln._trace import active
+from kiln._jit.function import Jit, internal_jit
+from kiln._tracing.trace import active
 
 # A number is compiled in, which spares its upload, until an operation has met this many.
 _MOST_NUMBERS = 8
@@ -22,13 +22,13 @@ def _run(recipe: tuple[Any, ...], *arrays: Any) -> Any:
 
 @functools.cache
 def _runner(device: str | None) -> Jit:
-    return jit(_run, static_argnums=0, device=device)
+    return internal_jit(_run, static_argnums=[0], device=device, may_overlap=True)
 
 
 def eager(function: Callable[..., Any], settings: tuple[Hashable, ...], *operands: Any) -> Any:
     """`function(*settings, *operands)`, in the current trace, or else on the arrays' device."""
-    if active():
-        return function(*settings, *operands)
+    if trace := active():
+        return function(*settings, *map(trace.operand, operands))
     seen = _numbers[function, settings[:1]]
 
     def is_static(operand: Any) -> bool:

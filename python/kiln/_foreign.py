@@ -1,0 +1,48 @@
+"""Which of other libraries' objects Kiln may treat as plain arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from kiln import _interop, _native
+
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array__", "__array_interface__")
+# A subclass of ndarray with one of these, or with its own form of a method, computes otherwise.
+_HOOKS = {"__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "__mul__"}
+
+
+def is_array(item: Any) -> bool:
+    return any(hasattr(type(item), name) for name in _PROTOCOLS)
+
+
+def opts_out(item: Any) -> bool:
+    """Whether an operator must be left to this operand, by NumPy's rule."""
+    return getattr(type(item), "__array_ufunc__", True) is None
+
+
+def has_own_rules(item: Any) -> bool:
+    """True of what carries labels, units or a mask, as the arrays of pandas and xarray do."""
+    kind = type(item)
+    if issubclass(kind, np.ndarray):
+        added = kind.__mro__[: kind.__mro__.index(np.ndarray)]
+        names = (name for base in added if base is not np.memmap for name in vars(base))
+        return any(n in _HOOKS or (n[0] != "_" and hasattr(np.ndarray, n)) for n in names)
+    if issubclass(kind, _native.Array) or hasattr(kind, "__cuda_array_interface__"):
+        return False
+    return getattr(kind, "__array_ufunc__", None) is not None and hasattr(kind, "to_numpy")
+
+
+def adopt_plain(item: Any) -> Any:
+    """As `_interop.adopt`, for an array that Python code is about to compute with."""
+    if type(item) is not np.ndarray and has_own_rules(item):
+        advice = "its .to_numpy()" if hasattr(item, "to_numpy") else "a plain ndarray"
+        raise TypeError(
+            f"a {type(item).__name__} computes by rules of its own, which Kiln would lose: "
+            f"pass {advice}"
+        )
+    array = _interop.adopt(item)
+    if type(array) is np.ndarray and array is not item and array.base is None:
+        # Nothing written to a copy would reach the original.
+        array = array.view()
+        array.flags.writeable = False
+    return array

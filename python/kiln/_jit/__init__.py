@@ -1,0 +1,1 @@
+"""Calling traced functions: signatures, the cache of variants, compiling and eager operations."""

@@ -1,0 +1,180 @@
+"""The compiled forms of one function, and the choice among them."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kiln import _native
+from kiln._jit import rows
+from kiln._jit.compiling import Compiler
+from kiln._jit.guards import Guard
+from kiln._jit.known_objects import ATOMS
+from kiln._jit.reads import Reads
+from kiln._jit.recording import Recording, Subject
+from kiln._jit.signature import Call
+from kiln._tracing.constants import History, Snapshot
+from kiln._trees import Tree
+
+# A function that has met more kinds of arguments than this forgets them, and starts again.
+MOST_REMEMBERED = 1024
+# For the same arguments, this many variants stay for other values of what the function reads.
+_MOST_STALE = 3
+
+
+def _types_of(bound: Iterable[Any]) -> list[Hashable]:
+    arrays = (item.get() for item in bound if isinstance(item, _native.Cell))
+    return [(array.dtype, array.shape, array.device) for array in arrays]
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    is_atom = type(first) is type(second) and type(first) in ATOMS - {object}
+    return first is second or (is_atom and repr(first) == repr(second))
+
+
+class Variant:
+    def __init__(
+        self, recording: Recording, function: _native.Function, call: Call, reads: Reads
+    ) -> None:
+        trace = recording.trace
+        self.function = function
+        self.input_names = [port.name for port in function.inputs] if recording.written else []
+        self.device = trace.device
+        self.pattern = recording.pattern
+        self.results: Tree = recording.results
+        self.edits = recording.edits
+        self.written = recording.written
+        self.assumed = tuple(trace.assumed)
+        self.held = list(call.held.values())
+        self.sources = [source for source, _ in trace.bound]
+        self.bound = tuple(x.on(self.device) if type(x) is Snapshot else x for x in self.sources)
+        self.bound_types = _types_of(self.bound)
+        self.read_arrays = [*reads.guards.arrays, *trace.read_at_once]
+        self.has_costly_guards = reads.guards.are_costly
+        for array in trace.read_at_once:
+            reads.guards.attribute(array, "_version", array._version)
+        self.guards: tuple[Guard, ...] = reads.guards.packed()
+        self.is_reusable = True
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.written or self.edits or self.assumed)
+
+    def suits(self, call: Call, smallest: int) -> bool:
+        """But for its guards."""
+        return (
+            rows.fits(self.pattern, call.rows, smallest)
+            and self.assumed[: len(call.assumed)] == call.assumed
+            and all(map(_is_same, self.held, call.held.values()))
+            and self.bound_types == _types_of(self.bound)
+        )
+
+
+@dataclass
+class Family:
+    """The variants for calls that differ only in their row counts, the latest last."""
+
+    variants: list[Variant] = field(default_factory=list)
+    met: list[rows.Rows] = field(default_factory=list)
+    constants: dict[rows.Pattern, History] = field(default_factory=lambda: defaultdict(History))
+    needs_numbers: bool = False
+    has_side_effects: bool = False  # Then a trace is not repeated just to try something.
+
+    def add(self, variant: Variant) -> None:
+        alike = [old for old in self.variants if old.pattern == variant.pattern]
+        kept = [old for old in alike if old.is_reusable and not old.has_costly_guards]
+        dropped = set(alike) - set(kept[-_MOST_STALE:])
+        self.variants = [old for old in self.variants[-MOST_REMEMBERED:] if old not in dropped]
+        self.variants.append(variant)
+
+
+class Variants:
+    def __init__(self, subject: Subject, compiler: Compiler) -> None:
+        self._subject = subject
+        self._compiler = compiler
+        self._families: dict[Hashable, Family] = {}
+        self._locks: dict[int, threading.RLock] = {}  # By process: a child must not inherit one.
+
+    def _family(self, call: Call) -> Family:
+        if len(self._families) >= MOST_REMEMBERED:
+            self._families.clear()
+        return self._families.setdefault(self._subject.parameters.key(call), Family())
+
+    def find(self, call: Call, stale: Variant | None) -> Variant | None:
+        smallest = 0 if self._subject.parameters.dynamic else 2
+        for variant in reversed(self._family(call).variants):
+            is_usable = variant is not stale and variant.is_reusable
+            if is_usable and variant.suits(call, smallest) and _native.unchanged(variant.guards):
+                return variant
+        return None
+
+    def lock(self) -> threading.RLock:
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    def pattern(self, call: Call) -> rows.Pattern:
+        """Which row counts a module for this call would leave dynamic."""
+        family = self._family(call)
+        if self._subject.parameters.dynamic:
+            groups = (leaf.shape[:1] if leaf.is_dynamic else None for leaf in call.leaves)
+            return rows.pattern_of(call.rows, groups)
+        fitting = (
+            v.pattern for v in reversed(family.variants) if rows.fits(v.pattern, call.rows, 2)
+        )
+        return next(fitting, None) or rows.generalize(family.met, call.rows)
+
+    def dynamic_pattern(self, call: Call) -> rows.Pattern:
+        """The same for a saved module, which is dynamic if any variant for such calls is."""
+        if self._subject.parameters.dynamic:
+            return self.pattern(call)
+        patterns = (variant.pattern for variant in reversed(self._family(call).variants))
+        dynamic = (p for p in patterns if p != call.rows and rows.fits(p, call.rows, 0))
+        return next(dynamic, call.rows)
+
+    def add(self, call: Call, reads: Reads) -> Variant:
+        family = self._family(call)
+        pattern = self.pattern(call)
+        is_fixed = family.needs_numbers or family.has_side_effects or reads.inspects_numbers
+        variant = None
+        if pattern != call.rows and not is_fixed:
+            try:
+                variant = self._build(call, pattern, reads, family)
+            except _native.InternalError:
+                raise
+            except Exception as error:
+                # If the fault is not the dim's, the trace with numbers raises it again.
+                _native.log(f"{self._subject.name} keeps its row counts fixed: {error}")
+        if variant is None:
+            variant = self._build(call, call.rows, reads, family)
+            family.needs_numbers |= pattern != call.rows
+        family.add(variant)
+        if call.rows not in family.met:
+            family.met = [*family.met[-MOST_REMEMBERED:], call.rows]
+        return variant
+
+    def _record(
+        self, call: Call, pattern: rows.Pattern, reads: Reads, history: History
+    ) -> Recording:
+        before = history.kinds
+        while True:
+            try:
+                return self._subject.record(call, pattern, reads, history)
+            except (TypeError, ValueError, IndexError):
+                # A constant that became an input may be one that a size depends on.
+                if not history.compile_more_in():
+                    history.kinds = before
+                    raise
+
+    def _build(self, call: Call, pattern: rows.Pattern, reads: Reads, family: Family) -> Variant:
+        recording = self._record(call, pattern, reads, family.constants[pattern])
+        is_changed = reads.has_drawn() or not reads.guards.cheap_ones_hold()
+        if callbacks := recording.trace.callbacks:
+            reads = self._subject.reads(call, {getattr(f, "__code__", f) for f in callbacks})
+        variant = Variant(recording, self._compiler.compile(recording.trace, call), call, reads)
+        family.has_side_effects = is_changed
+        if is_changed or reads.unchecked:
+            variant.is_reusable = False
+            reason = "changed what it reads" if is_changed else f"reads {reads.unchecked}"
+            _native.log(f"{self._subject.name} will be traced again, as it {reason}")
+        return variant

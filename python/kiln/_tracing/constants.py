@@ -1,0 +1,114 @@
+"""The numbers and NumPy arrays that a trace meets. Each is compiled in, or becomes an input."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from kiln import _native
+from kiln._native import Graph, Value
+
+# A larger constant is an input, so that it stays out of the cache.
+_LARGEST_EMBEDDED = 1 << 20
+
+
+class Snapshot:
+    """The elements that a NumPy array had. All functions that met the same ones share it."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = _native.copy_to(array, "cpu")
+        # A read-only array is known by its address, which no other may take meanwhile.
+        self._original = None if array.flags.writeable else array
+
+    def on(self, device: str) -> Any:
+        if self._array.device != device:
+            self._array = _native.copy_to(self._array, device)
+        return self._array
+
+
+_snapshots: WeakValueDictionary[bytes, Snapshot] = WeakValueDictionary()
+
+
+class History:
+    """The constants of earlier traces for the same arguments, by where they were met."""
+
+    def __init__(self) -> None:
+        self._first: dict[Hashable, Hashable] = {}
+        self._changing: dict[Hashable, np.dtype] = {}
+        self.kinds = "biuf"  # Those of the dtypes that may become inputs.
+
+    def has_changed(self, site: Hashable, mark: Hashable, dtype: np.dtype) -> bool:
+        if self._first.setdefault(site, mark) != mark:
+            self._changing[site] = dtype
+        return site in self._changing and dtype.kind in self.kinds
+
+    def compile_more_in(self) -> bool:
+        """Stops making inputs of integers, or else of all. False if there were no such inputs."""
+        used = {dtype.kind for dtype in self._changing.values()} & set(self.kinds)
+        if used:
+            self.kinds = "f" if used - {"f"} else ""
+        return bool(used)
+
+
+class Constants:
+    """One that differs from trace to trace becomes an input, so that the graph stays the same."""
+
+    def __init__(
+        self, graph: Graph, bind: Callable[..., Value], history: History | None, embeds: bool
+    ) -> None:
+        self.line: Hashable = None  # Of the user's code, for the constants that come next.
+        self.embeds = embeds  # Whether the graph must hold them all, as a saved one does.
+        self._graph = graph
+        self._bind = bind
+        self._history = history
+        self._met: Counter[Hashable] = Counter()
+        self._inputs: dict[Snapshot, Value] = {}
+
+    def number(self, number: Any) -> Any:
+        """For a Python number or a NumPy scalar."""
+        is_weak = not isinstance(number, np.generic)
+        if type(number) is int and not -(2**63) <= number < 2**63:
+            return number
+        if not self._has_changed(repr(number), np.dtype(type(number))):
+            return number
+        return self._bind("number", number, np.dtype(type(number)), (), weak=is_weak)
+
+    def array(self, array: np.ndarray) -> Any:
+        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+            return array
+        is_large = array.nbytes > _LARGEST_EMBEDDED and not self.embeds
+        if (
+            not is_large
+            and self._history
+            and self._has_changed(_native.stamp(array, False), array.dtype)
+        ):
+            return self._input(array)
+        return self._computed(array) or (self._input(array) if is_large else array)
+
+    def _has_changed(self, mark: Hashable, dtype: np.dtype) -> bool:
+        self._met[self.line] += 1
+        site = self.line, self._met[self.line]
+        return self._history is not None and self._history.has_changed(site, mark, dtype)
+
+    def _computed(self, array: np.ndarray) -> Any:
+        """NumPy runs zeros and arange at once. Their results are recognised, to cost no memory."""
+        if array.size < 2:
+            return None
+        bits = array.view(f"u{array.itemsize}")
+        probes = bits.flat[:: max(1, array.size // 64)]
+        if (probes == bits.flat[-1]).all() and (bits == bits.flat[0]).all():
+            return self._graph.call("full", array.shape, array.flat[0])
+        if array.dtype.kind in "iu" and array.flat[-1] == array.size - 1:
+            if np.array_equal(array.ravel(), np.arange(array.size)):
+                count = self._graph.call("arange", array.size, dtype=array.dtype)
+                return self._graph.call("reshape", count, array.shape)
+        return None
+
+    def _input(self, array: np.ndarray) -> Value:
+        stamp = _native.stamp(array, True)
+        snapshot = _snapshots.get(stamp) or _snapshots.setdefault(stamp, Snapshot(array))
+        if snapshot not in self._inputs:
+            self._inputs[snapshot] = self._bind("constant", snapshot, array.dtype, array.shape)
+        return self._inputs[snapshot]

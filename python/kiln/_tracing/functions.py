@@ -1,0 +1,108 @@
+"""Calls of NumPy's functions on traced arrays. NumPy's own signature says what each argument is."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from kiln._tracing import refusals
+from kiln._tracing.compositions import COMPOSITIONS, WRITERS
+from kiln._tracing.trace import call
+from kiln._tracing.ufuncs import builder_parameters, deliver, row_major
+from kiln._tracing.view_functions import VIEW_FUNCTIONS
+
+Function = Callable[..., Any]
+
+_TABLE = VIEW_FUNCTIONS | COMPOSITIONS | WRITERS
+_LINEAR_ALGEBRA = {"cholesky", "solve", "inv", "det", "matmul"}
+_SAME_AS = {"amin": "min", "amax": "max", "around": "round"}
+# Parameters that cannot change the values, and values of others that ask for nothing.
+_IGNORED = {"subok", "optimize", "like", "device"}
+_NEUTRAL = {"where": True, "dtype": None, "out": None}
+# These are sizes or axes, even if they come as a NumPy array.
+_SIZES = {"axis", "axes", "pad_width", "reps", "shift"}
+# Whatever the layout of their operands, NumPy gives these results in row-major order.
+_ROW_MAJOR = {"dot", "outer", "take", "repeat", "cholesky", "solve", "inv"}
+
+
+def _builder_name(function: Function) -> str | None:
+    name = _SAME_AS.get(function.__name__, function.__name__)
+    if function.__module__ == "numpy.linalg":
+        return name if name in _LINEAR_ALGEBRA else None
+    return name if function.__module__ == "numpy" and name in builder_parameters() else None
+
+
+def is_traceable(function: Function) -> bool:
+    return function in _TABLE or _builder_name(function) is not None
+
+
+@functools.cache
+def _numpys_signature(function: Function) -> inspect.Signature | None:
+    """Before NumPy 2.4 its functions in C have none, and arange's never says what it takes."""
+    try:
+        return None if function is np.arange else inspect.signature(function)
+    except ValueError:
+        return None
+
+
+@functools.cache
+def _accepted(function: Function) -> frozenset[str] | None:
+    """The names of the parameters that Kiln's form of a function has. None stands for all."""
+    if function not in _TABLE:
+        return frozenset(builder_parameters()[_builder_name(function) or ""])
+    parameters = inspect.signature(_TABLE[function]).parameters
+    is_open = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+    return None if is_open else frozenset(parameters)
+
+
+def _is_default(given: Any, default: Any) -> bool:
+    return given is default or (type(given) is type(default) is str and given == default)
+
+
+def _bind(
+    function: Function, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The required arguments in order, and by name the others that are not at their defaults."""
+    signature = _numpys_signature(function)
+    if signature is None:
+        return list(args), keywords
+    required, named = [], {}
+    for name, given in signature.bind(*args, **keywords).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            required += given
+        elif parameter.kind is Parameter.VAR_KEYWORD:
+            named |= given
+        elif parameter.default is Parameter.empty:
+            required.append(_plain_sizes(name, given))
+        elif not _is_default(given, parameter.default):
+            named[name] = _plain_sizes(name, given)
+    return required, named
+
+
+def _plain_sizes(name: str, given: Any) -> Any:
+    if name == "dtype" and given is not None:
+        return np.dtype(given)
+    return given.tolist() if name in _SIZES and type(given) is np.ndarray else given
+
+
+def apply_function(function: Function, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    title = f"{function.__module__}.{function.__name__}"
+    if not is_traceable(function):
+        raise refusals.unsupported(title)
+    required, named = _bind(function, args, keywords)
+    target = named.pop("out", None)
+    accepted = _accepted(function)
+    for key in [key for key in named if accepted is not None and key not in accepted]:
+        is_neutral = key in _NEUTRAL and named[key] is _NEUTRAL[key]
+        if key not in _IGNORED and not is_neutral:
+            raise refusals.unsupported(f"{title} with {key}=")
+        del named[key]
+    if function in _TABLE:
+        return deliver(title, _TABLE[function](*required, **named), target)
+    name = _builder_name(function) or ""
+    result = call(name, *required, **named)
+    return deliver(title, row_major(result) if name in _ROW_MAJOR else result, target)

@@ -1,0 +1,208 @@
+"""An ndarray's operators and methods, for traced arrays and kiln.Array alike."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kiln._tracing.refusals import TracingError
+from kiln._tracing.steps import Reinterpret
+
+Function = Callable[..., Any]
+
+# Python's loop over more rows than this would build a graph that takes many minutes to compile.
+MOST_ITERATED = 1_000_000
+
+
+def _operator(symbol: str, reflected: bool = False) -> Function:
+    def apply(self: Methods, *other: Any) -> Any:
+        return self._operate(symbol, *((*other, self) if reflected else (self, *other)))
+
+    return apply
+
+
+def _binary(symbol: str) -> tuple[Function, Function]:
+    return _operator(symbol), _operator(symbol, reflected=True)
+
+
+def _method(function: Function) -> Function:
+    def apply(self: Methods, *args: Any, **keywords: Any) -> Any:
+        return self._apply(function, self, *args, **keywords)
+
+    return apply
+
+
+def _in_place(ufunc: np.ufunc) -> Function:
+    def apply(self: Any, other: Any) -> Any:
+        return NotImplemented if self._is_scalar else ufunc(self, other, out=self)
+
+    return apply
+
+
+class Methods:
+    """Those that change nothing."""
+
+    __slots__ = ()
+    __array_priority__ = 100
+    __hash__ = None  # type: ignore[assignment]
+
+    def _operate(self, symbol: str, *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def _apply(self, function: Function, /, *args: Any, **keywords: Any) -> Any:
+        """One of NumPy's functions."""
+        raise NotImplementedError
+
+    __add__, __radd__ = _binary("+")
+    __sub__, __rsub__ = _binary("-")
+    __mul__, __rmul__ = _binary("*")
+    __truediv__, __rtruediv__ = _binary("/")
+    __floordiv__, __rfloordiv__ = _binary("//")
+    __mod__, __rmod__ = _binary("%")
+    __pow__, __rpow__ = _binary("**")
+    __matmul__, __rmatmul__ = _binary("@")
+    __and__, __rand__ = _binary("&")
+    __or__, __ror__ = _binary("|")
+    __xor__, __rxor__ = _binary("^")
+    __lshift__, __rlshift__ = _binary("<<")
+    __rshift__, __rrshift__ = _binary(">>")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_operator, ("==", "!="))
+    __neg__, __pos__, __invert__, __abs__ = map(_operator, ("-", "+", "~", "abs"))
+
+    all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
+    argsort, clip, cumprod, cumsum = map(_method, (np.argsort, np.clip, np.cumprod, np.cumsum))
+    diagonal, dot, max, mean = map(_method, (np.diagonal, np.dot, np.max, np.mean))
+    min, nonzero, prod, ravel = map(_method, (np.min, np.nonzero, np.prod, np.ravel))
+    repeat, round, squeeze, std = map(_method, (np.repeat, np.round, np.squeeze, np.std))
+    sum, swapaxes, take, trace = map(_method, (np.sum, np.swapaxes, np.take, np.trace))
+    searchsorted, var = map(_method, (np.searchsorted, np.var))
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        if self.ndim == 0:
+            raise TypeError("a scalar is not iterable")
+        count = operator.index(self.shape[0])
+        if count > MOST_ITERATED:
+            raise TracingError(
+                f"Python may loop over at most {MOST_ITERATED:,} rows of a Kiln array, not "
+                f"{count:,}: use np.sum and its like, or kiln.scan"
+            )
+        return (self[i] for i in range(count))
+
+    def __contains__(self: Any, item: Any) -> bool:
+        return bool((self == item).any())
+
+    @property
+    def size(self: Any) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self: Any) -> Any:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self: Any) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def real(self) -> Any:
+        return self
+
+    def conj(self) -> Any:
+        return self
+
+    conjugate = conj
+
+    @property
+    def at(self) -> Place:
+        return Place(self, ...)
+
+    def astype(self: Any, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> Any:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(
+                f"cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}"
+            )
+        if np.dtype(dtype) == self.dtype and not copy:
+            return self
+        return self._apply(np.astype, self, np.dtype(dtype))
+
+    def view(self: Any, dtype: Any = None) -> Any:
+        return self._view(Reinterpret(self.dtype if dtype is None else np.dtype(dtype)))
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Any:
+        return self._apply(np.reshape, self, shape[0] if len(shape) == 1 else shape, **keywords)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._apply(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self: Any, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self._apply(np.astype, self, self.dtype)  # type: ignore[attr-defined]
+
+    __deepcopy__ = __copy__
+
+
+class Writing:
+    """Those that an array has and a scalar lacks. Without them, `s += 1` rebinds `s`."""
+
+    __slots__ = ()
+
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__ = map(_in_place, (np.divide, np.floor_divide))
+    __imod__, __imatmul__, __ipow__ = map(_in_place, (np.remainder, np.matmul, np.power))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __ilshift__, __irshift__ = map(_in_place, (np.left_shift, np.right_shift))
+    put = _method(np.put)
+
+    def __len__(self: Any) -> int:
+        if self.ndim == 0:
+            raise TypeError("a scalar has no length")
+        return operator.index(self.shape[0])
+
+    def fill(self: Any, value: Any) -> None:
+        if np.ndim(value):
+            raise ValueError("fill takes a scalar")
+        self[...] = value
+
+    def sort(self: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+        self[...] = self._apply(np.sort, self, operator.index(axis), kind, stable=stable)
+
+
+class Place:
+    """`x.at[index]`. Each update gives a new array; where indices repeat, the last `set` wins."""
+
+    def __init__(self, array: Any, index: Any) -> None:
+        self._array = array
+        self._index = index
+
+    def __getitem__(self, index: Any) -> Place:
+        return Place(self._array, index)
+
+    def set(self, values: Any) -> Any:
+        return self._array._updated(self._index, "set", values)
+
+    def add(self, values: Any) -> Any:
+        return self._array._updated(self._index, "add", values)
+
+    def multiply(self, values: Any) -> Any:
+        return self._array._updated(self._index, "multiply", values)
+
+    def min(self, values: Any) -> Any:
+        return self._array._updated(self._index, "min", values)
+
+    def max(self, values: Any) -> Any:
+        return self._array._updated(self._index, "max", values)

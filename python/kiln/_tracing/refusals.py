@@ -1,0 +1,101 @@
+"""What cannot be traced, and what to write in its place: one message for each cause."""
+
+import dis
+import os
+import sys
+from types import FrameType
+
+import numpy as np
+
+_KILN = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMPY = np.__path__[0] + os.sep
+_SCIPY = os.path.join(os.path.dirname(np.__path__[0]), "scipy") + os.sep
+_LIBRARIES = (_KILN, _NUMPY, _SCIPY)
+
+
+class TracingError(TypeError):
+    """The function does something that cannot be recorded in a graph."""
+
+    __module__ = "kiln"
+
+
+# Why Python wanted the value of a traced array.
+TRUTH = (
+    "In place of `if`, `while`, `and` or `or`, use np.where, &, |, kiln.cond or kiln.while_loop."
+)
+INTEGER = (
+    "A range, a list or a size needs an int: loop with kiln.scan, write x.shape[0] for "
+    "len(x), and pass like=x to np.zeros or np.arange."
+)
+NUMBER = "In place of float, int, round and `math`, use astype and NumPy's functions."
+KEY = "It cannot be the key of a dict, or a member of a set."
+INDEX = "To index a NumPy array or a list with it, write kiln.asarray(constant)[traced]."
+STORE = (
+    "It cannot be stored in a NumPy array that the function made or read from outside. Make that "
+    "array with like=x or kiln.asarray, pass it as an argument, or keep it in a kiln.State."
+)
+CONVERSION = (
+    "In place of np.asarray or np.array write kiln.asarray, and for a cast x.astype(dtype)."
+)
+SCIPY = (
+    "Of SciPy only the ufuncs can be traced: for logsumexp, softmax and solve_triangular use "
+    "kiln.special, and for anything else kiln.callback."
+)
+STATIC = " If it comes from an argument, name that in static_argnums."
+
+LEAKED = (
+    "a traced value is used after its function returned, or in another thread; "
+    "return it from the jitted function, or assign it to a kiln.State"
+)
+READ_ONLY = "assignment destination is read-only"
+LAYOUT_IN_DOUBT = (
+    "this array may share memory with one that was written since: in NumPy that depends on their "
+    "layout. Before reshaping the array that is written, or the one that is read, take its .copy()"
+)
+NUMPY_TARGET = f"a traced value is written into a NumPy array. {STORE}"
+SAVED_TARGET = "a saved function cannot write a kiln.Array from outside: keep it in a kiln.State"
+HOST_TARGET = "a function on a GPU cannot write a kiln.Array on the host: move it to that GPU"
+WRITTEN_AND_READ = (
+    "this kiln.Array was written by the function, so it has no value until the function runs: "
+    "use it through its operators and methods"
+)
+DRAW_IN_LOOP = (
+    "the body of {} is traced once, so a NumPy generator would give every trip the same numbers: "
+    "draw them with kiln.random, or before the loop"
+)
+TYPE_TEST = "{} compares a type() with np.ndarray, which no traced array has: write isinstance"
+SQUEEZE = "squeeze meets a length that depends on data: give it the axis to remove"
+
+
+def unsupported(name: str) -> TracingError:
+    return TracingError(
+        f"Kiln cannot trace {name}. Write it with the functions in docs/python.md, or run it on "
+        "the host with kiln.callback(function, result_shapes, *arguments)"
+    )
+
+
+def is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
+def user_frame() -> FrameType:
+    """The innermost call that is not in Kiln, NumPy or SciPy."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return frame
+
+
+def advice_for(usual: str) -> str:
+    """A subscript and a call of SciPy ask for values in the same ways as other code does."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((_KILN, _NUMPY)):
+        frame = frame.f_back
+    if frame.f_code.co_filename.startswith(_SCIPY):
+        return SCIPY
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    if instruction in ("STORE_SUBSCR", "STORE_SLICE"):
+        return KEY if usual is KEY else STORE
+    if instruction in ("BINARY_SUBSCR", "BINARY_SLICE") and usual is not KEY:
+        return INDEX
+    return usual

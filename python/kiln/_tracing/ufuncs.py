@@ -1,0 +1,222 @@
+"""The ufuncs of NumPy and SciPy, which the builder mostly has under the same names."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kiln import _native
+from kiln._tracing import refusals
+from kiln._tracing.trace import Traced, call, current
+
+Function = Callable[..., Any]
+
+_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "minimum": "min",
+    "maximum": "max",
+    "logical_and": "all",
+    "logical_or": "any",
+    "logaddexp": "logsumexp",
+}
+_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod", "minimum": "cummin", "maximum": "cummax"}
+_UPDATES = {
+    "add": "add",
+    "subtract": "add",
+    "multiply": "multiply",
+    "minimum": "min",
+    "maximum": "max",
+}
+_OTHER_NAMES = {"absolute", "psi", "radians", "degrees", "amin", "amax", "around"}
+
+
+@functools.cache
+def builder_parameters() -> dict[str, tuple[str, ...]]:
+    """The names of the parameters of each of the builder's functions."""
+    parsed = (text.partition("(") for text in _native.signatures())
+    table = {
+        name: tuple(part.partition("=")[0].strip() for part in rest[:-1].split(","))
+        for name, _, rest in parsed
+    }
+    return dict.fromkeys(_OTHER_NAMES, ()) | table
+
+
+def row_major(result: Any) -> Any:
+    """For a result that NumPy lays out so, whatever the layout of the operands."""
+    if view := result.storage:
+        view.allocation.is_dense = view.is_ordered = True
+    return result
+
+
+def _vecdot(x: Any, y: Any, axis: int = -1) -> Any:
+    x, y = (np.moveaxis(current().array(side), axis, -1) for side in (x, y))
+    return call("matmul", x[..., None, :], y[..., None])[..., 0, 0][()]
+
+
+def _exp10(x: Any) -> Any:
+    return call("real_power", 10.0, x)
+
+
+# These get operands of the dtypes that the ufunc's own loop takes.
+COMPOSED: dict[str, Function] = {
+    "conjugate": lambda x: x,
+    "divmod": lambda x, y: (call("floor_divide", x, y), call("remainder", x, y)),
+    "float_power": lambda x, y: call("real_power", x, y),
+    "vecdot": _vecdot,
+    "matvec": lambda a, x: call("matmul", a, x[..., None])[..., 0],
+    "vecmat": lambda x, a: call("matmul", x[..., None, :], a)[..., 0, :],
+    "log_expit": lambda x: -call("softplus", -x),
+    "exp10": _exp10,
+    "entr": lambda x: call("where", x < 0, -np.inf, -call("xlogy", x, x)),
+    "erfcinv": lambda x: call("ndtri", 0.5 * x) * -(0.5**0.5),
+}
+
+
+def is_traceable(ufunc: np.ufunc) -> bool:
+    name = ufunc.__name__
+    owners = (np, sys.modules.get("scipy.special"))
+    is_known = name in COMPOSED or name in builder_parameters()
+    return is_known and any(getattr(module, name, None) is ufunc for module in owners)
+
+
+def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    name = ufunc.__name__
+    if not is_traceable(ufunc):
+        raise refusals.unsupported(f"the ufunc {name}")
+    keywords = {key: item for key, item in keywords.items() if item is not np._NoValue}  # type: ignore[attr-defined]
+    if method == "at":
+        return _update_at(name, *args)
+    targets = keywords.pop("out", (None,) * ufunc.nout)
+    if method in ("reduce", "accumulate"):
+        return deliver(name, _fold(name, method, *args, **keywords), targets[0])
+    if method == "outer":
+        first, second = (call("asarray", side) for side in args)
+        args = (first[(..., *(None,) * second.ndim)] if first.ndim else first, second)
+    elif method != "__call__":
+        raise refusals.unsupported(f"{name}.{method}")
+    where, casting = keywords.pop("where", True), keywords.pop("casting", "same_kind")
+    if where is not True and any(target is None for target in targets):
+        raise refusals.unsupported(f"{name} with where= but no out=")
+    results = _compute(ufunc, args, casting, keywords)
+    stored = [
+        result if target is None else _store(ufunc, result, target, where, casting)
+        for result, target in zip(results, targets, strict=True)
+    ]
+    return stored[0] if ufunc.nout == 1 else tuple(stored)
+
+
+def _compute(
+    ufunc: np.ufunc, args: Sequence[Any], casting: Any, keywords: dict[str, Any]
+) -> tuple[Any, ...]:
+    trace, name = current(), ufunc.__name__
+    dtype = keywords.pop("dtype", None)
+    keywords.pop("subok", None)
+    if keywords.get("order") in ("K", "C"):
+        del keywords["order"]
+    if unknown := keywords.keys() - ({"axis"} if name == "vecdot" else set()):
+        raise refusals.unsupported(f"{name} with {min(unknown)}=")
+    args = [trace.operand(x) for x in args]
+    is_scipys = getattr(np, name, None) is not ufunc
+    if dtype is not None or is_scipys or name in COMPOSED or casting != "same_kind":
+        args = _converted(ufunc, [trace.array(x) for x in args], dtype, casting)
+    if name not in COMPOSED:
+        result = call(name, *args)
+        return (row_major(result) if name == "matmul" and result.ndim == 2 else result,)
+    results = COMPOSED[name](*args, **keywords)
+    return tuple(call("asarray", x) for x in (results if ufunc.nout > 1 else (results,)))
+
+
+def _converted(ufunc: np.ufunc, args: list[Any], dtype: Any, casting: Any) -> list[Any]:
+    """The ufunc's own rule says which dtypes it works in. Here float32 stands in for float16."""
+    given = [x.__class__ if x.value.is_weak and x.dtype != bool else x.dtype for x in args]
+    wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+    chosen = ufunc.resolve_dtypes(
+        (*given, *(None,) * ufunc.nout), signature=wanted, casting=casting
+    )
+    chosen = tuple(np.dtype(np.float32) if x == np.float16 else x for x in chosen)
+    return [call("asarray", *pair) for pair in zip(args, chosen, strict=False)]
+
+
+def _fold(
+    name: str, method: str, array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any
+) -> Any:
+    table = _REDUCTIONS if method == "reduce" else _ACCUMULATIONS
+    if name not in table:
+        raise refusals.unsupported(f"{name}.{method}")
+    if keywords.get("where") is True:
+        del keywords["where"]
+    if unknown := keywords.keys() - {"keepdims"}:
+        raise refusals.unsupported(f"{name}.{method} with {min(unknown)}=")
+    array = call("asarray", array, None if dtype is None else np.dtype(dtype))
+    if method == "reduce" and array.ndim == 0 and axis in (0, -1):
+        axis = None
+    result = call(table[name], array, axis, **keywords)
+    return result if dtype is None else call("asarray", result, np.dtype(dtype))
+
+
+def writable(target: Any) -> Any:
+    """The traced array that a function is to write."""
+    if not isinstance(target, Traced | _native.Array):
+        if isinstance(target, np.ndarray):
+            raise refusals.TracingError(refusals.NUMPY_TARGET)
+        raise TypeError(f"only an array can be written, not a {type(target).__name__}")
+    array = current().array(target)
+    if array.storage is None:
+        raise TypeError("only an array can be written, not a scalar")
+    return array
+
+
+def _store(ufunc: np.ufunc, result: Any, target: Any, where: Any, casting: Any) -> Any:
+    array = writable(target)
+    if not np.can_cast(result.dtype, array.dtype, casting):
+        raise TypeError(
+            f"{ufunc.__name__} gives {result.dtype}, which the rule {casting!r} cannot store in an "
+            f"array of {array.dtype}"
+        )
+    if ufunc.signature is not None:
+        _require_shape(ufunc.__name__, result, array)
+    # Unlike an assignment, this drops no leading axis of length 1.
+    result = call("broadcast_to", call("asarray", result, array.dtype), array.shape)
+    if where is not True:
+        if (mask := current().array(where)).dtype != bool:
+            raise TypeError(f"where= takes a Boolean array, not one of {mask.dtype}")
+        result = call("where", call("broadcast_to", mask, array.shape), result, array)
+    array.storage.write(result.value)
+    return target
+
+
+def _require_shape(name: str, result: Any, array: Any) -> None:
+    if result.shape != array.shape:
+        raise ValueError(f"{name} gives the shape {result.shape}, but out= has {array.shape}")
+
+
+def deliver(name: str, result: Any, target: Any) -> Any:
+    """`out=` of anything but a call of a ufunc. Another dtype would change how NumPy computes."""
+    if target is None:
+        return result
+    array = writable(target)
+    _require_shape(name, result, array)
+    if result.dtype != array.dtype:
+        raise refusals.unsupported(f"{name} into {array.dtype}, as it gives {result.dtype}")
+    array.storage.write(result.value)
+    return target
+
+
+def _update_at(name: str, target: Any, index: Any, values: Any = None) -> None:
+    if name not in _UPDATES:
+        raise refusals.unsupported(f"{name}.at")
+    array, values = writable(target), call("asarray", current().operand(values))
+    # NumPy casts back after each element. Only between kinds does that differ from one cast before.
+    is_wrapping = name in ("add", "subtract", "multiply") and {
+        array.dtype.kind,
+        values.dtype.kind,
+    } <= set("iu")
+    is_wrapping &= np.result_type(array.dtype, values.dtype).kind != "f"
+    if not (is_wrapping or array.dtype.kind == "f" or np.can_cast(values.dtype, array.dtype)):
+        raise refusals.unsupported(f"{name}.at of {values.dtype} into {array.dtype}")
+    values = call("asarray", values, array.dtype)
+    updated = array._updated(index, _UPDATES[name], -values if name == "subtract" else values)
+    array.storage.write(updated.value)
