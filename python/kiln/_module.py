@@ -27,6 +27,7 @@ class Module:
         self.name = function.name
         self.inputs = {port.name: port.type for port in function.inputs}
         self._states = [i for i, port in enumerate(function.inputs) if port.is_state]
+        self.libraries = function.libraries
         self.outputs = {port.name: port.type for port in function.outputs}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

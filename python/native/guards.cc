@@ -67,7 +67,7 @@ bool is_frozen(PyArrayObject* array) {
 std::string digest_of(nb::handle array) {
   const nb::object packed = PyArray_ISONESEGMENT(as_numpy(array))
                                 ? nb::borrow(array)
-                                : checked(PyArray_NewCopy(as_numpy(array), NPY_CORDER));
+                                : checked(call_python([&] { return PyArray_NewCopy(as_numpy(array), NPY_CORDER); }));
   const std::string_view bytes(PyArray_BYTES(as_numpy(packed)), PyArray_NBYTES(as_numpy(packed)));
   if (std::ssize(bytes) <= kLargeBytes) return digest(bytes);
   const nb::gil_scoped_release unlocked;

@@ -9,14 +9,24 @@ import numpy as np
 import pytest
 
 
+def opened(name):
+    try:
+        kiln.device(name)
+    except kiln.DeviceError as error:
+        (pytest.fail if os.environ.get("KILN_REQUIRE_GPU") == "1" else pytest.skip)(str(error))
+    return name
+
+
 @pytest.fixture(params=["cpu", pytest.param("opencl", marks=pytest.mark.large), "cuda"])
 def device(request):
     """As elsewhere, but PoCL compiles slowly, so most tests leave it to `./dev test --all`."""
-    try:
-        kiln.device(request.param)
-    except kiln.DeviceError as error:
-        (pytest.fail if os.environ.get("KILN_REQUIRE_GPU") == "1" else pytest.skip)(str(error))
-    return request.param
+    return opened(request.param)
+
+
+@pytest.fixture(params=["cpu", "opencl", "cuda"])
+def every_device(request):
+    """For the tests that run on OpenCL each time."""
+    return opened(request.param)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import gc
 
 import kiln
 import numpy as np
+import pandas as pd
 import pytest
 from kiln._interop import strided_view
 
@@ -25,8 +26,33 @@ def test_an_array_is_a_copy_and_gives_copies(device):
     assert np.asarray(copy.deepcopy(x).block_until_ready()).tolist() == [0, 0, 0]
     assert kiln.asarray(x) is x
     assert kiln.asarray(x, np.int8).device == x.device == kiln.device(device).name
-    with pytest.raises(AttributeError, match="jitted"):
-        x.mean()
+
+
+def test_methods_and_reductions_run_on_the_device(every_device, counted):
+    host = np.arange(6.0).reshape(2, 3)
+    x = kiln.asarray(host, device=every_device)
+
+    def use(x):
+        return x.mean(0), x.T.clip(1, 4.0), np.any(x > 4), np.all(x, axis=1), x.reshape(-1)[::2]
+
+    results = use(x)
+    assert counted("transfer_bytes") <= host.nbytes + 8
+    for actual, expected in zip((*results, np.median(x)), (*use(host), 2.5), strict=True):
+        np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
+    with pytest.raises(ValueError, match="read-only"):
+        np.putmask(x, host > 1, 0)
+
+
+def test_operators_defer_as_numpys_do():
+    class Unit:
+        __array_ufunc__ = None
+
+        def __rmul__(self, other):
+            return "deferred"
+
+    x, series = kiln.asarray([1.0, 2.0]), pd.Series([3.0, 4.0], ["a", "b"])
+    assert x * Unit() == kiln.jit(lambda x: x * Unit())(x) == "deferred"
+    assert (x * series).equals(series * [1, 2]) and np.add(x, series).equals(series + [1, 2])
 
 
 def test_changing_numbers_stop_causing_compiles(counted):

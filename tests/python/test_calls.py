@@ -163,8 +163,8 @@ def test_save_and_load(tmp_path, device):
         kiln.load(tmp_path / "f.kmod"),
         pickle.loads(pickle.dumps(kiln.load(name="accumulate"))),
     ):
-        assert module.inputs == {"x": "f64[rows]", "scale": "f64[]", "state": "f64[]"}
-        assert np.asarray(module([1, 2], state=total, scale=2)).tolist() == [2, 4]
+        assert module.inputs == {"x": "f64[rows]", "scale": "f64[]", "total": "f64[]"}
+        assert np.asarray(module([1, 2], total=total, scale=2)).tolist() == [2, 4]
         with pytest.raises(TypeError, match="must be f64"):
             module(np.ones(2, np.float32), 1.0, total)
     assert float(total.value) == 6
@@ -172,12 +172,34 @@ def test_save_and_load(tmp_path, device):
         kiln.load(tmp_path / "missing.kmod")
 
 
+def test_a_saved_module_keeps_names_and_dynamic_rows_but_no_path(tmp_path):
+    states = {"mean": kiln.State(0.0)}
+
+    @kiln.jit(arch=["x86-64-v2", "x86-64-v3"])
+    def fit(p, x, i):
+        states["mean"].value = x.mean()
+        return {"y": x[i] * p["w"] + p["b"] + np.zeros(x.shape, like=x)}
+
+    for rows in 2, 3, 4:
+        fit({"w": 1.0, "b": 2.0}, np.ones(rows), 0)
+    assert fit.save(tmp_path / "f.kmod", {"w": 1.0, "b": 2.0}, np.ones(2), 0) == []
+    module = kiln.load(tmp_path / "f.kmod")
+    assert list(module.inputs) == ["p_w", "p_b", "x", "i", "states_mean"]
+    assert module.outputs == {"out_y": "f64[rows]"}
+    stored = (tmp_path / "f.kmod").read_bytes()
+    assert b"x86-64-v2" in stored and b"x86-64-v3" in stored and __file__.encode() not in stored
+    with pytest.raises(IndexError, match='File "test_calls.py"'):
+        module(1.0, 2.0, np.ones(9), 9, states["mean"])
+    square = np.ones((300, 300))
+    assert kiln.jit(np.linalg.inv).save(tmp_path / "g.kmod", square) == ["OpenBLAS"]
+
+
 def test_a_loaded_module_says_how_to_call_it(tmp_path):
     total, x = kiln.State(0.0), np.ones(3)
     kiln.jit(lambda x: x.sum() + total.value).save(tmp_path / "f.kmod", x)
     module = kiln.load(tmp_path / "f.kmod")
     for misuse, text in [
-        (lambda: module(x), r"state \(a kiln.State\)\), but is missing 'state'"),
+        (lambda: module(x), r"total \(a kiln.State\)\), but is missing 'total'"),
         (lambda: module(x, total, x), "got 3 arguments"),
         (lambda: module(x, x=x), "a second value for 'x'"),
         (lambda: module(x, total, y=x), "unknown keyword 'y'"),

@@ -101,10 +101,6 @@ def test_updates_by_index(device):
     assert results.tolist() == [[1, 1, 0, 2], [0, 7, 7, 0], [0, 1, 0, 3]]
 
 
-def assign(x):
-    x[0] = 1
-
-
 def assign_element(x):
     np.zeros(5)[1] = x[0]
 
@@ -134,12 +130,13 @@ def add_into_numpy(x):
         (lambda x: np.array_equal(x, x), "array_equal"),
         (lambda x: scipy.special.airy(x), "airy.*kiln.callback"),
         (lambda x: scipy.special.logsumexp(x), "kiln.special"),
-        (lambda x: np.add.at(x, 0, 1), r"\.at\[index\]\.add"),
-        (assign, r"\.at\[index\]\.set"),
-        (assign_element, r"kiln.asarray\(a\)\.at\[index\]\.set"),
-        (assign_integer, r"kiln.asarray\(a\)\.at\[index\]\.set"),
-        (assign_slice, r"kiln.asarray\(a\)\.at\[index\]\.set"),
-        (add_into_numpy, r"a = a \+ x"),
+        (lambda x: np.sum(x, initial=1), "numpy.sum with initial="),
+        (lambda x: np.array([x[0], x[1]]), "write kiln.asarray"),
+        (lambda x: {x[0]: 1}, "key of a dict"),
+        (assign_element, "stored in a NumPy array.*like=x"),
+        (assign_integer, "stored in a NumPy array.*like=x"),
+        (assign_slice, "stored in a NumPy array.*like=x"),
+        (add_into_numpy, "stored in a NumPy array.*like=x"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(function, advice):

@@ -12,7 +12,6 @@ from kiln import _native
 from kiln._jit import effects, plain
 from kiln._jit.compiling import Compiler
 from kiln._jit.pickling import portable
-from kiln._jit.picture import picture
 from kiln._jit.recording import Recording, Subject
 from kiln._jit.signature import Arguments, Call, Holding, Keywords, Parameters, adopt, listed
 from kiln._jit.variants import MOST_REMEMBERED, Variant, Variants
@@ -59,13 +58,16 @@ class Jit(_native.Dispatcher):
         trace = self._record_alone(args, keywords, embeds=False)[1].trace
         return _native.dump(trace.graph, self._compiler.options(trace.device), emit, after)
 
-    def save(self, path: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> None:
-        """Writes the module for such arguments to a .kmod file, for kiln.load or an app."""
-        self._save(os.fspath(path), False, args, keywords)
+    def save(self, path: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[str]:
+        """Writes the module for such arguments to a .kmod file, for kiln.load or an app.
 
-    def save_named(self, name: str, /, *args: Any, **keywords: Any) -> None:
+        Gives the names of the libraries, such as OpenBLAS, that the module needs to run.
+        """
+        return self._save(os.fspath(path), False, args, keywords)
+
+    def save_named(self, name: str, /, *args: Any, **keywords: Any) -> list[str]:
         """The same, under a name in the cache."""
-        self._save(name, True, args, keywords)
+        return self._save(name, True, args, keywords)
 
     def profile(self, *args: Any, **keywords: Any) -> list[StepTime]:
         """Times each kernel of a call, as the best of ten. No argument or state changes."""
@@ -89,6 +91,8 @@ class Jit(_native.Dispatcher):
         return f"kiln.jit({self._function!r})"
 
     def _repr_svg_(self) -> str | None:
+        from kiln._jit.picture import picture  # It is slow to import.
+
         return picture(self._compiler.latest)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -198,7 +202,7 @@ class Jit(_native.Dispatcher):
             raise TracingError("a saved function would repeat NumPy's draws: use kiln.random")
         return call, recording
 
-    def _save(self, where: str, is_name: bool, args: Arguments, keywords: Keywords) -> None:
+    def _save(self, where: str, is_name: bool, args: Arguments, keywords: Keywords) -> list[str]:
         recording = self._record_alone(args, keywords, embeds=True)[1]
         trace = recording.trace
         if trace.callbacks:
@@ -206,7 +210,10 @@ class Jit(_native.Dispatcher):
         if recording.edits:
             raise ValueError("a saved function cannot change a list or dict: return a new one")
         targets = self._compiler.each_target(trace.device)
-        _native.save(trace.graph, targets, trace.annotate, where, is_name)
+        libraries = _native.save(trace.graph, targets, trace.annotate, where, is_name)
+        if libraries:
+            _native.log(f"an app that loads {where} needs {' and '.join(libraries)}")
+        return libraries
 
 
 @overload

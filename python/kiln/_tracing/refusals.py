@@ -30,10 +30,11 @@ INTEGER = (
 NUMBER = "In place of float, int, round and `math`, use astype and NumPy's functions."
 KEY = "It cannot be the key of a dict, or a member of a set."
 INDEX = "To index a NumPy array or a list with it, write kiln.asarray(constant)[traced]."
-STORE = (
-    "It cannot be stored in a NumPy array that the function made or read from outside. Make that "
+_STORED = (
+    "cannot be stored in a NumPy array that the function made or read from outside. Make that "
     "array with like=x or kiln.asarray, pass it as an argument, or keep it in a kiln.State."
 )
+STORE = f"It {_STORED}"
 CONVERSION = (
     "In place of np.asarray or np.array write kiln.asarray, and for a cast x.astype(dtype)."
 )
@@ -52,7 +53,7 @@ LAYOUT_IN_DOUBT = (
     "this array may share memory with one that was written since: in NumPy that depends on their "
     "layout. Before reshaping the array that is written, or the one that is read, take its .copy()"
 )
-NUMPY_TARGET = f"a traced value is written into a NumPy array. {STORE}"
+NUMPY_TARGET = f"a traced value {_STORED}"
 SAVED_TARGET = "a saved function cannot write a kiln.Array from outside: keep it in a kiln.State"
 HOST_TARGET = "a function on a GPU cannot write a kiln.Array on the host: move it to that GPU"
 WRITTEN_AND_READ = (

@@ -161,7 +161,8 @@ class Tracer(Traced, Methods):
         # NumPy swallows some of these errors, so the trace must remember.
         is_number = self._typed.is_weak
         self.owner.needs_numbers |= is_number
-        advice = refusals.advice_for(advice) + (refusals.STATIC if self.ndim == 0 else "")
+        advice = refusals.advice_for(advice)
+        advice += refusals.STATIC if self.ndim == 0 and advice != refusals.STORE else ""
         refusal = TracingError(f"{self!r} has no value until the function runs. {advice}")
         self.owner.refusals.append(refusal)
         raise refusal

@@ -30,6 +30,7 @@ _UPDATES = {
     "minimum": "min",
     "maximum": "max",
 }
+METHODS = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS, "at": _UPDATES}
 _OTHER_NAMES = {"absolute", "psi", "radians", "degrees", "amin", "amax", "around"}
 
 
@@ -143,7 +144,7 @@ def _converted(ufunc: np.ufunc, args: list[Any], dtype: Any, casting: Any) -> li
 def _fold(
     name: str, method: str, array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any
 ) -> Any:
-    table = _REDUCTIONS if method == "reduce" else _ACCUMULATIONS
+    table = METHODS[method]
     if name not in table:
         raise refusals.unsupported(f"{name}.{method}")
     if keywords.get("where") is True:

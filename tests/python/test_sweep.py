@@ -1,0 +1,203 @@
+"""Every function that Kiln traces, with every parameter, beside NumPy or SciPy.
+
+A call agrees in values, dtypes, shapes and what it does to its arguments, or Kiln refuses it. The
+functions come from Kiln's own tables, so a new one is covered as soon as it can be traced.
+"""
+
+import copy
+import warnings
+import zlib
+
+import kiln
+import numpy as np
+import pytest
+import scipy.special
+from kiln._tracing import functions, ufuncs
+from kiln._tracing.trace import Traced
+from kiln_tools import seeds
+from numpy_calls import Operand, draw_call, optional_parameters, signature_of
+
+REFUSALS = (TypeError, ValueError, IndexError, ArithmeticError)
+# These dispatch only when they are given like=.
+MAKERS = {np.array, np.asarray, np.zeros, np.ones, np.empty, np.full, np.arange, np.eye}
+# With an edge value such as the largest float, the order of their sums decides the result.
+ORDER_MATTERS = set(
+    """sum nansum prod mean var std cumsum cumprod trace dot vdot inner matmul tensordot einsum
+    convolve vecdot matvec vecmat average norm solve inv det slogdet cholesky linspace bincount
+    add.reduce multiply.reduce logaddexp.reduce add.accumulate multiply.accumulate""".split()
+)
+
+
+def traceable():
+    found = {}
+    for module in (np, np.linalg, scipy.special):
+        for name in dir(module):
+            item = getattr(module, name)
+            if isinstance(item, np.ufunc) and ufuncs.is_traceable(item):
+                found.setdefault(item, f"{module.__name__}.{item.__name__}")
+                for method, names in ufuncs.METHODS.items():
+                    if item.__name__ in names:
+                        found[getattr(item, method)] = f"numpy.{item.__name__}.{method}"
+            elif module is not scipy.special and callable(item) and hasattr(item, "__module__"):
+                if hasattr(item, "__name__") and functions.is_traceable(item):
+                    found.setdefault(item, f"{module.__name__}.{item.__name__}")
+    found[np.subtract.outer] = "numpy.subtract.outer"
+    return {name: function for function, name in found.items()}
+
+
+FUNCTIONS = traceable()
+
+
+def mapped(visit, item):
+    if isinstance(item, Operand):
+        return visit(item)
+    if type(item) in (tuple, list):
+        return type(item)(mapped(visit, part) for part in item)
+    return {k: mapped(visit, part) for k, part in item.items()} if type(item) is dict else item
+
+
+class Case:
+    def __init__(self, function, args, keywords):
+        self.function, self.call, self.values = function, (args, keywords), []
+        mapped(lambda operand: self.values.append(operand.value), self.call)
+
+    def __repr__(self):
+        return f"{self.function.__name__}{self.call}"
+
+    def operands(self):
+        return [copy.deepcopy(value) for value in self.values]
+
+    def __call__(self, operands, like):
+        remaining = iter(operands)
+        args, keywords = mapped(lambda _: next(remaining), copy.deepcopy(self.call))
+        if self.function in MAKERS:
+            keywords["like"] = like
+        return self.function(*args, **keywords)
+
+    def run_plainly(self):
+        """Sets `expected` to the result and the operands after it, or to None if NumPy refuses."""
+        operands = self.operands()
+        given = [np.array(x) if type(x) is list else x for x in operands]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.expected = self(given, np.ones(1)), given
+        except Exception as error:
+            self.expected, self.error = None, error
+        return self
+
+    def with_out(self):
+        result = self.expected and self.expected[0]
+        if not isinstance(result, np.ndarray | np.generic) or result.dtype == np.float16:
+            return self
+        args, keywords = self.call
+        target, names = Operand(np.ones(result.shape, result.dtype)), list(signature_of(self.function).parameters)
+        if "out" in keywords:
+            return Case(self.function, args, keywords | {"out": target}).run_plainly()
+        at = names.index("out")
+        return Case(self.function, [*args[:at], target, *args[at + 1 :]], keywords).run_plainly()
+
+
+def parts(result):
+    return [x for part in result for x in parts(part)] if isinstance(result, tuple | list) else [result]
+
+
+def check_sharing(case, result, operands):
+    """While tracing: what Kiln takes for a view, or for row-major, is so in NumPy."""
+    expected, given = case.expected
+    for traced, array in zip(parts(result), parts(expected), strict=True):
+        if not isinstance(traced, Traced) or not traced.storage or np.size(array) < 2:
+            continue
+        allocation = traced.storage.allocation
+        for operand, plain in zip(operands, given, strict=True):
+            if operand.storage and operand.storage.allocation not in (allocation.suspects or ()):
+                is_view = operand.storage.allocation is allocation
+                assert is_view == np.shares_memory(array, plain), f"{case} is a view: {is_view}"
+        if traced.storage.parent is None and allocation.is_dense and not allocation.suspects:
+            assert array.flags.c_contiguous, f"{case} is not row-major"
+
+
+def is_traced(case):
+    def run(operands, like):
+        result = case(operands, like)
+        if case.expected is not None:
+            check_sharing(case, result, operands)
+        return result
+
+    try:
+        kiln.jit(run).dump(tuple(case.operands()), np.ones(1), after="trace")
+    except REFUSALS:
+        return False
+    return True
+
+
+def compare(case, actual, expected, is_host):
+    if isinstance(expected, np.dtype):
+        assert actual == (np.float32 if expected == np.float16 else expected), case
+        return
+    if is_host and not isinstance(expected, np.float16):
+        assert isinstance(actual, np.ndarray) == isinstance(expected, np.ndarray), case
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    precision = np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
+    if expected.dtype == np.float16:
+        assert actual.dtype == np.float32, case
+        actual = actual.astype(np.float16)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case
+    if case.function not in (np.empty, np.empty_like):
+        tolerance = min(256 * precision, 0.004)
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=repr(case))
+        assert precision or np.array_equal(actual, expected), case
+
+
+def run_compiled(cases, device):
+    """Gives how many agreed. One call serves all, unless one fails when it runs."""
+    operands = tuple(tuple(case.operands()) for case in cases)
+    together = kiln.jit(lambda each, like: tuple(map(Case.__call__, cases, each, [like] * len(cases))), device=device)
+    try:
+        results = together(operands, np.ones(1))
+        for part in parts(results):
+            np.asarray(part)
+    except REFUSALS:
+        halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
+        return sum(run_compiled(half, device) for half in halves) if len(cases) > 1 else 0
+    for case, result, after in zip(cases, results, operands, strict=True):
+        assert case.expected is not None, f"{case} gives {result}, but NumPy raises {case.error!r}"
+        for actual, expected in zip(parts(result), parts(case.expected[0]), strict=True):
+            compare(case, actual, expected, device == "cpu")
+        for actual, expected in zip(after, case.expected[1], strict=True):
+            compare(case, np.asarray(actual), np.asarray(expected), False)
+    return len(cases)
+
+
+def is_in_scope(case, name):
+    """False for what the manual lists as different, and for what NumPy leaves undefined."""
+    if case.expected is None:
+        return not isinstance(case.error, np.linalg.LinAlgError)
+    return bool(case.values) or case.function in MAKERS
+
+
+def cases_of(name, seed, count):
+    function, random = FUNCTIONS[name], np.random.default_rng([zlib.crc32(name.encode()), seed])
+    short = name.removeprefix("numpy.").removeprefix("linalg.")
+    for tried in [None] * 3 + optional_parameters(function):
+        taken = 0
+        for _ in range(30 * count):
+            has_edges = short not in ORDER_MATTERS and random.random() < 0.5
+            case = Case(function, *draw_call(function, random, tried, has_edges)).run_plainly()
+            case = case.with_out() if tried == "out" else case
+            if is_in_scope(case, name) and (case.expected is not None or random.random() < 0.1):
+                yield case
+                taken += case.expected is not None
+            if taken == count:
+                break
+
+
+def sweep(name, seed, count, device):
+    cases = [case for case in cases_of(name, seed, count) if is_traced(case)]
+    batches = (cases[start : start + 40] for start in range(0, len(cases), 40))
+    return sum(run_compiled(batch, device) for batch in batches)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_all(name):
+    import os
+    assert sweep(name, int(os.environ.get("S", 0)), int(os.environ.get("N", 2)), "cpu") > 0
