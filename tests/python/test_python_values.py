@@ -57,7 +57,17 @@ def test_what_would_take_another_path_is_refused(function, advice):
 
 def test_results_have_the_plain_types():
     def function(x, n):
-        return x.sum(), x.argmax(), x.any(), x[0, ...], np.where(n, 1, 2), n * 2, n / 2, n > 1, "text"
+        return (
+            x.sum(),
+            x.argmax(),
+            x.any(),
+            x[0, ...],
+            np.where(n, 1, 2),
+            n * 2,
+            n / 2,
+            n > 1,
+            "text",
+        )
 
     actual, expected = kiln.jit(function)(np.ones(2), 3), function(np.ones(2), 3)
     assert actual == expected and list(map(type, actual)) == list(map(type, expected))

@@ -30,7 +30,10 @@ PLACES = {
     "shadowed builtin": ("def read(): return abs(1)", "def abs(x): return 2"),
     "default": ("v = [1]\ndef read(v=v): return v[0]", "v[0] = 2"),
     "array": ("v = np.ones(3)\ndef read(): return v.mean()", "v[1] = 4"),
-    "view": ("b = np.ones(9000)\nv = np.broadcast_to(b, (2, 9000))\ndef read(): return v[1, 5]", "b[5] = 2"),
+    "view": (
+        "b = np.ones(9000)\nv = np.broadcast_to(b, (2, 9000))\ndef read(): return v[1, 5]",
+        "b[5] = 2",
+    ),
     "strided": ("b = np.ones((3, 3))\nv = b[:, 1]\ndef read(): return v[2]", "b[2, 1] = 2"),
     "kiln.Array": ("v = kiln.asarray([1.0])\ndef read(): return v[0]", "v[0] = 2"),
     "kiln.Array, at once": ("v = kiln.asarray([1.0])\ndef read(): return v.item()", "v += 1"),
@@ -41,22 +44,46 @@ PLACES = {
     "deque": ("v = collections.deque([1], 1)\ndef read(): return max(v)", "v.append(2)"),
     "namespace": ("v = types.SimpleNamespace(w=1)\ndef read(): return v.w", "v.w = 2"),
     "module": ("v = types.ModuleType('v'); v.w = 1\ndef read(): return v.w", "v.w = 2"),
-    "import": ("sys.modules['m'] = m = types.ModuleType('m'); m.w = 1\ndef read():\n from m import w\n return w", "m.w = 2"),
+    "import": (
+        "sys.modules['m'] = m = types.ModuleType('m'); m.w = 1\ndef read():\n from m import w\n return w",
+        "m.w = 2",
+    ),
     "method": ("class C:\n def f(s): return s.w\nv = C(); v.w = 1\nread = v.f", "v.w = 2"),
     "class": ("class C: w = 1\nv = C()\ndef read(): return v.w", "C.w = 2"),
     "shadowed class": ("class C: w = 1\nv = C()\ndef read(): return v.w", "v.w = 2"),
     "slot": ("class C: __slots__ = 'w',\nv = C(); v.w = 1\ndef read(): return v.w", "v.w = 2"),
-    "property": ("u = 1\nclass C:\n @property\n def w(s): return u\nv = C()\ndef read(): return v.w", "u = 2"),
+    "property": (
+        "u = 1\nclass C:\n @property\n def w(s): return u\nv = C()\ndef read(): return v.w",
+        "u = 2",
+    ),
     "callable": ("class C:\n def __call__(s): return s.w\nread = C(); read.w = 1", "read.w = 2"),
-    "constructor": ("u = 1\nclass C:\n def __init__(s): s.w = u\ndef read(): return C().w", "u = 2"),
-    "getattr": ("class C: pass\nv = C(); v.ab = 1\ndef read(): return getattr(v, 'a' + 'b')", "v.ab = 2"),
+    "constructor": (
+        "u = 1\nclass C:\n def __init__(s): s.w = u\ndef read(): return C().w",
+        "u = 2",
+    ),
+    "getattr": (
+        "class C: pass\nv = C(); v.ab = 1\ndef read(): return getattr(v, 'a' + 'b')",
+        "v.ab = 2",
+    ),
     "partial": ("v = [1]\nread = functools.partial(sum, v)", "v[0] = 2"),
     "jitted": ("v = 1\nread = kiln.jit(lambda: v)", "v = 2"),
-    "environment": ("import os\ndef read(): return int(os.environ.get('KILN_W', 1))", "patch.setenv('KILN_W', '2')"),
-    "sparse": ("v = scipy.sparse.csr_array(np.eye(1))\ndef read(): return v.sum()", "v.data[0] = 2"),
-    "frame": ("v = pd.DataFrame({'a': [1.0]})\ndef read(): return v['a'].sum()", "v.loc[0, 'a'] = 2"),
+    "environment": (
+        "import os\ndef read(): return int(os.environ.get('KILN_W', 1))",
+        "patch.setenv('KILN_W', '2')",
+    ),
+    "sparse": (
+        "v = scipy.sparse.csr_array(np.eye(1))\ndef read(): return v.sum()",
+        "v.data[0] = 2",
+    ),
+    "frame": (
+        "v = pd.DataFrame({'a': [1.0]})\ndef read(): return v['a'].sum()",
+        "v.loc[0, 'a'] = 2",
+    ),
     "file": ("path.write_text('1')\ndef read(): return np.loadtxt(path)", "path.write_text('2')"),
-    "iterator": ("v = itertools.chain([1, 1], itertools.repeat(2))\ndef read(): return next(v)", ""),
+    "iterator": (
+        "v = itertools.chain([1, 1], itertools.repeat(2))\ndef read(): return next(v)",
+        "",
+    ),
 }
 
 
@@ -82,7 +109,9 @@ def test_a_number_that_keeps_changing_becomes_an_input(every_device, counted):
 
 def test_small_arrays_and_windows_that_keep_changing_become_inputs(device, counted):
     data, start = np.arange(50.0), 0
-    jitted = kiln.jit(lambda x: (x[start : start + 3].sum(), data[start : start + 3] * x[1]), device=device)
+    jitted = kiln.jit(
+        lambda x: (x[start : start + 3].sum(), data[start : start + 3] * x[1]), device=device
+    )
     for start in range(20):
         total, window = jitted(np.arange(50.0))
         assert float(total) == np.asarray(window).sum() == 3 * start + 3
@@ -198,7 +227,11 @@ def test_a_gradient_by_itself_sees_new_data_and_python_values(counted):
         return sum(np.sum(w * kept * data) for _ in range(rounds)) * (2 if kind == "twice" else 1)
 
     gradient, table = kiln.grad(loss), Table(np.array([1.0, 10, 100]))
-    for data, kind, rounds, labels in [(1, "once", 1, [0, 0]), (2, "twice", 3, [1, 2]), (3, "once", 1, [2, 2])]:
+    for data, kind, rounds, labels in [
+        (1, "once", 1, [0, 0]),
+        (2, "twice", 3, [1, 2]),
+        (3, "once", 1, [2, 2]),
+    ]:
         expected = loss(1.0, kind, rounds, labels, table)
         assert gradient(1.0, kind, rounds, labels=np.array(labels), table=table) == expected
 

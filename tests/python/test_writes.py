@@ -21,7 +21,9 @@ def random_index(random, shape):
         choices += [int(random.integers(-size, size))] * 2 if size else []
         return choices[random.integers(len(choices))]
 
-    return tuple(map(item, shape[: random.integers(len(shape) + 1)])) + (None,) * (random.random() < 0.1)
+    return tuple(map(item, shape[: random.integers(len(shape) + 1)])) + (None,) * (
+        random.random() < 0.1
+    )
 
 
 def random_line(random, arrays):
@@ -145,7 +147,10 @@ def test_gradients_go_through_writes(device, seed):
     lines = [line for line in lines if not any(s in line for s in (">", "maximum", "sort"))]
 
     def loss(x):
-        return sum(np.sum(np.sin(a / 9)) for a in run_lines(lines, x.copy(), x.flatten()[:1] + second).values())
+        return sum(
+            np.sum(np.sin(a / 9))
+            for a in run_lines(lines, x.copy(), x.flatten()[:1] + second).values()
+        )
 
     steps = np.eye(first.size).reshape(-1, *first.shape) * 1e-6
     expected = [(loss(first + step) - loss(first - step)) / 2e-6 for step in steps]

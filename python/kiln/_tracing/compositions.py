@@ -105,7 +105,7 @@ def _column_stack(tup: Any) -> Any:
 
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None and y is None:
-        return call("nonzero", condition)
+        return _nonzero(condition)
     if x is None or y is None:
         raise ValueError("where takes either both of x and y, or neither")
     return _never_scalar(call("where", condition, *map(current().operand, (x, y))))
@@ -123,6 +123,8 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if any(x is not None for x in (a_min, a_max)) and any(x is not None for x in (min, max)):
+        raise ValueError("clip takes a_min and a_max, or min and max, but not both kinds")
     bounds = min if a_min is None else a_min, max if a_max is None else a_max
     return call("clip", _array(a), *(x if type(x) is int else current().operand(x) for x in bounds))
 
@@ -265,6 +267,32 @@ def _einsum(*operands: Any) -> Any:
     return result
 
 
+def _nonzero(a: Any) -> Any:
+    """NumPy gives the columns of one matrix."""
+    positions = call("nonzero", a)
+    for column in positions:
+        column.storage.allocation.is_dense = len(positions) == 1
+    return positions
+
+
+def _spread(name: str) -> Function:
+    def spread(
+        a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+    ) -> Any:
+        if dtype is not None and np.dtype(dtype).kind != "f":
+            raise refusals.unsupported(f"{name} in {np.dtype(dtype)}")
+        return call(name, a, axis, dtype, ddof=ddof, keepdims=keepdims)
+
+    return spread
+
+
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
+    if constant_values is not None and mode != "constant":
+        raise ValueError(f"the mode {mode!r} takes no constant_values")
+    fill = 0 if constant_values is None else constant_values
+    return _never_scalar(call("pad", array, pad_width, mode, constant_values=fill))
+
+
 def _argwhere(a: Any) -> Any:
     if a.ndim == 0:
         return _argwhere(a[None])[:, :0]
@@ -330,9 +358,13 @@ COMPOSITIONS: dict[Function, Function] = {
     np.hstack: lambda tup: _hstack(tup),
     np.column_stack: _column_stack,
     np.append: lambda arr, values, axis=None: _concatenate((_array(arr), _array(values)), axis),
+    np.var: _spread("var"),
+    np.std: _spread("std"),
+    np.pad: _pad,
     np.diag: _diag,
     np.diff: _diff,
     np.einsum: _einsum,
+    np.nonzero: _nonzero,
     np.flatnonzero: lambda a: np.nonzero(a.ravel())[0],
     np.argwhere: _argwhere,
     np.count_nonzero: _count_nonzero,

@@ -65,6 +65,7 @@ DRAW_IN_LOOP = (
     "draw them with kiln.random, or before the loop"
 )
 TYPE_TEST = "{} compares a type() with np.ndarray, which no traced array has: write isinstance"
+LIKE = "an array whose size is traced needs a traced array for like="
 SQUEEZE = "squeeze meets a length that depends on data: give it the axis to remove"
 
 
@@ -85,6 +86,17 @@ def user_frame() -> FrameType:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     return frame
+
+
+def is_called_with_like() -> bool:
+    """Whether the user's code is in a call that has the keyword `like`."""
+    frame = user_frame()
+    before = [i for i in dis.get_instructions(frame.f_code) if i.offset <= frame.f_lasti]
+    if len(before) < 2 or not before[-1].opname.startswith("CALL"):
+        return False
+    names = before[-2]
+    has_names = names.opname == "KW_NAMES" or before[-1].opname == "CALL_KW"
+    return has_names and "like" in frame.f_code.co_consts[names.arg or 0]
 
 
 def advice_for(usual: str) -> str:

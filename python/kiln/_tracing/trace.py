@@ -108,6 +108,7 @@ class Trace:
         self.assumed: list[bool] = []  # For each length from data that was asked about: is it 1?
         self.verdicts: list[Value] = []  # A value for each, that fails the call if it is wrong.
         self.has_dims = False
+        self.awaits_like = False  # See Tracer.__index__.
         self.holds_numbers = False  # Whether Python's numbers must stay Python's.
         self.needs_numbers = False  # Whether Python asked for the value of a number or size.
         self.refusals: list[TracingError] = []
@@ -126,6 +127,7 @@ class Trace:
             if self.refusals and not isinstance(error, TracingError) and _is_from_c(error):
                 raise self.refusals[-1].with_traceback(error.__traceback__) from None
             raise
+        self._require_dispatch()
         # A function that caught a refusal went on along a path that the plain one does not take.
         for refusal in self.refusals:
             if refusal.__traceback__ and refusals.is_users(refusal.__traceback__.tb_frame):
@@ -145,6 +147,7 @@ class Trace:
 
     def locate(self) -> None:
         """Ascribes the ops and constants that come next to the user's current line."""
+        self._require_dispatch()
         frame = refusals.user_frame()
         position = (frame.f_code.co_filename, frame.f_lineno)
         self.graph.origin = self._origins.setdefault(position, len(self._origins))
@@ -260,6 +263,11 @@ class Trace:
         holds = np.equal(size, 1) == self.assumed[number]
         self.verdicts.append(self.call("check", np.int64(0), holds, f"assumption {number}.").value)
         return self.assumed[number]
+
+    def _require_dispatch(self) -> None:
+        if self.awaits_like:
+            self.needs_numbers = True
+            raise TracingError(refusals.LIKE)
 
     def _capture(self, array: Any) -> Any:
         base = array._base_array()

@@ -124,6 +124,8 @@ class Tracer(Traced, Methods):
         return ufuncs.apply_ufunc(ufunc, method, args, keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if function in (np.zeros, np.empty):
+            self.owner.awaits_like = False
         return functions.apply_function(function, args, keywords)
 
     def _apply(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -170,8 +172,13 @@ class Tracer(Traced, Methods):
     def __bool__(self) -> NoReturn:
         self._refuse(refusals.TRUTH)
 
-    def __index__(self) -> NoReturn:
-        self._refuse(refusals.INTEGER)
+    def __index__(self) -> int:
+        if not refusals.is_called_with_like():
+            self._refuse(refusals.INTEGER)
+        # NumPy 2.5 parses the shape of np.zeros before it looks at like=. It then passes on the
+        # arguments as they were, so any number will do, provided that the call does come to Kiln.
+        self.owner.awaits_like = True
+        return 0
 
     def __float__(self, *digits: Any) -> NoReturn:
         self._refuse(refusals.NUMBER)

@@ -67,8 +67,8 @@ COMPOSED: dict[str, Function] = {
     "divmod": lambda x, y: (call("floor_divide", x, y), call("remainder", x, y)),
     "float_power": lambda x, y: call("real_power", x, y),
     "vecdot": _vecdot,
-    "matvec": lambda a, x: call("matmul", a, x[..., None])[..., 0],
-    "vecmat": lambda x, a: call("matmul", x[..., None, :], a)[..., 0, :],
+    "matvec": lambda a, x: call("matmul", a[..., :, :], x[..., :, None])[..., 0],
+    "vecmat": lambda x, a: call("matmul", x[..., None, :], a[..., :, :])[..., 0, :],
     "log_expit": lambda x: -call("softplus", -x),
     "exp10": _exp10,
     "entr": lambda x: call("where", x < 0, -np.inf, -call("xlogy", x, x)),
@@ -92,7 +92,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dic
         return _update_at(name, *args)
     targets = keywords.pop("out", (None,) * ufunc.nout)
     if method in ("reduce", "accumulate"):
-        return deliver(name, _fold(name, method, *args, **keywords), targets[0])
+        return deliver(name, _fold(ufunc, method, *args, **keywords), targets[0])
     if method == "outer":
         first, second = (call("asarray", side) for side in args)
         args = (first[(..., *(None,) * second.ndim)] if first.ndim else first, second)
@@ -131,31 +131,38 @@ def _compute(
 
 
 def _converted(ufunc: np.ufunc, args: list[Any], dtype: Any, casting: Any) -> list[Any]:
-    """The ufunc's own rule says which dtypes it works in. Here float32 stands in for float16."""
+    """The ufunc's own rule says which dtypes it works in."""
     given = [x.__class__ if x.value.is_weak and x.dtype != bool else x.dtype for x in args]
     wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
     chosen = ufunc.resolve_dtypes(
         (*given, *(None,) * ufunc.nout), signature=wanted, casting=casting
     )
-    chosen = tuple(np.dtype(np.float32) if x == np.float16 else x for x in chosen)
-    return [call("asarray", *pair) for pair in zip(args, chosen, strict=False)]
+    return [call("asarray", x, _usable(to)) for x, to in zip(args, chosen, strict=False)]
+
+
+def _usable(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def _fold(
-    name: str, method: str, array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any
+    ufunc: np.ufunc, method: str, array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any
 ) -> Any:
-    table = METHODS[method]
+    name, table = ufunc.__name__, METHODS[method]
     if name not in table:
         raise refusals.unsupported(f"{name}.{method}")
     if keywords.get("where") is True:
         del keywords["where"]
     if unknown := keywords.keys() - {"keepdims"}:
         raise refusals.unsupported(f"{name}.{method} with {min(unknown)}=")
-    array = call("asarray", array, None if dtype is None else np.dtype(dtype))
+    array = current().array(array)
+    chosen = _usable(ufunc.reduce(np.zeros(1, array.dtype), dtype=dtype).dtype)
     if method == "reduce" and array.ndim == 0 and axis in (0, -1):
         axis = None
-    result = call(table[name], array, axis, **keywords)
-    return result if dtype is None else call("asarray", result, np.dtype(dtype))
+    elif method == "accumulate" and (array.ndim == 0 or (axis is None and array.ndim > 1)):
+        raise ValueError("accumulate works along one axis")
+    return call(
+        "asarray", call(table[name], call("asarray", array, chosen), axis, **keywords), chosen
+    )
 
 
 def writable(target: Any) -> Any:
