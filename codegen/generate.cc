@@ -13,6 +13,19 @@ namespace {
 
 using ir::Op;
 
+format::LibraryCall::Routine routine_of(Op op) {
+  using Routine = format::LibraryCall::Routine;
+  constexpr std::pair<Op, Routine> kRoutines[] = {{Op::Matmul, Routine::Matmul},
+                                                  {Op::ArgSort, Routine::ArgSort},
+                                                  {Op::Cholesky, Routine::Cholesky},
+                                                  {Op::TriangularSolve, Routine::TriangularSolve},
+                                                  {Op::Lu, Routine::Lu}};
+  for (const auto& [own, routine] : kRoutines) {
+    if (own == op) return routine;
+  }
+  internal_error("an op has no library routine");
+}
+
 class Generator {
  public:
   Generator(ir::Program& program, std::span<const Schedule> schedules, const MemoryPlan& memory)
@@ -114,12 +127,7 @@ class Generator {
       return {std::move(launch)};
     }
     ensure(!on_opencl, "a pass expands what OpenCL has no library for");
-    using Routine = format::LibraryCall::Routine;
-    const Routine routine = call.op == Op::Matmul     ? Routine::Matmul
-                            : call.op == Op::Cholesky ? Routine::Cholesky
-                            : call.op == Op::Lu       ? Routine::Lu
-                            : call.op == Op::ArgSort  ? Routine::ArgSort
-                                                      : Routine::TriangularSolve;
+    const format::LibraryCall::Routine routine = routine_of(call.op);
     return {format::LibraryCall{routine, call.unit, dtype, buffers, call.sizes, call.flags}};
   }
 

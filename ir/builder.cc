@@ -37,7 +37,7 @@ Values add_with_results(Scope& scope, Node node) {
   Values results;
   result.operands = {id};
   for (size_t position = 0; position < count; ++position) {
-    result.integers = {static_cast<int64_t>(position)};
+    result.attributes = PositionAttributes{static_cast<int64_t>(position)};
     infer(scope.graph, result);
     results.push_back(Access::value(scope, scope.graph.add(result)));
   }
@@ -52,9 +52,9 @@ Values copy_nodes(const kiln::Graph& builder, const Graph& graph, const Values& 
     if (!is_live[id]) continue;
     Node node = graph[id];
     if (node.op == Op::Input) {
-      copies[id] = {arguments[node.integers[0]]};
+      copies[id] = {arguments[node.position()]};
     } else if (node.op == Op::Result) {
-      copies[id] = {copies[node.operands[0]][node.integers[0]]};
+      copies[id] = {copies[node.operands[0]][node.position()]};
     } else {
       Values operands;
       for (const NodeId operand : node.operands) operands.push_back(copies[operand][0]);
@@ -102,7 +102,7 @@ Value add_input(Scope& scope, Input input, const Type& type, Device device) {
   Node node{.op = Op::Input,
             .dtype = type.dtype,
             .shape = type.shape,
-            .integers = {std::ssize(scope.graph.inputs)},
+            .attributes = PositionAttributes{std::ssize(scope.graph.inputs)},
             .device = device,
             .origin = scope.root->origin};
   infer(scope.graph, node);

@@ -1,7 +1,6 @@
 #include "ir/graph.h"
 
 #include <algorithm>
-#include <array>
 #include <tuple>
 
 #include "base/fail.h"
@@ -18,7 +17,13 @@ size_t hash_of(const Node& node) {
   };
   mix(node.op), mix(node.dtype), mix(node.function);
   for (const NodeId operand : node.operands) mix(operand);
-  for (const int64_t integer : node.integers) mix(integer);
+  for_each_field(node.attributes, [&](std::string_view, const auto& field) {
+    if constexpr (kIsList<decltype(field)>) {
+      std::ranges::for_each(field, mix);
+    } else {
+      mix(field);
+    }
+  });
   for (const Shape* extents : {&node.shape, &node.extents}) {
     for (const Extent extent : *extents) mix(extent.factor), mix(extent.symbol);
   }
@@ -34,25 +39,13 @@ size_t hash_of(const Node& node) {
 bool are_equal(const Node& left, const Node& right) {
   const auto fields = [](const Node& node) {
     return std::tie(node.op, node.dtype, node.shape, node.operands, node.function, node.reduction,
-                    node.integers, node.extents, node.bodies, node.device);
+                    node.attributes, node.extents, node.bodies, node.device);
   };
   return fields(left) == fields(right) && closure_of(left) == closure_of(right) &&
          (left.bytes == right.bytes || (left.bytes && right.bytes && *left.bytes == *right.bytes));
 }
 
 }  // namespace
-
-std::string_view name_of(Op op) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"input",   "constant",    "iota",      "size",         "pointwise",
-       "reshape", "transpose",   "broadcast", "slice",        "concatenate",
-       "reduce",  "cumulative",  "index",     "index_update", "gather",
-       "scatter", "matmul",      "argsort",   "cholesky",     "triangular_solve",
-       "lu",      "determinant", "transfer",  "check",        "measure",
-       "loop",    "branch",      "result",    "custom"});
-  static_assert(kNames.size() == static_cast<size_t>(Op::Custom) + 1);
-  return kNames.at(static_cast<size_t>(op));
-}
 
 void for_each_extent(const Node& node, const std::function<void(Extent)>& visit) {
   std::ranges::for_each(node.shape, visit);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/symbols.h"
+#include "ir/ops/attributes.h"
 #include "ir/pointwise.h"
 #include "kiln/device.h"
 #include "kiln/dtype.h"
@@ -22,9 +23,10 @@ using NodeId = int32_t;
 class Graph;
 struct Custom;
 
-// Each comment gives the operands, then the fields of Node that the op uses.
+// Each comment gives the operands, then the fields of Node that the op uses. Each op has a row in
+// ir/ops/table.cc, and one in ir/transforms/rules.cc.
 enum class Op : uint8_t {
-  Input,      // (); integers {position in Graph::inputs}.
+  Input,      // (); position, in Graph::inputs.
   Constant,   // (); bytes: the elements, row-major. A filled array is a broadcast scalar.
   Iota,       // (): i64[n] holding 0, 1, ... n - 1.
   Size,       // (); extents {e}: the i64 scalar e.
@@ -32,23 +34,22 @@ enum class Op : uint8_t {
 
   // Views. The result's shape is the node's.
   Reshape,    // (x)
-  Transpose,  // (x); integers: for each axis of the result, the axis of x.
+  Transpose,  // (x); axes: for each axis of the result, the axis of x.
   Broadcast,  // (x), by NumPy's rule. Only a static 1 is stretched.
-  Slice,      // (x); for each axis, extents: the start, integers: the step. Must be in range.
+  Slice,      // (x); for each axis, extents: the start, and a step. Must be in range.
 
-  Concatenate,  // (pieces); integers {axis}.
-  Reduce,       // (x); reduction; integers: the axes, ascending, which are dropped. Same dtype.
-  Cumulative,   // (x); reduction; integers {axis}. Inclusive.
+  Concatenate,  // (pieces); axis.
+  Reduce,       // (x); reduction; axes, ascending, which are dropped. Same dtype.
+  Cumulative,   // (x); reduction; axis. Inclusive.
 
   // NumPy's indexing by integer arrays, which a pass rewrites to Gather and Scatter. The arrays
-  // share one shape. integers {position, axes...}: they index those axes of x, and their own axes
-  // stand at `position` in the result.
+  // share one shape. IndexAttributes.
   Index,        // (x, arrays...)
   IndexUpdate,  // (x, updates, arrays...); reduction. `updates` has the shape Index would give.
 
   // There is one integer operand for each axis of x, of the result's (or the updates') shape; an
   // axis that is merely carried along is indexed by a broadcast Iota. Negative indices wrap, and
-  // those out of range raise. integers: for each operand, the axis that its error names.
+  // those out of range raise. axes: for each operand, the axis that its error names.
   Gather,   // (x, indices...)
   Scatter,  // (x, updates, indices...); reduction. With Reduction::Assign no index may repeat.
 
@@ -57,29 +58,27 @@ enum class Op : uint8_t {
   // These work on the last axis or two, and are batched over the rest.
   ArgSort,          // (x): i64, stable, ascending, NaN last.
   Cholesky,         // (a): the lower factor, from a's lower triangle; all NaN on failure.
-  TriangularSolve,  // (a[n, n], b[n, k]); integers {lower, unit diagonal}.
+  TriangularSolve,  // (a[n, n], b[n, k]); SolveAttributes.
   Lu,               // (a). Two results: L and U packed, and i64 `rows`, with a[rows] = L @ U.
   Determinant,      // (a). A pass rewrites it to Lu, which has no derivative if `a` is singular.
 
   Transfer,  // (x), to the node's device.
-  Check,     // (x, bool array): x, or an error if any is false. integers {ErrorKind}; bytes: text.
+  Check,     // (x, bool array): x, or an error if any is false. CheckAttributes; bytes: text.
   Measure,   // (i64 scalar): the same scalar. extents {v}: it also sets the variable v, and is
              // live whenever a live node's extents depend on v.
 
-  // (carries..., sequences..., captures...); integers {carries, sequences, flags}; bodies {body}.
+  // (carries..., sequences..., captures...); LoopAttributes; bodies {body}.
   // The body takes the same list, with one row of each sequence, and returns (carries...,
   // rows...). The results are the last carries and the stacked rows. extents {trip count}, except
-  // with kLoopWhile: that runs while its first carry, a bool scalar, holds, and has no sequences
-  // or rows.
+  // for LoopKind::While.
   Loop,
   Branch,  // (bool scalar, captures...); bodies {if true, if false}, which take the captures.
-  Result,  // (Lu, Loop, Branch or Custom); integers {position}. The operand's type means nothing.
+  Result,  // (Lu, Loop, Branch or Custom); position. The operand's type means nothing.
 
   Custom,  // (operands); custom, which ir/custom.h explains; extents; bytes: its description.
 };
 
-inline constexpr int64_t kLoopReverse = 1;  // Visits, and stacks, the rows from last to first.
-inline constexpr int64_t kLoopWhile = 2;
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::Custom) + 1;
 
 // On bool only Minimum (all) and Maximum (any) occur. Over nothing, each gives its identity.
 // Assign is for IndexUpdate, where the last update wins, and for Scatter.
@@ -92,7 +91,7 @@ struct Node {
   std::vector<NodeId> operands;
   Function function = Function::Add;
   Reduction reduction = Reduction::Assign;
-  std::vector<int64_t> integers;
+  Attributes attributes;
   std::vector<Extent> extents;
   std::shared_ptr<const std::string> bytes;
   std::vector<std::shared_ptr<const Graph>> bodies;
@@ -103,6 +102,17 @@ struct Node {
   // It is no part of a node's identity.
   int32_t origin = -1;
   std::shared_ptr<const Custom> custom;
+
+  // The attributes, which must be of that struct.
+  template <typename Struct>
+  const Struct& as() const {
+    return std::get<Struct>(attributes);
+  }
+  int64_t position() const { return as<PositionAttributes>().position; }
+  int axis() const { return static_cast<int>(as<AxisAttributes>().axis); }
+  const std::vector<int64_t>& axes() const { return as<AxesAttributes>().axes; }
+  const std::vector<int64_t>& steps() const { return as<SliceAttributes>().steps; }
+  const LoopAttributes& loop() const { return as<LoopAttributes>(); }
 };
 
 // Of an op: "reshape".

@@ -112,8 +112,9 @@ class Hasher {
     message.text(node.op == Op::Pointwise ? info(node.function).name : "");
     message.number(node.device.backend);
     message.number(node.device.platform), message.number(node.device.index);
-    message.number(node.integers.size());
-    for (const int64_t integer : node.integers) message.number(integer);
+    const std::vector<int64_t> integers = integers_of(node.attributes);
+    message.number(integers.size());
+    for (const int64_t integer : integers) message.number(integer);
     for (const Shape* extents : {&node.shape, &node.extents}) {
       message.number(extents->size());
       for (const Extent extent : *extents) add_extent(message, extent);

@@ -11,9 +11,7 @@ namespace kiln::ir {
 namespace {
 
 Node indexing_node(Op op, const std::vector<int64_t>& axes, int position) {
-  Node node{.op = op, .integers = {position}};
-  node.integers.insert(node.integers.end(), axes.begin(), axes.end());
-  return node;
+  return {.op = op, .attributes = IndexAttributes{position, axes}};
 }
 
 Value replace_along(const Value& x, const Value& part, int axis, Extent start, int64_t step) {
@@ -94,12 +92,14 @@ Value iota(const kiln::Graph& builder, const Shape& shape, int axis) {
 
 Value slice(const Value& x, const Shape& starts, const std::vector<int64_t>& steps,
             const Shape& shape) {
-  Node node{.op = Op::Slice, .shape = shape, .integers = steps, .extents = starts};
+  Node node{.op = Op::Slice, .shape = shape, .extents = starts};
+  std::vector<int64_t>& own_steps =
+      node.attributes.emplace<SliceAttributes>(SliceAttributes{steps}).steps;
   bool is_whole = shape == x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] == 0) node.extents[axis] = 0;
-    if (shape[axis] == 0 || shape[axis] == 1) node.integers[axis] = 1;
-    is_whole = is_whole && node.extents[axis] == 0 && node.integers[axis] == 1;
+    if (shape[axis] == 0 || shape[axis] == 1) own_steps[axis] = 1;
+    is_whole = is_whole && node.extents[axis] == 0 && own_steps[axis] == 1;
   }
   return is_whole ? x : emit(x.graph(), std::move(node), {x});
 }
@@ -158,9 +158,11 @@ Scalar identity_of(Reduction reduction, DType dtype) {
 Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, bool keepdims) {
   if (axes.empty()) return x;
   std::ranges::sort(axes);
-  Value result =
-      emit(x.graph(),
-           {.op = Op::Reduce, .reduction = for_dtype(reduction, x.dtype()), .integers = axes}, {x});
+  Value result = emit(x.graph(),
+                      {.op = Op::Reduce,
+                       .reduction = for_dtype(reduction, x.dtype()),
+                       .attributes = AxesAttributes{axes}},
+                      {x});
   if (!keepdims) return result;
   Shape kept = x.shape();
   for (const int64_t axis : axes) kept[axis] = 1;
@@ -168,10 +170,11 @@ Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, boo
 }
 
 Value cumulative(const Value& x, Reduction reduction, int axis) {
-  return emit(
-      x.graph(),
-      {.op = Op::Cumulative, .reduction = for_dtype(reduction, x.dtype()), .integers = {axis}},
-      {x});
+  return emit(x.graph(),
+              {.op = Op::Cumulative,
+               .reduction = for_dtype(reduction, x.dtype()),
+               .attributes = AxisAttributes{axis}},
+              {x});
 }
 
 Value index(const Value& x, const Values& arrays, const std::vector<int64_t>& axes, int position) {
@@ -221,7 +224,9 @@ Value LuFactors::sign() const {
 }
 
 Value triangular_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal) {
-  return emit(a.graph(), {.op = Op::TriangularSolve, .integers = {lower, unit_diagonal}}, {a, b});
+  return emit(a.graph(),
+              {.op = Op::TriangularSolve, .attributes = SolveAttributes{lower, unit_diagonal}},
+              {a, b});
 }
 
 }  // namespace kiln::ir

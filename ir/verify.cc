@@ -48,7 +48,7 @@ void verify_graph(const Graph& graph, bool placed, std::set<int> known, Device o
     require(!placed || node.device.specified(), "it has no device");
     require(!placed || !owner.specified() || node.device == owner, "it is off its loop's device");
     if (node.op == Op::Input) {
-      const auto position = static_cast<size_t>(node.integers[0]);
+      const auto position = static_cast<size_t>(node.position());
       require(position < graph.inputs.size() && graph.inputs[position].node == id, "not listed");
     }
     if (node.op == Op::Measure) known.insert(node.extents[0].symbol);

@@ -168,15 +168,17 @@ Value counting_sort(const Value& x) {
   Values operands = broadcast_arrays(ir::indices_along(x, places, last));
   operands.insert(operands.begin(),
                   {x.graph().zeros(x.shape(), DType::I64), broadcast_to(positions, x.shape())});
-  return ir::emit(x.graph(), {.op = Op::Scatter, .integers = ir::normalize_axes({}, x.rank())},
-                  operands);
+  return ir::emit(
+      x.graph(),
+      {.op = Op::Scatter, .attributes = ir::AxesAttributes{ir::normalize_axes({}, x.rank())}},
+      operands);
 }
 
 // One thread runs along each row, so a GPU needs many short rows: blocks, and then their totals.
 Values blocked_cumulative(const Node& node, const Value& x) {
   constexpr int64_t kBlock = 32, kMinLength = 256, kEnoughRows = 1 << 14;
   Symbols& symbols = ir::symbols_of(x);
-  const int axis = static_cast<int>(node.integers[0]);
+  const int axis = node.axis();
   const Extent n = x.shape()[axis], rows = symbols.product(ir::with_extent(x.shape(), axis, 1));
   if (node.device.is_host() || symbols.estimate(n) < kMinLength ||
       symbols.estimate(rows) >= kEnoughRows)
@@ -225,8 +227,8 @@ Values decompose_on_last_axes(const kiln::Graph& builder, const Node& node,
   }
   if (n == 0) return {operands.back()};
   if (node.op == Op::Cholesky) return {is_small ? unrolled_cholesky(a) : looped_cholesky(a)};
-  return {(is_small ? unrolled_solve : looped_solve)(a, operands[1], node.integers[0] != 0,
-                                                     node.integers[1] != 0)};
+  const auto [lower, unit_diagonal] = node.as<ir::SolveAttributes>();
+  return {(is_small ? unrolled_solve : looped_solve)(a, operands[1], lower, unit_diagonal)};
 }
 
 }  // namespace

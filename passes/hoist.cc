@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/ops/table.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
-#include "passes/simplify_views.h"
 
 namespace kiln::passes {
 namespace {
@@ -35,7 +35,7 @@ class Copies {
 
   void make(const kiln::Graph& builder, NodeId id) {
     const Node& node = body_[id];
-    if (node.op == Op::Result) return set(id, results_[node.operands[0]][node.integers[0]]);
+    if (node.op == Op::Result) return set(id, results_[node.operands[0]][node.position()]);
     Values operands;
     for (const NodeId operand : node.operands) operands.push_back((*this)[operand]);
     results_[id] = ir::emit_all(builder, node, operands);
@@ -55,10 +55,8 @@ void make_invariants(const kiln::Graph& builder, const Node& loop, Copies& outsi
   for (NodeId id = 0; id < body.size(); ++id) {
     const Node& node = body[id];
     if (node.op == Op::Measure) measured.insert(node.extents[0].symbol);
-    const bool can_fail = node.op == Op::Check || node.op == Op::Gather || node.op == Op::Scatter ||
-                          node.custom || !node.bodies.empty();
     bool is_invariant =
-        node.op != Op::Input && (always_runs || !can_fail) &&
+        node.op != Op::Input && (always_runs || !ir::info(node.op).can_fail) &&
         std::ranges::all_of(node.operands, [&](NodeId operand) { return outside.has(operand); });
     ir::for_each_extent(node, [&](Extent extent) {
       for (const int variable : symbols.variables(extent))
@@ -99,7 +97,7 @@ Value repeated_row(const Value& sequence) {
 Values hoist_from(const kiln::Graph& builder, Node node, Values operands) {
   const bool is_loop = node.op == Op::Loop;
   const size_t skipped = is_loop ? 0 : 1,
-               varying = is_loop ? node.integers[0] + node.integers[1] : 0;
+               varying = is_loop ? node.loop().carries + node.loop().sequences : 0;
   std::vector<Copies> outsides;
   std::vector<Body> functions;
   std::vector<ir::Type> parameters;
@@ -110,7 +108,7 @@ Values hoist_from(const kiln::Graph& builder, Node node, Values operands) {
       Value same_each_step = operands[skipped + i];
       if (i < varying) {
         parameters.push_back({(*body)[input].dtype, (*body)[input].shape});
-        if (i >= static_cast<size_t>(node.integers[0])) {
+        if (i >= static_cast<size_t>(node.loop().carries)) {
           same_each_step = repeated_row(operands[i]);
         } else if (body->outputs[i].node != input) {
           continue;

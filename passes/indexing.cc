@@ -69,8 +69,8 @@ class Lowering {
         symbols_(ir::symbols_of(builder)),
         x_(operands[0]),
         arrays_(operands.begin() + (node.op == Op::Index ? 1 : 2), operands.end()),
-        axes_(node.integers.begin() + 1, node.integers.end()),
-        position_(static_cast<int>(node.integers[0])) {}
+        axes_(node.as<ir::IndexAttributes>().axes),
+        position_(static_cast<int>(node.as<ir::IndexAttributes>().position)) {}
 
   // `leading` are the operands before the indices, and `shape` is that of the selection.
   Value emit(Op op, Reduction reduction, Values leading, const Shape& shape) const {
@@ -91,9 +91,11 @@ class Lowering {
         leading.push_back(broadcast_to(reshape(source, aligned), shape));
       }
     }
-    return ir::emit(
-        builder_, {.op = op, .reduction = reduction, .integers = ir::normalize_axes({}, x_.rank())},
-        leading);
+    return ir::emit(builder_,
+                    {.op = op,
+                     .reduction = reduction,
+                     .attributes = ir::AxesAttributes{ir::normalize_axes({}, x_.rank())}},
+                    leading);
   }
 
   bool are_distinct() const {
@@ -121,9 +123,11 @@ class Lowering {
     Values operands{builder_.full(indexed, -1, dtype),
                     reshape(ir::iota(builder_, {count}, 0).astype(dtype), shape)};
     operands.insert(operands.end(), arrays_.begin(), arrays_.end());
-    const Value last =
-        ir::emit(builder_, {.op = Op::Scatter, .reduction = Reduction::Maximum, .integers = axes_},
-                 operands);
+    const Value last = ir::emit(builder_,
+                                {.op = Op::Scatter,
+                                 .reduction = Reduction::Maximum,
+                                 .attributes = ir::AxesAttributes{axes_}},
+                                operands);
 
     Shape flat = updates.shape();
     flat.erase(flat.begin() + position_, flat.begin() + position_ + std::ssize(shape));

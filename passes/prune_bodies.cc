@@ -36,13 +36,12 @@ auto identity_of(const Graph& body, size_t count) {
 // Gives the body of the longest to each loop whose results are the first of that one's. They are
 // then one node.
 Graph merge_loops(const Graph& graph) {
-  std::map<std::tuple<std::vector<NodeId>, std::vector<int64_t>, Shape, Device>,
-           std::vector<NodeId>>
+  std::map<std::tuple<std::vector<NodeId>, ir::LoopAttributes, Shape, Device>, std::vector<NodeId>>
       alike;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.op == Op::Loop)
-      alike[{node.operands, node.integers, node.extents, node.device}].push_back(id);
+      alike[{node.operands, node.loop(), node.extents, node.device}].push_back(id);
   }
   std::map<NodeId, std::shared_ptr<const Graph>> bodies;
   for (auto& [key, loops] : alike) {
@@ -54,7 +53,7 @@ Graph merge_loops(const Graph& graph) {
     for (const NodeId id : loops) {
       const auto& own = graph[id].bodies[0];
       const auto& other =
-          longest.try_emplace(identity_of(*own, graph[id].integers[0]), own).first->second;
+          longest.try_emplace(identity_of(*own, graph[id].loop().carries), own).first->second;
       if (identity_of(*other, own->outputs.size()) == identity_of(*own, own->outputs.size()))
         bodies[id] = other;
     }
@@ -86,7 +85,7 @@ void mark_parameters(const Graph& body, int64_t carries, Usage& usage) {
     is_seen[id] = true;
     pending.insert(pending.end(), body[id].operands.begin(), body[id].operands.end());
     if (body[id].op != Op::Input) continue;
-    const int64_t position = body[id].integers[0];
+    const int64_t position = body[id].position();
     usage.parameters[position] = true;
     if (position < carries)
       usage.results[position] = true, pending.push_back(body.outputs[position].node);
@@ -114,14 +113,15 @@ void narrow(Node& node, const Usage& usage) {
     keep_only(copy.outputs, usage.results);
     body = std::make_shared<Graph>(copy.pruned([&](NodeId, Node& inner) {
       if (inner.op == Op::Input)
-        inner.integers[0] = count_before(usage.parameters, inner.integers[0]);
+        inner.attributes = ir::PositionAttributes{count_before(usage.parameters, inner.position())};
     }));
   }
   keep_only(node.operands, usage.parameters, node.op == Op::Branch ? 1 : 0);
   if (node.op == Op::Branch) return;
-  const int64_t carries = count_before(usage.parameters, node.integers[0]);
-  node.integers[1] = count_before(usage.parameters, node.integers[0] + node.integers[1]) - carries;
-  node.integers[0] = carries;
+  auto& loop = std::get<ir::LoopAttributes>(node.attributes);
+  const int64_t carries = count_before(usage.parameters, loop.carries);
+  loop.sequences = count_before(usage.parameters, loop.carries + loop.sequences) - carries;
+  loop.carries = carries;
 }
 
 // All the nodes of `graph` are live.
@@ -132,19 +132,21 @@ Graph prune_once(const Graph& graph, bool& has_changed) {
     if (!node.bodies.empty()) {
       usages[id] = {std::vector<bool>(result_count(node)),
                     std::vector<bool>(node.bodies[0]->inputs.size())};
-      if (node.op == Op::Loop && node.integers[2] == ir::kLoopWhile) usages[id].results[0] = true;
+      if (node.op == Op::Loop && node.loop().kind == ir::LoopKind::While)
+        usages[id].results[0] = true;
     } else if (node.op == Op::Result && usages.contains(node.operands[0])) {
-      usages[node.operands[0]].results[node.integers[0]] = true;
+      usages[node.operands[0]].results[node.position()] = true;
     }
   }
   const Graph narrowed = graph.pruned([&](NodeId id, Node& node) {
     if (node.op == Op::Result && usages.contains(graph[id].operands[0])) {
-      node.integers[0] = count_before(usages[graph[id].operands[0]].results, node.integers[0]);
+      node.attributes = ir::PositionAttributes{
+          count_before(usages[graph[id].operands[0]].results, node.position())};
     }
     if (node.bodies.empty()) return;
     Usage& usage = usages[id];
     for (const auto& body : node.bodies)
-      mark_parameters(*body, node.op == Op::Loop ? node.integers[0] : 0, usage);
+      mark_parameters(*body, node.op == Op::Loop ? node.loop().carries : 0, usage);
     has_changed =
         has_changed ||
         std::ranges::count(usage.results, false) + std::ranges::count(usage.parameters, false) > 0;

@@ -53,7 +53,7 @@ Values factor_sum(const Node& node, const Value& terms) {
   }
   if (ir::same(rest, terms)) return {};
   // Adding zero keeps an empty sum positive.
-  return {ir::reduce(rest, node.reduction, node.integers) * factor + 0};
+  return {ir::reduce(rest, node.reduction, node.axes()) * factor + 0};
 }
 
 // Whether an error in the last place of this operand is an error of that order in the node's terms.

@@ -146,12 +146,11 @@ Value simplify_pointwise(const kiln::Graph& builder, const Node& node, const Val
 // Reducing each piece means that the concatenation need never be stored.
 Value reduce_pieces(const Node& node, const Value& x) {
   const Node& joined = *ir::node_of(x);
-  if (joined.operands.size() > kMaxPieces ||
-      std::ranges::count(node.integers, joined.integers[0]) == 0)
+  if (joined.operands.size() > kMaxPieces || std::ranges::count(node.axes(), joined.axis()) == 0)
     return {};
   Value total;
   for (size_t i = 0; i < joined.operands.size(); ++i) {
-    const Value part = ir::reduce(ir::operand_of(x, i), node.reduction, node.integers);
+    const Value part = ir::reduce(ir::operand_of(x, i), node.reduction, node.axes());
     total = i == 0 ? part : ir::combine(node.reduction, total, part);
   }
   return total;
@@ -184,8 +183,8 @@ Value choose_after_reducing(const Node& node, const Value& x) {
       !follows_reduction(verdict, symbols.estimate(symbols.product(x.shape())) / 16, 6)) {
     return {};
   }
-  return where(reshape(verdict, {}), ir::reduce(first, node.reduction, node.integers),
-               ir::reduce(second, node.reduction, node.integers));
+  return where(reshape(verdict, {}), ir::reduce(first, node.reduction, node.axes()),
+               ir::reduce(second, node.reduction, node.axes()));
 }
 
 Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value& x) {
@@ -195,7 +194,7 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
   };
   const Extent elements = symbols.product(x.shape());
   if (elements == 0) return broadcast_to(identity(), node.shape);
-  if (std::ranges::all_of(node.integers, [&](int64_t axis) { return x.shape()[axis] == 1; })) {
+  if (std::ranges::all_of(node.axes(), [&](int64_t axis) { return x.shape()[axis] == 1; })) {
     return reshape(x, node.shape);
   }
   if (is(x, Op::Concatenate)) return reduce_pieces(node, x);
@@ -208,10 +207,10 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
   const Value source = reshape(ir::operand_of(x), source_shape(x));
   if (source.shape() == x.shape()) return {};
   Extent copies = 1;
-  for (const int64_t axis : node.integers) {
+  for (const int64_t axis : node.axes()) {
     if (source.shape()[axis] == 1) copies = symbols.multiply(copies, x.shape()[axis]);
   }
-  Value result = ir::reduce(source, node.reduction, node.integers);
+  Value result = ir::reduce(source, node.reduction, node.axes());
   if (node.reduction == Reduction::Sum) result = result * builder.size(copies).astype(node.dtype);
   if (!symbols.at_most(1, copies)) result = where(0 < builder.size(copies), result, identity());
   return broadcast_to(result, node.shape);
@@ -238,7 +237,7 @@ Value simplify_node(const kiln::Graph& builder, const Node& node, const Values& 
     case Op::Reduce:
       return simplify_reduce(builder, node, operands[0]);
     case Op::Cumulative:
-      return node.shape[node.integers[0]] == 1 ? operands[0] : Value();
+      return node.shape[node.axis()] == 1 ? operands[0] : Value();
     case Op::IndexUpdate:
     case Op::Scatter:
       return std::ranges::count(operands[1].shape(), 0) > 0 ? operands[0] : Value();

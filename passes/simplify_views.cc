@@ -33,8 +33,8 @@ Value fold_view(const kiln::Graph& builder, const Node& node, const Node& consta
     for (int64_t axis = rank - 1, rest = i; axis >= 0; rest /= node.shape[axis--].factor) {
       const int64_t position = rest % node.shape[axis].factor;
       offset += node.op == Op::Transpose
-                    ? position * strides[node.integers[axis]]
-                    : (node.extents[axis].factor + position * node.integers[axis]) * strides[axis];
+                    ? position * strides[node.axes()[axis]]
+                    : (node.extents[axis].factor + position * node.steps()[axis]) * strides[axis];
     }
     bytes.append(*constant.bytes, offset, size_of(node.dtype));
   }
@@ -87,7 +87,7 @@ Value simplify_reshape(const kiln::Graph& builder, const Node& node, const Value
 }
 
 Value simplify_transpose(const kiln::Graph& builder, const Node& node, const Value& x) {
-  std::vector<int> order(node.integers.begin(), node.integers.end()), moved = order;
+  std::vector<int> order(node.axes().begin(), node.axes().end()), moved = order;
   std::erase_if(moved, [&](int axis) { return x.shape()[axis] == 1; });
   if (std::ranges::is_sorted(moved)) return reshape(x, node.shape);
   if (is(x, Op::Broadcast))
@@ -95,14 +95,14 @@ Value simplify_transpose(const kiln::Graph& builder, const Node& node, const Val
   if (is(x, Op::Constant) && is_small(builder, node.shape))
     return fold_view(builder, node, *ir::node_of(x));
   if (!is(x, Op::Transpose)) return {};
-  for (int& axis : order) axis = static_cast<int>(ir::node_of(x)->integers[axis]);
+  for (int& axis : order) axis = static_cast<int>(ir::node_of(x)->axes()[axis]);
   return transpose(ir::operand_of(x), order);
 }
 
 Value slice_of_concatenation(const Node& node, const Value& x) {
   Symbols& symbols = ir::symbols_of(x);
-  const int axis = static_cast<int>(ir::node_of(x)->integers[0]);
-  if (node.integers[axis] != 1) return {};
+  const int axis = ir::node_of(x)->axis();
+  if (node.steps()[axis] != 1) return {};
   const Extent low = node.extents[axis], high = symbols.add(low, node.shape[axis]);
   Values parts;
   Extent end = 0, total = 0;
@@ -116,7 +116,7 @@ Value slice_of_concatenation(const Node& node, const Value& x) {
     total = symbols.add(total, length);
     parts.push_back(ir::slice(piece,
                               ir::with_extent(node.extents, axis, symbols.subtract(from, begin)),
-                              node.integers, ir::with_extent(node.shape, axis, length)));
+                              node.steps(), ir::with_extent(node.shape, axis, length)));
   }
   return total == node.shape[axis] ? concatenate(parts, axis) : Value();
 }
@@ -124,7 +124,7 @@ Value slice_of_concatenation(const Node& node, const Value& x) {
 Value simplify_slice(const kiln::Graph& builder, const Node& node, const Value& x) {
   Symbols& symbols = ir::symbols_of(builder);
   Shape starts = node.extents, shape = node.shape;
-  std::vector<int64_t> steps = node.integers;
+  std::vector<int64_t> steps = node.steps();
   if (is(x, Op::Concatenate)) return slice_of_concatenation(node, x);
   if (is(x, Op::Iota) && starts[0] == 0 && steps[0] == 1) return ir::iota(builder, shape, 0);
   if (is(x, Op::Constant) && is_small(builder, shape) &&
@@ -142,8 +142,8 @@ Value simplify_slice(const kiln::Graph& builder, const Node& node, const Value& 
   const Node& inner = *ir::node_of(x);
   for (int axis = 0; axis < x.rank(); ++axis) {
     starts[axis] =
-        symbols.add(inner.extents[axis], symbols.multiply(starts[axis], inner.integers[axis]));
-    if (__builtin_mul_overflow(node.integers[axis], inner.integers[axis], &steps[axis])) return {};
+        symbols.add(inner.extents[axis], symbols.multiply(starts[axis], inner.steps()[axis]));
+    if (__builtin_mul_overflow(node.steps()[axis], inner.steps()[axis], &steps[axis])) return {};
   }
   return ir::slice(ir::operand_of(x), starts, steps, shape);
 }
@@ -161,24 +161,23 @@ Value joined(const Value& left, const Value& right, int axis) {
   if (!is(left, Op::Slice) || !is(right, Op::Slice)) return {};
   const Node &first = *ir::node_of(left), &second = *ir::node_of(right);
   const Extent end =
-      symbols.add(first.extents[axis], symbols.multiply(first.shape[axis], first.integers[axis]));
+      symbols.add(first.extents[axis], symbols.multiply(first.shape[axis], first.steps()[axis]));
   const auto placed = [&](Extent start) {
-    return first.integers[axis] == 1
-               ? ir::within(symbols, start, ir::operand_of(left).shape()[axis])
-               : start;
+    return first.steps()[axis] == 1 ? ir::within(symbols, start, ir::operand_of(left).shape()[axis])
+                                    : start;
   };
   const bool is_adjacent =
-      first.operands == second.operands && first.integers == second.integers &&
+      first.operands == second.operands && first.steps() == second.steps() &&
       ir::with_extent(first.extents, axis, second.extents[axis]) == second.extents &&
       placed(end) == placed(second.extents[axis]);
-  return is_adjacent ? ir::slice(ir::operand_of(left), first.extents, first.integers, shape())
+  return is_adjacent ? ir::slice(ir::operand_of(left), first.extents, first.steps(), shape())
                      : Value();
 }
 
 Value fold_concatenation(const kiln::Graph& builder, const Node& node, const Values& pieces) {
   if (!std::ranges::all_of(pieces, is_known) || !is_small(builder, node.shape)) return {};
   Symbols& symbols = ir::symbols_of(builder);
-  const int64_t rows = symbols.product(std::span(node.shape).first(node.integers[0])).factor;
+  const int64_t rows = symbols.product(std::span(node.shape).first(node.axis())).factor;
   std::string bytes;
   for (int64_t row = 0; row < rows; ++row) {
     for (const Value& piece : pieces) {
@@ -194,7 +193,7 @@ Value fold_concatenation(const kiln::Graph& builder, const Node& node, const Val
 }
 
 Value simplify_concatenate(const kiln::Graph& builder, const Node& node, const Values& operands) {
-  const int axis = static_cast<int>(node.integers[0]);
+  const int axis = node.axis();
   Values pieces;
   bool has_changed = operands.size() == 1;
   const auto append = [&](const Value& piece) {
@@ -206,7 +205,7 @@ Value simplify_concatenate(const kiln::Graph& builder, const Node& node, const V
   };
   for (const Value& operand : operands) {
     const Node& inner = *ir::node_of(operand);
-    if (inner.op == Op::Concatenate && inner.integers == node.integers &&
+    if (inner.op == Op::Concatenate && inner.axis() == axis &&
         pieces.size() + inner.operands.size() <= kMaxPieces) {
       for (size_t i = 0; i < inner.operands.size(); ++i) append(ir::operand_of(operand, i));
       has_changed = true;

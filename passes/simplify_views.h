@@ -10,11 +10,6 @@ inline constexpr int64_t kMaxFoldedElements = 1024;
 // Longer concatenations are not taken apart, so that a chain of them costs linear time.
 inline constexpr size_t kMaxPieces = 64;
 
-inline bool is_view(ir::Op op) {
-  using enum ir::Op;
-  return op == Reshape || op == Transpose || op == Broadcast || op == Slice;
-}
-
 // Whether it is a constant, or a scalar one that is broadcast.
 inline bool is_known(const Value& x) { return ir::is(x, ir::Op::Constant) || ir::uniform_value(x); }
 

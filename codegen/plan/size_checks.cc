@@ -56,8 +56,8 @@ class SizeChecks::Finder {
       const Extent count = node.shape[axis];
       Extent low = node.extents[axis];
       Extent high =
-          symbols_.add(low, symbols_.multiply(symbols_.add(count, -1), node.integers[axis]));
-      if (node.integers[axis] < 0) std::swap(low, high);
+          symbols_.add(low, symbols_.multiply(symbols_.add(count, -1), node.steps()[axis]));
+      if (node.steps()[axis] < 0) std::swap(low, high);
       for (const Extent room : {symbols_.add(low, 1), symbols_.subtract(from[axis], high)}) {
         if (count == 0 || symbols_.at_most(1, room)) continue;
         require(

@@ -1,4 +1,4 @@
-// The rules for sizes that ir/infer.cc applies to numbers, as steps of a plan for the sizes that
+// The rules for sizes that ir/ops/ applies to numbers, as steps of a plan for the sizes that
 // only a call knows. Kernels rely on them: a negative length or a stray slice would leave a buffer.
 #pragma once
 

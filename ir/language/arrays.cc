@@ -52,7 +52,7 @@ Value concatenate(const Values& arrays, Axis axis) {
     std::tie(pieces.emplace_back(), position) =
         ir::along(ir::convert(graph.number(array), dtype), axis);
   }
-  const ir::Node node{.op = ir::Op::Concatenate, .integers = {position}};
+  const ir::Node node{.op = ir::Op::Concatenate, .attributes = ir::AxisAttributes{position}};
   // An empty piece is left out only if the others show that its shape is right.
   const Shape empty = ir::with_extent(pieces.back().shape(), position, 0);
   const Value last = pieces.back();

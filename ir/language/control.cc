@@ -6,6 +6,7 @@
 namespace kiln {
 namespace {
 
+using ir::LoopKind;
 using ir::Op;
 
 // A weak number takes the type of the carry that it stands for.
@@ -66,7 +67,7 @@ Value check(const Value& x, const Value& condition, const std::string& message, 
   }
   return ir::emit(ir::builder_of({x, condition}),
                   {.op = Op::Check,
-                   .integers = {static_cast<int64_t>(kind)},
+                   .attributes = ir::CheckAttributes{kind},
                    .bytes = std::make_shared<std::string>(message)},
                   {x, condition.astype(DType::Bool)});
 }
@@ -99,7 +100,8 @@ Scanned scan(const ScanBody& body, const Values& initial, const Values& sequence
   const Values results = emit_with_bodies(
       graph,
       {.op = Op::Loop,
-       .integers = {carries, std::ssize(sequences), reverse ? ir::kLoopReverse : 0},
+       .attributes = ir::LoopAttributes{carries, std::ssize(sequences),
+                                        reverse ? LoopKind::Reverse : LoopKind::Forward},
        .extents = {count}},
       operands, ir::trace_bodies(graph, parameters, {step}));
   return {Values(results.begin(), results.begin() + carries),
@@ -122,8 +124,9 @@ Values while_loop(const std::function<Value(const Values&)>& condition, const Bo
     return with_condition(next_carries(body(now), now));
   };
   const Values results = emit_with_bodies(
-      graph, {.op = Op::Loop, .integers = {std::ssize(operands), 0, ir::kLoopWhile}}, operands,
-      ir::trace_bodies(graph, parameters, {step}));
+      graph,
+      {.op = Op::Loop, .attributes = ir::LoopAttributes{std::ssize(operands), 0, LoopKind::While}},
+      operands, ir::trace_bodies(graph, parameters, {step}));
   return {results.begin() + 1, results.end()};
 }
 

@@ -145,10 +145,10 @@ void Graph::update(const Value& state, const Value& next) const {
   require_top_level(*root_);
   ir::Graph& graph = root_->graph;
   const ir::Node& node = *ir::node_of(ir::materialize(*this, state));
-  if (node.op != Op::Input || graph.inputs[node.integers[0]].role != ir::Input::Role::State) {
+  if (node.op != Op::Input || graph.inputs[node.position()].role != ir::Input::Role::State) {
     fail(ErrorKind::Value, "only a state variable can be updated");
   }
-  const int position = static_cast<int>(node.integers[0]);
+  const int position = static_cast<int>(node.position());
   const std::string& name = graph.inputs[position].name;
   const Value value = next.is_weak() && result_type({state, next}) == node.dtype
                           ? full_like(state, next)
@@ -188,7 +188,7 @@ Extent Graph::extent(const Value& size) const {
 }
 
 Value Graph::constant(DType dtype, const Shape& shape, const void* elements) const {
-  ir::Node probe{.op = Op::Input, .shape = shape, .integers = {0}};
+  ir::Node probe{.op = Op::Input, .shape = shape, .attributes = ir::PositionAttributes()};
   ir::infer(root_->graph, probe);  // Before the size is trusted.
   const Extent count = root_->graph.symbols->product(shape);
   if (!count.is_static()) fail(ErrorKind::Value, "the shape of a constant must be numbers");

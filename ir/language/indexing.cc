@@ -230,7 +230,7 @@ Value flat_nonzero(const Value& x) {
   const Value mask = ravel(x.astype(DType::Bool)), n = mask.size();
   const Value positions = graph.arange(n), seen = cumsum(mask);
   const Value sorted = ir::emit(
-      graph, {.op = ir::Op::Scatter, .integers = {0}},
+      graph, {.op = ir::Op::Scatter, .attributes = ir::AxesAttributes{{0}}},
       {zeros_like(positions), positions, where(mask, seen - 1, n - 1 - (positions - seen))});
   return ir::slice_axis(sorted, 0, 0, mask.shape()[0] == 0 ? 0 : ir::measure(sum(mask)));
 }

@@ -31,7 +31,7 @@ Value with_checked_length(const Value& x, int axis, Extent length) {
 
 Value permute(const Value& x, const std::vector<int64_t>& order) {
   if (std::ranges::is_sorted(order)) return x;
-  return ir::emit(x.graph(), {.op = Op::Transpose, .integers = order}, {x});
+  return ir::emit(x.graph(), {.op = Op::Transpose, .attributes = ir::AxesAttributes{order}}, {x});
 }
 
 }  // namespace

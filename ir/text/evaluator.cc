@@ -9,8 +9,8 @@
 
 #include "base/fail.h"
 #include "ir/builder.h"
+#include "ir/language/registry/registry.h"
 #include "ir/text/lexer.h"
-#include "ir/text/registry.h"
 
 namespace kiln::text {
 namespace {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "ir/text/object.h"
+#include "ir/language/registry/object.h"
 #include "ir/text/syntax.h"
 
 namespace kiln::text {

@@ -8,10 +8,10 @@
 
 #include "base/fail.h"
 #include "ir/builder.h"
+#include "ir/language/registry/registry.h"
 #include "ir/text/evaluator.h"
 #include "ir/text/lexer.h"
 #include "ir/text/primitives.h"
-#include "ir/text/registry.h"
 #include "ir/verify.h"
 
 namespace kiln::text {
@@ -147,7 +147,7 @@ class Parser {
     if (!traced.captures.empty()) fail(ErrorKind::Syntax, "a body may use only its own inputs");
     return std::make_shared<ir::Graph>(traced.bodies[0]->pruned([&](ir::NodeId, ir::Node& node) {
       if (node.op == ir::Op::Input)
-        node.device = device_of(definition.parameters[node.integers[0]].type);
+        node.device = device_of(definition.parameters[node.position()].type);
     }));
   }
 
@@ -195,7 +195,7 @@ class Parser {
     }
     Values operands;
     for (const Object& operand : positional) operands.push_back(to_value(graph_, operand));
-    const bool is_tuple = node.op == ir::Op::Lu || !node.bodies.empty();
+    const bool is_tuple = ir::info(node.op).results != nullptr;
     const Values results = ir::emit_all(graph_, std::move(node), operands);
     return is_tuple ? Object(results) : Object(results[0]);
   }
@@ -207,10 +207,18 @@ class Parser {
                                                         : element_bytes(flatten(elements), dtype));
   }
 
+  template <typename Field>
+  Field integer(const Expression& written, const Scope& scope) {
+    const int64_t number = to_integer(evaluator_.evaluate(written, scope));
+    const auto field = static_cast<Field>(number);
+    if (static_cast<int64_t>(field) != number) source_.fail(written.text, "this is out of range");
+    return field;
+  }
+
   // Removes from `keywords` those that it uses.
   void read_attributes(ir::Node& node, std::map<std::string_view, const Expression*>& keywords,
                        const Scope& scope, const Bodies& bodies) {
-    const Spelling spelling = spelling_of(node);
+    const ir::OpInfo& row = ir::info(node.op);
     const auto take = [&](std::string_view keyword) {
       const auto entry = keywords.extract(keyword);
       return entry.empty() ? std::span<const Expression>() : items_of(*entry.mapped());
@@ -221,18 +229,20 @@ class Parser {
       fail(ErrorKind::Syntax, "the primitive {} needs one literal for {}=", primitive_name(node),
            keyword);
     };
-    const auto add_integer = [&](const Expression& integer) {
-      node.integers.push_back(to_integer(evaluator_.evaluate(integer, scope)));
-    };
-    for (const std::string_view keyword : spelling.integers) {
-      if (!keyword.empty()) add_integer(take_one(keyword, Kind::Literal));
-    }
-    std::ranges::for_each(take(spelling.integer_list), add_integer);
-    for (const Expression& size : take(spelling.extents)) {
+    ir::for_each_field(node.attributes,
+                       [&]<typename Field>(std::string_view keyword, Field& field) {
+                         if constexpr (ir::kIsList<Field>) {
+                           for (const Expression& item : take(keyword))
+                             field.push_back(integer<int64_t>(item, scope));
+                         } else {
+                           field = integer<Field>(take_one(keyword, Kind::Literal), scope);
+                         }
+                       });
+    for (const Expression& size : take(row.extents)) {
       if (node.op == ir::Op::Measure) declare_variable(size);
       node.extents.push_back(extent(size));
     }
-    if (spelling.has_reduction) {
+    if (row.has_reduction) {
       const std::string_view token = take_one(kReductionKeyword, Kind::String).text;
       const auto* name = std::ranges::find(kReductionNames, unquote(token));
       if (name == kReductionNames.end()) source_.fail(token, "expected set, sum, prod, min or max");
@@ -242,7 +252,7 @@ class Parser {
       node.bytes =
           std::make_shared<std::string>(unquote(take_one(kMessageKeyword, Kind::String).text));
     }
-    if (node.op != ir::Op::Loop && node.op != ir::Op::Branch) return;
+    if (row.bodies == 0) return;
     for (const Expression& name : take(kBodiesKeyword)) {
       if (!bodies.contains(name.text))
         source_.fail(name.text, "expected the name of a graph above");

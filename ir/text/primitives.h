@@ -1,22 +1,13 @@
-// How the printed form spells each op of ir/graph.h, for both the printer and the parser.
+// What the printer and the parser share of the printed form, beside the keywords in ir/ops/.
 #pragma once
 
 #include <array>
 #include <optional>
 #include <string_view>
 
-#include "ir/graph.h"
+#include "ir/ops/table.h"
 
 namespace kiln::text {
-
-// The keywords of an op's attributes. An empty one is unused.
-struct Spelling {
-  ir::Op op;
-  std::array<std::string_view, 3> integers;  // The first of Node::integers, one each,
-  std::string_view integer_list;             // and the rest of them.
-  std::string_view extents;
-  bool has_reduction = false;
-};
 
 inline constexpr std::string_view kReductionKeyword = "op";
 inline constexpr std::string_view kBodiesKeyword = "bodies";
@@ -27,9 +18,18 @@ inline constexpr std::array<std::string_view, 5> kReductionNames = {"set", "sum"
 inline constexpr std::string_view kTupleType = "tuple";
 
 // A pointwise node has the name of its function. An input and a result are not written as calls.
-std::string_view primitive_name(const ir::Node& node);
-Spelling spelling_of(const ir::Node& node);
-// A node with only its op and function set.
-std::optional<ir::Node> find_primitive(std::string_view name);
+inline std::string_view primitive_name(const ir::Node& node) {
+  return node.op == ir::Op::Pointwise ? ir::info(node.function).name : ir::name_of(node.op);
+}
+
+// A node with only its op and function set, and attributes to fill in.
+inline std::optional<ir::Node> find_primitive(std::string_view name) {
+  if (const std::optional<ir::Function> function = ir::find_function(name)) {
+    return ir::Node{.op = ir::Op::Pointwise, .function = *function};
+  }
+  const std::optional<ir::Op> op = ir::find_op(name);
+  if (!op) return std::nullopt;
+  return ir::Node{.op = *op, .attributes = ir::info(*op).attributes};
+}
 
 }  // namespace kiln::text

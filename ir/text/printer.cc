@@ -65,7 +65,7 @@ void append_elements(DType dtype, std::span<const int64_t> shape, const char* el
   text += ']';
 }
 
-// `nan` and `-nan` are the only NaNs that have a spelling.
+// `nan` and `-nan` are the only NaNs that have a row.
 bool has_nan_payload(const Node& node) {
   for (size_t i = 0; is_float(node.dtype) && i < node.bytes->size() / size_of(node.dtype); ++i) {
     const ir::Scalar element = ir::Scalar::load(node.dtype, *node.bytes, i);
@@ -97,7 +97,7 @@ class Listing {
     for (NodeId id = 0, count = 0; id < graph.size(); ++id) {
       if (!live[id]) continue;
       if (graph[id].op == Op::Input) {
-        const int64_t position = graph[id].integers[0];
+        const int64_t position = graph[id].position();
         names_[id] =
             is_body ? fmt::format("p{}", position) : spell_name(graph.inputs[position].name);
       } else {
@@ -126,7 +126,7 @@ class Listing {
     const Node& node = graph_[id];
     if (node.op == Op::Input) return declaration(id);
     if (node.op == Op::Result) {
-      return fmt::format("{} = {}[{}]", declaration(id), name(node.operands[0]), node.integers[0]);
+      return fmt::format("{} = {}[{}]", declaration(id), name(node.operands[0]), node.position());
     }
     std::vector<std::string> arguments;
     for (const NodeId operand : node.operands) arguments.push_back(name(operand));
@@ -139,22 +139,24 @@ class Listing {
  private:
   void append_attributes(NodeId id, std::vector<std::string>& arguments) const {
     const Node& node = graph_[id];
-    const Spelling spelling = spelling_of(node);
+    const ir::OpInfo& row = ir::info(node.op);
     const auto add = [&](std::string_view keyword, const auto& value) {
       if (!keyword.empty()) arguments.push_back(fmt::format("{}={}", keyword, value));
     };
     const auto list = [](const auto& items) { return fmt::format("[{}]", fmt::join(items, ", ")); };
-    if (spelling.has_reduction) {
+    if (row.has_reduction) {
       add(kReductionKeyword, quote(kReductionNames[static_cast<int>(node.reduction)]));
     }
     std::vector<std::string> extents;
     for (const Extent extent : node.extents) extents.push_back(graph_.symbols->to_string(extent));
-    if (!extents.empty()) add(spelling.extents, node.op == Op::Slice ? list(extents) : extents[0]);
-    std::span integers(node.integers);
-    for (const std::string_view keyword : spelling.integers) {
-      if (!keyword.empty()) add(keyword, std::exchange(integers, integers.subspan(1))[0]);
-    }
-    add(spelling.integer_list, list(integers));
+    if (!extents.empty()) add(row.extents, node.op == Op::Slice ? list(extents) : extents[0]);
+    ir::for_each_field(node.attributes, [&](std::string_view keyword, const auto& field) {
+      if constexpr (ir::kIsList<decltype(field)>) {
+        add(keyword, list(field));
+      } else {
+        add(keyword, static_cast<int64_t>(field));
+      }
+    });
     if (node.custom) add("name", quote(node.custom->name));
     if (node.op == Op::Check) add(kMessageKeyword, quote(*node.bytes));
     std::vector<std::string> bodies;

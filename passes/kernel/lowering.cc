@@ -59,7 +59,7 @@ void Lowering::run(std::span<const Expr> inputs) {
   for (ir::NodeId id = 0; id < graph_.size(); ++id) {
     if (!live[id]) continue;
     const Node& node = graph_[id];
-    Expr element = node.op == Op::Input ? inputs[node.integers[0]] : lower_node(node, id);
+    Expr element = node.op == Op::Input ? inputs[node.position()] : lower_node(node, id);
     if (element != nullptr && element->depth > kDeepestView) {
       element = compute(node.dtype, node.shape, unit_of(node), element);
     }
@@ -112,7 +112,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
       return concatenate(node, id);
     case Op::Reduce: {
       ir::Dependence reduced = 0;
-      for (const int64_t axis : node.integers) reduced |= ir::bit(static_cast<int>(axis));
+      for (const int64_t axis : node.axes()) reduced |= ir::bit(static_cast<int>(axis));
       const ir::NodeId x = node.operands[0];
       return reduce(node, graph_[x].shape, elements_[x], reduced, node.reduction);
     }
@@ -144,10 +144,14 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
       results_[id] = custom_call(node);
       return nullptr;
     case Op::Result:
-      return results_.at(node.operands[0])[node.integers[0]];
-    default:
-      internal_error("an op reached lowering that an earlier pass should have rewritten");
+      return results_.at(node.operands[0])[node.position()];
+    case Op::Input:
+    case Op::Index:
+    case Op::IndexUpdate:
+    case Op::Determinant:
+      break;
   }
+  internal_error("an op reached lowering that an earlier pass should have rewritten");
 }
 
 Expr Lowering::view(const Node& node) {
@@ -158,12 +162,12 @@ Expr Lowering::view(const Node& node) {
   std::vector<Expr> index(from.size());
   for (size_t axis = 0; axis < from.size(); ++axis) {
     if (node.op == Op::Transpose) {
-      index[node.integers[axis]] = axes[axis];
+      index[node.axes()[axis]] = axes[axis];
     } else if (node.op == Op::Broadcast) {
       index[axis] = axes[axes.size() - from.size() + axis];
     } else {
       index[axis] = expressions_.add(expressions_.size(node.extents[axis]),
-                                     expressions_.scale(axes[axis], node.integers[axis]));
+                                     expressions_.scale(axes[axis], node.steps()[axis]));
     }
   }
   return at(element, index);
@@ -224,7 +228,7 @@ Expr Lowering::reduce(const Node& node, const Shape& domain, Expr value, ir::Dep
 
 Expr Lowering::cumulative(const Node& node) {
   const Expr value = elements_[node.operands[0]];
-  if (node.shape[node.integers[0]] == 1) return value;
+  if (node.shape[node.axis()] == 1) return value;
   const Expr result = whole(temporary(node.dtype, node.shape, unit_of(node)));
   emit({.kind = Operation::Kind::Cumulative,
         .unit = unit_of(node),
@@ -232,7 +236,7 @@ Expr Lowering::cumulative(const Node& node) {
         .place = result,
         .value = value,
         .reduction = node.reduction,
-        .reduced = ir::bit(static_cast<int>(node.integers[0]))});
+        .reduced = ir::bit(node.axis())});
   return result;
 }
 
@@ -240,7 +244,7 @@ std::vector<Expr> Lowering::checked_index(const Node& node, size_t first, const 
   const Shape& shape = graph_[node.operands[0]].shape;
   std::vector<Expr> index;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const std::string where = "axis " + std::to_string(node.integers[axis]) + " with size {size}";
+    const std::string where = "axis " + std::to_string(node.axes()[axis]) + " with size {size}";
     const int check = check_number({ErrorKind::Index, "index {value} is out of bounds for " + where,
                                     shape[axis], node.origin});
     index.push_back(
@@ -295,7 +299,7 @@ Expr Lowering::scatter(const Node& node) {
 
 Expr Lowering::check(const Node& node) {
   const int number =
-      check_number({static_cast<ErrorKind>(node.integers[0]), *node.bytes, 0, node.origin});
+      check_number({node.as<ir::CheckAttributes>().kind, *node.bytes, 0, node.origin});
   emit({.kind = Operation::Kind::Check,
         .unit = unit_of(node),
         .domain = graph_[node.operands[1]].shape,

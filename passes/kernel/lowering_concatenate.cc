@@ -17,7 +17,7 @@ bool Lowering::rearranges_one_array(const Node& node, ir::NodeId id) {
   std::set<BufferId> sources;
   for (const ir::NodeId piece : node.operands) {
     const Shape& shape = graph_[piece].shape;
-    if (is_empty(shape) || !shape[node.integers[0]].is_static()) return false;
+    if (is_empty(shape) || !shape[node.axis()].is_static()) return false;
     for (const Expr load : ir::loads_of({&elements_[piece], 1})) {
       if (program_.elements(load->buffer()) != 1) sources.insert(load->buffer());
     }
@@ -30,7 +30,7 @@ bool Lowering::rearranges_one_array(const Node& node, ir::NodeId id) {
 // Each piece is read at the nearest position that it has.
 Expr Lowering::select_piece(const Node& node) {
   ir::Expressions& e = expressions_;
-  const int64_t axis = node.integers[0];
+  const int64_t axis = node.axis();
   std::vector<Expr> index = e.axes(node.shape);
   const Expr position = index[axis];
   int64_t end = node.shape[axis].factor;
@@ -50,7 +50,7 @@ Expr Lowering::concatenate(const Node& node, ir::NodeId id) {
   if (rearranges_one_array(node, id))
     return compute(node.dtype, node.shape, unit_of(node), select_piece(node));
   const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
-  const int64_t axis = node.integers[0];
+  const int64_t axis = node.axis();
   Extent start = 0;
   for (const ir::NodeId piece : node.operands) {
     const Shape& shape = graph_[piece].shape;

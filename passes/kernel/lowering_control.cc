@@ -12,9 +12,9 @@ using ir::Node;
 
 std::vector<Expr> Lowering::loop(const Node& node) {
   const ir::Graph& body = *node.bodies[0];
-  const size_t carries = node.integers[0];
-  const size_t sequences = node.integers[1];
-  const bool is_while = (node.integers[2] & ir::kLoopWhile) != 0;
+  const size_t carries = node.loop().carries;
+  const size_t sequences = node.loop().sequences;
+  const bool is_while = node.loop().kind == ir::LoopKind::While;
   ir::Control control{.op = ir::Op::Loop, .unit = unit_of(node)};
   Expr row = nullptr;
   if (!is_while) {
@@ -22,7 +22,7 @@ std::vector<Expr> Lowering::loop(const Node& node) {
     control.counter = program_.symbols.variable().symbol;
     const Expr last = expressions_.add(expressions_.size(control.count), expressions_.number(-1));
     row = expressions_.symbol(control.counter, 0, std::max<int64_t>(last->high, 0));
-    if ((node.integers[2] & ir::kLoopReverse) != 0) {
+    if (node.loop().kind == ir::LoopKind::Reverse) {
       row = expressions_.add(last, expressions_.scale(row, -1));
     }
   }
@@ -43,7 +43,7 @@ std::vector<Expr> Lowering::loop(const Node& node) {
     }
     inputs.push_back(element);
   }
-  std::vector<Expr> results(inputs.begin(), inputs.begin() + node.integers[0]);
+  std::vector<Expr> results(inputs.begin(), inputs.begin() + node.loop().carries);
   for (size_t i = carries; i < body.outputs.size(); ++i) {
     const Node& output = body[body.outputs[i].node];
     Shape stacked = output.shape;

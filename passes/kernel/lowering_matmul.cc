@@ -93,7 +93,8 @@ std::vector<Expr> Lowering::library_call(const Node& node) {
   }
   if (node.op == Op::TriangularSolve) {
     call.sizes.push_back(shape.back());
-    call.flags = {static_cast<int>(node.integers[0]), static_cast<int>(node.integers[1])};
+    const auto [lower, unit_diagonal] = node.as<ir::SolveAttributes>();
+    call.flags = {static_cast<int>(lower), static_cast<int>(unit_diagonal)};
   }
   if (node.op == Op::Lu) {
     call.writes.push_back(temporary(DType::I64, Shape(shape.begin(), shape.end() - 1), unit));

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/ops/table.h"
 #include "ir/scalar.h"
 #include "ir/specialize.h"
 #include "passes/custom_gradients.h"
 #include "passes/indexing.h"
 #include "passes/prepare/halves.h"
 #include "passes/simplify.h"
-#include "passes/simplify_views.h"
 
 namespace kiln::passes {
 namespace {
@@ -41,7 +41,7 @@ class Splitter {
       const Node& node = graph[id];
       const bool fixed =
           node.op == Op::Input
-              ? is_fixed[node.integers[0]]
+              ? is_fixed[node.position()]
               : may_run_once(node) && std::ranges::all_of(node.operands, [&](NodeId x) {
                   return facts_[x].once >= 0;
                 });
@@ -64,7 +64,7 @@ class Splitter {
     std::map<NodeId, int64_t> positions;
     for (const ir::Input& input : inputs) positions.emplace(input.node, positions.size());
     ir::Graph each_call = halves_.each_call.pruned([&](NodeId id, Node& node) {
-      if (node.op == Op::Input) node.integers = {positions.at(id)};
+      if (node.op == Op::Input) node.attributes = ir::PositionAttributes{positions.at(id)};
     });
     return Prepared{halves_.once.pruned(), std::move(each_call), std::move(sources)};
   }
@@ -78,18 +78,6 @@ class Splitter {
 
   double elements(const Node& node) const {
     return graph_.symbols->estimate(graph_.symbols->product(node.shape));
-  }
-
-  double work_of(const Node& node) const {
-    if (is_view(node.op) || node.operands.empty()) return 0;
-    if (node.op == Op::Pointwise) return elements(node) * ir::info(node.function).cost;
-    const Node& first = graph_[node.operands[0]];
-    if (node.op == Op::Gather) return 6 * elements(node);
-    if (node.op == Op::Scatter) return 12 * elements(graph_[node.operands[1]]);
-    const bool is_matrix =
-        node.op == Op::Matmul || node.op == Op::Cholesky || node.op == Op::TriangularSolve;
-    if (is_matrix) return elements(first) * static_cast<double>(node.shape.back().factor);
-    return std::max(elements(first), elements(node)) * (node.op == Op::ArgSort ? 100 : 1);
   }
 
   // A cheap result is still worth keeping if it takes the place of its source.
@@ -113,7 +101,7 @@ class Splitter {
     const Node& node = graph_[id];
     Facts& facts = facts_[id];
     Node copy = copied(id, &Facts::once);
-    facts.work = work_of(node);
+    facts.work = ir::info(node.op).work(graph_, node);
     for (const NodeId operand : node.operands) {
       facts.work = std::min(facts.work + facts_[operand].work, 1e18);
       facts.source_bytes = std::max(facts.source_bytes, facts_[operand].source_bytes);
@@ -123,11 +111,11 @@ class Splitter {
         fail(ErrorKind::Value, "a fixed input must have a static shape, and no device of its own");
       }
       facts.source_bytes = elements(node) * size_of(node.dtype);
-      copy.integers = {std::ssize(halves_.once.inputs)};
+      copy.attributes = ir::PositionAttributes{std::ssize(halves_.once.inputs)};
     }
     facts.once = halves_.once.add(std::move(copy));
     if (node.op == Op::Input)
-      halves_.once.inputs.push_back({graph_.inputs[node.integers[0]].name, facts.once});
+      halves_.once.inputs.push_back({graph_.inputs[node.position()].name, facts.once});
     facts.each_call = is_worth_holding(node, facts)
                           ? hold_laid_out(facts.once, facts.work / kLanes)
                           : halves_.each_call.add(copied(id, &Facts::each_call));
@@ -141,20 +129,22 @@ class Splitter {
       for (size_t axis = 0, i = node.operands.size() - shape.size(); axis < shape.size();
            ++axis, ++i) {
         const NodeId index =
-            checked_once(node.operands[i], shape[axis], node.integers[axis], node.origin);
+            checked_once(node.operands[i], shape[axis], node.axes()[axis], node.origin);
         if (index >= 0) copy.operands[i] = index;
       }
     }
     facts_[id].each_call = halves_.each_call.add(std::move(copy));
     if (node.op != Op::Input) return;
-    halves_.each_call.inputs.push_back(graph_.inputs[node.integers[0]]);
+    halves_.each_call.inputs.push_back(graph_.inputs[node.position()]);
     halves_.each_call.inputs.back().node = facts_[id].each_call;
   }
 
   NodeId hold(NodeId value, double saving) {
     const Node& node = halves_.once[value];
-    const NodeId input = halves_.each_call.add(
-        {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .integers = {-1 - value}});
+    const NodeId input = halves_.each_call.add({.op = Op::Input,
+                                                .dtype = node.dtype,
+                                                .shape = node.shape,
+                                                .attributes = ir::PositionAttributes{-1 - value}});
     halves_.held[input] = value;
     savings_[input] = saving;
     return input;
@@ -169,7 +159,8 @@ class Splitter {
                            elements(node) * size_of(node.dtype) <= 1 << 20;
     if (!is_narrow) return hold(value, saving);
     const auto transposed = [](ir::Graph& graph, NodeId x) {
-      return add_inferred(graph, {.op = Op::Transpose, .operands = {x}, .integers = {1, 0}});
+      return add_inferred(
+          graph, {.op = Op::Transpose, .operands = {x}, .attributes = ir::AxesAttributes{{1, 0}}});
     };
     saving += elements(node) / 2;
     return transposed(halves_.each_call, hold(transposed(halves_.once, value), saving));
@@ -196,7 +187,7 @@ class Splitter {
                                                  .function = ir::Function::Cast});
     const NodeId wrapped = add_inferred(once, {.op = Op::Gather,
                                                .operands = {positions, facts_[index].once},
-                                               .integers = {axis},
+                                               .attributes = ir::AxesAttributes{{axis}},
                                                .origin = origin});
     const NodeId last = each_call.add(
         {.op = Op::Constant,
@@ -219,7 +210,7 @@ class Splitter {
       halves_.each_call.inputs.push_back({name, input});
       const bool is_input = once[value].op == Op::Input;
       sources.push_back(static_cast<int>(
-          is_input ? once[value].integers[0] : std::ssize(once.inputs) + std::ssize(once.outputs)));
+          is_input ? once[value].position() : std::ssize(once.inputs) + std::ssize(once.outputs)));
       if (!is_input) once.outputs.push_back({name, value});
     }
     return sources;

@@ -67,7 +67,7 @@ class AxisClasses {
       case Op::Concatenate:
       case Op::Cumulative:
         for (const NodeId operand : node.operands) join_all(id, operand);
-        return pin(id, node.integers[0]);
+        return pin(id, node.axis());
       case Op::Reshape:
       case Op::Transpose:
       case Op::Broadcast:
@@ -91,12 +91,12 @@ class AxisClasses {
   std::optional<size_t> source_axis(const Node& node, size_t axis) const {
     const Shape& from = graph_[node.operands[0]].shape;
     if (node.op == Op::Reshape) return reshaped_from(*graph_.symbols, from, node.shape, axis);
-    if (node.op == Op::Transpose) return node.integers[axis];
+    if (node.op == Op::Transpose) return node.axes()[axis];
     size_t source = axis;
     if (node.op == Op::Broadcast) source += from.size() - node.shape.size();
-    if (node.op == Op::Slice && node.integers[axis] != 1) return std::nullopt;
-    for (size_t i = 0; node.op == Op::Reduce && i < node.integers.size(); ++i) {
-      if (std::cmp_less_equal(node.integers[i], source)) ++source;
+    if (node.op == Op::Slice && node.steps()[axis] != 1) return std::nullopt;
+    for (size_t i = 0; node.op == Op::Reduce && i < node.axes().size(); ++i) {
+      if (std::cmp_less_equal(node.axes()[i], source)) ++source;
     }
     return source < from.size() && from[source] == node.shape[axis] ? std::optional(source)
                                                                     : std::nullopt;
@@ -193,11 +193,12 @@ NodeId best_key(const Halves& halves, AxisClasses& classes) {
 
 NodeId add_reordered(ir::Graph& graph, NodeId x, size_t along, NodeId order) {
   const Shape shape = graph[x].shape;
-  Node gather{.op = Op::Gather, .operands = {x}};
+  Node gather{.op = Op::Gather, .operands = {x}, .attributes = ir::AxesAttributes()};
+  std::vector<int64_t>& axes = std::get<ir::AxesAttributes>(gather.attributes).axes;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     gather.operands.push_back(axis == along ? add_spread(graph, order, shape, axis)
                                             : add_positions(graph, shape, axis));
-    gather.integers.push_back(static_cast<int64_t>(axis));
+    axes.push_back(static_cast<int64_t>(axis));
   }
   return add_inferred(graph, std::move(gather));
 }

@@ -1,10 +1,10 @@
-// Building a graph from Python objects, by the names of ir/text/registry.h.
+// Building a graph from Python objects, by the names of ir/language/registry/registry.h.
 #include <fmt/format.h>
 
 #include "base/fail.h"
 #include "ir/hash.h"
+#include "ir/language/registry/registry.h"
 #include "ir/scope.h"
-#include "ir/text/registry.h"
 #include "kiln/custom.h"
 #include "python/native/native.h"
 

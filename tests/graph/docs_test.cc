@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "ir/functions/table.h"
-#include "ir/text/registry.h"
+#include "ir/language/registry/registry.h"
 
 namespace kiln {
 namespace {

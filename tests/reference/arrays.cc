@@ -45,7 +45,7 @@ Sizes indexed_offsets(const ir::Node& node, const Tensor& x, std::span<const Ten
   Sizes offsets(count_of(shape));
   Sizes source(x.shape.size());
   const bool is_full = node.op == ir::Op::Gather || node.op == ir::Op::Scatter;
-  const std::span<const int64_t> axes = std::span(node.integers).subspan(is_full ? 0 : 1);
+  const std::span<const int64_t> axes = is_full ? node.axes() : node.as<ir::IndexAttributes>().axes;
   for_each_position(shape, [&](int64_t offset, const Sizes& position) {
     if (is_full) {
       for (size_t i = 0; i < indices.size(); ++i) {
@@ -53,7 +53,7 @@ Sizes indexed_offsets(const ir::Node& node, const Tensor& x, std::span<const Ten
       }
     } else {
       Sizes rest = position;
-      const auto first = rest.begin() + node.integers[0];
+      const auto first = rest.begin() + node.as<ir::IndexAttributes>().position;
       const auto last = first + std::ssize(indices[0]->shape);
       const Sizes within(first, last);
       rest.erase(first, last);

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "ir/builder.h"
 #include "ir/functions/table.h"
+#include "ir/verify.h"
 #include "tests/reference/arrays.h"
 #include "tests/reference/matrices.h"
 #include "tests/reference/pointwise.h"
@@ -58,15 +59,15 @@ class Interpreter {
       if (!live[id]) continue;
       const Node& node = graph[id];
       if (node.op == Op::Input) {
-        results[id] = {std::move(inputs[node.integers[0]])};
+        results[id] = {std::move(inputs[node.position()])};
       } else if (node.op == Op::Result) {
-        results[id] = {results[node.operands[0]][node.integers[0]]};
+        results[id] = {results[node.operands[0]][node.position()]};
       } else {
         Operands operands;
         for (const ir::NodeId operand : node.operands) operands.push_back(results[operand].data());
         results[id] = evaluate(node, operands);
       }
-      if (node.op == Op::Lu || node.op == Op::Loop || node.op == Op::Branch) continue;
+      if (ir::result_count(node) > 0) continue;
       ensure(results[id][0].dtype == node.dtype && results[id][0].shape == sizes(node.shape),
              "a node's value does not have its type");
     }
@@ -135,17 +136,17 @@ class Interpreter {
       case Op::Reshape:
         return reshape(*x[0], shape);
       case Op::Transpose:
-        return transpose(*x[0], node.integers);
+        return transpose(*x[0], node.axes());
       case Op::Broadcast:
         return broadcast(*x[0], shape);
       case Op::Slice:
-        return slice(*x[0], sizes(node.extents), node.integers, shape);
+        return slice(*x[0], sizes(node.extents), node.steps(), shape);
       case Op::Concatenate:
-        return concatenate(x, node.integers[0]);
+        return concatenate(x, node.axis());
       case Op::Reduce:
-        return reduce(*x[0], node.reduction, node.integers);
+        return reduce(*x[0], node.reduction, node.axes());
       case Op::Cumulative:
-        return accumulate(*x[0], node.reduction, node.integers[0]);
+        return accumulate(*x[0], node.reduction, node.axis());
       case Op::Index:
       case Op::Gather:
         return read_indexed(node, x, shape);
@@ -161,11 +162,11 @@ class Interpreter {
       case Op::Cholesky:
         return factor_cholesky(*x[0]);
       case Op::TriangularSolve:
-        return solve_triangular(*x[0], *x[1], node.integers[0] != 0, node.integers[1] != 0);
+        return solve_triangular(*x[0], *x[1], node.as<ir::SolveAttributes>().lower,
+                                node.as<ir::SolveAttributes>().unit_diagonal);
       case Op::Check:
         for (const Number& holds : x[1]->elements) {
-          if (decided(holds) == 0)
-            throw Error(static_cast<ErrorKind>(node.integers[0]), *node.bytes);
+          if (decided(holds) == 0) throw Error(node.as<ir::CheckAttributes>().kind, *node.bytes);
         }
         return *x[0];
       case Op::Measure:
@@ -173,16 +174,21 @@ class Interpreter {
         return *x[0];
       case Op::Transfer:
         return *x[0];
-      default:
-        internal_error("the reference interpreter lacks an op");
+      case Op::Input:
+      case Op::Lu:
+      case Op::Loop:
+      case Op::Branch:
+      case Op::Result:
+      case Op::Custom:
+        break;
     }
+    internal_error("the reference interpreter lacks an op");
   }
 
   Tensors loop(const Node& node, Tensors arguments) {
     const ir::Graph& body = *node.bodies[0];
-    const int64_t carries = node.integers[0];
-    const int64_t flags = node.integers[2];
-    const bool is_while = (flags & ir::kLoopWhile) != 0;
+    const auto [carries, sequences, kind] = node.loop();
+    const bool is_while = kind == ir::LoopKind::While;
     const int64_t trips = is_while ? 0 : size(node.extents[0]);
 
     Tensors stacks;
@@ -194,9 +200,9 @@ class Interpreter {
     }
     for (int64_t trip = 0; is_while ? decided(arguments[0].elements[0]) != 0 : trip < trips;
          ++trip) {
-      const int64_t row = (flags & ir::kLoopReverse) != 0 ? trips - 1 - trip : trip;
+      const int64_t row = kind == ir::LoopKind::Reverse ? trips - 1 - trip : trip;
       Tensors inputs = arguments;
-      for (int64_t i = carries; i < carries + node.integers[1]; ++i) {
+      for (int64_t i = carries; i < carries + sequences; ++i) {
         inputs[i] = row_of(arguments[i], row);
       }
       const Tensors outputs = run(body, std::move(inputs));

@@ -82,10 +82,11 @@ TEST(RandomGraphs, HaveEveryOpAndMostlyNarrowRanges) {
     }
   }
   EXPECT_GT(narrow / outputs, 0.95);
-  for (int number = 0; number <= static_cast<int>(ir::Op::Result); ++number) {
+  for (size_t number = 0; number < ir::kOpCount; ++number) {
     const auto op = static_cast<ir::Op>(number);
     // The passes make gathers and scatters, and a graph on one device has no transfer.
     if (op == ir::Op::Gather || op == ir::Op::Scatter || op == ir::Op::Transfer) continue;
+    if (op == ir::Op::Custom) continue;  // The interpreter cannot run the user's own code.
     EXPECT_TRUE(ops.contains(op)) << name_of(op);
   }
 }

@@ -33,7 +33,8 @@ Case tidy(const Case& before) {
     if (node.op != ir::Op::Input) {
       copies[id] = after.graph.add(std::move(node));
     } else if (is_used[id] || !std::ranges::all_of(node.shape, &Extent::is_static)) {
-      const int64_t position = std::exchange(node.integers[0], std::ssize(after.inputs));
+      const int64_t position = node.position();
+      node.attributes = ir::PositionAttributes{std::ssize(after.inputs)};
       copies[id] = after.graph.add(std::move(node));
       after.graph.inputs.push_back(
           {graph.inputs[position].name, copies[id], graph.inputs[position].role});
@@ -44,7 +45,7 @@ Case tidy(const Case& before) {
     output.node = copies[output.node];
     if (output.updates >= 0) {
       output.updates =
-          static_cast<int>(after.graph[copies[graph.inputs[output.updates].node]].integers[0]);
+          static_cast<int>(after.graph[copies[graph.inputs[output.updates].node]].position());
     }
     after.graph.outputs.push_back(std::move(output));
   }
@@ -68,7 +69,7 @@ Case cut_at(const Case& whole, NodeId cut) {
   result.graph.inputs.push_back({name, cut});
   const ir::Node input{.dtype = value.dtype,
                        .shape = whole.graph[cut].shape,
-                       .integers = {std::ssize(whole.inputs)}};
+                       .attributes = ir::PositionAttributes{std::ssize(whole.inputs)}};
   for (NodeId id = 0; id < whole.graph.size(); ++id)
     result.graph.add(id == cut ? input : whole.graph[id]);
   return result;

@@ -38,24 +38,22 @@ Cotangent operator+(const Cotangent& left, const Cotangent& right);
 std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotangent>& seeds,
                                      const Values& wrt);
 
-// The cotangent of one operand of `y`, which is no Slice and has no other result.
-Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent);
-Cotangent pull_back_pointwise(const Value& y, size_t position, const Cotangent& cotangent);
+// The rules that ir/transforms/rules.cc lists. Each of these gives the cotangent of one operand of
+// `y`, from that of `y`.
+using OperandVjp = Cotangent(const Value& y, size_t position, const Cotangent& cotangent);
+OperandVjp pull_back_pointwise, pull_back_reshape, pull_back_transpose, pull_back_broadcast,
+    pull_back_reduce, pull_back_cumulative, pull_back_read, pull_back_update, pull_back_check,
+    pull_back_matmul, pull_back_cholesky, pull_back_solve, pull_back_determinant;
+// Each of these gives that of every `wanted` operand of an op, from those of its several results.
+using ResultsVjp = std::vector<Cotangent>(const Node& node, const Values& operands,
+                                          const std::vector<bool>& wanted,
+                                          const std::vector<Cotangent>& cotangents);
+ResultsVjp pull_back_lu, pull_back_loop, pull_back_branch, pull_back_custom;
+
 // Of the square of an `abs` or a `norm`: that operand. Otherwise an undefined value.
 Value squared_magnitude(const Value& y);
 // The cotangent of the magnitude's own operand. The square is smooth in that, with no kink at zero.
 Cotangent pull_back_past(const Value& magnitude, const Cotangent& of_square);
-Cotangent pull_back_read(const Value& y, const Cotangent& cotangent);  // Of an Index or a Gather.
-Cotangent pull_back_update(const Value& y, size_t position, const Cotangent& cotangent);
-
-// The cotangent of each `wanted` operand of a Loop or Branch, from those of its results.
-std::vector<Cotangent> pull_back_results(const Node& node, const Values& operands,
-                                         const std::vector<bool>& wanted,
-                                         const std::vector<Cotangent>& cotangents);
-std::vector<Cotangent> pull_back_custom(const Node& node, const Values& operands,
-                                        const std::vector<bool>& wanted,
-                                        const std::vector<Cotangent>& cotangents);
-Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent);
 
 Values operands_of(const Value& y);
 // Whether a minimum or maximum chose each element.

@@ -1,8 +1,8 @@
 // NumPy's and SciPy's signatures for the functions of kiln/ops.h, where they are not pointwise.
 #include <algorithm>
 
+#include "ir/language/registry/binding.h"
 #include "ir/primitives.h"
-#include "ir/text/binding.h"
 
 namespace kiln::text {
 namespace {

@@ -1,48 +1,20 @@
-// The derivative of each op that has no body, and the rules for views, reductions and matrices.
+// The derivatives of views, reductions, checks and the ops on matrices.
 #include <algorithm>
 
-#include "base/fail.h"
-#include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 namespace {
 
-Value with_reduced_axes(const Value& y, const Value& g) {
-  const std::vector<int64_t>& axes = node_of(y)->integers;
-  return broadcast_to(expand_dims(g, std::vector<int>(axes.begin(), axes.end())),
-                      operand_of(y).shape());
+bool selects(Reduction reduction) {
+  return reduction == Reduction::Minimum || reduction == Reduction::Maximum;
 }
 
-// The transpose of an op, read as a sum if it reduces. On bool, it tells which elements of the
-// operand reach a true one.
-Value transposed(const Value& y, const Value& g) {
-  const Node& node = *node_of(y);
-  const Value x = operand_of(y);
-  switch (node.op) {
-    case Op::Reshape:
-      return reshape(g, x.shape());
-    case Op::Transpose: {
-      std::vector<int> inverse(x.rank());
-      for (int axis = 0; axis < x.rank(); ++axis) inverse[node.integers[axis]] = axis;
-      return transpose(g, inverse);
-    }
-    case Op::Broadcast: {
-      std::vector<int64_t> axes;
-      for (int axis = 0, own = x.rank() - y.rank(); axis < y.rank(); ++axis, ++own) {
-        if (own < 0 || x.shape()[own] != y.shape()[axis]) axes.push_back(axis);
-      }
-      return reshape(reduce(g, Reduction::Sum, axes), x.shape());
-    }
-    case Op::Reduce:
-      return with_reduced_axes(y, g);
-    case Op::Cumulative: {
-      const int axis = static_cast<int>(node.integers[0]);
-      return flip(cumulative(flip(g, axis), Reduction::Sum, axis), axis);
-    }
-    default:
-      internal_error("an op has no derivative rule");
-  }
+Value with_reduced_axes(const Value& y, const Value& g) {
+  const std::vector<int64_t>& axes = node_of(y)->axes();
+  return broadcast_to(expand_dims(g, std::vector<int>(axes.begin(), axes.end())),
+                      operand_of(y).shape());
 }
 
 // The product of the elements before each along the last axis.
@@ -57,7 +29,7 @@ Cotangent pull_back_extreme(const Value& y, const Cotangent& cotangent) {
   const Value chosen = is_extreme(operand_of(y), with_reduced_axes(y, y));
   Cotangent shares = cotangent;
   shares.value =
-      cotangent.value / reduce(chosen.astype(y.dtype()), Reduction::Sum, node_of(y)->integers);
+      cotangent.value / reduce(chosen.astype(y.dtype()), Reduction::Sum, node_of(y)->axes());
   Cotangent result = shares.moved([&](const Value& g) { return with_reduced_axes(y, g); });
   result.value = where(chosen, result.value, 0);
   return result.only_where(chosen, Dropped::ByValue);
@@ -65,7 +37,7 @@ Cotangent pull_back_extreme(const Value& y, const Cotangent& cotangent) {
 
 Cotangent pull_back_running_extreme(const Value& y, const Cotangent& cotangent) {
   const Value x = operand_of(y);
-  const int axis = static_cast<int>(node_of(y)->integers[0]);
+  const int axis = node_of(y)->axis();
   const Value chosen = is_extreme(x, y);
   const Value sources =
       cumulative(where(chosen, iota(x.graph(), x.shape(), axis), 0), Reduction::Maximum, axis);
@@ -78,7 +50,7 @@ Cotangent pull_back_running_extreme(const Value& y, const Cotangent& cotangent) 
 
 Value pull_back_running_product(const Value& y, const Value& g) {
   const Value x = operand_of(y);
-  const int axis = static_cast<int>(node_of(y)->integers[0]);
+  const int axis = node_of(y)->axis();
   const auto step = [](const Values& later, const Values& row) -> Scanned {
     const Value total = row[0] + later[0];
     return {{total * row[1]}, {total}};
@@ -89,40 +61,13 @@ Value pull_back_running_product(const Value& y, const Value& g) {
   return moveaxis(totals, 0, axis) * moveaxis(product_before(moveaxis(x, axis, -1)), -1, axis);
 }
 
-// Of a Reduce or a Cumulative.
-Cotangent pull_back_reduction(const Value& y, const Cotangent& cotangent) {
-  const Node& node = *node_of(y);
-  const bool is_running = node.op == Op::Cumulative;
-  if (node.reduction == Reduction::Minimum || node.reduction == Reduction::Maximum) {
-    return is_running ? pull_back_running_extreme(y, cotangent) : pull_back_extreme(y, cotangent);
-  }
-  Cotangent result = cotangent.moved([&](const Value& g) { return transposed(y, g); });
-  if (node.reduction == Reduction::Sum) return result;
-  result.value = is_running ? pull_back_running_product(y, cotangent.clean())
-                            : result.value * product_of_others(operand_of(y), node.integers);
-  result.is_clean = !result.mask.defined();
-  return result;
-}
-
-// The rows or columns of the other factor that meet only masked cotangents may hold NaN.
-Cotangent pull_back_matmul(const Value& y, size_t position, const Cotangent& cotangent) {
-  Value other = operand_of(y, 1 - position), mask = cotangent.for_products();
-  if (mask.rank() > 0) {
-    other = where(any(mask, position == 0 ? -2 : -1, true), other, 0);
-    mask = broadcast_to(any(mask, position == 0 ? -1 : -2, true), operand_of(y, position).shape());
-  }
-  const Value g = cotangent.clean();
-  return {position == 0 ? matmul(g, matrix_transpose(other)) : matmul(matrix_transpose(other), g),
-          mask, !mask.defined()};
-}
-
 // inverse(transpose(left)) @ middle @ inverse(right), for lower triangular `left` and `right`.
 Value between_inverses(const Value& left, bool is_unit, const Value& middle, const Value& right) {
   const Value half = triangular_solve(matrix_transpose(left), middle, false, is_unit);
   return matrix_transpose(triangular_solve(matrix_transpose(right), matrix_transpose(half), false));
 }
 
-Value pull_back_cholesky(const Value& factor, const Value& g) {
+Value through_cholesky(const Value& factor, const Value& g) {
   const Value weights = 1 - 0.5 * factor.graph().eye(factor.shape().back(), {}, 0, g.dtype());
   const Value full = between_inverses(
       factor, false, tril(matmul(matrix_transpose(factor), tril(g))) * weights, factor);
@@ -143,14 +88,6 @@ Cotangent for_triangle(const Value& value, const Cotangent& cotangent, bool lowe
   };
   return for_whole_matrices(triangle(value), cotangent)
       .only_where(triangle(value.graph().full(value.shape(), true)), Dropped::ByValue);
-}
-
-Cotangent pull_back_solve(const Value& y, size_t position, const Cotangent& cotangent) {
-  const bool lower = node_of(y)->integers[0] != 0, is_unit = node_of(y)->integers[1] != 0;
-  const Value of_b =
-      triangular_solve(matrix_transpose(operand_of(y)), cotangent.clean(), !lower, is_unit);
-  if (position == 1) return for_whole_matrices(of_b, cotangent);
-  return for_triangle(-matmul(of_b, matrix_transpose(y)), cotangent, lower, is_unit);
 }
 
 }  // namespace
@@ -181,49 +118,96 @@ Values operands_of(const Value& y) {
   return operands;
 }
 
-Cotangent pull_back(const Value& y, size_t position, const Cotangent& cotangent) {
-  const Node& node = *node_of(y);
-  switch (node.op) {
-    case Op::Pointwise:
-      return pull_back_pointwise(y, position, cotangent);
-    case Op::Reduce:
-    case Op::Cumulative:
-      return pull_back_reduction(y, cotangent);
-    case Op::Index:
-    case Op::Gather:
-      return pull_back_read(y, cotangent);
-    case Op::IndexUpdate:
-    case Op::Scatter:
-      return pull_back_update(y, position, cotangent);
-    case Op::Matmul:
-      return pull_back_matmul(y, position, cotangent);
-    case Op::Cholesky:
-      return for_triangle(pull_back_cholesky(y, cotangent.clean()), cotangent, true, false);
-    case Op::TriangularSolve:
-      return pull_back_solve(y, position, cotangent);
-    case Op::Determinant: {
-      const Cotangent scale = cotangent.moved(as_matrices);
-      return for_whole_matrices(scale.value * cofactors(operand_of(y)), scale);
-    }
-    case Op::Check: {
-      // The gradient of a value that fails its check fails too.
-      Cotangent checked = cotangent;
-      checked.value = emit(y.graph(), node, {cotangent.value, operand_of(y, 1)});
-      return checked;
-    }
-    default:
-      return cotangent.moved([&](const Value& g) { return transposed(y, g); });
-  }
+Cotangent pull_back_reshape(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  return cotangent.moved([&](const Value& g) { return reshape(g, operand_of(y).shape()); });
 }
 
-Cotangent pull_back_lu(const Value& a, const Cotangent& cotangent) {
+Cotangent pull_back_transpose(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  std::vector<int> inverse(y.rank());
+  for (int axis = 0; axis < y.rank(); ++axis) inverse[node_of(y)->axes()[axis]] = axis;
+  return cotangent.moved([&](const Value& g) { return transpose(g, inverse); });
+}
+
+Cotangent pull_back_broadcast(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  const Value x = operand_of(y);
+  std::vector<int64_t> axes;
+  for (int axis = 0, own = x.rank() - y.rank(); axis < y.rank(); ++axis, ++own) {
+    if (own < 0 || x.shape()[own] != y.shape()[axis]) axes.push_back(axis);
+  }
+  return cotangent.moved(
+      [&](const Value& g) { return reshape(reduce(g, Reduction::Sum, axes), x.shape()); });
+}
+
+Cotangent pull_back_reduce(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  const Node& node = *node_of(y);
+  if (selects(node.reduction)) return pull_back_extreme(y, cotangent);
+  Cotangent result = cotangent.moved([&](const Value& g) { return with_reduced_axes(y, g); });
+  if (node.reduction == Reduction::Sum) return result;
+  result.value = result.value * product_of_others(operand_of(y), node.axes());
+  result.is_clean = !result.mask.defined();
+  return result;
+}
+
+Cotangent pull_back_cumulative(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  const Node& node = *node_of(y);
+  if (selects(node.reduction)) return pull_back_running_extreme(y, cotangent);
+  const int axis = node.axis();
+  Cotangent result = cotangent.moved(
+      [&](const Value& g) { return flip(cumulative(flip(g, axis), Reduction::Sum, axis), axis); });
+  if (node.reduction == Reduction::Sum) return result;
+  result.value = pull_back_running_product(y, cotangent.clean());
+  result.is_clean = !result.mask.defined();
+  return result;
+}
+
+// The gradient of a value that fails its check fails too.
+Cotangent pull_back_check(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  Cotangent checked = cotangent;
+  checked.value = emit(y.graph(), *node_of(y), {cotangent.value, operand_of(y, 1)});
+  return checked;
+}
+
+// The rows or columns of the other factor that meet only masked cotangents may hold NaN.
+Cotangent pull_back_matmul(const Value& y, size_t position, const Cotangent& cotangent) {
+  Value other = operand_of(y, 1 - position), mask = cotangent.for_products();
+  if (mask.rank() > 0) {
+    other = where(any(mask, position == 0 ? -2 : -1, true), other, 0);
+    mask = broadcast_to(any(mask, position == 0 ? -1 : -2, true), operand_of(y, position).shape());
+  }
+  const Value g = cotangent.clean();
+  return {position == 0 ? matmul(g, matrix_transpose(other)) : matmul(matrix_transpose(other), g),
+          mask, !mask.defined()};
+}
+
+Cotangent pull_back_cholesky(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  return for_triangle(through_cholesky(y, cotangent.clean()), cotangent, true, false);
+}
+
+Cotangent pull_back_solve(const Value& y, size_t position, const Cotangent& cotangent) {
+  const auto [lower, is_unit] = node_of(y)->as<SolveAttributes>();
+  const Value of_b =
+      triangular_solve(matrix_transpose(operand_of(y)), cotangent.clean(), !lower, is_unit);
+  if (position == 1) return for_whole_matrices(of_b, cotangent);
+  return for_triangle(-matmul(of_b, matrix_transpose(y)), cotangent, lower, is_unit);
+}
+
+Cotangent pull_back_determinant(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  const Cotangent scale = cotangent.moved(as_matrices);
+  return for_whole_matrices(scale.value * cofactors(operand_of(y)), scale);
+}
+
+std::vector<Cotangent> pull_back_lu(const Node& /*node*/, const Values& operands,
+                                    const std::vector<bool>& /*wanted*/,
+                                    const std::vector<Cotangent>& cotangents) {
+  const Value& a = operands[0];
+  const Cotangent& cotangent = cotangents[0];
   const Values factors = emit_all(a.graph(), {.op = Op::Lu}, {a});
   const Value g = cotangent.clean(), upper_transposed = matrix_transpose(triu(factors[0]));
   const Value lower = tril(factors[0], -1) + a.graph().eye(a.shape().back(), {}, 0, a.dtype());
   const Value middle = tril(matmul(matrix_transpose(lower), tril(g, -1)), -1) +
                        triu(matmul(triu(g), upper_transposed));
   const Value permuted = between_inverses(factors[0], true, middle, upper_transposed);
-  return for_whole_matrices(unpermute_rows(permuted, factors[1]), cotangent);
+  return {for_whole_matrices(unpermute_rows(permuted, factors[1]), cotangent)};
 }
 
 }  // namespace kiln::ir

@@ -1,4 +1,4 @@
-#include "ir/autodiff/cotangent.h"
+#include "ir/transforms/cotangent.h"
 
 #include "ir/primitives.h"
 

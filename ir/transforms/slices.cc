@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 namespace {
@@ -59,13 +59,13 @@ Value place(const Shape& shape, const std::vector<Piece>& pieces, const Values& 
     if (shape.empty()) return values[i];
     int axis = 0;
     while (axis + 1 < std::ssize(shape) && slice.shape[axis] == shape[axis]) ++axis;
-    const bool is_dense = slice.integers[axis] == 1;
+    const bool is_dense = slice.steps()[axis] == 1;
     const Value around = builder.zeros(
         is_dense ? with_extent(shape, axis, slice.shape[axis]) : shape, zeros.dtype());
     const Shape starts = is_dense ? with_extent(slice.extents, axis, 0) : slice.extents;
     const Extent start =
         is_dense ? within(symbols_of(builder), slice.extents[axis], shape[axis]) : 0;
-    bands[axis].push_back({start, replace_slice(around, values[i], starts, slice.integers)});
+    bands[axis].push_back({start, replace_slice(around, values[i], starts, slice.steps())});
   }
   Value total;
   for (auto& [axis, group] : bands) {
@@ -84,7 +84,7 @@ bool cover_axis(Symbols& symbols, const Shape& shape, int axis, const std::vecto
     if (slice.shape == shape) return true;
     if (with_extent(slice.shape, axis, shape[axis]) != shape) continue;
     const Extent start = slice.extents[axis];
-    const int64_t step = slice.integers[axis];
+    const int64_t step = slice.steps()[axis];
     if (step == 1) runs.emplace(symbols.estimate(start), &slice);
     if (start.is_static() && start.factor < step) strided[step][start.factor] = slice.shape[axis];
   }

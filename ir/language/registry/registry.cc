@@ -1,4 +1,4 @@
-#include "ir/text/registry.h"
+#include "ir/language/registry/registry.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "base/fail.h"
+#include "ir/language/registry/binding.h"
 #include "ir/primitives.h"
-#include "ir/text/binding.h"
 
 namespace kiln::text {
 namespace {

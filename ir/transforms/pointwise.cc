@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/autodiff/cotangent.h"
 #include "ir/functions/table.h"
 #include "ir/primitives.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 namespace {

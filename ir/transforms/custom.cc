@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 

@@ -1,8 +1,8 @@
 // The derivatives of reading and updating by integer arrays.
 #include <algorithm>
 
-#include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 namespace {
@@ -24,7 +24,7 @@ class Indices {
     for (size_t i = 0; i < arrays_.size() && arrays_.size() > 1; ++i) {
       Value source = arrays_[i];
       while (is(source, Op::Broadcast) || is(source, Op::Reshape)) source = operand_of(source);
-      const size_t axis = is_general() ? node_.integers[i + 1] : i;
+      const size_t axis = is_general() ? node_.as<IndexAttributes>().axes[i] : i;
       if (is(source, Op::Iota) && source.shape()[0] == shape[axis]) return true;
     }
     return false;
@@ -35,8 +35,8 @@ class Indices {
   Value apply(Op general, Op lowered, Reduction reduction, Values operands) const {
     operands.insert(operands.end(), arrays_.begin(), arrays_.end());
     const Op op = is_general() ? general : lowered;
-    return emit(operands[0].graph(), {.op = op, .reduction = reduction, .integers = node_.integers},
-                operands);
+    return emit(operands[0].graph(),
+                {.op = op, .reduction = reduction, .attributes = node_.attributes}, operands);
   }
 
   const Node& node_;
@@ -84,7 +84,7 @@ Cotangent through_extreme(const Value& y, size_t position, Cotangent routed) {
 
 }  // namespace
 
-Cotangent pull_back_read(const Value& y, const Cotangent& cotangent) {
+Cotangent pull_back_read(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
   const Indices at(y);
   const Value x = operand_of(y);
   const auto spread = [&](const Value& g) {

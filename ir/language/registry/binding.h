@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "ir/text/object.h"
+#include "ir/language/registry/object.h"
 #include "kiln/ops.h"
 
 namespace kiln::text {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "ir/text/binding.h"
-#include "ir/text/registry.h"
+#include "ir/language/registry/binding.h"
+#include "ir/language/registry/registry.h"
 
 namespace kiln::text {
 namespace {

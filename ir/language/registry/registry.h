@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/text/object.h"
+#include "ir/language/registry/object.h"
 
 namespace kiln::text {
 

@@ -1,4 +1,4 @@
-#include "ir/text/object.h"
+#include "ir/language/registry/object.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "ir/text/binding.h"
+#include "ir/language/registry/binding.h"
 
 #include <algorithm>
 #include <ranges>

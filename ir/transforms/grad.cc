@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/fail.h"
-#include "ir/autodiff/cotangent.h"
 #include "ir/devices.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
+#include "ir/transforms/rules.h"
 #include "ir/verify.h"
 
 namespace kiln {
@@ -31,6 +31,7 @@ class Sweep {
   std::optional<NodeId> captured(const Node& node) const;
   void visit(NodeId id);
   void visit_owner(NodeId id);
+  void apply(SweepVjp rule, const Node& node, const Cotangent& cotangent);
   void split_among_operands(const Node& node, const Cotangent& cotangent);
 
   Sweep* outer_;
@@ -50,7 +51,7 @@ Sweep::Sweep(Scope& scope, const Values& wrt, Sweep* outer)
   for (const NodeId id : wrt_) is_active_[id] = true;
   for (NodeId id = 0; id < scope.graph.size(); ++id) {
     const Node& node = scope.graph[id];
-    if (is_active_[id] || !is_float(node.dtype)) continue;
+    if (is_active_[id] || !(is_float(node.dtype) || result_count(node) > 0)) continue;
     const std::optional<NodeId> outside = captured(node);
     is_active_[id] = outside ? outer_->is_active_[*outside]
                              : std::ranges::any_of(node.operands, [&](NodeId operand) {
@@ -62,7 +63,7 @@ Sweep::Sweep(Scope& scope, const Values& wrt, Sweep* outer)
 std::optional<NodeId> Sweep::captured(const Node& node) const {
   if (node.op != Op::Input || outer_ == nullptr) return std::nullopt;
   const int64_t position =
-      node.integers[0] - (std::ssize(scope.graph.inputs) - std::ssize(scope.captures));
+      node.position() - (std::ssize(scope.graph.inputs) - std::ssize(scope.captures));
   return position < 0 ? std::nullopt : std::optional(scope.captures[position]);
 }
 
@@ -85,29 +86,39 @@ void Sweep::visit(NodeId id) {
       magnitude.defined() && !wrt_.contains(Access::id(magnitude))) {
     return add(Access::id(operand_of(magnitude)), pull_back_past(magnitude, cotangent));
   }
+  const Vjp& rule = vjp_of(node.op);
   for (size_t position = 0; position < node.operands.size(); ++position) {
     const NodeId operand = node.operands[position];
     if (!is_active_[operand]) continue;
-    if (node.op == Op::Slice) {
-      pieces_[operand].push_back({&node, cotangent});
-    } else if (node.op == Op::Result) {
+    // Such a rule serves all the operands at once.
+    if (const auto* own = std::get_if<SweepVjp>(&rule)) return apply(*own, node, cotangent);
+    if (const auto* none = std::get_if<NoVjp>(&rule)) internal_error(none->reason);
+    add(operand, std::get<OperandVjp*>(rule)(Access::value(scope, id), position, cotangent));
+  }
+}
+
+void Sweep::apply(SweepVjp rule, const Node& node, const Cotangent& cotangent) {
+  const NodeId operand = node.operands[0];
+  switch (rule) {
+    case SweepVjp::Slice:
+      return pieces_[operand].push_back({&node, cotangent});
+    case SweepVjp::Concatenate:
+      return split_among_operands(node, cotangent);
+    case SweepVjp::Result:
       of_results_[operand].resize(result_count(scope.graph[operand]));
-      of_results_[operand][node.integers[0]] = cotangent;
-    } else if (node.op == Op::Transfer) {
+      of_results_[operand][node.position()] = cotangent;
+      return;
+    case SweepVjp::Transfer: {
       if (devices_.empty()) devices_ = written_devices(scope.graph);
       const Device home = devices_[operand].value_or(node.device);
-      add(operand, {transfer(cotangent.clean(), home),
-                    cotangent.mask.defined() ? transfer(cotangent.mask, home) : Value()});
-    } else if (node.op == Op::Concatenate) {
-      return split_among_operands(node, cotangent);
-    } else {
-      add(operand, pull_back(Access::value(scope, id), position, cotangent));
+      return add(operand, {transfer(cotangent.clean(), home),
+                           cotangent.mask.defined() ? transfer(cotangent.mask, home) : Value()});
     }
   }
 }
 
 void Sweep::split_among_operands(const Node& node, const Cotangent& cotangent) {
-  const int axis = static_cast<int>(node.integers[0]);
+  const int axis = node.axis();
   const Cotangent whole = cotangent.moved(std::identity());
   Extent start = 0;
   for (const NodeId operand : node.operands) {
@@ -126,9 +137,7 @@ void Sweep::visit_owner(NodeId id) {
     wanted.push_back(is_active_[operand]);
   }
   const std::vector<Cotangent> pulled =
-      node.op == Op::Lu ? std::vector{pull_back_lu(operands[0], of_results_[id][0])}
-      : node.custom     ? pull_back_custom(node, operands, wanted, of_results_[id])
-                        : pull_back_results(node, operands, wanted, of_results_[id]);
+      std::get<ResultsVjp*>(vjp_of(node.op))(node, operands, wanted, of_results_[id]);
   for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
 }
 

@@ -1,6 +1,6 @@
 // The gradient of a determinant: the matrix of cofactors, which a singular matrix has too.
-#include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "ir/autodiff/cotangent.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
+#include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
 namespace {
@@ -81,46 +81,15 @@ std::vector<Cotangent> through_body(const Graph& body, const Values& arguments,
   return cotangents;
 }
 
-std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands,
-                                        const std::vector<bool>& wanted,
-                                        const std::vector<Cotangent>& cotangents) {
-  // A value used only by the branch not taken gets a masked zero, which NaN does not change.
-  const Layout layout = Layout::full();
-  const kiln::Graph builder = operands[0].graph();
-  const Values captures(operands.begin() + 1, operands.end());
-  const std::vector<bool> wanted_captures(wanted.begin() + 1, wanted.end());
-  std::vector<Body> functions;
-  for (const auto& body : node.bodies) {
-    functions.emplace_back([&](const Values& arguments) {
-      const auto pulled = through_body(*body, arguments, wanted_captures, cotangents);
-      Values results;
-      for (size_t i = 0; i < captures.size(); ++i) {
-        if (wanted_captures[i]) layout.pack(results, pulled[i], captures[i]);
-      }
-      return results;
-    });
-  }
-  const Traced traced = trace_bodies(builder, types_of(captures), functions);
-  Values all = operands;
-  all.insert(all.end(), traced.captures.begin(), traced.captures.end());
-  const Values results = emit_all(builder, {.op = Op::Branch, .bodies = traced.bodies}, all);
-  std::vector<Cotangent> pulled(operands.size());
-  auto next = results.cbegin();
-  for (size_t i = 1; i < operands.size(); ++i) {
-    if (wanted[i]) pulled[i] = layout.unpack(next);
-  }
-  return pulled;
-}
-
 // The carries that each step starts with, stacked. A pass merges this loop with the original.
 Values carry_history(const Node& node, const Values& operands) {
   Node recording = node;
   auto body = std::make_shared<Graph>(*node.bodies[0]);
-  for (int64_t i = 0; i < node.integers[0]; ++i)
+  for (int64_t i = 0; i < node.loop().carries; ++i)
     body->outputs.push_back({.node = body->inputs[i].node});
   recording.bodies = {body};
   const Values results = emit_all(operands[0].graph(), recording, operands);
-  return {results.end() - node.integers[0], results.end()};
+  return {results.end() - node.loop().carries, results.end()};
 }
 
 // A loop in the other direction. It carries the cotangents of the carries and the running sums for
@@ -135,8 +104,8 @@ class BackwardLoop {
         operands_(operands),
         cotangents_(cotangents),
         wanted_(std::move(wanted)),
-        carries_(node.integers[0]),
-        first_capture_(carries_ + node.integers[1]),
+        carries_(node.loop().carries),
+        first_capture_(carries_ + node.loop().sequences),
         layouts_(operands.size()) {
     const bool is_deep = Access::root(operands[0].graph()).innermost->depth > kMaxRetracedDepth;
     for (size_t i = 0; i < carries_; ++i) wanted_[i] = is_float(operands[i].dtype());
@@ -176,7 +145,7 @@ class BackwardLoop {
     }
     if (history_.empty()) history_ = carry_history(node_, operands_);
     all.insert(all.end(), history_.begin(), history_.end());
-    all.insert(all.end(), operands_.begin() + node_.integers[0], operands_.end());
+    all.insert(all.end(), operands_.begin() + node_.loop().carries, operands_.end());
     const int64_t sequences =
         std::ssize(all) - carries - static_cast<int64_t>(operands_.size() - first_capture_);
     std::vector<Type> parameters = types_of(all);
@@ -186,13 +155,16 @@ class BackwardLoop {
     const Traced traced =
         trace_bodies(builder, parameters, {[&](const Values& now) { return step(now); }});
     if (has_grown_) return {};
+    const bool is_reverse = node_.loop().kind == LoopKind::Reverse;
     all.insert(all.end(), traced.captures.begin(), traced.captures.end());
-    return emit_all(builder,
-                    {.op = Op::Loop,
-                     .integers = {carries, sequences, node_.integers[2] ^ kLoopReverse},
-                     .extents = node_.extents,
-                     .bodies = traced.bodies},
-                    all);
+    return emit_all(
+        builder,
+        {.op = Op::Loop,
+         .attributes =
+             LoopAttributes{carries, sequences, is_reverse ? LoopKind::Forward : LoopKind::Reverse},
+         .extents = node_.extents,
+         .bodies = traced.bodies},
+        all);
   }
 
   Values step(const Values& now) {
@@ -235,11 +207,41 @@ class BackwardLoop {
 
 }  // namespace
 
-std::vector<Cotangent> pull_back_results(const Node& node, const Values& operands,
-                                         const std::vector<bool>& wanted,
-                                         const std::vector<Cotangent>& cotangents) {
-  if (node.op == Op::Branch) return pull_back_branch(node, operands, wanted, cotangents);
-  if (node.integers[2] == kLoopWhile) {
+std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands,
+                                        const std::vector<bool>& wanted,
+                                        const std::vector<Cotangent>& cotangents) {
+  // A value used only by the branch not taken gets a masked zero, which NaN does not change.
+  const Layout layout = Layout::full();
+  const kiln::Graph builder = operands[0].graph();
+  const Values captures(operands.begin() + 1, operands.end());
+  const std::vector<bool> wanted_captures(wanted.begin() + 1, wanted.end());
+  std::vector<Body> functions;
+  for (const auto& body : node.bodies) {
+    functions.emplace_back([&](const Values& arguments) {
+      const auto pulled = through_body(*body, arguments, wanted_captures, cotangents);
+      Values results;
+      for (size_t i = 0; i < captures.size(); ++i) {
+        if (wanted_captures[i]) layout.pack(results, pulled[i], captures[i]);
+      }
+      return results;
+    });
+  }
+  const Traced traced = trace_bodies(builder, types_of(captures), functions);
+  Values all = operands;
+  all.insert(all.end(), traced.captures.begin(), traced.captures.end());
+  const Values results = emit_all(builder, {.op = Op::Branch, .bodies = traced.bodies}, all);
+  std::vector<Cotangent> pulled(operands.size());
+  auto next = results.cbegin();
+  for (size_t i = 1; i < operands.size(); ++i) {
+    if (wanted[i]) pulled[i] = layout.unpack(next);
+  }
+  return pulled;
+}
+
+std::vector<Cotangent> pull_back_loop(const Node& node, const Values& operands,
+                                      const std::vector<bool>& wanted,
+                                      const std::vector<Cotangent>& cotangents) {
+  if (node.loop().kind == LoopKind::While) {
     fail(ErrorKind::Value, "while_loop has no gradient: write it as a scan, or use stop_gradient");
   }
   return BackwardLoop(node, operands, wanted, cotangents).run();
