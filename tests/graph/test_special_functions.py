@@ -1,6 +1,7 @@
 """The accuracy that docs/numerics.md states, against mpmath, and SciPy's values at the edges."""
 
 import functools
+import itertools
 
 import mpmath as mp
 import numpy as np
@@ -126,3 +127,47 @@ def test_incomplete_functions(device, tmp_path):
         if text.startswith("betaln"):
             bound = 1e-14 * (1 + abs(expected))
         assert (abs(actual - expected) / bound).max() <= 1, text
+
+
+def lower_tail(log_density, x, deviation):
+    """The probability below x, and the density there, of a law with that deviation."""
+    ends = sorted({max(x - k * deviation, 0) for k in (40, 10, 3, 0)})
+    return mp.quad(lambda t: mp.exp(log_density(t)), ends, method="gauss-legendre"), mp.exp(
+        log_density(x)
+    )
+
+
+@functools.cache
+def huge_cases():
+    """Rows (a, b, x, probability, density). An infinite b stands for the gamma law."""
+    pairs = [(3, 1e7), (3, 1e16), (40, 1e30), (1e7, 3e7), (9e9, 1e20), (2e10, 5e10), (1e18, 1e18)]
+    rows = []
+    for (a, b), z in itertools.product(
+        pairs + [(a, np.inf) for a in (1e7, 9e9, 2e10, 1e20)], (-5, -0.01, 1)
+    ):
+        with mp.workdps(55):
+            p, q = mp.mpf(a), mp.mpf(b)
+            if b == np.inf:
+                mean, deviation, scale = p, mp.sqrt(p), mp.loggamma(p)
+                rest = lambda t: -t  # noqa: E731
+            else:
+                mean, deviation = p / (p + q), mp.sqrt(p * q / (p + q) ** 3)
+                scale = mp.loggamma(p) + mp.loggamma(q) - mp.loggamma(p + q)
+                rest = lambda t, q=q: (q - 1) * mp.log1p(-t)  # noqa: E731
+            x = float(max(mean + z * deviation, mean / 100))
+            log_density = lambda t: (p - 1) * mp.log(t) + rest(t) - scale  # noqa: B023, E731
+            rows.append((a, b, x, *lower_tail(log_density, mp.mpf(x), deviation)))
+    return np.array(rows, float).T
+
+
+def test_incomplete_functions_of_huge_parameters(device, tmp_path):
+    a, b, x, probability, density = huge_cases()
+    lower = "where(isinf(b), gammainc(a, x), betainc(a, b, x))"
+    texts = [lower, f"grad(sum({lower}), x)", f"grad(sum({lower}), a)"]
+    found, slope, in_a = Runner(device, tmp_path).evaluate(texts, {"a": a, "b": b, "x": x})
+    bound = 1e-12 + 1e-14 * a**0.5
+    assert (abs(found / probability - 1) / bound).max() <= 1
+    assert (abs(slope / density - 1) / bound).max() <= 1
+    # A larger `a` moves a narrow law along, by the slope of its mean.
+    shift = np.where(np.isinf(b), 1, x * (1 - x) / a)
+    assert (abs(-in_a / (density * shift) - 1) < 9 / a**0.5)[a > 100].all()
