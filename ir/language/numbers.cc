@@ -28,7 +28,7 @@ std::string overflow_message(std::string_view name) {
 // A constant leaves its graph, so that conditions on it are settled at once. A bool is 0 or 1.
 Value as_operand(const Value& weak, bool keeps_bool) {
   const std::optional<Scalar> scalar = uniform_value(weak);
-  const Value number = scalar ? Access::weakened(Access::literal(nullptr, *scalar)) : weak;
+  Value number = scalar ? Access::weakened(Access::literal(nullptr, *scalar)) : weak;
   if (number.dtype() != DType::Bool || keeps_bool) return number;
   return Access::weakened(number.astype(DType::I64));
 }
@@ -155,7 +155,8 @@ Value run_time_integers(std::string_view name, const Values& operands) {
   }
   // A negative count and a zero divisor have their own errors, which no other may hide.
   if (is_among(name, {"power", "left_shift"})) converted[1] = maximum(converted[1], 0);
-  const Value result = pointwise(name, converted), rough = rough_result(name, converted);
+  Value result = pointwise(name, converted);
+  const Value rough = rough_result(name, converted);
   if (!rough.defined()) return result;
   Value fits = fabs(rough - result.astype(DType::F32)) < 0x1p62;
   if (name == "floor_divide") fits = fits | (converted[1] == 0);

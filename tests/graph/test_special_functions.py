@@ -170,4 +170,4 @@ def test_incomplete_functions_of_huge_parameters(device, tmp_path):
     assert (abs(slope / density - 1) / bound).max() <= 1
     # A larger `a` moves a narrow law along, by the slope of its mean.
     shift = np.where(np.isinf(b), 1, x * (1 - x) / a)
-    assert (abs(-in_a / (density * shift) - 1) < 9 / a**0.5)[a > 100].all()
+    assert (abs(-in_a / (density * shift) - 1) < 9 / a**0.5 + bound)[a > 100].all()

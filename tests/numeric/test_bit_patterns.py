@@ -93,8 +93,7 @@ def test_an_odd_bool_as_a_condition_and_in_a_file(device, tmp_path):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", [4, 20, 600])
 def test_a_nan_anywhere_reaches_the_determinant(device, dtype, n):
-    if device == "opencl" and n > 20:
-        pytest.skip("OpenCL has one way to factorise all large matrices")
+    n = min(n, 40) if device == "opencl" else n  # It factorises all large matrices in one way.
     places = [(0, 0), (n - 1, 0), (0, n - 1)]
     a = np.random.default_rng(0).normal(size=(len(places) + 1, n, n)).astype(dtype) / n + np.eye(
         n, dtype=dtype
