@@ -2,6 +2,7 @@
 
 import itertools
 
+import kiln
 import numpy as np
 import pytest
 from kiln_tools import Runner
@@ -81,6 +82,13 @@ def test_lengths_of_zero(runner):
         "grad(grad(norm(p[1]), p)[1, 0], p)[1]": [16 / 125, -12 / 125],
     }
     expect(runner, cases, p=[[0.0, 0], [3, 4]])
+
+
+@pytest.mark.parametrize("order", [None, 1, 2, 3, 1.5, INF])
+def test_every_norm_of_numpys_is_flat_at_zero(order):
+    x = np.array([[0.0, 0], [0, -2]])
+    value, slope = kiln.value_and_grad(lambda x: np.linalg.norm(x, order, 1).sum())(x)
+    np.testing.assert_allclose([value, *slope.ravel()], [2, 0, 0, 0, -1], rtol=1e-14)
 
 
 def test_logsumexp_of_infinities(runner):

@@ -142,7 +142,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return np.sum(x != 0, axis, x.dtype, keepdims=keepdims)
-    return _array(np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord), x.dtype)
+    total = np.sum(abs(x) ** ord, axis, keepdims=keepdims)
+    is_zero = (total == 0) & (ord > 0)  # There the root's slope is infinite: take 0.
+    return _array((total + is_zero) ** (1 / ord) * ~is_zero, x.dtype)
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
