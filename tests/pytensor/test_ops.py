@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from pymc.distributions import dist_math
 from pytensor.compile.builders import OpFromGraph
-from pytensor.ifelse import ifelse
+from pytensor.conditional.op import ifelse
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.checkpoints import scan_checkpoints
 from pytensor.scan.utils import until
