@@ -145,8 +145,10 @@ class Module:
             self._preparation.release()
             self.constants = []
 
-    def dump(self, emit: str) -> str:
-        return "" if self.function is None else _native.dump(self.graph, self._options(), emit)
+    def dump(self, emit: str, after: str = "") -> str:
+        if self.function is None:
+            return ""
+        return _native.dump(self.graph, self._options(), emit, after)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         if self.function is None:
