@@ -6,6 +6,7 @@
 #include "cache/cache.h"
 #include "cache/recovery.h"
 #include "runtime/executable.h"
+#include "runtime/interrupt.h"
 #include "runtime/serialize.h"
 
 namespace kiln {
@@ -44,7 +45,8 @@ void api::save_variants(std::span<const format::Module> variants, const std::str
 
 void api::save_variants_named(std::span<const format::Module> variants, const std::string& name,
                               const std::string& cache) {
-  cache::Cache(cache).put_named(name, label_of(variants), runtime::serialize(variants));
+  cache::Cache(cache, runtime::check_interrupt)
+      .put_named(name, label_of(variants), runtime::serialize(variants));
 }
 
 Function load(const std::string& path, const LoadOptions& options) {
@@ -56,7 +58,8 @@ Function load_bytes(std::string_view bytes, const LoadOptions& options) {
 }
 
 Function load_named(const std::string& name, const LoadOptions& options) {
-  return load_from(cache::Cache(options.cache).find_named(name), name, options);
+  return load_from(cache::Cache(options.cache, runtime::check_interrupt).find_named(name), name,
+                   options);
 }
 
 void save(const Function& function, const std::string& path) {

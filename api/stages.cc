@@ -199,7 +199,7 @@ format::Module to_source(const ir::Graph& graph, const Request& request) {
 Compiled compile_module(const ir::Graph& graph, const Request& request) {
   const ir::Fingerprint fingerprint = ir::fingerprint(graph);
   const cache::Key key = key_of(graph, fingerprint, request);
-  const cache::Cache cache(request.cache);
+  const cache::Cache cache(request.cache, runtime::check_interrupt);
   Compiled compiled{.key = key.id()};
   if (std::optional<format::Module> found = look_up(cache, key)) {
     compiled.module = std::move(*found);

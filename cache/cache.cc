@@ -1,5 +1,7 @@
 #include "cache/cache.h"
 
+#include <algorithm>
+#include <chrono>
 #include <filesystem>
 #include <set>
 
@@ -53,16 +55,6 @@ PathSet& stuck_files() {
   return *kInstance;
 }
 
-// Gives `action` the time that a compile may wait for the file.
-void waiting_once(const std::string& path, const std::function<void(int)>& action) {
-  try {
-    action(stuck_files().contains(path) ? 0 : kShortWait);
-  } catch (const Locked&) {
-    stuck_files().insert(path);
-    throw;
-  }
-}
-
 Store open_layer(const Layer& layer, int patience) {
   return {layer.path, layer.is_remote ? Mode::Unlocked : Mode::Read, patience};
 }
@@ -83,6 +75,30 @@ void check_name(std::string_view name) {
 const std::string& Cache::path() const {
   if (location_.writable.empty()) fail(ErrorKind::File, "{}", location_.problem);
   return location_.writable;
+}
+
+void Cache::waiting(int milliseconds, const std::function<void(int)>& action) const {
+  constexpr int kBetweenChecks = 250;
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(milliseconds);
+  for (;;) {
+    try {
+      action(std::min(milliseconds, kBetweenChecks));
+      return;
+    } catch (const Locked&) {
+      if (Clock::now() >= end) throw;
+    }
+    if (check_ != nullptr) check_();
+  }
+}
+
+void Cache::waiting_once(const std::string& path, const std::function<void(int)>& action) const {
+  try {
+    waiting(stuck_files().contains(path) ? 0 : kShortWait, action);
+  } catch (const Locked&) {
+    stuck_files().insert(path);
+    throw;
+  }
 }
 
 void Cache::use_writable(Mode mode, int patience, const std::function<void(Store&)>& action) const {
@@ -166,15 +182,18 @@ std::string Cache::find_named(std::string_view name) const {
   check_name(name);
   std::optional<Named> best;
   if (!location_.writable.empty()) {
-    use_writable(Mode::Write, kLongWait,
-                 [&](const Store& store) { best = store.find_named(name); });
+    waiting(kLongWait, [&](int patience) {
+      use_writable(Mode::Write, patience,
+                   [&](const Store& store) { best = store.find_named(name); });
+    });
   }
   int group = 0;
   for (const Layer& layer : location_.readable) {
     if (best && layer.group != group) break;
     group = layer.group;
     if (layer.is_remote && inode_of(layer.path) == 0) continue;
-    std::optional<Named> named = open_layer(layer, kLongWait).find_named(name);
+    std::optional<Named> named;
+    waiting(kLongWait, [&](int patience) { named = open_layer(layer, patience).find_named(name); });
     if (named && (!best || named->saved > best->saved)) best = std::move(named);
   }
   if (!best) {
@@ -186,7 +205,10 @@ std::string Cache::find_named(std::string_view name) const {
 
 void Cache::put_named(std::string_view name, std::string_view label, std::string_view bytes) const {
   check_name(name);
-  use_writable(Mode::Create, kLongWait, [&](Store& store) { store.put_named(name, label, bytes); });
+  waiting(kLongWait, [&](int patience) {
+    use_writable(Mode::Create, patience,
+                 [&](Store& store) { store.put_named(name, label, bytes); });
+  });
 }
 
 }  // namespace kiln::cache

@@ -13,8 +13,13 @@ inline constexpr int kShortWait = 3'000, kLongWait = 60'000;
 
 class Cache {
  public:
-  explicit Cache(Location location) : location_(std::move(location)) {}
-  explicit Cache(const std::string& setting) : Cache(Location(setting)) {}
+  // `check` is called several times a second while another process holds a lock, and may throw
+  // anything but an Error to end the wait.
+  using Check = void (*)();
+  explicit Cache(Location location, Check check = nullptr)
+      : location_(std::move(location)), check_(check) {}
+  explicit Cache(const std::string& setting, Check check = nullptr)
+      : Cache(Location(setting), check) {}
 
   // These two only save time, so a failure is a warning, given once, and then a miss.
   std::optional<std::string> find(const Key& key) const;
@@ -32,7 +37,12 @@ class Cache {
                     const std::function<void(Store&)>& action) const;
 
  private:
+  // Each gives `action` a short patience, and repeats it while it finds the file locked.
+  void waiting(int milliseconds, const std::function<void(int)>& action) const;
+  void waiting_once(const std::string& path, const std::function<void(int)>& action) const;
+
   Location location_;
+  Check check_;
 };
 
 }  // namespace kiln::cache

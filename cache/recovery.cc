@@ -165,7 +165,8 @@ void replace_damaged(const std::string& path, ino_t inode, const Damage& damage,
   const Descriptor file(open(real.c_str(), O_RDWR | O_CLOEXEC));
   const bool is_locked = file && lock_whole(file, patience);
   if (inode_of(real) != inode) return;
-  if (!is_locked) throw damage;
+  if (!file) throw damage;
+  if (!is_locked) throw Locked(ErrorKind::File, fmt::format("{}, and is locked", damage.what()));
   const std::string draft = real + ".rescued";
   const std::string aside = fmt::format("{}.damaged-{}-{}", real, std::time(nullptr), inode);
   Salvage salvage(real, file);

@@ -167,8 +167,8 @@ void bind_calls(nb::module_& module) {
     const std::string bytes = save_bytes(function);
     return nb::bytes(bytes.data(), bytes.size());
   };
-  const auto from_bytes = [](const nb::bytes& bytes, const std::optional<std::string>& device) {
-    return load_bytes({bytes.c_str(), bytes.size()}, {device ? Device(*device) : Device()});
+  const auto from_bytes = [](const nb::bytes& bytes, nb::handle device) {
+    return load_bytes({bytes.c_str(), bytes.size()}, {to_device(device)});
   };
   nb::class_<Function>(module, "Function", call_slot<call>())
       .def_prop_ro("name", &Function::name)
@@ -179,7 +179,7 @@ void bind_calls(nb::module_& module) {
       .def("to_bytes", to_bytes)
       .def("__getstate__", to_bytes)
       .def("__setstate__", [=](Function* self, const nb::bytes& bytes) {
-        new (self) Function(from_bytes(bytes, {}));
+        new (self) Function(from_bytes(bytes, nb::none()));
       });
   module.def("load_bytes", from_bytes, nb::arg("data"), nb::arg("device") = nb::none());
   module.def(

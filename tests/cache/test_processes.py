@@ -4,6 +4,8 @@ import os
 import signal
 import sqlite3
 import subprocess
+import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -132,6 +134,20 @@ def test_ir_cache_makes_room_on_a_full_disk(adder, tmp_path, command):
         ir-run --name one --input x=100"""
     lines = run(*own_mounts, "sh", "-ec", script, BIN / "tools", cwd=tmp_path).stdout.splitlines()
     assert lines[0] == "removed: 2" and lines[-2:] == ["ok", "y: i64[] = 101"]
+
+
+@pytest.mark.parametrize("action", [lambda: kiln.load(name="one"), lambda: kiln.jit(np.sin)(1.0)])
+def test_a_signal_ends_the_wait_for_a_lock(adder, action, capfd):
+    tool("ir-compile", adder(1), "--name", "one")
+    script = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN EXCLUSIVE')"
+    command = [sys.executable, "-uc", f"{script}; print(); input()", os.environ["KILN_CACHE"]]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            action()
+        holder.communicate(b"\n")
+    assert "locked" not in capfd.readouterr().err
 
 
 def test_a_tilde_is_the_home_folder(adder, tmp_path):
