@@ -185,7 +185,9 @@ void bind_calls(nb::module_& module) {
   module.def(
       "load",
       [](const std::string& where, bool is_name, nb::handle device) {
-        return (is_name ? load_named : load)(where, {to_device(device)});
+        const LoadOptions options{to_device(device)};
+        const nb::gil_scoped_release unlocked;
+        return (is_name ? load_named : load)(where, options);
       },
       nb::arg(), nb::arg(), nb::arg().none());
 }

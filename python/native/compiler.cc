@@ -71,6 +71,7 @@ std::vector<std::string> save_graph(const Graph& graph, const std::vector<api::R
   variants.reserve(requests.size());
   for (const auto& request : requests) variants.push_back(compile_module(graph, request, annotate));
   if (is_name) {
+    const nb::gil_scoped_release unlocked;
     api::save_variants_named(variants, where, "");
   } else {
     api::save_variants(variants, where);

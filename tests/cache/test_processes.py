@@ -137,13 +137,15 @@ def test_ir_cache_makes_room_on_a_full_disk(adder, tmp_path, command):
 
 
 @pytest.mark.parametrize("action", [lambda: kiln.load(name="one"), lambda: kiln.jit(np.sin)(1.0)])
-def test_a_signal_ends_the_wait_for_a_lock(adder, action, capfd):
+def test_a_signal_ends_the_wait_for_a_lock(adder, action, capfd, request):
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
     tool("ir-compile", adder(1), "--name", "one")
     script = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN EXCLUSIVE')"
     command = [sys.executable, "-uc", f"{script}; print(); input()", os.environ["KILN_CACHE"]]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGUSR1)).start()
         with pytest.raises(KeyboardInterrupt):
             action()
         holder.communicate(b"\n")
