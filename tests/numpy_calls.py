@@ -47,6 +47,8 @@ class Draw:
 
     def first(self):
         array = self.elements(self.shape, self.dtype)
+        if self.shape[-2:] == (3, 3) and not self.has_edges:  # It can be factorised.
+            array = (array + array.mT + 40 * np.eye(3)).astype(self.dtype)
         return Operand(self.pick(array, array, array, np.array(array, order="F"), array[()]))
 
     def other(self):
@@ -77,7 +79,9 @@ class Draw:
 
     def sizes(self):
         size = int(np.prod(self.shape))
-        return self.pick(-1, (size,), (1, -1), self.shape[::-1], (2, *self.shape), np.array([size, 1]))
+        return self.pick(
+            -1, (size,), (1, -1), self.shape[::-1], (2, *self.shape), np.array([size, 1])
+        )
 
     def number(self):
         return self.pick(0, 1, 2, -1, 0.5, 2.5, np.float32(1.5), Operand(2), Operand(0.25))
@@ -124,7 +128,9 @@ SIGNATURES = {
     np.arange: lambda start, stop=None, step=1, /, dtype=None: None,
     np.pad: lambda array, pad_width, mode="constant", *, constant_values=0: None,
 }
-VALUES["subscripts"] = among(*"i i-> ij->ji ii ii->i ij->j ... i,i ij,jk ...i,...i->... i,j".split())
+VALUES["subscripts"] = among(
+    *"i i-> ij->ji ii ii->i ij->j ... i,i ij,jk ...i,...i->... i,j".split()
+)
 VALUES["constant_values"] = among(0, 1.5, (1, 2), -1)
 
 
@@ -141,7 +147,9 @@ def signature_of(function):
 
 
 METHODS = {
-    "reduce": lambda a, /, axis=0, dtype=None, out=None, keepdims=False, initial=0, where=True: None,
+    "reduce": lambda a, /, axis=0, dtype=None, out=None, keepdims=False, initial=0, where=True: (
+        None
+    ),
     "accumulate": lambda a, /, axis=0, dtype=None, out=None: None,
     "outer": lambda a, b, /, *, dtype=None: None,
     "at": lambda a, indices, b, /: None,
@@ -165,7 +173,9 @@ def draw_call(function, random, tried, has_edges):
             continue
         value = VALUES.get(name, Draw.first if is_first else Draw.other)(draw)
         is_first &= name in VALUES and VALUES[name] is not Draw.several
-        needs_position = any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters[position:])
+        needs_position = any(
+            p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters[position:]
+        )
         if kind is not Parameter.KEYWORD_ONLY and (needs_position or position == 0 or by_position):
             args += [*(p.default for p in skipped), value]
             skipped = []

@@ -58,7 +58,7 @@ class Buffer(_native.Array):
         return operator.index(self._elements())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._elements()[()], digits)
+        return round(self.item(), digits)
 
     def __format__(self, specification: str) -> str:
         return format(self._elements(), specification) if specification else repr(self)

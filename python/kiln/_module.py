@@ -38,7 +38,7 @@ class Module:
             )
         if keywords or len(args) != len(self.inputs):
             args = self._in_order(args, keywords)
-        arrays = [x if isinstance(x, list) else adopt(x, _ADVICE) for x in args]
+        arrays: list[Any] = [x if isinstance(x, list) else adopt(x, _ADVICE) for x in args]
         written = [arrays[i] for i in self._states if isinstance(arrays[i], Array)]
         if any(array._is_read_only for array in written):
             raise ValueError(f"{READ_ONLY}: {self.name} changes what it is given for a state")

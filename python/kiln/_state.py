@@ -46,7 +46,7 @@ class State(_native.Cell):
         array = self.get()
         if array.device == "cpu":
             return np.from_dlpack(array) if array.shape else np.asarray(array)[()]
-        lent = self._lent and self._lent()
+        lent = self._lent() if self._lent else None
         if lent is not None and lent._address == array._address and array.size:
             return lent
         self._lend(array)

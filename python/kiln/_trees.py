@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -50,7 +50,8 @@ def _is_setting(item: Any) -> bool:
     return is_code or isinstance(item, str | bytes | enum.Enum | np.dtype)
 
 
-def _open_record(node: Any) -> tuple[Callable[[Children], Any], Children] | None:
+def _open_record(node: Any) -> tuple[Any, Children] | None:
+    """What rebuilds a container from its children, and those."""
     kind = type(node)
     if kind is OrderedDict or kind is MappingProxyType:
         return kind, dict(node)

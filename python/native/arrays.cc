@@ -105,7 +105,7 @@ void bind_array(nb::module_& module) {
       .def("_drop", [](Array& self) { self = {}; })
       .def_prop_ro("_is_view", [](nb::handle self) { return held_by(self).is_view(); })
       .def_prop_ro("_has_read_only_memory",
-[](nb::handle self) { return held_by(self).is_read_only(); })
+                   [](nb::handle self) { return held_by(self).is_read_only(); })
       .def("_raise_pending",
            [](nb::handle self) {
              const Array array = contents(self);

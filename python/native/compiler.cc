@@ -65,8 +65,8 @@ Function compile_graph(const Graph& graph, const api::Request& request, nb::hand
 
 // The module is never loaded, so with an architecture its device need not be present. Returns the
 // libraries that it needs.
-std::vector<std::string> save_graph(const Graph& graph, const std::vector<api::Request>& requests, nb::handle annotate,
-                const std::string& where, bool is_name) {
+std::vector<std::string> save_graph(const Graph& graph, const std::vector<api::Request>& requests,
+                                    nb::handle annotate, const std::string& where, bool is_name) {
   std::vector<format::Module> variants;
   variants.reserve(requests.size());
   for (const auto& request : requests) variants.push_back(compile_module(graph, request, annotate));

@@ -156,9 +156,9 @@ nb::object fill_results(nb::handle tree, Next next) {
   return map_leaves(tree, visit, [](nb::handle) { return false; });
 }
 
-// The base of a jitted function. The subclass keeps a route for each signature in `_routes`: a tuple
-// of guards, a Function, the tree of its results, and the further arguments that it takes. Where
-// the Function is None, the subclass makes the call.
+// The base of a jitted function. The subclass keeps a route for each signature in `_routes`: a
+// tuple of guards, a Function, the tree of its results, and the further arguments that it takes.
+// Where the Function is None, the subclass makes the call.
 struct Dispatcher {
   std::vector<int64_t> static_positions;
   std::vector<std::string> static_names;

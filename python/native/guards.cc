@@ -1,10 +1,13 @@
 #include "python/native/guards.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
 
 #include "base/digest.h"
 #include "base/fail.h"
+#include "runtime/cpu/thread_pool.h"
 
 namespace kiln::python {
 namespace {
@@ -14,6 +17,7 @@ enum class Guard : uint8_t { Item, Attribute, Size, Contents, Elements };
 
 // A smaller array is hashed even if it is read-only, and without releasing the GIL.
 constexpr int64_t kLargeBytes = 4096;
+constexpr size_t kBytesPerTask = 512 << 10;
 
 // A number or string that was computed again is no change.
 bool same(PyObject* found, PyObject* expected) {
@@ -65,13 +69,18 @@ bool is_frozen(PyArrayObject* array) {
 }
 
 std::string digest_of(nb::handle array) {
-  const nb::object packed = PyArray_ISONESEGMENT(as_numpy(array))
-                                ? nb::borrow(array)
-                                : checked(call_python([&] { return PyArray_NewCopy(as_numpy(array), NPY_CORDER); }));
+  const nb::object packed =
+      PyArray_ISONESEGMENT(as_numpy(array))
+          ? nb::borrow(array)
+          : checked(call_python([&] { return PyArray_NewCopy(as_numpy(array), NPY_CORDER); }));
   const std::string_view bytes(PyArray_BYTES(as_numpy(packed)), PyArray_NBYTES(as_numpy(packed)));
   if (std::ssize(bytes) <= kLargeBytes) return digest(bytes);
   const nb::gil_scoped_release unlocked;
-  return digest(bytes);
+  std::vector<std::string> parts((bytes.size() - 1) / kBytesPerTask + 1);
+  runtime::cpu::parallel_each(std::ssize(parts), [&](int64_t i) {
+    parts[i] = digest(bytes.substr(i * kBytesPerTask, kBytesPerTask));
+  });
+  return digest(fmt::to_string(fmt::join(parts, "")));
 }
 
 // Equal stamps mean equal layouts and elements. A frozen array's address stands for its elements.

@@ -32,7 +32,8 @@ Node::Kind kind_of(nb::handle tree) {
   if (PyDict_CheckExact(object)) return Dict;
   if (PyList_CheckExact(object)) return holds_only_numbers(tree, 0) ? Leaf : List;
   if (PyTuple_Check(object)) return nb::hasattr(tree, "_make") ? Named : Leaf;
-  const bool is_leaf = is_number(object) || Py_IS_TYPE(object, &PyBaseObject_Type) || nb::inst_check(tree);
+  const bool is_leaf =
+      is_number(object) || Py_IS_TYPE(object, &PyBaseObject_Type) || nb::inst_check(tree);
   return is_leaf ? Leaf : Record;
 }
 

@@ -23,7 +23,8 @@ PLACES = {
     "global": ("v = 1.0\ndef read(): return v", "v = 2.0"),
     "branch": ("v = True\ndef read(): return 1 if v else 2", "v = False"),
     "cell": (
-        "def make(v):\n def put(x):\n  nonlocal v\n  v = x\n return lambda: v, put\nread, put = make(1)",
+        "def make(v):\n def put(x):\n  nonlocal v\n  v = x\n return lambda: v, put\n"
+        "read, put = make(1)",
         "put(2)",
     ),
     "helper": ("def h(): return 1\ndef read(): return h()", "def h(): return 2"),
@@ -45,7 +46,8 @@ PLACES = {
     "namespace": ("v = types.SimpleNamespace(w=1)\ndef read(): return v.w", "v.w = 2"),
     "module": ("v = types.ModuleType('v'); v.w = 1\ndef read(): return v.w", "v.w = 2"),
     "import": (
-        "sys.modules['m'] = m = types.ModuleType('m'); m.w = 1\ndef read():\n from m import w\n return w",
+        "sys.modules['m'] = m = types.ModuleType('m'); m.w = 1\n"
+        "def read():\n from m import w\n return w",
         "m.w = 2",
     ),
     "method": ("class C:\n def f(s): return s.w\nv = C(); v.w = 1\nread = v.f", "v.w = 2"),
@@ -227,11 +229,12 @@ def test_a_gradient_by_itself_sees_new_data_and_python_values(counted):
         return sum(np.sum(w * kept * data) for _ in range(rounds)) * (2 if kind == "twice" else 1)
 
     gradient, table = kiln.grad(loss), Table(np.array([1.0, 10, 100]))
-    for data, kind, rounds, labels in [
+    for scale, kind, rounds, labels in [
         (1, "once", 1, [0, 0]),
         (2, "twice", 3, [1, 2]),
         (3, "once", 1, [2, 2]),
     ]:
+        data = np.array([scale])
         expected = loss(1.0, kind, rounds, labels, table)
         assert gradient(1.0, kind, rounds, labels=np.array(labels), table=table) == expected
 

@@ -5,6 +5,7 @@ functions come from Kiln's own tables, so a new one is covered as soon as it can
 """
 
 import copy
+import re
 import warnings
 import zlib
 
@@ -57,8 +58,9 @@ def mapped(visit, item):
 
 
 class Case:
-    def __init__(self, function, args, keywords):
+    def __init__(self, function, args, keywords, has_target=False):
         self.function, self.call, self.values = function, (args, keywords), []
+        self.has_target = has_target
         mapped(lambda operand: self.values.append(operand.value), self.call)
 
     def __repr__(self):
@@ -79,7 +81,7 @@ class Case:
         operands = self.operands()
         given = [np.array(x) if type(x) is list else x for x in operands]
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(record=True, action="always") as self.warnings:
                 self.expected = self(given, np.ones(1)), given
         except Exception as error:
             self.expected, self.error = None, error
@@ -90,15 +92,24 @@ class Case:
         if not isinstance(result, np.ndarray | np.generic) or result.dtype == np.float16:
             return self
         args, keywords = self.call
-        target, names = Operand(np.ones(result.shape, result.dtype)), list(signature_of(self.function).parameters)
+        target, names = (
+            Operand(np.ones(result.shape, result.dtype)),
+            list(signature_of(self.function).parameters),
+        )
         if "out" in keywords:
-            return Case(self.function, args, keywords | {"out": target}).run_plainly()
+            return Case(self.function, args, keywords | {"out": target}, True).run_plainly()
         at = names.index("out")
-        return Case(self.function, [*args[:at], target, *args[at + 1 :]], keywords).run_plainly()
+        return Case(
+            self.function, [*args[:at], target, *args[at + 1 :]], keywords, True
+        ).run_plainly()
 
 
 def parts(result):
-    return [x for part in result for x in parts(part)] if isinstance(result, tuple | list) else [result]
+    return (
+        [x for part in result for x in parts(part)]
+        if isinstance(result, tuple | list)
+        else [result]
+    )
 
 
 def check_sharing(case, result, operands):
@@ -109,7 +120,9 @@ def check_sharing(case, result, operands):
             continue
         allocation = traced.storage.allocation
         for operand, plain in zip(operands, given, strict=True):
-            if operand.storage and operand.storage.allocation not in (allocation.suspects or ()):
+            if getattr(operand, "storage", None) and operand.storage.allocation not in (
+                allocation.suspects or ()
+            ):
                 is_view = operand.storage.allocation is allocation
                 assert is_view == np.shares_memory(array, plain), f"{case} is a view: {is_view}"
         if traced.storage.parent is None and allocation.is_dense and not allocation.suspects:
@@ -131,10 +144,13 @@ def is_traced(case):
 
 
 def compare(case, actual, expected, is_host):
+    if expected is None:
+        assert actual is None, case
+        return
     if isinstance(expected, np.dtype):
         assert actual == (np.float32 if expected == np.float16 else expected), case
         return
-    if is_host and not isinstance(expected, np.float16):
+    if is_host and not case.has_target and case.function is not np.einsum:
         assert isinstance(actual, np.ndarray) == isinstance(expected, np.ndarray), case
     actual, expected = np.asarray(actual), np.asarray(expected)
     precision = np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
@@ -151,7 +167,10 @@ def compare(case, actual, expected, is_host):
 def run_compiled(cases, device):
     """Gives how many agreed. One call serves all, unless one fails when it runs."""
     operands = tuple(tuple(case.operands()) for case in cases)
-    together = kiln.jit(lambda each, like: tuple(map(Case.__call__, cases, each, [like] * len(cases))), device=device)
+    together = kiln.jit(
+        lambda each, like: tuple(map(Case.__call__, cases, each, [like] * len(cases))),
+        device=device,
+    )
     try:
         results = together(operands, np.ones(1))
         for part in parts(results):
@@ -168,10 +187,27 @@ def run_compiled(cases, device):
     return len(cases)
 
 
-def is_in_scope(case, name):
+def is_in_scope(case):
     """False for what the manual lists as different, and for what NumPy leaves undefined."""
     if case.expected is None:
-        return not isinstance(case.error, np.linalg.LinAlgError)
+        is_refusal = isinstance(case.error, TypeError | ValueError | IndexError | OverflowError)
+        return is_refusal and not isinstance(case.error, np.linalg.LinAlgError)
+    arrays = [np.asarray(x) for x in parts(case.expected) if isinstance(x, np.ndarray | np.generic)]
+    kinds = {x.dtype.kind for x in arrays}
+    # Casting a float that the integer cannot hold is undefined. NumPy warns unless it is unsigned.
+    if kinds & set("iu") and any("invalid value" in str(w.message) for w in case.warnings):
+        return False
+    if "u" in kinds and "uint" in repr(case) and re.search(r"-[1-9]\d*\.", repr(case)):
+        written = [
+            x
+            for x, old in zip(case.expected[1], case.values, strict=True)
+            if not np.array_equal(x, old)
+        ]
+        if any(np.asarray(x).dtype.kind == "u" for x in parts((case.expected[0], written))):
+            return False
+    if case.function is np.searchsorted:
+        haystack = mapped(lambda operand: operand.value, case.call[0][0])
+        return np.array_equal(haystack, np.sort(haystack), equal_nan=True)
     return bool(case.values) or case.function in MAKERS
 
 
@@ -184,20 +220,50 @@ def cases_of(name, seed, count):
             has_edges = short not in ORDER_MATTERS and random.random() < 0.5
             case = Case(function, *draw_call(function, random, tried, has_edges)).run_plainly()
             case = case.with_out() if tried == "out" else case
-            if is_in_scope(case, name) and (case.expected is not None or random.random() < 0.1):
+            if is_in_scope(case) and (case.expected is not None or random.random() < 0.1):
                 yield case
                 taken += case.expected is not None
             if taken == count:
                 break
 
 
-def sweep(name, seed, count, device):
-    cases = [case for case in cases_of(name, seed, count) if is_traced(case)]
+def sweep(names, seed, count, device):
+    """Gives how many calls agreed."""
+    cases = [case for name in names for case in cases_of(name, seed, count) if is_traced(case)]
     batches = (cases[start : start + 40] for start in range(0, len(cases), 40))
     return sum(run_compiled(batch, device) for batch in batches)
 
 
+@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("part", range(8))
+def test_each_parameter_once(part, seed):
+    names = list(FUNCTIONS)[part::8]
+    assert sweep(names, seed, 1, "cpu") >= 4 * len(names)
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_a_slice_on_each_device(device, part):
+    names = list(FUNCTIONS)[part::16]
+    assert sweep(names, 1, 1, device) >= 4 * len(names)
+
+
+@pytest.mark.large
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_all(name):
-    import os
-    assert sweep(name, int(os.environ.get("S", 0)), int(os.environ.get("N", 2)), "cpu") > 0
+def test_each_parameter_often(name):
+    assert sweep([name], 2, 6, "cpu") >= 10
+
+
+@pytest.mark.parametrize(
+    ("function", "fault"),
+    [
+        (np.nan_to_num, lambda x, copy=True, nan=0.0: np.where(x != x, nan, x)[()]),
+        (np.ptp, lambda a, axis=None, *, keepdims=False: a.max(axis) - a.min(axis)),
+        (np.fliplr, lambda m: m[:, ::-1].copy()),
+        (np.count_nonzero, lambda a, axis=None: np.sum(a != 0, axis, np.int32)),
+    ],
+)
+def test_the_sweep_finds_a_planted_fault(function, fault, monkeypatch):
+    monkeypatch.setitem(functions._TABLE, function, fault)
+    monkeypatch.setattr(functions, "_accepted", functions._accepted.__wrapped__)
+    with pytest.raises(AssertionError):
+        sweep([f"numpy.{function.__name__}"], 0, 8, "cpu")

@@ -6,6 +6,7 @@ it goes on to the base, whose other views drop their copies and read them again 
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -67,6 +68,21 @@ def _take_step(step: Step, array: Any) -> Any:
 
 def _store_through(step: Step, array: Any, part: Any) -> None:
     _take_step(step, array)[...] = part
+
+
+def _items(index: Any) -> tuple[Any, ...]:
+    """Outside a trace, a slice's bounds are read now, and so is an integer that selects a view."""
+
+    def plain(item: Any) -> Any:
+        if type(item) is slice:
+            return slice(*map(plain, (item.start, item.stop, item.step)))
+        is_position = type(item) is Array and not item.shape and item.dtype.kind in "iu"
+        return operator.index(item) if is_position or isinstance(item, np.integer) else item
+
+    items = as_items(index)
+    if active() or not all(type(x) is not Array or not x.shape for x in items):
+        return items
+    return tuple(map(plain, items))
 
 
 def _cast(dtype: np.dtype, array: Any) -> Any:
@@ -133,13 +149,13 @@ class Array(_Base):
         return asarray, (self._to_numpy(), None, self.device)
 
     def __getitem__(self, index: Any) -> Any:
-        items = as_items(index)
+        items = _items(index)
         if active() or not gives_view(items, self.ndim):
             return eager(_subscript, (), self, *items)
         return self._view(Index(items))
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        items = as_items(index)
+        items = _items(index)
         # The last step of `x[i] += y` stores a view in its own place.
         if type(values) is Array and values._base is self._base_array():
             if gives_view(items, self.ndim) and values._steps == (*self._steps, Index(items)):
@@ -147,10 +163,13 @@ class Array(_Base):
         eager(_assign, (), self, values, *items)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        if any(type(x) is not np.ndarray and _foreign.has_own_rules(x) for x in args):
-            return NotImplemented
+        for x in args:
+            if type(x) not in _USUAL and _foreign.has_own_rules(x):
+                return NotImplemented
         if active():
             return ufuncs.apply_ufunc(ufunc, method, args, keywords)
+        if not keywords and method != "at":
+            return eager(_apply_ufunc, (ufunc, method, (), ()), *args)
         targets = keywords.pop("out", ())
         named = [("out", target) for target in targets]
         named += [("where", keywords.pop("where"))] if "where" in keywords else []
@@ -184,15 +203,15 @@ class Array(_Base):
         return result if keywords.get("out") is None else keywords["out"]
 
     def _operate(self, symbol: str, *operands: Any) -> Any:
-        if symbol in ("==", "!=") and (operands[-1] is None or isinstance(operands[-1], str)):
-            return NotImplemented
-        others = [x for x in operands if type(x) not in (Array, np.ndarray, int, float)]
-        if any(_foreign.opts_out(x) or _foreign.has_own_rules(x) for x in others):
-            return NotImplemented
+        for x in operands:
+            if type(x) not in _USUAL:
+                is_unlike = symbol in ("==", "!=") and (x is None or isinstance(x, str))
+                if is_unlike or _foreign.opts_out(x) or _foreign.has_own_rules(x):
+                    return NotImplemented
         return eager(operate, (symbol,), *operands)
 
     def _updated(self, index: Any, method: str, values: Any) -> Any:
-        result = eager(_update, (method,), self, values, *as_items(index))
+        result = eager(_update, (method,), self, values, *_items(index))
         return result if active() else _kept(result)
 
     def _elements(self) -> np.ndarray:
@@ -212,7 +231,6 @@ class Array(_Base):
         if not self.shape:  # A scalar never changes, so it has no views.
             return view
         if type(step) is Index:
-            step = step.resolved()
             offset += step.offset(self.shape, strides)
         view._base, view._steps = self._base_array(), (*self._steps, step)
         view._layout = offset, step.strides(self.shape, strides, view.shape) or ()
@@ -237,7 +255,7 @@ class Array(_Base):
             as_strided(line[x._place()[0] :], x.shape, x._place()[1]) for x in (self, other)
         )
         try:
-            return np.shares_memory(first, second, max_work=most_work)  # type: ignore[arg-type]
+            return np.shares_memory(first, second, max_work=most_work)
         finally:
             del line, first, second
 
@@ -283,6 +301,7 @@ class Array(_Base):
 
 
 _native.set_array_class(Array)
+_USUAL = {Array, np.ndarray, bool, int, float}
 
 
 def _type_only(item: Any) -> Any:
@@ -332,7 +351,7 @@ def asarray(x: Any, dtype: Any = None, device: Any = None) -> Any:
 
 def _traced_array(x: Any, dtype: np.dtype | None, device: str | None) -> Any:
     trace = current()
-    given = x if isinstance(x, Traced | list | tuple) else trace.array(_interop.adopt(x))
+    given: Any = x if isinstance(x, Traced | list | tuple) else trace.array(_interop.adopt(x))
     view = given.storage if isinstance(given, Traced) else None
     is_ours = view is not None and view.allocation.kind is Array
     if is_ours and dtype in (None, given.dtype) and device in (None, trace.device):

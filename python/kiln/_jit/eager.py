@@ -11,6 +11,7 @@ from kiln._tracing.trace import active
 
 # A number is compiled in, which spares its upload, until an operation has met this many.
 _MOST_NUMBERS = 8
+_INDICES = {type(None), type(...), slice, bool}  # These are always compiled in.
 _numbers: defaultdict[Hashable, set[Hashable]] = defaultdict(set)
 
 
@@ -30,14 +31,18 @@ def eager(function: Callable[..., Any], settings: tuple[Hashable, ...], *operand
     if trace := active():
         return function(*settings, *map(trace.operand, operands))
     seen = _numbers[function, settings[:1]]
-
-    def is_static(operand: Any) -> bool:
-        if type(operand) in (int, float) and len(seen) < _MOST_NUMBERS:
+    template: list[tuple[Any, ...]] = []
+    arrays, devices = [], set()
+    for operand in operands:
+        is_number = type(operand) in (int, float)
+        if is_number and len(seen) < _MOST_NUMBERS:
             seen.add(operand)
-        is_index = operand is None or operand is ... or isinstance(operand, slice | bool)
-        return is_index or (type(operand) in (int, float) and operand in seen)
-
-    template = tuple((operand,) if is_static(operand) else () for operand in operands)
-    arrays = [operand for operand, held in zip(operands, template, strict=True) if not held]
-    devices = {array.device for array in arrays if isinstance(array, _native.Array)}
-    return _runner("cpu" if devices == {"cpu"} else None)((function, settings, template), *arrays)
+        if type(operand) in _INDICES or (is_number and operand in seen):
+            template.append((operand,))
+            continue
+        template.append(())
+        arrays.append(operand)
+        if isinstance(operand, _native.Array):
+            devices.add(operand.device)
+    recipe = function, settings, tuple(template)
+    return _runner("cpu" if devices == {"cpu"} else None)(recipe, *arrays)

@@ -36,7 +36,7 @@ def _overlap(first: Any, second: Any) -> bool:
     """For two objects whose address ranges meet."""
     try:
         if type(first) is np.ndarray and type(second) is np.ndarray:
-            return np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+            return np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)
         if _is_kiln(first) and _is_kiln(second) and _memory_of(first) is _memory_of(second):
             return bool(first._overlaps(second, _MOST_OVERLAP_WORK))
     except np.exceptions.TooHardError:

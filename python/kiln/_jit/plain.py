@@ -80,7 +80,7 @@ class _WithUpdates(np.ndarray):
             _UPDATES[method].at(result, index, values)
         return result
 
-    def __array_function__(self, *call: Any) -> Any:  # type: ignore[override]
+    def __array_function__(self, *call: Any) -> Any:
         result = super().__array_function__(*call)
         return result.view(_WithUpdates) if type(result) is np.ndarray else result
 

@@ -6,6 +6,7 @@ that code loads, and from a container to its items. It runs before the trace, so
 changes what it reads is noticed too.
 """
 
+import builtins
 import os
 import pickle
 import sys
@@ -159,8 +160,8 @@ class Reads(Surroundings):
                 variables[name] |= uses
             for name in summary.globals:
                 self._item(function.__globals__, name, summary.variables[name])
-                if name not in function.__globals__ and name in function.__builtins__:
-                    self._pending.append((function.__builtins__[name], _ALL, name))
+                if name not in function.__globals__ and hasattr(builtins, name):
+                    self._pending.append((getattr(builtins, name), _ALL, name))
             for name in summary.imports:
                 package = function.__globals__.get("__package__")
                 for module in {name, name.partition(".")[0], f"{package}.{name}".rstrip(".")}:
@@ -270,7 +271,7 @@ class Reads(Surroundings):
             self._namespaces.append(look)
 
     def _data(self, value: Any, uses: Uses, name: str) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is MappingProxyType:
             self.guards.size(value)
             for key in value:

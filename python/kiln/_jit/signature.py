@@ -73,6 +73,10 @@ def adopt(leaf: Any) -> Any:
     return leaf if is_native else adopt_plain(leaf)
 
 
+def _by_slot(args: Arguments, keywords: Keywords) -> list[tuple[Slot, Any]]:
+    return [*enumerate(args), *keywords.items()]
+
+
 def _parameter_names(function: Callable[..., Any]) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -108,12 +112,12 @@ class Parameters:
         return self._names[slot] if slot < len(self._names) else f"arg{slot}"
 
     def tree(self, args: Arguments, keywords: Keywords) -> tuple[Tree, ...]:
-        slots = (*enumerate(args), *keywords.items())
+        slots = _by_slot(args, keywords)
         return tuple(argument for slot, argument in slots if slot not in self.static)
 
     def describe(self, args: Arguments, keywords: Keywords, holding: Holding) -> Call:
         call = Call({}, self.tree(args, keywords), [], [], [], {})
-        for slot, argument in (*enumerate(args), *keywords.items()):
+        for slot, argument in _by_slot(args, keywords):
             if slot in self.static:
                 call.arguments[slot] = argument
                 continue
@@ -183,7 +187,7 @@ def _leaf(name: str, given: Any, is_donated: bool, is_dynamic: bool) -> Leaf:
     if type(given) in NUMBERS:
         return describe(name, type(given), np.dtype(type(given)), (), "cpu", True)
     if isinstance(given, _native.Array):
-        kind = type(given) if given.shape else np.generic
+        kind: type = type(given) if given.shape else np.generic
         return describe(name, kind, given.dtype, given.shape, given.device, True)
     array = np.asarray(given)
     kind = np.generic if isinstance(given, np.generic) else np.ndarray

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiln._tracing import refusals
+from kiln._tracing.scipy_functions import SCIPYS
 from kiln._tracing.trace import Traced, call, current
 from kiln._tracing.ufuncs import row_major, writable
 from kiln._tracing.view_functions import sizes
@@ -42,7 +43,7 @@ def _asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
 
 
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
-    x = current().array(x)
+    x, dtype = current().array(x), np.dtype(dtype)
     return _array(x, dtype) if x.storage is None else _asarray(x, dtype, copy=copy or None)
 
 
@@ -122,10 +123,10 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     return _never_scalar(row_major(result))
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    if any(x is not None for x in (a_min, a_max)) and any(x is not None for x in (min, max)):
-        raise ValueError("clip takes a_min and a_max, or min and max, but not both kinds")
-    bounds = min if a_min is None else a_min, max if a_max is None else a_max
+def _clip(a: Any, a_min: Any = ..., a_max: Any = ..., *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is ...) != (a_max is ...) or (a_min is not ... and not (min is max is None)):
+        raise TypeError("clip takes both a_min and a_max, or else the keywords min and max")
+    bounds = (min, max) if a_min is ... else (a_min, a_max)
     return call("clip", _array(a), *(x if type(x) is int else current().operand(x) for x in bounds))
 
 
@@ -187,7 +188,8 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = _array(x, np.int64)
     x = call("check", x, np.greater_equal(x, 0), "bincount takes no negative numbers")
     length = np.max(np.append(x + 1, minlength))
-    counts = call("zeros", (length,), np.int64 if weights is None else np.float64)
+    is_whole = weights is None or x.value.shape == (0,)
+    counts = call("zeros", (length,), np.int64 if is_whole else np.float64)
     return counts.at[x].add(1 if weights is None else weights)
 
 
@@ -230,13 +232,18 @@ def _size(a: Any, axis: Any = None) -> Any:
     return functools.reduce(operator.mul, lengths, 1)
 
 
+def _dot(a: Any, b: Any) -> Any:
+    a, b = _array(a), _array(b)
+    return row_major(call("dot", a, b)) if a.ndim and b.ndim else a * b
+
+
 def _inner(a: Any, b: Any) -> Any:
     a, b = _array(a), _array(b)
     return call("tensordot", a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.sum(np.not_equal(a, 0), axis, keepdims=keepdims)
+    return call("sum", np.not_equal(a, 0), axis, keepdims=keepdims)
 
 
 def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -244,7 +251,7 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def _nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return np.sum(np.where(a != a, False, _array(a)), axis, dtype, keepdims=keepdims)
+    return call("sum", np.where(a != a, False, _array(a)), axis, dtype, keepdims=keepdims)
 
 
 def _diag(v: Any, k: int = 0) -> Any:
@@ -372,10 +379,12 @@ COMPOSITIONS: dict[Function, Function] = {
     np.count_nonzero: _count_nonzero,
     np.ptp: _ptp,
     np.nansum: _nansum,
+    np.dot: _dot,
     np.inner: _inner,
     np.vdot: lambda a, b: call("dot", call("ravel", a), call("ravel", b)),
     np.tensordot: lambda a, b, axes=2: _never_scalar(row_major(call("tensordot", a, b, axes))),
-    np.i0: lambda x: _never_scalar(call("i0", _array(x, None if x.dtype.kind == "f" else "f8"))),
+    np.i0: lambda x: _never_scalar(SCIPYS["i0"](_array(x, None if x.dtype.kind == "f" else "f8"))),
+    np.roll: lambda a, shift, axis=None: _never_scalar(call("roll", a, shift, axis)),
     np.where: _where,
     np.select: _select,
     np.clip: _clip,

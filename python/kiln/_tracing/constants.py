@@ -64,16 +64,22 @@ class Constants:
         self._bind = bind
         self._history = history
         self._met: Counter[Hashable] = Counter()
-        self._inputs: dict[Snapshot, Value] = {}
+        self._inputs: dict[Hashable, Value] = {}
 
     def number(self, number: Any) -> Any:
         """For a Python number or a NumPy scalar."""
         is_weak = not isinstance(number, np.generic)
-        if type(number) is int and not -(2**63) <= number < 2**63:
+        if isinstance(number, int) and (type(number) not in (bool, int) or abs(number) >= 2**63):
             return number
         if not self._has_changed(repr(number), np.dtype(type(number))):
             return number
-        return self._bind("number", number, np.dtype(type(number)), (), weak=is_weak)
+        # One float is one input, however often it is used. Equal small ints are one by chance.
+        key = id(number) if isinstance(number, float) else object()
+        if key not in self._inputs:
+            self._inputs[key] = self._bind(
+                "number", number, np.dtype(type(number)), (), weak=is_weak
+            )
+        return self._inputs[key]
 
     def array(self, array: np.ndarray) -> Any:
         if array.dtype.kind not in "biuf" or array.itemsize > 8:

@@ -25,7 +25,7 @@ _NEUTRAL = {"where": True, "dtype": None, "out": None}
 # These are sizes or axes, even if they come as a NumPy array.
 _SIZES = {"axis", "axes", "pad_width", "reps", "shift"}
 # Whatever the layout of their operands, NumPy gives these results in row-major order.
-_ROW_MAJOR = {"dot", "outer", "take", "repeat", "cholesky", "solve", "inv"}
+_ROW_MAJOR = {"outer", "take", "repeat", "cholesky", "solve", "inv"}
 
 
 def _builder_name(function: Function) -> str | None:
@@ -69,7 +69,8 @@ def _bind(
     signature = _numpys_signature(function)
     if signature is None:
         return list(args), keywords
-    required, named = [], {}
+    required: list[Any] = []
+    named: dict[str, Any] = {}
     for name, given in signature.bind(*args, **keywords).arguments.items():
         parameter = signature.parameters[name]
         if parameter.kind is Parameter.VAR_POSITIONAL:

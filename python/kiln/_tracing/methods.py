@@ -36,6 +36,10 @@ def _method(function: Function) -> Function:
     return apply
 
 
+def _methods(names: str) -> list[Function]:
+    return [_method(getattr(np, name)) for name in names.split()]
+
+
 def _in_place(ufunc: np.ufunc) -> Function:
     def apply(self: Any, other: Any) -> Any:
         return NotImplemented if self._is_scalar else ufunc(self, other, out=self)
@@ -74,13 +78,11 @@ class Methods:
     __eq__, __ne__ = map(_operator, ("==", "!="))
     __neg__, __pos__, __invert__, __abs__ = map(_operator, ("-", "+", "~", "abs"))
 
-    all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
-    argsort, clip, cumprod, cumsum = map(_method, (np.argsort, np.clip, np.cumprod, np.cumsum))
-    diagonal, dot, max, mean = map(_method, (np.diagonal, np.dot, np.max, np.mean))
-    min, nonzero, prod, ravel = map(_method, (np.min, np.nonzero, np.prod, np.ravel))
-    repeat, round, squeeze, std = map(_method, (np.repeat, np.round, np.squeeze, np.std))
-    sum, swapaxes, take, trace = map(_method, (np.sum, np.swapaxes, np.take, np.trace))
-    searchsorted, var = map(_method, (np.searchsorted, np.var))
+    all, any, argmax, argmin, argsort = _methods("all any argmax argmin argsort")
+    cumprod, cumsum, diagonal, dot, max = _methods("cumprod cumsum diagonal dot max")
+    mean, min, nonzero, prod, ravel = _methods("mean min nonzero prod ravel")
+    repeat, round, searchsorted, squeeze = _methods("repeat round searchsorted squeeze")
+    std, sum, swapaxes, take, trace, var = _methods("std sum swapaxes take trace var")
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
 
@@ -137,6 +139,9 @@ class Methods:
         if np.dtype(dtype) == self.dtype and not copy:
             return self
         return self._apply(np.astype, self, np.dtype(dtype))
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return self._apply(np.clip, self, min, max, out=out)
 
     def view(self: Any, dtype: Any = None) -> Any:
         return self._view(Reinterpret(self.dtype if dtype is None else np.dtype(dtype)))

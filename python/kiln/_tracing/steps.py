@@ -5,7 +5,6 @@ NumPy would have, since they decide whether a reshape is a view or a copy.
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -53,16 +52,6 @@ class Index(NamedTuple):
         rest = [slice(None)] * (rank - sum(item is not None and item is not ... for item in items))
         at = next((i for i, item in enumerate(items) if item is ...), len(items))
         return items[:at] + rest + items[at + 1 :]
-
-    def resolved(self) -> "Index":
-        """With Python's integers for those of other types, which might change."""
-
-        def plain(item: Any) -> Any:
-            if type(item) is slice:
-                return slice(*map(plain, (item.start, item.stop, item.step)))
-            return item if item is None or item is ... else operator.index(item)
-
-        return Index(tuple(map(plain, self.items)))
 
     def offset(self, before: Shape, strides: Strides) -> int:
         """Of the view's first element, for integers that are known."""

@@ -19,6 +19,8 @@ from kiln._tracing.refusals import TracingError
 from kiln._tracing.views import Memory, View
 
 _NUMBERS = (bool, int, float)
+_INTEGERS = (int, np.integer, np.bool_)
+_SETTINGS = {bool, int, str, type(None), type(...), Value}  # The graph takes these as they are.
 
 
 class Traced:
@@ -113,7 +115,7 @@ class Trace:
         self.needs_numbers = False  # Whether Python asked for the value of a number or size.
         self.refusals: list[TracingError] = []
         self._tracer = tracer
-        self._names: set[str] = set()
+        self._names: dict[str, int] = {}  # How often each has been asked for.
         self._origins: dict[tuple[str, int], int] = {}
         self._is_ordered = True  # Whether all operands of this op are; see View.is_ordered.
 
@@ -135,8 +137,9 @@ class Trace:
 
     def input(self, name: str, dtype: Any, shape: Any, **options: Any) -> Value:
         while name in self._names:
-            name += "_"
-        self._names.add(name)
+            self._names[name] += 1
+            name = f"{name}_{self._names[name]}"
+        self._names[name] = 1
         return self.graph.input(name, dtype, shape, **options)
 
     def bind(self, name: str, source: Any, dtype: Any, shape: Any, **options: Any) -> Value:
@@ -157,8 +160,8 @@ class Trace:
         """Calls a method of the graph on what the user's code holds. Its results are new arrays."""
         self.locate()
         self._is_ordered = True
-        arguments = self.lower(args)
-        keywords = {name: self.lower(item) for name, item in keywords.items()}
+        arguments = [self.lower(item) for item in args]
+        keywords = keywords and {name: self.lower(item) for name, item in keywords.items()}
         is_dense = self._is_ordered
         return self.wrap(method(*arguments, **keywords), is_dense)
 
@@ -167,11 +170,13 @@ class Trace:
 
     def wrap(self, item: Any, is_dense: bool = False) -> Any:
         """As in NumPy, a result with no axes is a scalar."""
-        if isinstance(item, tuple | list):
-            return type(item)(self.wrap(part, is_dense) for part in item)
-        if not isinstance(item, Value):
-            return item
-        return self._tracer.of(self, self.memory.allocate(item, is_dense) if item.ndim else item)
+        if type(item) is Value:
+            return self._tracer.of(
+                self, self.memory.allocate(item, is_dense) if item.ndim else item
+            )
+        if type(item) in (tuple, list):
+            return type(item)([self.wrap(part, is_dense) for part in item])
+        return item
 
     def allocate(self, value: Value, is_dense: bool = True, is_outside: bool = False) -> Any:
         """A new traced array, even with no axes."""
@@ -196,7 +201,7 @@ class Trace:
 
     def operand(self, item: Any) -> Any:
         """An integer that is known to be no size or axis may become an input, as floats do."""
-        if type(item) in (bool, int) or issubclass(type(item), np.integer | np.bool_):
+        if issubclass(type(item), _INTEGERS):
             self.locate()
             return self.wrap(self.constants.number(item))
         return item
@@ -204,8 +209,12 @@ class Trace:
     def lower(self, item: Any) -> Any:
         """What the graph takes in the place of what the user's code holds."""
         kind = type(item)
+        if kind in _SETTINGS:
+            return item
         if issubclass(kind, Traced):
-            view = self.array(item).storage
+            if item.owner is not self:
+                raise TracingError(refusals.LEAKED)
+            view = item.storage
             self._is_ordered &= view is None or view.is_ordered
             return item.value
         if issubclass(kind, float | np.floating):

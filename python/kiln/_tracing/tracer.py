@@ -19,18 +19,25 @@ from kiln._tracing.views import View
 
 def operate(symbol: str, *operands: Any) -> Any:
     trace = current()
-    arrays = [x for x in operands if isinstance(x, Traced)]
-    if symbol == "*" and any(type(x) is list for x in operands):
-        # Python repeats a list that meets an integer.
-        for count in arrays:
-            if count.storage is None and count.value.dtype.kind in "iu":
-                count.__index__()  # type: ignore[attr-defined]
-    if not any(x.storage is None and x.value.is_size for x in arrays):
+    scalars = [x for x in operands if type(x) is Tracer]
+    if symbol == "*" and scalars and list in map(type, operands) and is_integer(scalars[0]):
+        scalars[0]._refuse(refusals.INTEGER)  # Python would repeat the list.
+    if not (scalars and any(x.value.is_size for x in scalars)):
         operands = tuple(map(trace.operand, operands))
+    if symbol == "//" and all(type(x) in (Tracer, int) for x in operands):
+        operands = operands[0], _checked_divisor(operands[1])
     if symbol == "**" and _is_python_square(*operands):
         return np.square(operands[0])
     result = trace.apply(trace.graph.operator, symbol, *operands)
     return ufuncs.row_major(result) if symbol == "@" and result.ndim == 2 else result
+
+
+def _checked_divisor(divisor: Any) -> Any:
+    """The builder divides by a size with no check, as the quotient is a size too."""
+    if type(divisor) is int or not divisor.value.is_size or divisor.value.constant is not None:
+        return divisor
+    checked = current().call("check", divisor, divisor != 0, "division by zero")
+    return current().wrap(checked.value.weakened())
 
 
 def _is_python_square(base: Any, exponent: Any) -> bool:
@@ -231,7 +238,7 @@ class ArrayTracer(Tracer, Writing):
         return self._held
 
     @property
-    def _typed(self) -> Value:  # type: ignore[override]
+    def _typed(self) -> Value:
         return self._held.latest
 
     @property  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """The ufuncs of NumPy and SciPy, which the builder mostly has under the same names."""
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from kiln import _native
 from kiln._tracing import refusals
+from kiln._tracing.scipy_functions import SCIPYS
 from kiln._tracing.trace import Traced, call, current
 
 Function = Callable[..., Any]
@@ -53,12 +55,8 @@ def row_major(result: Any) -> Any:
 
 
 def _vecdot(x: Any, y: Any, axis: int = -1) -> Any:
-    x, y = (np.moveaxis(current().array(side), axis, -1) for side in (x, y))
+    x, y = (np.moveaxis(current().array(side), operator.index(axis), -1) for side in (x, y))
     return call("matmul", x[..., None, :], y[..., None])[..., 0, 0][()]
-
-
-def _exp10(x: Any) -> Any:
-    return call("real_power", 10.0, x)
 
 
 # These get operands of the dtypes that the ufunc's own loop takes.
@@ -69,10 +67,7 @@ COMPOSED: dict[str, Function] = {
     "vecdot": _vecdot,
     "matvec": lambda a, x: call("matmul", a[..., :, :], x[..., :, None])[..., 0],
     "vecmat": lambda x, a: call("matmul", x[..., None, :], a[..., :, :])[..., 0, :],
-    "log_expit": lambda x: -call("softplus", -x),
-    "exp10": _exp10,
-    "entr": lambda x: call("where", x < 0, -np.inf, -call("xlogy", x, x)),
-    "erfcinv": lambda x: call("ndtri", 0.5 * x) * -(0.5**0.5),
+    **SCIPYS,
 }
 
 
@@ -87,7 +82,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dic
     name = ufunc.__name__
     if not is_traceable(ufunc):
         raise refusals.unsupported(f"the ufunc {name}")
-    keywords = {key: item for key, item in keywords.items() if item is not np._NoValue}  # type: ignore[attr-defined]
+    keywords = {key: item for key, item in keywords.items() if item is not np._NoValue}
     if method == "at":
         return _update_at(name, *args)
     targets = keywords.pop("out", (None,) * ufunc.nout)
@@ -120,8 +115,8 @@ def _compute(
     if unknown := keywords.keys() - ({"axis"} if name == "vecdot" else set()):
         raise refusals.unsupported(f"{name} with {min(unknown)}=")
     args = [trace.operand(x) for x in args]
-    is_scipys = getattr(np, name, None) is not ufunc
-    if dtype is not None or is_scipys or name in COMPOSED or casting != "same_kind":
+    is_stricter = getattr(np, name, None) is not ufunc or name in ("gcd", "lcm")
+    if dtype is not None or is_stricter or name in COMPOSED or casting != "same_kind":
         args = _converted(ufunc, [trace.array(x) for x in args], dtype, casting)
     if name not in COMPOSED:
         result = call(name, *args)
@@ -225,6 +220,8 @@ def _update_at(name: str, target: Any, index: Any, values: Any = None) -> None:
     is_wrapping &= np.result_type(array.dtype, values.dtype).kind != "f"
     if not (is_wrapping or array.dtype.kind == "f" or np.can_cast(values.dtype, array.dtype)):
         raise refusals.unsupported(f"{name}.at of {values.dtype} into {array.dtype}")
+    if values.ndim > np.ndim(array[index]):
+        raise ValueError(f"{name}.at has values with more axes than the elements that it selects")
     values = call("asarray", values, array.dtype)
     updated = array._updated(index, _UPDATES[name], -values if name == "subtract" else values)
     array.storage.write(updated.value)
