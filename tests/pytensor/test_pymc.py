@@ -16,8 +16,6 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from kiln.pytensor import patches, rewrites
-from pytensor.compile.ops import wrap_py
-from pytensor.gradient import disconnected_grad
 from pytensor.raise_op import Assert
 
 ROOT = Path(__file__).parents[2]
@@ -160,11 +158,16 @@ def test_a_failed_check_of_a_value_is_a_divergence(term):
     assert 0.3 < trace.posterior["x"].max() < 0.5 and trace.sample_stats["diverging"].any()
 
 
-@wrap_py([pt.lscalar], [pt.dscalar])
-def raising(is_far):
-    if is_far:
-        raise KeyError("too far")
-    return np.array(0.0)
+class Raising(pytensor.graph.Op):
+    itypes, otypes = [pt.lscalar], [pt.dscalar]
+
+    def perform(self, node, inputs, outputs):
+        if inputs[0]:
+            raise KeyError("too far")
+        outputs[0][0] = np.array(0.0)
+
+    def pullback(self, inputs, outputs, cotangents):
+        return [pt.zeros(())]
 
 
 @pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
@@ -173,7 +176,7 @@ def raising(is_far):
     [
         (pm.Potential, lambda far: pt.arange(3.0)[5 * far], IndexError, "5"),
         (pm.Potential, lambda far: pt.dot(pt.arange(2.0 + far), [1.0, 2.0]), ValueError, "."),
-        (pm.Potential, lambda far: disconnected_grad(raising(far)), KeyError, "too far"),
+        (pm.Potential, Raising(), KeyError, "too far"),
         (pm.Deterministic, lambda far: Assert("far")(far + 1.0, far < 1), AssertionError, "far"),
     ],
 )

@@ -14,7 +14,7 @@ from typing import Any
 from kiln import _native
 
 # The first version that works, and the first that is not expected to. pyproject.toml says the same.
-VERSIONS = {"pytensor": ("3.3.5", "4"), "pymc": ("6", "7"), "nutpie": ("0.16.10", "1")}
+VERSIONS = {"pytensor": ("3.3.5", "4"), "pymc": ("6.3.1", "7"), "nutpie": ("0.16.10", "1")}
 _SECONDS_BETWEEN_LOOKS = 0.05
 
 
