@@ -10,6 +10,8 @@ namespace {
 // Work is in rough cycles of one thread. Asking costs some 10 ns on the CPU, and a few microseconds
 // on a GPU, which reads the host's memory. An allowance lasts about a millisecond.
 constexpr int kAllowance = 1 << 20;
+// After an interrupt, each block that has yet to start still spends this.
+constexpr int kFirstGpuAllowance = kAllowance / 16;
 // A loop with less work than this is left as it is, and so its call need not keep the old state.
 constexpr double kShortLoopWork = 1 << 26;
 // The barrier and the loads that even the smallest kernel waits for on a GPU.
@@ -87,41 +89,46 @@ std::string InterruptPrinter::declare_cost(const ir::Control& loop) {
   return print_.let({DType::I32}, text("{0} < {1} ? (i32){0} : {1}", work, kAllowance));
 }
 
-std::string InterruptPrinter::trips_for(const std::string& cost) {
-  return text("{} / {}", kAllowance, cost);
+// Gives all threads of a block the same answer to whether they must stop.
+std::string InterruptPrinter::print_gpu_question(const ir::Control& loop) {
+  const Dialect& dialect = print_.unit.dialect;
+  const std::string is_asked = text("((volatile {}Status*)call_status)->caller == {}",
+                                    dialect.global_pointer, format::Status::kStopped);
+  if (print_.unit.target.device.backend == Backend::Cuda) {
+    // If just one thread reads, the compiler makes the warps converge again in every trip. That
+    // slows a lone block, while many blocks would crowd the bus if all their threads read.
+    const bool is_alone =
+        std::ranges::all_of(work_of(loop), [](const Term& term) { return term.blocks == 1; });
+    return text("__syncthreads_or({}{})", is_alone ? "" : "thread == 0 && ", is_asked);
+  }
+  print_.out.line("if (thread == 0) is_stopping = {};", is_asked);
+  print_.out.line("{}", dialect.barrier);
+  std::string answer = print_.let({DType::I32}, "is_stopping");
+  print_.out.line("{}", dialect.barrier);
+  return answer;
 }
 
-// On a GPU one thread asks for its block, and all go on to what follows the loop: later kernels may
-// trust the range of what that stores. The fuel stays spent, so each later loop ends at once.
-void InterruptPrinter::print_poll() {
+// A GPU's threads go on to what follows the loop, since later kernels may trust the range of what
+// that stores. The fuel stays spent, so each later loop ends at once.
+void InterruptPrinter::print_poll(const ir::Control& loop) {
   has_polled_ = true;
-  SourceWriter& out = print_.out;
-  const Backend backend = print_.unit.target.device.backend;
   const int stopped = format::Status::kStopped;
-  const auto scope =
-      print_.open(backend == Backend::Cpu ? "if (__builtin_expect(fuel < 0, 0))" : "if (fuel < 0)");
-  if (backend == Backend::Cpu) {
-    out.line("if (should_stop()) {{ status->check = {}; return; }}", stopped);
+  const bool on_host = print_.unit.target.device.is_host();
+  const auto scope = print_.open(on_host ? "if (__builtin_expect(fuel < 0, 0))" : "if (fuel < 0)");
+  if (on_host) {
+    print_.out.line("if (should_stop()) {{ status->check = {}; return; }}", stopped);
   } else {
-    const std::string is_asked = text("((volatile {}Status*)call_status)->caller == {}",
-                                      print_.unit.dialect.global_pointer, stopped);
-    std::string must_stop = text("__syncthreads_or(thread == 0 && {})", is_asked);
-    if (backend == Backend::OpenCl) {
-      out.line("if (thread == 0) is_stopping = {};", is_asked);
-      out.line("{}", print_.unit.dialect.barrier);
-      must_stop = print_.let({DType::I32}, "is_stopping");
-      out.line("{}", print_.unit.dialect.barrier);
-    }
-    out.line("if ({}) {{ if (thread == 0) call_status->check = {}; fuel = -1; break; }}", must_stop,
-             stopped);
+    print_.out.line("if ({}) {{ if (thread == 0) call_status->check = {}; fuel = -1; break; }}",
+                    print_gpu_question(loop), stopped);
   }
-  out.line("fuel = {};", kAllowance);
+  print_.out.line("fuel = {};", kAllowance);
 }
 
 void InterruptPrinter::print_declarations(SourceWriter& head) const {
   if (!has_polled_) return;
-  if (print_.unit.target.device.backend == Backend::OpenCl) head.line("__local i32 is_stopping;");
-  head.line("i32 fuel = {};", kAllowance);
+  const Backend backend = print_.unit.target.device.backend;
+  if (backend == Backend::OpenCl) head.line("__local i32 is_stopping;");
+  head.line("i32 fuel = {};", backend == Backend::Cpu ? kAllowance : kFirstGpuAllowance);
 }
 
 }  // namespace kiln::codegen

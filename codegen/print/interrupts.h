@@ -19,10 +19,8 @@ class InterruptPrinter {
 
   // Declares the work of one trip, from 1 to the whole allowance, and returns its name.
   std::string declare_cost(const ir::Control& loop);
-  // The number of trips of that cost that an allowance pays for.
-  static std::string trips_for(const std::string& cost);
-  // Inside a loop: if the fuel has run out, leaves the loop or else refuels.
-  void print_poll();
+  // Inside the loop: if the fuel has run out, leaves the loop or else refuels.
+  void print_poll(const ir::Control& loop);
 
   // Whether the launch has a poll. It then starts with these declarations.
   bool has_polled() const { return has_polled_; }
@@ -37,6 +35,7 @@ class InterruptPrinter {
   // Of one trip, leaving out the inner loops that spend fuel themselves.
   std::vector<Term> work_of(const ir::Control& control) const;
   void add_work(const ir::Kernel& kernel, std::vector<Term>& terms) const;
+  std::string print_gpu_question(const ir::Control& loop);
   bool has_long_loop(const ir::Control& control) const;
 
   std::span<const Schedule> schedules_;

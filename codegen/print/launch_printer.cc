@@ -16,9 +16,9 @@ void print_counted_loop(const ir::Control& loop, Printer& printer, InterruptPrin
   std::optional<Printer::Scope> strips;
   if (interrupts.may_run_long(loop)) {
     const std::string cost = interrupts.declare_cost(loop);
-    const std::string most = printer.let({DType::I64}, InterruptPrinter::trips_for(cost));
     strips.emplace(printer.open(text("for (i64 {0} = 0; {0} < {1};)", counter, count)));
-    interrupts.print_poll();
+    interrupts.print_poll(loop);
+    const std::string most = printer.let({DType::I64}, text("fuel / {} + 1", cost));
     const std::string end =
         printer.let({DType::I64}, text("{0} + {1} < {2} ? {0} + {1} : {2}", counter, most, count));
     printer.out.line("fuel -= (i32)({} - {}) * {};", end, counter, cost);
@@ -27,6 +27,32 @@ void print_counted_loop(const ir::Control& loop, Printer& printer, InterruptPrin
   const auto scope = printer.open(header);
   std::ranges::for_each(loop.bodies[0], print_step);
   printer.symbols.erase(loop.counter);
+}
+
+void print_while_loop(const ir::Control& loop, Printer& printer, InterruptPrinter& interrupts,
+                      const std::function<std::string()>& condition,
+                      const std::function<void(const ir::Step&)>& print_step) {
+  const Backend backend = printer.unit.target.device.backend;
+  const std::string cost = interrupts.declare_cost(loop);
+  const auto scope = printer.open("for (;;)");
+  if (backend != Backend::Cuda) {
+    // After a failed check the condition means nothing, and might hold for ever.
+    if (backend == Backend::Cpu) printer.out.line("if (status->check != 0) break;");
+    printer.out.line("if (!{}) break;", condition());
+    printer.out.line("fuel -= {};", cost);
+    interrupts.print_poll(loop);
+    std::ranges::for_each(loop.bodies[0], print_step);
+    return;
+  }
+  // A second branch in each trip slows a small loop by a quarter here, so one test ends an inner
+  // loop for either reason. That form is slower on the CPU, and PoCL hangs on it.
+  interrupts.print_poll(loop);
+  {
+    const auto trips = printer.open("for (;;)");
+    printer.out.line("if (!{} | ((fuel -= {}) < 0)) break;", condition(), cost);
+    std::ranges::for_each(loop.bodies[0], print_step);
+  }
+  printer.out.line("if (fuel >= 0) break;");
 }
 
 }  // namespace
@@ -41,14 +67,7 @@ void print_control(const ir::Control& control, Printer& printer, InterruptPrinte
       std::ranges::for_each(control.bodies[i], print_step);
     }
   } else if (control.condition >= 0) {
-    const std::string cost = interrupts.declare_cost(control);
-    const auto scope = printer.open("for (;;)");
-    // After a failed check the condition means nothing, and might hold for ever.
-    if (printer.unit.target.device.is_host()) printer.out.line("if (status->check != 0) break;");
-    printer.out.line("if (!{}) break;", condition());
-    printer.out.line("fuel -= {};", cost);
-    interrupts.print_poll();
-    std::ranges::for_each(control.bodies[0], print_step);
+    print_while_loop(control, printer, interrupts, condition, print_step);
   } else {
     print_counted_loop(control, printer, interrupts, print_step);
   }
