@@ -4,8 +4,10 @@
 #include <glob.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
 
 #include "base/fail.h"
 #include "base/fork.h"
@@ -52,6 +54,16 @@ std::vector<std::string> package_roots() {
   return all;
 }
 
+std::vector<std::string> package_folders() {
+  std::vector<std::string> folders;
+  for (const std::string& root : package_roots()) {
+    for (const char* pattern : {"nvidia/*/lib", "scipy_openblas32/lib"}) {
+      std::ranges::move(matching_paths(root, pattern), std::back_inserter(folders));
+    }
+  }
+  return folders;
+}
+
 }  // namespace
 
 void set_package_roots(std::vector<std::string> folders) {
@@ -69,19 +81,14 @@ const std::string& own_path() {
 }
 
 std::vector<std::string> library_folders() {
-  std::vector<std::string> folders = loader_folders();
+  std::vector<std::string> folders = package_folders();
+  std::ranges::move(loader_folders(), std::back_inserter(folders));
   for (const auto& [variable, suffix] :
        {std::pair{"CONDA_PREFIX", "/lib"}, {"CUDA_HOME", "/lib64"}, {"CUDA_HOME", "/lib"}}) {
     const char* root = std::getenv(variable);
     if (root != nullptr && *root != '\0') folders.push_back(std::string(root) + suffix);
   }
   folders.emplace_back("/usr/local/cuda/lib64");
-  for (const std::string& root : package_roots()) {
-    for (const char* pattern : {"nvidia/*/lib", "scipy_openblas32/lib"}) {
-      const auto found = matching_paths(root, pattern);
-      folders.insert(folders.end(), found.begin(), found.end());
-    }
-  }
   return folders;
 }
 
@@ -106,11 +113,17 @@ SharedLibrary::SharedLibrary(std::initializer_list<std::string> names, std::stri
     return handle_ != nullptr;
   };
   for (const std::string& name : names) {
-    if (try_open(name)) return;
-    for (const std::string& folder : library_folders()) {
+    const auto try_folder = [&](const std::string& folder) {
       const std::filesystem::path path = std::filesystem::path(folder) / name;
       std::error_code ignored;
-      if (exists(path, ignored) && try_open(path)) return;
+      return exists(path, ignored) && try_open(path);
+    };
+    // PyTorch and others load PyPI's copies by path. With the system's copy of one library loaded
+    // too, they would get parts of two installations.
+    handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+    if (handle_ != nullptr || std::ranges::any_of(package_folders(), try_folder) ||
+        try_open(name) || std::ranges::any_of(library_folders(), try_folder)) {
+      return;
     }
   }
   fail(ErrorKind::Device, "{}; {}", cause, advice);

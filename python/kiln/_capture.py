@@ -3,15 +3,15 @@
 CUDA says only whether a given stream is being captured, so the libraries are asked for theirs.
 """
 
-import contextlib
 import sys
+import threading
 
 from kiln import _native
 
 LEGACY_STREAM = 1
 
-# Memory that was lent out and then dropped during a capture, with its device.
-_put_off: list[tuple[object, str]] = []
+# Memory that was lent out and then dropped during a capture, by device and by the thread that saw it.
+_put_off: dict[tuple[str, int], list[object]] = {}
 
 
 def _is_capturing() -> bool:
@@ -39,8 +39,10 @@ def refuse_if_capturing() -> None:
     if _is_capturing():
         _native.refuse_capture()
     if _put_off:
-        with contextlib.suppress(IndexError):  # Another thread may have been quicker.
-            release_when_idle(*_put_off.pop())
+        # Only the thread that saw a capture can tell that it is over.
+        for device, thread in list(_put_off):
+            if thread == threading.get_ident():
+                release_when_idle(None, device)
 
 
 def wait_for_everyone(device: str) -> None:
@@ -53,13 +55,12 @@ def wait_for_everyone(device: str) -> None:
 def release_when_idle(memory: object, device: str) -> None:
     """Waits for the GPU, so that the caller may drop `memory`. A capture puts that off."""
     if _is_capturing_anywhere(device):
-        _put_off.append((memory, device))
+        if memory is not None:
+            _put_off.setdefault((device, threading.get_ident()), []).append(memory)
         return
-    due = [entry for entry in _put_off if entry[1] == device]
+    due = [_put_off.pop(key, None) for key in list(_put_off) if key[0] == device]
     _native.wait_for_everyone(device)
-    for entry in due:
-        with contextlib.suppress(ValueError):
-            _put_off.remove(entry)
+    due.clear()
 
 
 _native.set_capture_check(refuse_if_capturing)

@@ -205,6 +205,19 @@ def test_a_kernel_can_have_all_of_a_blocks_shared_memory():
         total(x, x.size, outputs=x[0], shared=9_000_000)
 
 
+def test_torch_imported_later_shares_kilns_cublas(python, library):
+    library("torch")
+    python("""
+        a = np.ones((600, 600))
+        assert np.asarray(kiln.jit(lambda a: a @ a, device="cuda")(a))[0, 0] == 600
+        import torch
+
+        assert (torch.as_tensor(a, device="cuda") @ torch.as_tensor(a, device="cuda"))[0, 0] == 600
+        paths = {line.split()[-1] for line in open("/proc/self/maps") if "libcublas.so" in line}
+        assert len(paths) == 1, paths
+    """)
+
+
 def test_torch_takes_a_copy_or_a_host_copy(library):
     torch = library("torch")
     array = kiln.asarray([1.0, 2.0], device="cuda")
