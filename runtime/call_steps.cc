@@ -27,9 +27,8 @@ void Call::run(const format::Launch& launch) {
     device.status = device.queue->new_status(executable_.has_long_launch);
   }
   has_begun_ = true;
-  device.queue->launch(*executable_.programs[launch.unit],
-                       executable_.entries.find(&launch)->second, launch, frame(),
-                       device.status.get());
+  device.queue->launch(*executable_.code[launch.unit], executable_.entries.find(&launch)->second,
+                       launch, frame(), device.status.get());
   ++launches_;
   device.unchecked |= launch.can_fail;
   if (on_host) {
@@ -57,7 +56,7 @@ void Call::run(const format::LibraryCall& call) {
     pacer_.add(static_cast<int64_t>(std::min(operations / 10, 1e18)));
   }
   has_begun_ = true;
-  queue(call.unit).call_library(executable_.programs[call.unit].get(), call, frame());
+  queue(call.unit).call_library(executable_.code[call.unit].get(), call, frame());
   ++launches_;
 }
 

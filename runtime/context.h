@@ -1,4 +1,4 @@
-// What a back end implements: a Context for each device, the Programs loaded on it, and Queues.
+// What a back end implements: a Context for each device, the code loaded on it, and Queues.
 #pragma once
 
 #include <array>
@@ -26,10 +26,10 @@ struct Frame {
 };
 
 // A unit's binary, loaded.
-class Program : public std::enable_shared_from_this<Program> {
+class LoadedCode : public std::enable_shared_from_this<LoadedCode> {
  public:
-  virtual ~Program() = default;
-  // A handle that lives as long as the program, for Queue::launch.
+  virtual ~LoadedCode() = default;
+  // A handle that lives as long as the code, for Queue::launch.
   virtual void* entry(const std::string& name) = 0;
 };
 
@@ -71,9 +71,9 @@ class Queue {
   // Host memory that kernels can address, valid until `end`. Null if there is none to spare.
   virtual void* map(int64_t /*bytes*/) { return nullptr; }
 
-  virtual void launch(Program& program, void* entry, const format::Launch& launch,
+  virtual void launch(LoadedCode& code, void* entry, const format::Launch& launch,
                       const Frame& frame, void* status) = 0;
-  virtual void call_library(Program* program, const format::LibraryCall& call,
+  virtual void call_library(LoadedCode* code, const format::LibraryCall& call,
                             const Frame& frame) = 0;
   virtual void launch_custom(const CustomLaunch& launch) = 0;
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
@@ -109,7 +109,7 @@ class Context {
   virtual ~Context() = default;
 
   const Target& target() const { return target_; }
-  virtual std::shared_ptr<Program> load(const format::Unit& unit) = 0;
+  virtual std::shared_ptr<LoadedCode> load(const format::Unit& unit) = 0;
 
   virtual BlockCache& pool() = 0;
   // These count, as cached, what a driver's own pool keeps of the blocks given back to it.

@@ -74,7 +74,7 @@ void Executable::load_code() {
     contexts.push_back(&context_of(unit.target.device));
     const bool has_code = !unit.binary.empty() ||
                           (unit.target.device.backend == Backend::OpenCl && !unit.source.empty());
-    programs.push_back(has_code ? contexts.back()->load(unit) : nullptr);
+    code.push_back(has_code ? contexts.back()->load(unit) : nullptr);
   }
   if (host >= 0) return;
   host = static_cast<int>(contexts.size());
@@ -89,16 +89,16 @@ void Executable::load_custom(const format::CustomCall& call) {
   }
   const format::Unit unit{module.units[call.unit].target, call.source, call.binary};
   suitability(unit);
-  const std::shared_ptr<Program> program = contexts[call.unit]->load(unit);
-  kernels[&call] = {program, program->entry(call.unit == host ? call.kHostEntry : call.name)};
+  const std::shared_ptr<LoadedCode> code = contexts[call.unit]->load(unit);
+  kernels[&call] = {code, code->entry(call.unit == host ? call.kHostEntry : call.name)};
 }
 
 void Executable::study_plan() {
   bool has_begun = false;
   const Overloaded study{[&](const format::Launch& launch) {
-                           if (!programs[launch.unit])
+                           if (!code[launch.unit])
                              fail(ErrorKind::File, "the module has no code for a launch");
-                           entries[&launch] = programs[launch.unit]->entry(launch.entry);
+                           entries[&launch] = code[launch.unit]->entry(launch.entry);
                            can_fail_late |= launch.can_fail;
                            has_long_launch |= launch.can_stop;
                          },

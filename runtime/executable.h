@@ -33,11 +33,11 @@ class Executable : public std::enable_shared_from_this<Executable> {
   // By unit, and then the host's if no unit is on it.
   std::vector<Context*> contexts;
   int host = -1;
-  std::vector<std::shared_ptr<Program>> programs;  // Null for a unit with no code.
+  std::vector<std::shared_ptr<LoadedCode>> code;  // Null for a unit with no code.
   std::unordered_map<const format::Launch*, void*> entries;
 
   struct UserKernel {
-    std::shared_ptr<Program> program;
+    std::shared_ptr<LoadedCode> code;
     void* entry;
   };
   std::unordered_map<const format::CustomCall*, UserKernel> kernels;

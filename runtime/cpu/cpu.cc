@@ -47,9 +47,9 @@ std::string unique_path(const Descriptor& file) {
   return path + std::to_string(file.number());
 }
 
-class HostProgram : public Program {
+class HostCode : public LoadedCode {
  public:
-  explicit HostProgram(const format::Unit& unit) {
+  explicit HostCode(const format::Unit& unit) {
     const Descriptor file(memfd_create("kiln-module", MFD_CLOEXEC));
     if (!file || !file.write(unit.binary)) {
       fail(ErrorKind::Device, "cannot put a module in memory: {}", last_system_error());
@@ -57,7 +57,7 @@ class HostProgram : public Program {
     library_.reset(dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_LOCAL));
     if (!library_) fail(ErrorKind::Device, "cannot load a module's code: {}", dlerror());
     if (unit.imports.empty()) return;
-    void** table = static_cast<void**>(HostProgram::entry("kiln_imports"));
+    void** table = static_cast<void**>(HostCode::entry("kiln_imports"));
     for (const std::string& name : unit.imports) *table++ = math_function(name);
   }
 
@@ -77,13 +77,13 @@ class HostQueue : public Queue {
 
   // No exception can pass through generated code, so a bad KILN_THREADS is reported here.
   void begin(void* /*stream*/) override { thread_count(); }
-  void launch(Program& /*program*/, void* entry, const format::Launch& /*launch*/,
+  void launch(LoadedCode& /*code*/, void* entry, const format::Launch& /*launch*/,
               const Frame& frame, void* status) override {
     reinterpret_cast<format::HostEntry>(entry)(frame.buffers.data(), frame.symbols.data(),
                                                static_cast<format::Status*>(status), parallel_for,
                                                should_stop);
   }
-  void call_library(Program* /*program*/, const format::LibraryCall& call,
+  void call_library(LoadedCode* /*code*/, const format::LibraryCall& call,
                     const Frame& frame) override {
     cpu::call_library(call, frame);
   }
@@ -102,8 +102,8 @@ class HostContext : public Context {
  public:
   HostContext() : Context(target_for(kLevels[host_level() - 1])) {}
 
-  std::shared_ptr<Program> load(const format::Unit& unit) override {
-    return std::make_shared<HostProgram>(unit);
+  std::shared_ptr<LoadedCode> load(const format::Unit& unit) override {
+    return std::make_shared<HostCode>(unit);
   }
   BlockCache& pool() override { return large_blocks(); }
   Memory allocate(int64_t bytes) override { return allocate_memory(bytes); }

@@ -16,7 +16,7 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kPoolChunk = 32 * kMiB;
 constexpr int kStatusesAtOnce = 256;
 
-class Cubin : public Program {
+class Cubin : public LoadedCode {
  public:
   Cubin(Gpu& gpu, const format::Unit& unit) : context_(gpu.context()) {
     gpu.await_loops();
@@ -90,7 +90,7 @@ Gpu::Gpu(Target target, CUdevice device)
   pinned_.set_limit(2048 * kMiB);
 }
 
-std::shared_ptr<Program> Gpu::load(const format::Unit& unit) {
+std::shared_ptr<LoadedCode> Gpu::load(const format::Unit& unit) {
   return std::make_shared<Cubin>(*this, unit);
 }
 

@@ -10,7 +10,7 @@ class Gpu : public Context {
  public:
   Gpu(Target target, CUdevice device);
 
-  std::shared_ptr<Program> load(const format::Unit& unit) override;
+  std::shared_ptr<LoadedCode> load(const format::Unit& unit) override;
   // A block is ready, and is freed, in the order of stream().
   BlockCache& pool() override { return blocks_; }
   Memory allocate_for_download(int64_t bytes) override;

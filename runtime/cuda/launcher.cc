@@ -19,9 +19,9 @@ std::span<uint64_t> Launcher::Run::arguments_of(size_t launch) {
   return std::span(arguments).first(end).subspan(launches[launch].first_argument);
 }
 
-void Launcher::add(Program& program, CUfunction kernel, int64_t grid, int block) {
+void Launcher::add(LoadedCode& code, CUfunction kernel, int64_t grid, int block) {
   if (grid > INT_MAX) fail(ErrorKind::Value, "a grid of {} blocks is past CUDA's limit", grid);
-  program_ = &program;
+  code_ = &code;
   run_.launches.push_back(
       {kernel, static_cast<unsigned>(grid), static_cast<unsigned>(block), run_.arguments.size()});
 }
@@ -78,7 +78,7 @@ void Launcher::send_as_graph(CUstream stream) {
   if (!std::ranges::equal(replay.run.launches, run_.launches, {}, &Launch::kernel,
                           &Launch::kernel)) {
     // Building a graph costs more than it saves on a function that is called once.
-    replay = {.program = program_->shared_from_this(), .run = run_};
+    replay = {.code = code_->shared_from_this(), .run = run_};
     send_each(stream);
     return;
   }

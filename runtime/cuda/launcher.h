@@ -12,8 +12,8 @@ class Launcher {
  public:
   explicit Launcher(CUcontext context) : context_(context) {}
 
-  // `program` must live until the next `send`.
-  void add(Program& program, CUfunction kernel, int64_t grid, int block);
+  // `code` must live until the next `send`.
+  void add(LoadedCode& code, CUfunction kernel, int64_t grid, int block);
   // For the kernel added last. Each is a pointer or an int64.
   void add_argument(uint64_t bits) { run_.arguments.push_back(bits); }
 
@@ -34,7 +34,7 @@ class Launcher {
     std::vector<uint64_t> arguments;
   };
   struct Replay {
-    std::shared_ptr<Program> program;  // Keeps the kernels' addresses from being reused.
+    std::shared_ptr<LoadedCode> code;  // Keeps the kernels' addresses from being reused.
     Run run;                           // What `executable` would do now.
     std::shared_ptr<CUgraph_st> graph;
     std::shared_ptr<CUgraphExec_st> executable;
@@ -49,7 +49,7 @@ class Launcher {
   void patch(Replay& replay);
 
   CUcontext context_;
-  Program* program_ = nullptr;
+  LoadedCode* code_ = nullptr;
   Run run_;
   std::vector<void*> pointers_;
   std::unordered_map<uint64_t, Replay> replays_;  // By a hash of the kernels.

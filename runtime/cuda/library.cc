@@ -252,8 +252,8 @@ class Routines {
   // One of library_kernels().
   template <typename... Arguments>
   void launch(const std::string& name, int64_t count, Arguments... arguments) {
-    if (site_.program == nullptr) fail(ErrorKind::File, "the module has no code for its GPU");
-    auto* kernel = static_cast<CUfunction>(site_.program->entry("kiln_library_" + name));
+    if (site_.code == nullptr) fail(ErrorKind::File, "the module has no code for its GPU");
+    auto* kernel = static_cast<CUfunction>(site_.code->entry("kiln_library_" + name));
     std::array<void*, 1 + sizeof...(Arguments)> addresses{&count,
                                                           static_cast<void*>(&arguments)...};
     const auto grid = static_cast<unsigned>(std::min<int64_t>(count / 256 + 1, 1 << 16));

@@ -5,12 +5,12 @@
 
 namespace kiln::runtime::cuda {
 
-// Where a call runs. The context is current, and `program` holds library_kernels().
+// Where a call runs. The context is current, and `code` holds library_kernels().
 struct Site {
   StreamQueue& queue;
   CUcontext context;
   CUstream stream;
-  Program* program;
+  LoadedCode* code;
 };
 
 // `libraries` keeps the handles, which serve one caller at a time, from one call to the next.

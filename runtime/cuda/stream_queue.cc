@@ -133,14 +133,14 @@ bool StreamQueue::is_mapped(const void* address) const {
   return device_address(address) - device_address(staging_.get()) < kStagingBytes;
 }
 
-void StreamQueue::launch(Program& program, void* entry, const format::Launch& launch,
+void StreamQueue::launch(LoadedCode& code, void* entry, const format::Launch& launch,
                          const Frame& frame, void* status) {
   if (++unawaited_launches_ > kMostBehindALoop) await_loops();
   if (launch.can_stop) claim_loops(*static_cast<format::Status*>(status));
   has_long_loop_ |= launch.can_stop;
   idle_ = false;
   mapped_in_use_ = true;
-  launcher_.add(program, static_cast<CUfunction>(entry), frame(launch.grid), launch.block);
+  launcher_.add(code, static_cast<CUfunction>(entry), frame(launch.grid), launch.block);
   for (const int buffer : launch.buffers) {
     launcher_.add_argument(device_address(frame.buffers[buffer]));
   }
@@ -149,11 +149,11 @@ void StreamQueue::launch(Program& program, void* entry, const format::Launch& la
   if (launcher_.waiting() == kLongestRun) flush();
 }
 
-void StreamQueue::call_library(Program* program, const format::LibraryCall& call,
+void StreamQueue::call_library(LoadedCode* code, const format::LibraryCall& call,
                                const Frame& frame) {
   const Current current = enter();
   mapped_in_use_ = true;
-  cuda::call_library(libraries_, {*this, gpu_.context(), stream_, program}, call, frame);
+  cuda::call_library(libraries_, {*this, gpu_.context(), stream_, code}, call, frame);
 }
 
 void StreamQueue::launch_custom(const CustomLaunch& launch) {

@@ -19,9 +19,9 @@ class StreamQueue : public Queue {
   void end() override;
   Memory allocate(int64_t bytes) override;
   void* map(int64_t bytes) override;
-  void launch(Program& program, void* entry, const format::Launch& launch, const Frame& frame,
+  void launch(LoadedCode& code, void* entry, const format::Launch& launch, const Frame& frame,
               void* status) override;
-  void call_library(Program* program, const format::LibraryCall& call, const Frame& frame) override;
+  void call_library(LoadedCode* code, const format::LibraryCall& call, const Frame& frame) override;
   void launch_custom(const CustomLaunch& launch) override;
   void copy(void* to, const void* from, int64_t bytes) override;
   void upload(void* to, const void* from, int64_t bytes) override;

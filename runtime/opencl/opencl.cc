@@ -21,9 +21,9 @@ struct Kernel {
   std::shared_ptr<_cl_kernel> handle;
 };
 
-class DeviceProgram : public Program {
+class DeviceCode : public LoadedCode {
  public:
-  explicit DeviceProgram(ProgramHandle handle) : handle_(std::move(handle)) {}
+  explicit DeviceCode(ProgramHandle handle) : handle_(std::move(handle)) {}
 
   void* entry(const std::string& name) override {
     Kernel& kernel = kernels_[name];
@@ -55,7 +55,7 @@ class DeviceQueue : public Queue {
     if (!idle_) check(driver().clFlush(queue_), "start the work on a device");
   }
 
-  void launch(Program& /*program*/, void* entry, const format::Launch& launch, const Frame& frame,
+  void launch(LoadedCode& /*code*/, void* entry, const format::Launch& launch, const Frame& frame,
               void* status) override {
     Kernel& kernel = *static_cast<Kernel*>(entry);
     const bool is_long = launch.can_stop && can_reach_loops_;
@@ -94,7 +94,7 @@ class DeviceQueue : public Queue {
            "launch a kernel");
   }
 
-  void call_library(Program* /*program*/, const format::LibraryCall& /*call*/,
+  void call_library(LoadedCode* /*code*/, const format::LibraryCall& /*call*/,
                     const Frame& /*frame*/) override {
     internal_error("a library call on OpenCL");
   }
@@ -186,7 +186,7 @@ class DeviceContext : public Context {
     buffers_.set_limit(hardware.memory_bytes);
   }
 
-  std::shared_ptr<Program> load(const format::Unit& unit) override {
+  std::shared_ptr<LoadedCode> load(const format::Unit& unit) override {
     ProgramHandle program;
     if (unit.target.architecture == target().architecture) program = from_binary(unit.binary);
     if (!program) {
@@ -194,7 +194,7 @@ class DeviceContext : public Context {
                  target().device.name());
       program = from_source(unit.source);
     }
-    return std::make_shared<DeviceProgram>(std::move(program));
+    return std::make_shared<DeviceCode>(std::move(program));
   }
 
   ProgramHandle from_source(const std::string& source) const {
