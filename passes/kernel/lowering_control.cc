@@ -81,6 +81,8 @@ std::vector<Expr> Lowering::loop(const Node& node) {
     control.carries.emplace_back(results[i]->buffer(), next[i]->buffer());
   }
   emit_control(std::move(control), {inner.take_blocks()}, first_inner);
+  // A GPU goes on after an interrupted loop, and the rows of the missing trips hold any bytes.
+  for (size_t i = carries; i < results.size(); ++i) results[i] = foreign(results[i]->buffer());
   return results;
 }
 
