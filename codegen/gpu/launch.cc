@@ -106,8 +106,8 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
     head.line("{}uint4 pool[{}];", dialect.shared_array, (shared.peak + 15) / 16);
   head.line("const int thread = {};", dialect.thread);
   interrupts.print_declarations(head);
-  if (result.can_fail) parameters.push_back(text("{}Status* call_status", dialect.global_pointer));
-  if (footprint.can_fail) {
+  if (result.can_fail) {
+    parameters.push_back(text("{}Status* call_status", dialect.global_pointer));
     head.line("Status noted = {{0, 0, 0}}, *const status = &noted;");
     printer.out.line("if (noted.check != 0) report(call_status, noted.check, noted.value);");
   }

@@ -20,10 +20,7 @@ class LaunchPlanner {
  public:
   LaunchPlanner(ir::Program& program, std::span<const Schedule> schedules,
                 const ScheduleOverrides& overrides)
-      : program_(program),
-        schedules_(schedules),
-        overrides_(overrides),
-        can_fail_(ir::can_fail(program)) {}
+      : program_(program), schedules_(schedules), overrides_(overrides) {}
 
   std::vector<PlannedStep> plan(const std::vector<ir::Step>& steps) {
     std::vector<PlannedStep> planned;
@@ -90,9 +87,7 @@ class LaunchPlanner {
   bool may_print(const ir::Control& control) const {
     if (on_host(control.unit)) return true;
     if (overrides_.no_merging) return false;
-    if (control.op == ir::Op::Branch) return may_diverge(control.unit);
-    // A GPU thread learns only of its own failures, so the runtime must stop a while loop.
-    return control.condition < 0 || !can_fail_;
+    return control.op != ir::Op::Branch || may_diverge(control.unit);
   }
 
   // Whether the loop is one kernel in which no thread touches an element that another has written
@@ -208,7 +203,6 @@ class LaunchPlanner {
   ir::Program& program_;
   std::span<const Schedule> schedules_;
   const ScheduleOverrides& overrides_;
-  const bool can_fail_;
 };
 
 }  // namespace

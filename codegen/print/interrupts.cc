@@ -89,19 +89,24 @@ std::string InterruptPrinter::declare_cost(const ir::Control& loop) {
   return print_.let({DType::I32}, text("{0} < {1} ? (i32){0} : {1}", work, kAllowance));
 }
 
-// Gives all threads of a block the same answer to whether they must stop.
+// Gives all threads of a block the same answer to whether they must stop: for an interrupt, or for
+// a failed check, after which a loop's condition means nothing and might hold for ever.
 std::string InterruptPrinter::print_gpu_question(const ir::Control& loop) {
   const Dialect& dialect = print_.unit.dialect;
-  const std::string is_asked = text("((volatile {}Status*)call_status)->caller == {}",
-                                    dialect.global_pointer, format::Status::kStopped);
+  print_.out.line("volatile {}Status* const call = call_status;", dialect.global_pointer);
+  const std::string is_over =
+      text("((call->caller == {}) | (call->check != 0))", format::Status::kStopped);
   if (print_.unit.target.device.backend == Backend::Cuda) {
     // If just one thread reads, the compiler makes the warps converge again in every trip. That
     // slows a lone block, while many blocks would crowd the bus if all their threads read.
     const bool is_alone =
         std::ranges::all_of(work_of(loop), [](const Term& term) { return term.blocks == 1; });
-    return text("__syncthreads_or({}{})", is_alone ? "" : "thread == 0 && ", is_asked);
+    return text("__syncthreads_or((status->check != 0) | ({}{}))",
+                is_alone ? "" : "thread == 0 && ", is_over);
   }
-  print_.out.line("if (thread == 0) is_stopping = {};", is_asked);
+  print_.out.line("if (thread == 0) is_stopping = {};", is_over);
+  print_.out.line("{}", dialect.barrier);
+  print_.out.line("if (status->check != 0) atomic_or(&is_stopping, 1);");
   print_.out.line("{}", dialect.barrier);
   std::string answer = print_.let({DType::I32}, "is_stopping");
   print_.out.line("{}", dialect.barrier);
@@ -118,8 +123,10 @@ void InterruptPrinter::print_poll(const ir::Control& loop) {
   if (on_host) {
     print_.out.line("if (should_stop()) {{ status->check = {}; return; }}", stopped);
   } else {
-    print_.out.line("if ({}) {{ if (thread == 0) call_status->check = {}; fuel = -1; break; }}",
-                    print_gpu_question(loop), stopped);
+    const auto stop = print_.open(text("if ({})", print_gpu_question(loop)));
+    print_.out.line("if (thread == 0 && call->caller == {0}) call->check = {0};", stopped);
+    print_.out.line("fuel = -1;");
+    print_.out.line("break;");
   }
   print_.out.line("fuel = {};", kAllowance);
 }

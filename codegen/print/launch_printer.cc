@@ -45,7 +45,7 @@ void print_while_loop(const ir::Control& loop, Printer& printer, InterruptPrinte
     return;
   }
   // A second branch in each trip slows a small loop by a quarter here, so one test ends an inner
-  // loop for either reason. That form is slower on the CPU, and PoCL hangs on it.
+  // loop for either reason. Elsewhere the plain form is as fast.
   interrupts.print_poll(loop);
   {
     const auto trips = printer.open("for (;;)");

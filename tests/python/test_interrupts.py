@@ -113,6 +113,19 @@ def test_a_wait_stops_the_loop_and_its_result_is_never_read(device):
     assert float(finished) == 5
 
 
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+def test_a_while_loop_with_a_check_stays_on_the_device_and_ends_when_it_fails(device, counted):
+    @kiln.jit(device=device)
+    def search(x, start):
+        return kiln.while_loop(lambda i: (x[i] > 0).all(), lambda i: i + 1, start)
+
+    x = np.append(np.ones(500), 0)
+    assert int(search(x, np.arange(40))[0]) == 461
+    assert counted("launches") < 5
+    with pytest.raises(IndexError, match="501"):
+        np.asarray(search(x + 1, np.arange(40) // 39))
+
+
 def test_a_handler_that_does_not_raise_lets_the_call_go_on():
     state, seen, go_on = kiln.State(1.0), [], np.ones(1, bool)
 
