@@ -20,21 +20,21 @@ void Call::run(const std::vector<format::Step>& steps) {
 
 void Call::run(const format::Launch& launch) {
   const bool on_host = launch.unit == executable_.host;
-  if (on_host) finish_downloads();
   if (!on_host && frame()(launch.grid) <= 0) return;
+  if (on_host && workspace_->devices.size() > 1) finish_downloads();
   Workspace::OnDevice& device = workspace_->devices[launch.unit];
   if (!device.status && (on_host || launch.can_fail)) {
     device.status = device.queue->new_status(executable_.has_long_launch);
   }
   has_begun_ = true;
-  device.queue->launch(*executable_.code[launch.unit], executable_.entries.find(&launch)->second,
-                       launch, frame(), device.status.get());
   ++launches_;
+  device.queue->launch(*executable_.code[launch.unit], executable_.entry_of(launch), launch,
+                       frame(), device.status.get());
   device.unchecked |= launch.can_fail;
-  if (on_host) {
-    check_status(device);
-  } else {
+  if (!on_host) {
     pacer_.add(frame()(launch.bytes_moved));
+  } else if (launch.can_fail) {
+    check_status(device);
   }
 }
 

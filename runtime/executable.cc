@@ -98,7 +98,7 @@ void Executable::study_plan() {
   const Overloaded study{[&](const format::Launch& launch) {
                            if (!code[launch.unit])
                              fail(ErrorKind::File, "the module has no code for a launch");
-                           entries[&launch] = code[launch.unit]->entry(launch.entry);
+                           entries_.emplace_back(&launch, code[launch.unit]->entry(launch.entry));
                            can_fail_late |= launch.can_fail;
                            has_long_launch |= launch.can_stop;
                          },
@@ -119,6 +119,7 @@ void Executable::study_plan() {
     std::visit(study, step.action);
   });
   has_long_loop |= has_long_launch;
+  std::ranges::sort(entries_);
 
   std::vector<bool> is_late;
   const auto late = [&](Extent extent) { return !extent.is_static() && is_late[extent.symbol]; };

@@ -1,6 +1,7 @@
 // A module loaded on its devices: all that does not change from call to call.
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "kiln/function.h"
@@ -34,7 +35,9 @@ class Executable : public std::enable_shared_from_this<Executable> {
   std::vector<Context*> contexts;
   int host = -1;
   std::vector<std::shared_ptr<LoadedCode>> code;  // Null for a unit with no code.
-  std::unordered_map<const format::Launch*, void*> entries;
+  void* entry_of(const format::Launch& launch) const {
+    return std::ranges::lower_bound(entries_, &launch, {}, &Entry::first)->second;
+  }
 
   struct UserKernel {
     std::shared_ptr<LoadedCode> code;
@@ -72,6 +75,10 @@ class Executable : public std::enable_shared_from_this<Executable> {
   void study_plan();
   void place_constants();
   void describe_ports();
+
+  // Sorted. For the few launches of a small function, searching this is quicker than hashing.
+  using Entry = std::pair<const format::Launch*, void*>;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace kiln::runtime

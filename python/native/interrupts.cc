@@ -20,7 +20,14 @@ constexpr std::chrono::milliseconds kSignalInterval = 200ms;
 
 std::atomic<pthread_t> main_thread;  // Python runs signal handlers on no other.
 std::atomic<bool> has_finalized = false;
-std::atomic<int> unlocked_threads = 0;  // Those in Kiln that have given up the GIL.
+// Those in Kiln that have given up the GIL, and those that were stopped as they tried to take it.
+std::atomic<int> unlocked_threads = 0, stopped_threads = 0;
+
+// The GIL orders these, and a locked instruction would show in the time of a small call.
+void count_unlocked(int more) {
+  unlocked_threads.store(unlocked_threads.load(std::memory_order_relaxed) + more,
+                         std::memory_order_relaxed);
+}
 
 bool is_main_thread() { return pthread_equal(pthread_self(), main_thread) != 0; }
 
@@ -59,7 +66,7 @@ void put_off(const std::exception_ptr& thrown) {
 void await_daemon_threads() {
   has_finalized = true;
   const auto deadline = std::chrono::steady_clock::now() + 1s;
-  while (unlocked_threads > 0 && std::chrono::steady_clock::now() < deadline) {
+  while (unlocked_threads > stopped_threads && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(1ms);
   }
   runtime::wait_for_exit_holds();
@@ -79,8 +86,9 @@ void bind_interrupts() {
   Py_AtExit(await_daemon_threads);
 }
 
-StopsHere::~StopsHere() {
-  while (!has_returned_) pause();
+void StopsHere::sleep_for_ever() {
+  ++stopped_threads;
+  for (;;) pause();
 }
 
 }  // namespace kiln::python
@@ -111,14 +119,14 @@ KILN_WRAP(PyObject*, PyIter_Next, (PyObject * iterator), (iterator))
 
 PyThreadState* __real_PyEval_SaveThread();
 PyThreadState* __wrap_PyEval_SaveThread() {
-  ++kiln::python::unlocked_threads;
+  kiln::python::count_unlocked(1);
   return __real_PyEval_SaveThread();
 }
 
 void __real_PyEval_RestoreThread(PyThreadState* state);
 void __wrap_PyEval_RestoreThread(PyThreadState* state) {
-  --kiln::python::unlocked_threads;
   kiln::python::call_python([&] { return __real_PyEval_RestoreThread(state), 0; });
+  kiln::python::count_unlocked(-1);
 }
 
 void __real_Py_DecRef(PyObject* object);

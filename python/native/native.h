@@ -47,7 +47,9 @@ class StopsHere {
   StopsHere() = default;
   StopsHere(const StopsHere&) = delete;
   StopsHere& operator=(const StopsHere&) = delete;
-  ~StopsHere();
+  ~StopsHere() {
+    if (!has_returned_) sleep_for_ever();
+  }
 
   template <typename Result>
   Result pass(Result result) {
@@ -56,6 +58,8 @@ class StopsHere {
   }
 
  private:
+  [[noreturn]] static void sleep_for_ever();
+
   bool has_returned_ = false;
 };
 
