@@ -284,13 +284,27 @@ def _nonzero(a: Any) -> Any:
     return positions
 
 
+def _inexact(name: str, dtype: Any) -> Any:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise refusals.unsupported(f"{name} in {np.dtype(dtype)}")
+    return dtype
+
+
+def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return call("mean", a, axis, _inexact("mean", dtype), keepdims=keepdims)
+
+
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if np.ndim(a) == 0 and axis is not None:
+        raise ValueError("a scalar has no axis to roll along")
+    return _never_scalar(call("roll", a, shift, axis))
+
+
 def _spread(name: str) -> Function:
     def spread(
         a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
     ) -> Any:
-        if dtype is not None and np.dtype(dtype).kind != "f":
-            raise refusals.unsupported(f"{name} in {np.dtype(dtype)}")
-        return call(name, a, axis, dtype, ddof=ddof, keepdims=keepdims)
+        return call(name, a, axis, _inexact(name, dtype), ddof=ddof, keepdims=keepdims)
 
     return spread
 
@@ -367,6 +381,7 @@ COMPOSITIONS: dict[Function, Function] = {
     np.hstack: lambda tup: _hstack(tup),
     np.column_stack: _column_stack,
     np.append: lambda arr, values, axis=None: _concatenate((_array(arr), _array(values)), axis),
+    np.mean: _mean,
     np.var: _spread("var"),
     np.std: _spread("std"),
     np.pad: _pad,
@@ -384,7 +399,7 @@ COMPOSITIONS: dict[Function, Function] = {
     np.vdot: lambda a, b: call("dot", call("ravel", a), call("ravel", b)),
     np.tensordot: lambda a, b, axes=2: _never_scalar(row_major(call("tensordot", a, b, axes))),
     np.i0: lambda x: _never_scalar(SCIPYS["i0"](_array(x, None if x.dtype.kind == "f" else "f8"))),
-    np.roll: lambda a, shift, axis=None: _never_scalar(call("roll", a, shift, axis)),
+    np.roll: _roll,
     np.where: _where,
     np.select: _select,
     np.clip: _clip,

@@ -21,14 +21,20 @@ def _betainc(a: Any, b: Any, x: Any) -> Any:
 
 
 def _betaln(a: Any, b: Any) -> Any:
-    """Where a pole of the numerator cancels one of the denominator, B(a, b) is ±B(1-a-b, b)."""
-    a_is_pole, b_is_pole = ((x <= 0) & (x == np.floor(x)) for x in (a, b))
-    is_pole, other = a_is_pole | b_is_pole, np.where(a_is_pole, b, a)
-    cancels = (other == np.floor(other)) & (other > 0) & (1 - a - b > 0) & np.isfinite(a + b)
-    result = call("betaln", np.where(is_pole, 1 - a - b, a), np.where(is_pole, other, b))
-    is_far = (np.maximum(a, b) == np.inf) & np.isfinite(np.minimum(a, b))
-    result = np.where(is_far, np.copysign(np.inf, -np.minimum(a, b)), result)
-    return np.where(is_pole & ~cancels, np.inf, result)[()]
+    """The builder's is accurate for positive parameters, so a negative one is reflected."""
+    low, high = np.where(a < b, a, b), np.where(a < b, b, a)
+    is_pole = (low <= 0) & (low == np.floor(low))
+    # A pole of the numerator may cancel one of the denominator: B(a, b) = ±B(1 - a - b, b).
+    cancels = is_pole & (high == np.floor(high)) & (high > 0) & (1 - a - b > 0) & np.isfinite(low)
+    # B(a, b) B(1 - a, a + b) = π / (b sin πa).
+    reflects = (low < 0) & (a + b > 0)
+    first = np.where(cancels, 1 - a - b, np.where(reflects, 1 - low, low))
+    result = call("betaln", first, np.where(reflects, a + b, high))
+    sine = np.sin(np.pi * (low - np.rint(low)))
+    result = np.where(reflects, np.log(np.pi / abs(sine)) - np.log(high) - result, result)
+    result = np.where((high == np.inf) & np.isfinite(low), np.copysign(np.inf, -low), result)
+    has_pole = is_pole | ((high <= 0) & (high == np.floor(high)))
+    return np.where(has_pole & ~cancels, np.inf, result)[()]
 
 
 def _bessel(name: str, x: Any) -> Any:
