@@ -165,6 +165,23 @@ def test_what_the_function_only_counts_or_never_reads_causes_no_trace():
     assert (count, model.calls, tally["calls"], len(shapes)) == (1, 1, 1, 1)
 
 
+def test_the_fields_of_a_dataclass_count_only_if_they_are_read():
+    @dataclasses.dataclass
+    class Run:
+        rate: float
+        step: int = 0
+
+        def scaled(self, x):
+            traces.append(1)
+            return x * self.rate
+
+    run, start, traces = Run(2.0), Run(2.0), []
+    scaled, is_fresh = kiln.jit(lambda x: run.scaled(x)), kiln.jit(lambda: run == start)
+    for run.step in range(3):
+        assert (scaled(1.0), is_fresh()) == (2, run.step == 0)
+    assert traces == [1]
+
+
 def test_a_function_that_changes_what_it_reads_does_so_at_each_call():
     clock = types.SimpleNamespace(t=0)
 

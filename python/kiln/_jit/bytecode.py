@@ -31,6 +31,7 @@ class Key(NamedTuple):
 Uses = set[Hashable]
 
 _FILLERS = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "NOT_TAKEN"}
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _COMPARISONS = {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}
 # These reach attributes by names that the code does not spell after a dot.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict"}
@@ -46,12 +47,13 @@ class Summary:
     globals: set[str] = field(default_factory=set)  # Those of the variables that are.
     imports: set[str] = field(default_factory=set)
     reflects: bool = False
+    compares: bool = False  # Whether it may ask if two objects are equal, neither a constant.
     inspects_numbers: bool = False  # As `x is True` and `type(x) is int` do.
     type_test_line: int = 0  # One that compares a type() with ndarray.
 
 
 def _is_constant(instruction: dis.Instruction, *kinds: type) -> bool:
-    loads = instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+    loads = instruction.opname in _CONSTANTS
     return loads and type(instruction.argval) in kinds
 
 
@@ -109,6 +111,8 @@ def summarize(code: CodeType) -> Summary:
         operation, name = instruction.opname, instruction.argval
         if operation == "IMPORT_NAME":
             summary.imports.add(name)
+        elif operation == "CONTAINS_OP" or (operation == "COMPARE_OP" and name in ("==", "!=")):
+            summary.compares |= instructions[position - 1].opname not in _CONSTANTS
         elif operation == "MATCH_CLASS":
             summary.reflects = True
         elif operation in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):

@@ -7,6 +7,7 @@ changes what it reads is noticed too.
 """
 
 import builtins
+import functools
 import os
 import pickle
 import sys
@@ -28,8 +29,12 @@ from kiln._tracing.trace import Surroundings, Traced
 _MOST_OBJECTS = 50_000
 _SINKS = {Member(name) for name in ("append", "appendleft", "extend", "add", "insert", "update")}
 _CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
-_UNUSED_BY_CALLS = _CONSTRUCTORS | {"__del__", "__init_subclass__", "__reduce__", "__reduce_ex__"}
-_UNUSED_BY_CALLS |= {"__getstate__", "__setstate__", "__repr__", "__hash__", "__annotate__"}
+_LOOKUPS = {"__getattr__", "__getattribute__", "__get__", "__class_getitem__"}
+_IRRELEVANT = {"__del__", "__init_subclass__", "__reduce__", "__reduce_ex__", "__getstate__"}
+_IRRELEVANT |= {"__setstate__", "__repr__", "__str__", "__format__", "__hash__", "__annotate__"}
+# The uses of a class: attributes are taken, an instance goes where anything may be done to it, and
+# instances are made.
+_NAMED, _PASSED, _CALLED = "named", "passed", "called"
 _ALL: Uses = {WHOLE}
 
 
@@ -62,7 +67,8 @@ class Reads(Surroundings):
         self.unchecked = ""  # Something that the function reads and no guard can check.
         self.inspects_numbers = False
         self.attributes: dict[str, Uses] = defaultdict(set)
-        self._reflects = False
+        self._reflects = self._compares = False
+        self._classes: dict[type, Mapping[str, Any]] = {}  # `vars` gives a new object each time.
         self._skipped = skipped
         self._names: dict[int, str] = {}
         self._seen: dict[Hashable, tuple[Any, Uses]] = {}
@@ -70,7 +76,7 @@ class Reads(Surroundings):
         self._namespaces: list[Callable[[], None]] = []  # Each looks again, as names are learned.
         self._generators = known.shared_generators()
         for kind in classes:
-            self._class(kind, is_called=False)
+            self._class(kind, {_PASSED})
         self._search()
         self._first_draws = self.draws()
 
@@ -186,6 +192,7 @@ class Reads(Surroundings):
             place = f"line {summary.type_test_line} of {code.co_filename}"
             raise refusals.TracingError(refusals.TYPE_TEST.format(place))
         self._reflects |= summary.reflects
+        self._compares |= summary.compares
         self.inspects_numbers |= summary.inspects_numbers
         for name, uses in summary.attributes.items():
             self.attributes[name] |= uses
@@ -241,7 +248,11 @@ class Reads(Surroundings):
 
     def _type(self, kind: type, uses: Uses) -> None:
         if not known.is_library(kind.__module__):
-            self._class(kind, is_called=any(type(use) is not Member for use in uses))
+            is_named = all(type(use) is Member for use in uses)
+            # A class method, or any code that is given the class, may make instances.
+            methods = (getattr(kind, use.name, None) for use in uses if type(use) is Member)
+            is_called = not is_named or any(map(callable, methods))
+            self._class(kind, {_PASSED, _CALLED} if is_called else set())
         elif known.reads_the_world(kind, uses == {SEEDED}):
             self.unchecked = f"a new {kind.__name__}"
         else:
@@ -249,18 +260,27 @@ class Reads(Surroundings):
                 if known.reads_the_world(getattr(kind, name, None), False):
                     self.unchecked = f"the result of {name}"
 
-    def _class(self, kind: type, is_called: bool) -> None:
+    def _class(self, kind: type, uses: Uses) -> None:
+        """`uses` says which of its special methods may run, which no code names."""
         for base in kind.__mro__:
-            if known.is_library(base.__module__):
-                continue
-            _, (members, *_) = self._seen.setdefault(("class", id(base)), (base, [vars(base)]))  # type: ignore[arg-type]
-            self._namespace(members)
-            if self._is_new(("size", id(base)), base, _ALL):
+            if not known.is_library(base.__module__) and self._is_new(
+                (id(base),), base, {_NAMED, *uses}
+            ):
+                members = self._classes.setdefault(base, vars(base))
+                self._namespace(members)
                 self.guards.size(members)
-            for name, item in list(members.items()):  # type: ignore[attr-defined]
-                is_used = name not in _UNUSED_BY_CALLS or (is_called and name in _CONSTRUCTORS)
-                if name.startswith("__") and callable(item) and is_used:
-                    self._item(members, name, _ALL)  # type: ignore[arg-type]
+                self._namespaces.append(functools.partial(self._special_methods, members, uses))
+
+    def _special_methods(self, members: Mapping[str, Any], uses: Uses) -> None:
+        for name, item in list(members.items()):
+            if name in _CONSTRUCTORS:
+                may_run = _CALLED in uses
+            elif name == "__eq__":  # That of a dataclass reads every field.
+                may_run = _PASSED in uses and self._compares
+            else:
+                may_run = name in _LOOKUPS or (_PASSED in uses and name not in _IRRELEVANT)
+            if may_run and name.startswith("__") and callable(item):
+                self._item(members, name, _ALL)
 
     def _namespace(self, members: Any, is_whole: bool = False) -> None:
         def look() -> None:
@@ -306,8 +326,13 @@ class Reads(Surroundings):
             and base.__module__ not in ("builtins", "abc", "typing")
             for base in kind.__mro__
         )
-        self._class(kind, is_called=False)
         slots = known.slots_of(kind)
+        is_data = all(
+            type(use) is Member
+            and (use.name in slots or not hasattr(getattr(kind, use.name, None), "__get__"))
+            for use in uses
+        )
+        self._class(kind, set() if is_data else {_PASSED})
         if issubclass(kind, known.TRANSPARENT):
             self._pending += ((getattr(value, slot, None), _ALL, slot) for slot in slots)
         elif slots:

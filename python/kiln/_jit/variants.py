@@ -173,6 +173,11 @@ class Variants:
             reads = self._subject.reads(call, {getattr(f, "__code__", f) for f in callbacks})
         variant = Variant(recording, self._compiler.compile(recording.trace, call), call, reads)
         family.has_side_effects = is_changed
+        for array in reads.guards.arrays if reads.guards.are_costly else ():
+            name = reads.name_of(array, "an array")
+            _native.log(
+                f"{self._subject.name} checks {name}, of {array.nbytes} bytes, at each call"
+            )
         if is_changed or reads.unchecked:
             variant.is_reusable = False
             reason = "changed what it reads" if is_changed else f"reads {reads.unchecked}"
