@@ -27,9 +27,9 @@ std::vector<int64_t> dense_strides(const Array& array) {
 }
 
 DType dtype_from(DLDataType type) {
-  for (int i = 0; i <= static_cast<int>(DType::F64) && type.lanes == 1; ++i) {
-    const DLDataType candidate = to_dlpack(static_cast<DType>(i));
-    if (candidate.code == type.code && candidate.bits == type.bits) return static_cast<DType>(i);
+  for (const DType dtype : kDTypes) {
+    const DLDataType own = to_dlpack(dtype);
+    if (own.code == type.code && own.bits == type.bits && type.lanes == 1) return dtype;
   }
   fail(ErrorKind::Type, "Kiln has no dtype for DLPack's code {}, {} bits, {} lanes", type.code,
        type.bits, type.lanes);

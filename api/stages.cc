@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "cache/cache.h"
 #include "codegen/generate.h"
-#include "codegen/plan/size_checks.h"
 #include "ir/custom.h"
 #include "ir/hash.h"
 #include "ir/specialize.h"
@@ -64,11 +63,11 @@ void check_architectures(const std::set<Device>& devices, const Request& request
 
 // Naming each field makes a new one a compile error here, so none can be left out of the key.
 std::string describe(const Target& target) {
-  const auto& [device, architecture, fma, vector_bytes, vector_math, processors, block, shared,
-               parameters, f64, atomics64] = target;
-  return fmt::format("{}, {} ({:d} {} {:d} {} {} {} {} {:d} {:d})", device.name(), architecture,
-                     fma, vector_bytes, vector_math, processors, block, shared, parameters, f64,
-                     atomics64);
+  const auto& [device, architecture, fma, vector_bytes, vector_math, multiprocessors, block, shared,
+               parameters, f64, atomics64, barriers] = target;
+  return fmt::format("{}, {} ({:d} {} {:d} {} {} {} {} {:d} {:d} {:d})", device.name(),
+                     architecture, fma, vector_bytes, vector_math, multiprocessors, block, shared,
+                     parameters, f64, atomics64, barriers);
 }
 
 cache::Key key_of(const ir::Graph& graph, const ir::Fingerprint& fingerprint,
@@ -109,22 +108,14 @@ void store(const cache::Cache& cache, const cache::Key& key, const format::Modul
   }
 }
 
-std::pair<ir::Program, codegen::SizeChecks> lower(const ir::Graph& graph, const Request& request) {
+ir::Program lower(const ir::Graph& graph, const Request& request) {
   const runtime::ExitHold hold;
-  codegen::SizeChecks checks;
-  ir::Program program =
-      to_program(graph, request, [&](std::string_view pass, const ir::Graph& now) {
-        runtime::check_interrupt();
-        if (pass == passes::pass_names().front()) checks = codegen::SizeChecks(now);
-      });
-  return {std::move(program), std::move(checks)};
+  return to_program(graph, request,
+                    [](std::string_view, const ir::Graph&) { runtime::check_interrupt(); });
 }
 
 format::Module build(const ir::Graph& graph, const Request& request) {
-  if (request.tune_on) {
-    const auto [program, checks] = lower(graph, request);
-    return tune(program, checks, *request.tune_on);
-  }
+  if (request.tune_on) return tune(lower(graph, request), *request.tune_on);
   format::Module module = to_source(graph, request);
   runtime::compile_units(module);
   return module;
@@ -189,11 +180,9 @@ ir::Program to_program(const ir::Graph& graph, const Request& request,
 }
 
 format::Module to_source(const ir::Graph& graph, const Request& request) {
-  auto [program, checks] = lower(graph, request);
+  ir::Program program = lower(graph, request);
   const runtime::ExitHold hold;
-  format::Module module = codegen::generate(std::move(program), request.overrides);
-  checks.add_to(module);
-  return module;
+  return codegen::generate(std::move(program), request.overrides);
 }
 
 Compiled compile_module(const ir::Graph& graph, const Request& request) {

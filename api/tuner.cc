@@ -27,7 +27,7 @@ struct Knob {
   int ScheduleOverrides::* field;
   int least, most;
 };
-constexpr std::array<Knob, 5> kKnobs = {{{&ScheduleOverrides::lanes, 1, 1024},
+constexpr std::array<Knob, 5> kKnobs = {{{&ScheduleOverrides::row_threads, 1, 1024},
                                          {&ScheduleOverrides::block, 32, 1024},
                                          {&ScheduleOverrides::width, 1, 32},
                                          {&ScheduleOverrides::grid, 1, 1 << 16},
@@ -35,9 +35,8 @@ constexpr std::array<Knob, 5> kKnobs = {{{&ScheduleOverrides::lanes, 1, 1024},
 
 class Tuner {
  public:
-  Tuner(const ir::Program& program, const codegen::SizeChecks& checks,
-        std::span<const Array> arguments)
-      : program_(program), checks_(checks), arguments_(arguments.begin(), arguments.end()) {}
+  Tuner(const ir::Program& program, std::span<const Array> arguments)
+      : program_(program), arguments_(arguments.begin(), arguments.end()) {}
 
   format::Module run() {
     attempt({});
@@ -74,7 +73,6 @@ class Tuner {
   // Keeps the tuning if it is the fastest so far.
   bool attempt(const Tuning& tuning) {
     format::Module module = codegen::generate(program_, {}, tuning);
-    checks_.add_to(module);
     std::string code = runtime::describe_plan(module);
     for (const format::Unit& unit : module.units) code += unit.source;
     if (!tried_.insert(std::move(code)).second) return false;
@@ -117,7 +115,6 @@ class Tuner {
   }
 
   const ir::Program& program_;
-  const codegen::SizeChecks& checks_;
   std::vector<Array> arguments_;
   std::set<std::string> tried_;
   Tuning tuning_;
@@ -128,9 +125,8 @@ class Tuner {
 
 }  // namespace
 
-format::Module tune(const ir::Program& program, const codegen::SizeChecks& checks,
-                    std::span<const Array> arguments) {
-  return Tuner(program, checks, arguments).run();
+format::Module tune(const ir::Program& program, std::span<const Array> arguments) {
+  return Tuner(program, arguments).run();
 }
 
 }  // namespace kiln::api

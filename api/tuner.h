@@ -3,7 +3,6 @@
 
 #include <span>
 
-#include "codegen/plan/size_checks.h"
 #include "ir/kernel/program.h"
 #include "kiln/array.h"
 #include "runtime/module_format.h"
@@ -12,7 +11,6 @@ namespace kiln::api {
 
 // The fastest module found for calls like the one on `arguments`, which are left unchanged. It has
 // its binaries.
-format::Module tune(const ir::Program& program, const codegen::SizeChecks& checks,
-                    std::span<const Array> arguments);
+format::Module tune(const ir::Program& program, std::span<const Array> arguments);
 
 }  // namespace kiln::api

@@ -19,12 +19,16 @@ struct Target {
   bool has_vector_math = true;  // libmvec of glibc 2.35 or later.
 
   // CUDA and OpenCL only.
-  int processors = 1;  // Multiprocessors, or compute units.
+  int multiprocessors = 1;  // OpenCL's compute units.
   int max_block = 1024;
   int shared_bytes = 48 * 1024;  // What a block may declare statically.
   int max_parameters = 500;      // Of eight bytes each.
   bool has_f64 = true;
   bool has_atomics64 = true;
+  // Whether barriers may lie under a condition that the whole block shares. PoCL adds barriers of
+  // its own to loops, and can then lose stores. Only the compiler asks, so a module does not store
+  // this.
+  bool has_conditional_barriers = true;
 
   bool operator==(const Target&) const = default;
 };

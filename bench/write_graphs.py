@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
         point = point_of(model)
         function = compile_density(model, point, kiln.pytensor.mode("cpu", strict=True))
         function(flattened(point))
-        text = function.vm.program.segments()[0].latest.dump("ir", after="trace")
+        text = function.vm.runner.segments()[0].latest.dump("ir", after="trace")
         (folder / f"pymc_{name}.kiln").write_text(text)
 
 

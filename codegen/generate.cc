@@ -6,25 +6,14 @@
 
 #include "base/fail.h"
 #include "codegen/plan/custom_call.h"
+#include "codegen/plan/size_checks.h"
 #include "codegen/print/launch_printer.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
 
 using ir::Op;
-
-format::LibraryCall::Routine routine_of(Op op) {
-  using Routine = format::LibraryCall::Routine;
-  constexpr std::pair<Op, Routine> kRoutines[] = {{Op::Matmul, Routine::Matmul},
-                                                  {Op::ArgSort, Routine::ArgSort},
-                                                  {Op::Cholesky, Routine::Cholesky},
-                                                  {Op::TriangularSolve, Routine::TriangularSolve},
-                                                  {Op::Lu, Routine::Lu}};
-  for (const auto& [own, routine] : kRoutines) {
-    if (own == op) return routine;
-  }
-  internal_error("an op has no library routine");
-}
 
 class Generator {
  public:
@@ -48,8 +37,9 @@ class Generator {
           steps.emplace_back(format::Branch{condition, std::move(first), generate(step.bodies[1])});
         }
       } else if (const auto& own = std::get<ir::Call>(step.step->action);
-                 own.op == Op::ArgSort && !program_.targets[own.unit].device.is_host()) {
-        std::ranges::move(print_gpu_sort(own, context(own.unit)), std::back_inserter(steps));
+                 own.is(Routine::ArgSort) && !program_.targets[own.device_index].device.is_host()) {
+        std::ranges::move(print_gpu_sort(own, context(own.device_index)),
+                          std::back_inserter(steps));
       } else {
         steps.push_back(call(own));
       }
@@ -60,12 +50,12 @@ class Generator {
   std::deque<TranslationUnit> units;
 
  private:
-  LaunchContext context(int unit) {
-    return {program_, schedules_, memory_, units[unit], text("launch{}", launches_++)};
+  LaunchContext context(int device_index) {
+    return {program_, schedules_, memory_, units[device_index], text("launch{}", launches_++)};
   }
 
-  // Each call evaluates every symbol, so the sizes are added up by symbol first, and only the
-  // largest few of those sums are joined.
+  // Every call evaluates every symbol, so this makes few: it adds up the sizes that share a symbol,
+  // and keeps only the largest of those sums.
   Extent bytes_moved(const std::vector<ir::BufferId>& buffers) {
     constexpr size_t kMostTerms = 6;
     std::map<int, Extent> by_symbol;
@@ -85,8 +75,8 @@ class Generator {
   }
 
   format::Launch launch(const PlannedStep& step) {
-    const bool on_host = program_.targets[step.unit].device.is_host();
-    LaunchContext own = context(step.unit);
+    const bool on_host = program_.targets[step.device_index].device.is_host();
+    LaunchContext own = context(step.device_index);
     // So that a timing can be matched with what `ir-dump` shows.
     const std::vector<const ir::Step*>& steps = step.sequences[0].steps;
     const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
@@ -112,23 +102,33 @@ class Generator {
     for (const auto* list : {&call.reads, &call.writes}) {
       for (const ir::BufferId buffer : *list) buffers.push_back(memory_.slots[buffer]);
     }
-    if (call.custom) return {custom_call(call, buffers, program_.targets[call.unit].device)};
-    if (call.op == Op::Check) return {format::Require{call.sizes[0], call.sizes[1], call.flags[0]}};
-    if (call.op == Op::Measure) return {format::Measure{buffers[0], call.sizes[0].symbol}};
-    if (call.op == Op::Transfer) {
-      return {format::Copy{buffers[0], buffers[1], size_in_bytes(program_, call.writes[0])}};
+    switch (call.kind) {
+      case ir::Call::Kind::Copy:
+        return {format::Copy{buffers[0], buffers[1], size_in_bytes(program_, call.writes[0])}};
+      case ir::Call::Kind::Routine:
+        return routine(call, buffers);
+      case ir::Call::Kind::Measure:
+        return {format::Measure{buffers[0], call.sizes[0].symbol}};
+      case ir::Call::Kind::Require:
+        return {format::Require{call.sizes[0], call.sizes[1], call.flags[0]}};
+      case ir::Call::Kind::Custom:
+        return {custom_call(call, buffers, program_.targets[call.device_index].device)};
     }
+    internal_error("unknown call");
+  }
+
+  format::Step routine(const ir::Call& call, const std::vector<int>& buffers) {
     const DType dtype = program_.buffers[call.reads[0]].dtype;
-    const bool on_opencl = program_.targets[call.unit].device.backend == Backend::OpenCl;
-    if (call.op == Op::Matmul && (on_opencl || !is_float(dtype))) {
-      format::Launch launch = print_gpu_matmul(call, context(call.unit));
-      launch.buffers = buffers;
-      launch.bytes_moved = bytes_moved({call.reads[0], call.reads[1], call.writes[0]});
-      return {std::move(launch)};
+    const RoutineInfo row = info(call.routine);
+    if (row.on(program_.targets[call.device_index].device.backend) && row.takes(dtype)) {
+      return {format::LibraryCall{call.routine, call.device_index, dtype, buffers, call.sizes,
+                                  call.flags}};
     }
-    ensure(!on_opencl, "a pass expands what OpenCL has no library for");
-    const format::LibraryCall::Routine routine = routine_of(call.op);
-    return {format::LibraryCall{routine, call.unit, dtype, buffers, call.sizes, call.flags}};
+    ensure(call.is(Routine::Matmul), "a pass writes out the routines that a device lacks");
+    format::Launch launch = print_gpu_matmul(call, context(call.device_index));
+    launch.buffers = buffers;
+    launch.bytes_moved = bytes_moved({call.reads[0], call.reads[1], call.writes[0]});
+    return {std::move(launch)};
   }
 
   ir::Program& program_;
@@ -158,13 +158,14 @@ void weigh(const std::vector<ir::Step>& steps, WorkByKernel& kernels) {
 }  // namespace
 
 Tuning heavy_schedules(ir::Program program, const Tuning& tuning) {
-  constexpr size_t kMostKernels = 4;
   const std::vector<Schedule> schedules = schedule_program(program, {}, tuning);
   WorkByKernel kernels;
   weigh(program.steps, kernels);
   Tuning heavy;
   for (const auto& [work, number] : kernels) {
-    if (heavy.size() == kMostKernels || work * 16 <= kernels.begin()->first) break;
+    if (std::ssize(heavy) == cost::kMostTunedKernels ||
+        work * cost::kLightestTunedShare <= kernels.begin()->first)
+      break;
     const Schedule& schedule = schedules[number];
     if (schedule.position >= 0) heavy[schedule.position] = as_overrides(schedule);
   }
@@ -197,6 +198,7 @@ format::Module generate(ir::Program program, const ScheduleOverrides& overrides,
   for (const ir::Check& check : program.checks) {
     module.checks.push_back({check.kind, check.message, check.size, check.origin});
   }
+  add_size_checks(program, module);
   return module;
 }
 

@@ -29,7 +29,7 @@ void expect_ops(const kiln::Graph& builder, int64_t count);
 // Adds exactly this node, with no promotion, broadcasting or rewriting, after checking it as
 // ir/verify.h's `infer` does, which also says which of dtype and shape must be filled in.
 Value emit(const kiln::Graph& builder, Node node, const Values& operands = {});
-// The same for any op. It gives each Result of an Lu, Loop or Branch.
+// The same for any op. It gives each Result of one that has several.
 Values emit_all(const kiln::Graph& builder, Node node, const Values& operands);
 
 // The node of a value, and its operands. A number has none; see `materialize`.

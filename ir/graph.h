@@ -1,6 +1,6 @@
 // The graph IR: immutable SSA nodes in an arena, in topological order, merged as they are added.
 // Nothing is implicit here: broadcasts and casts are nodes, which the builder inserts. A
-// rule for sizes that only a call can settle is left to codegen/plan/size_checks.h.
+// rule for sizes that only a call can settle is left to passes/size_rules.h.
 #pragma once
 
 #include <deque>
@@ -56,11 +56,8 @@ enum class Op : uint8_t {
   Matmul,  // (a[batch..., m, k], b[batch..., k, n]), with equal batch shapes. Not bool.
 
   // These work on the last axis or two, and are batched over the rest.
-  ArgSort,          // (x): i64, stable, ascending, NaN last.
-  Cholesky,         // (a): the lower factor, from a's lower triangle; all NaN on failure.
-  TriangularSolve,  // (a[n, n], b[n, k]); SolveAttributes.
-  Lu,               // (a). Two results: L and U packed, and i64 `rows`, with a[rows] = L @ U.
-  Determinant,      // (a). A pass rewrites it to Lu, which has no derivative if `a` is singular.
+  Routine,      // (operands, as base/routine.h has them); RoutineAttributes.
+  Determinant,  // (a). A pass rewrites it to an LU, which has no derivative if `a` is singular.
 
   Transfer,  // (x), to the node's device.
   Check,     // (x, bool array): x, or an error if any is false. CheckAttributes; bytes: text.
@@ -73,7 +70,7 @@ enum class Op : uint8_t {
   // for LoopKind::While.
   Loop,
   Branch,  // (bool scalar, captures...); bodies {if true, if false}, which take the captures.
-  Result,  // (Lu, Loop, Branch or Custom); position. The operand's type means nothing.
+  Result,  // (an op with several results); position. The operand's type means nothing.
 
   Custom,  // (operands); custom, which ir/custom.h explains; extents; bytes: its description.
 };
@@ -113,10 +110,14 @@ struct Node {
   const std::vector<int64_t>& axes() const { return as<AxesAttributes>().axes; }
   const std::vector<int64_t>& steps() const { return as<SliceAttributes>().steps; }
   const LoopAttributes& loop() const { return as<LoopAttributes>(); }
+  Routine routine() const { return as<RoutineAttributes>().routine; }
+  bool is(Routine wanted) const { return op == Op::Routine && routine() == wanted; }
 };
 
 // Of an op: "reshape".
 std::string_view name_of(Op op);
+// That of its pointwise function or routine, or else of its op.
+std::string_view name_of(const Node& node);
 using kiln::name_of;
 
 // Calls `visit` on each extent of a node, and of the nodes of its bodies.
@@ -134,6 +135,20 @@ struct Output {
   std::string name;
   NodeId node;
   int updates = -1;  // The position of the State input whose next value this is, or -1.
+};
+
+// Something that can go wrong in a call.
+struct Check {
+  ErrorKind kind = ErrorKind::Index;
+  std::string message;  // May hold "{value}" and "{size}".
+  Extent size;
+  int origin = -1;
+};
+
+// A call fails if `size` is not positive while `work` is.
+struct SizeRule {
+  Extent size, work;
+  Check error;
 };
 
 class Graph {
@@ -159,6 +174,7 @@ class Graph {
   std::shared_ptr<Symbols> symbols;  // Shared with the bodies of loops and branches.
   std::vector<Input> inputs;
   std::vector<Output> outputs;
+  std::vector<SizeRule> size_rules;  // Only the result of the pipeline has any.
 
  private:
   std::deque<Node> nodes_;  // So that adding a node moves no other.

@@ -211,8 +211,12 @@ Values broadcast_batches(const Value& a, const Value& b) {
   return matrices;
 }
 
+Values call_routine(const RoutineAttributes& routine, const Values& operands) {
+  return emit_all(builder_of(operands), {.op = Op::Routine, .attributes = routine}, operands);
+}
+
 LuFactors::LuFactors(const Value& a) {
-  const Values results = emit_all(a.graph(), {.op = Op::Lu}, {a});
+  const Values results = call_routine({Routine::Lu}, {a});
   packed = results[0];
   rows = results[1];
   pivots = diagonal(packed, 0, -2, -1);
@@ -224,9 +228,7 @@ Value LuFactors::sign() const {
 }
 
 Value triangular_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal) {
-  return emit(a.graph(),
-              {.op = Op::TriangularSolve, .attributes = SolveAttributes{lower, unit_diagonal}},
-              {a, b});
+  return call_routine({Routine::TriangularSolve, {lower, unit_diagonal}}, {a, b})[0];
 }
 
 }  // namespace kiln::ir

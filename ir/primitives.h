@@ -59,7 +59,9 @@ inline Value sorts_before(const Value& x, const Value& y) {
 inline Value as_matrices(const Value& scalars) { return expand_dims(scalars, {-2, -1}); }
 // Two batches of matrices, with their batch axes broadcast together.
 Values broadcast_batches(const Value& a, const Value& b);
-// The results of Op::Lu, and what follows from them.
+// The results of a library routine. Its operands have equal batch shapes.
+Values call_routine(const RoutineAttributes& routine, const Values& operands);
+// The results of Routine::Lu, and what follows from them.
 struct LuFactors {
   explicit LuFactors(const Value& a);
   Value sign() const;  // Of the permutation.

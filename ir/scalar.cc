@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/dispatch.h"
+#include "base/dtypes.h"
 
 namespace kiln::ir {
 namespace {
@@ -55,7 +56,7 @@ std::optional<double> call_library(std::string_view name, DType dtype, double x,
   static const std::map<std::string_view, double (*)(double, double)> kBinary = {
       {"copysign", copysign}, {"fmod", fmod},   {"nextafter", nextafter},
       {"pow", pow},           {"hypot", hypot}, {"atan2", atan2}};
-  if (name == "nextafter" && dtype == DType::F32) {
+  if (name == "nextafter" && by_precision(dtype, true, false)) {
     return std::nextafter(static_cast<float>(x), static_cast<float>(y));
   }
   if (kUnary.contains(name)) return kUnary.at(name)(x);
@@ -123,9 +124,12 @@ std::string Scalar::bytes() const {
 
 Scalar Scalar::cast(DType to) const {
   if (to == dtype) return *this;
-  if (dtype == DType::F64) return narrow(std::bit_cast<double>(bits), to);
-  if (dtype == DType::F32) {
-    return narrow<double>(std::bit_cast<float>(static_cast<uint32_t>(bits)), to);
+  if (is_float(dtype)) {
+    return dispatch(dtype, [&]<typename T>() {
+      T number;
+      std::memcpy(&number, &bits, sizeof number);
+      return narrow(static_cast<double>(number), to);
+    });
   }
   if (!is_signed(dtype)) return narrow(bits, to);
   const int spare = 64 - 8 * size_of(dtype);

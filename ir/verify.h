@@ -10,7 +10,7 @@ namespace kiln::ir {
 // Reshape, Broadcast and Slice, and the dtype for a Cast or Bitcast. A fault is the caller's error.
 void infer(const Graph& graph, Node& node);
 
-// How many results an Lu, Loop or Branch has; 0 for any other node.
+// How many results Result nodes may pick out of it; 0 if the node is itself a value.
 size_t result_count(const Node& node);
 
 // Throws an Internal error that names the first node to break a rule of ir/graph.h. Devices are

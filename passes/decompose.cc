@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/functions/elementary.h"
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
 #include "passes/indexing.h"
@@ -13,10 +14,6 @@ namespace {
 using ir::Node;
 using ir::Op;
 using Matrix = std::vector<Values>;  // Of arrays with the batch's shape.
-
-// The largest sizes that are written out, which takes about n^3 nodes, or for a sort n^2 work.
-constexpr int64_t kMaxUnrolled = 8, kMaxUnrolledLu = 5;
-constexpr int64_t kMaxCountedOnHost = 8, kMaxCountedOnGpu = 32;
 
 Matrix elements_of(const Value& a) {
   Matrix matrix(a.shape().back().factor);
@@ -176,12 +173,12 @@ Value counting_sort(const Value& x) {
 
 // One thread runs along each row, so a GPU needs many short rows: blocks, and then their totals.
 Values blocked_cumulative(const Node& node, const Value& x) {
-  constexpr int64_t kBlock = 32, kMinLength = 256, kEnoughRows = 1 << 14;
+  constexpr int64_t kBlock = cost::gpu::kScanBlock;
   Symbols& symbols = ir::symbols_of(x);
   const int axis = node.axis();
   const Extent n = x.shape()[axis], rows = symbols.product(ir::with_extent(x.shape(), axis, 1));
-  if (node.device.is_host() || symbols.estimate(n) < kMinLength ||
-      symbols.estimate(rows) >= kEnoughRows)
+  if (node.device.is_host() || symbols.estimate(n) < cost::gpu::kShortestBlockedScan ||
+      symbols.estimate(rows) >= cost::gpu::kRowsToFillWithScans)
     return {};
   const auto identities = [&](Extent length) {
     return broadcast_to(ir::constant(x.graph(), identity_of(node.reduction, x.dtype())),
@@ -207,28 +204,41 @@ Values lu_keeping_nan(const Node& node, const Value& a) {
   return {where(any(isnan(a), {-2, -1}, true), ir::kNaN, factors[0]), factors[1]};
 }
 
-Values decompose_on_last_axes(const kiln::Graph& builder, const Node& node,
-                              const Values& operands) {
+// Small arrays are written out, and OpenCL, which has no libraries, takes loops for the rest.
+Values decompose_routine(const kiln::Graph& builder, const Node& node, const Values& operands) {
   const Value& a = operands[0];
   const Extent n = a.shape().back();
   const auto is_at_most = [&](int64_t limit) { return n.is_static() && n.factor <= limit; };
-  if (node.op == Op::ArgSort) {
-    if (is_at_most(1)) return {builder.zeros(node.shape, DType::I64)};
-    if (is_at_most(node.device.is_host() ? kMaxCountedOnHost : kMaxCountedOnGpu))
-      return {counting_sort(a)};
-    return {};
+  const bool has_library = info(node.routine()).on(node.device.backend).has_value();
+  switch (node.routine()) {
+    case Routine::Matmul:
+      break;
+    case Routine::ArgSort:
+      if (is_at_most(1)) return {builder.zeros(node.shape, DType::I64)};
+      if (is_at_most(cost::kLongestCountingSort.on(node.device))) return {counting_sort(a)};
+      break;
+    case Routine::Lu:
+      if (n == 0)
+        return {a, builder.zeros(Shape(a.shape().begin(), a.shape().end() - 1), DType::I64)};
+      if (is_at_most(cost::kLargestUnrolledLu)) return unrolled_lu(a);
+      if (!has_library) return looped_lu(a);
+      break;
+    case Routine::Cholesky:
+      if (n == 0) return {a};
+      if (is_at_most(cost::kLargestUnrolledMatrix)) return {unrolled_cholesky(a)};
+      if (!has_library) return {looped_cholesky(a)};
+      break;
+    case Routine::TriangularSolve: {
+      const auto& flags = node.as<ir::RoutineAttributes>().flags;
+      const Value& b = operands[1];
+      if (n == 0) return {b};
+      if (is_at_most(cost::kLargestUnrolledMatrix))
+        return {unrolled_solve(a, b, flags[0], flags[1])};
+      if (!has_library) return {looped_solve(a, b, flags[0], flags[1])};
+      break;
+    }
   }
-  const bool is_small = is_at_most(node.op == Op::Lu ? kMaxUnrolledLu : kMaxUnrolled);
-  if (!is_small && node.device.backend != Backend::OpenCl) return {};
-  if (node.op == Op::Lu) {
-    if (n == 0)
-      return {a, builder.zeros(Shape(a.shape().begin(), a.shape().end() - 1), DType::I64)};
-    return is_small ? unrolled_lu(a) : looped_lu(a);
-  }
-  if (n == 0) return {operands.back()};
-  if (node.op == Op::Cholesky) return {is_small ? unrolled_cholesky(a) : looped_cholesky(a)};
-  const auto [lower, unit_diagonal] = node.as<ir::SolveAttributes>();
-  return {(is_small ? unrolled_solve : looped_solve)(a, operands[1], lower, unit_diagonal)};
+  return {};
 }
 
 }  // namespace
@@ -237,24 +247,15 @@ ir::Graph decompose(const ir::Graph& graph) {
   bool is_wrapped = false;  // Whether this Lu is the one inside lu_keeping_nan.
   return ir::rewrite(
       graph, [&](const kiln::Graph& builder, const Node& node, const Values& operands) -> Values {
-        switch (node.op) {
-          case Op::Cumulative:
-            return blocked_cumulative(node, operands[0]);
-          case Op::Determinant:
-            return {ir::LuFactors(operands[0]).determinant()};
-          case Op::Lu: {
-            Values parts = decompose_on_last_axes(builder, node, operands);
-            if (!parts.empty() || node.device.is_host() || is_wrapped) return parts;
-            const ir::Override wrapped(is_wrapped, true);
-            return lu_keeping_nan(node, operands[0]);
-          }
-          case Op::ArgSort:
-          case Op::Cholesky:
-          case Op::TriangularSolve:
-            return decompose_on_last_axes(builder, node, operands);
-          default:
-            return indexing_rule(builder, node, operands);
+        if (node.op == Op::Cumulative) return blocked_cumulative(node, operands[0]);
+        if (node.op == Op::Determinant) return {ir::LuFactors(operands[0]).determinant()};
+        if (node.op != Op::Routine) return indexing_rule(builder, node, operands);
+        Values results = decompose_routine(builder, node, operands);
+        if (!results.empty() || !node.is(Routine::Lu) || node.device.is_host() || is_wrapped) {
+          return results;
         }
+        const ir::Override wrapped(is_wrapped, true);
+        return lu_keeping_nan(node, operands[0]);
       });
 }
 

@@ -14,6 +14,7 @@
 #include "passes/prune_bodies.h"
 #include "passes/relax.h"
 #include "passes/simplify.h"
+#include "passes/size_rules.h"
 
 namespace kiln::passes {
 namespace {
@@ -37,10 +38,7 @@ std::vector<Pass> pass_list() {
       {"simplify", simplify, &Options::optimize},
       {"indexing", lower_indexing, nullptr, {Op::Index, Op::IndexUpdate}},
       {"transfers", eliminate_transfers, &Options::optimize, {Op::Transfer}},
-      {"decompose",
-       decompose,
-       nullptr,
-       {Op::Cumulative, Op::ArgSort, Op::Cholesky, Op::TriangularSolve, Op::Lu, Op::Determinant}},
+      {"decompose", decompose, nullptr, {Op::Cumulative, Op::Routine, Op::Determinant}},
       {"expand", expand},
       {"hoist", hoist, &Options::optimize, {Op::Loop, Op::Branch}},
       {"cleanup", simplify, &Options::optimize},
@@ -70,11 +68,13 @@ ir::Graph run_pipeline(const ir::Graph& graph, const Options& options, const Obs
     if (options.verify) ir::verify(current, true);
     if (observer) observer(name, current);
   };
+  std::vector<ir::SizeRule> size_rules = find_size_rules(current);
   finish(kPlace);
   for (const Pass& pass : pass_list()) {
     if (applies(pass, current, options)) current = pass.run(current);
     finish(pass.name);
   }
+  current.size_rules = std::move(size_rules);
   return current;
 }
 

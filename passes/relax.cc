@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtypes.h"
 #include "ir/functions/elementary.h"
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
 
@@ -16,9 +18,6 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
-// With fewer divisions by each divisor, its reciprocal saves nothing.
-constexpr double kLeastUsesOfReciprocal = 16;
-
 // The reciprocal is NaN for a divisor so far from 1 that the correction step could underflow.
 Values use_reciprocal(const Value& x, const Value& divisor) {
   if (!is(divisor, Op::Broadcast)) return {};
@@ -26,11 +25,11 @@ Values use_reciprocal(const Value& x, const Value& divisor) {
   Symbols& symbols = ir::symbols_of(x);
   const double uses = symbols.estimate(symbols.product(x.shape())) /
                       symbols.estimate(symbols.product(source.shape()));
-  if (uses < kLeastUsesOfReciprocal) return {};
+  if (uses < cost::kLeastUsesOfReciprocal) return {};
   if (const std::optional<ir::Scalar> constant = ir::uniform_value(source)) {
     source = ir::Access::literal(nullptr, *constant);
   }
-  const double limit = x.dtype() == DType::F32 ? 0x1p30 : 0x1p400;
+  const double limit = by_precision(x.dtype(), 0x1p30, 0x1p400);
   const Value is_moderate = (1 / limit <= fabs(source)) & (fabs(source) <= limit);
   return {ir::call(Function::DivideByReciprocal,
                    {x, divisor, where(is_moderate, 1 / source, ir::kNaN)})};

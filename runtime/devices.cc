@@ -56,7 +56,7 @@ Target assumed_target(Device device) {
     if (device.backend == Backend::Cuda) return cuda::target_for(device, "sm_90");
     return {.device = device,
             .architecture = "OpenCL 1.2",
-            .processors = 32,
+            .multiprocessors = 32,
             .max_block = 256,
             .shared_bytes = 32 * 1024,
             .max_parameters = 128};

@@ -9,7 +9,6 @@
 #include "runtime/devices.h"
 #include "runtime/interrupt.h"
 #include "runtime/plan.h"
-#include "runtime/routines.h"
 
 namespace kiln {
 namespace runtime {

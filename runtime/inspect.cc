@@ -5,7 +5,6 @@
 #include "runtime/call.h"
 #include "runtime/devices.h"
 #include "runtime/plan.h"
-#include "runtime/routines.h"
 
 namespace kiln::runtime {
 namespace {
@@ -109,7 +108,7 @@ class PlanPrinter {
          text(copy.bytes));
   }
   void print(const LibraryCall& call) {
-    line("library {}({}) on {}, {}, sizes [{}], flags {}", find_routine(call.routine)->name,
+    line("library {}({}) on {}, {}, sizes [{}], flags {}", info(call.routine).name,
          operands(call.buffers, {}), device_of(module_, call.unit), kiln::name_of(call.dtype),
          text(call.sizes), call.flags);
   }
@@ -145,15 +144,15 @@ class PlanPrinter {
 
 std::string step_name(const Module& module, const Step& step) {
   return std::visit(
-      Overloaded{
-          [](const Launch& launch) { return launch.entry; },
-          [](const LibraryCall& call) { return std::string(find_routine(call.routine)->name); },
-          [](const CustomCall& call) { return call.name; },
-          [&](const Copy& copy) {
-            return fmt::format("copy {} -> {}", device_of(module, module.buffers[copy.from].unit),
-                               device_of(module, module.buffers[copy.to].unit));
-          },
-          [](const auto&) { return std::string(); }},
+      Overloaded{[](const Launch& launch) { return launch.entry; },
+                 [](const LibraryCall& call) { return std::string(info(call.routine).name); },
+                 [](const CustomCall& call) { return call.name; },
+                 [&](const Copy& copy) {
+                   return fmt::format("copy {} -> {}",
+                                      device_of(module, module.buffers[copy.from].unit),
+                                      device_of(module, module.buffers[copy.to].unit));
+                 },
+                 [](const auto&) { return std::string(); }},
       step.action);
 }
 

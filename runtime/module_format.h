@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/routine.h"
 #include "base/symbols.h"
 #include "base/target.h"
 #include "kiln/callback.h"
@@ -110,18 +111,9 @@ struct Copy {
   Extent bytes;
 };
 
-// A batched routine of BLAS, LAPACK, cuBLAS or cuSOLVER, with the meaning of the graph op of its
-// name. Operands are left unchanged, and any size may be zero. Never on OpenCL.
+// Its buffers are the operands and then the results, and its sizes and flags are those of the
+// routine's row. Operands are left unchanged, and any size may be zero.
 struct LibraryCall {
-  enum class Routine : uint8_t {
-    // buffers {a, b, c}; sizes {batch, m, n, k}; flags {a is stored transposed, b is, a is one
-    // matrix for the whole batch, b is}.
-    Matmul,
-    Cholesky,         // buffers {a, factor}; sizes {batch, n}.
-    TriangularSolve,  // buffers {a, b, x}; sizes {batch, n, k}; flags {lower, unit diagonal}.
-    Lu,               // buffers {a, packed, rows}; sizes {batch, n}.
-    ArgSort,          // buffers {x, order}; sizes {batch, n}. CPU only, and any dtype.
-  };
   Routine routine = Routine::Matmul;
   int unit = 0;
   DType dtype = DType::F64;

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/fail.h"
-#include "runtime/routines.h"
 
 namespace kiln::runtime {
 namespace {
@@ -97,7 +96,7 @@ class Validator {
   }
 
   void check_port(const format::Port& port) const {
-    require(port.dtype <= DType::F64, "an unknown dtype");
+    require(is_valid(port.dtype), "an unknown dtype");
     int64_t bytes = size_of(port.dtype);
     for (const Extent extent : port.shape) {
       check(extent);
@@ -155,16 +154,15 @@ class Validator {
     }
   }
   void check(const LibraryCall& call) const {
-    require(find_routine(call.routine) != nullptr, "an unknown routine");
-    const RoutineInfo& form = *find_routine(call.routine);
-    require(call.buffers.size() == form.buffers && call.sizes.size() == form.sizes &&
-                call.flags.size() >= form.flags,
+    require(is_valid(call.routine), "an unknown routine");
+    const RoutineInfo row = info(call.routine);
+    require(call.buffers.size() == row.operand_count() + row.result_count() &&
+                call.sizes.size() == 1 + row.sizes.size() && call.flags.size() >= row.flag_count(),
             "a library call has the wrong operands");
     check_on_unit(call.buffers, call.unit);
     for (const Extent size : call.sizes) check(size);
     const Backend backend = unit(call.unit).target.device.backend;
-    require(form.on(backend) && call.dtype <= DType::F64 &&
-                (form.takes_any_dtype || call.dtype == DType::F32 || call.dtype == DType::F64),
+    require(row.on(backend) && row.takes(call.dtype),
             "a library call that its device or dtype lacks");
   }
   void check(const CustomCall& call) const {
@@ -173,7 +171,7 @@ class Validator {
     require(call.sizes.size() == (call.source.empty() ? 0 : 7), "a kernel has the wrong sizes");
     for (const Extent size : call.sizes) check(size);
     for (const auto& [kind, dtype, shape, position, bits] : call.arguments) {
-      require(kind <= (call.source.empty() ? Kind::Output : Kind::Scalar) && dtype <= DType::F64,
+      require(kind <= (call.source.empty() ? Kind::Output : Kind::Scalar) && is_valid(dtype),
               "an unknown kind of argument");
       check(bits);
       if (kind == Kind::Scalar && position < 0) continue;
@@ -234,6 +232,22 @@ std::string describe_type(const format::Port& port, std::span<const Symbol> symb
     }
   }
   return fmt::format("{}[{}]", kiln::name_of(port.dtype), fmt::join(sizes, ", "));
+}
+
+std::vector<std::string> libraries_of(const format::Module& module) {
+  std::set<std::string_view> names;
+  for (const format::Unit& unit : module.units) {
+    if (unit.target.device.backend == Backend::Cuda) names.insert("CUDA driver");
+    if (unit.target.device.backend == Backend::OpenCl) names.insert("OpenCL driver");
+  }
+  for_each_step(module.steps, [&](const format::Step& step) {
+    const auto* call = std::get_if<format::LibraryCall>(&step.action);
+    if (call == nullptr) return;
+    const auto own = info(call->routine).on(module.units[call->unit].target.device.backend);
+    if (own) names.insert(own->begin(), own->end());
+  });
+  names.erase("");
+  return {names.begin(), names.end()};
 }
 
 }  // namespace kiln::runtime

@@ -30,4 +30,7 @@ void validate(const format::Module& module);
 // "f32[2*n, ?]": a size that is not a multiple of a dim has no name.
 std::string describe_type(const format::Port& port, std::span<const Symbol> symbols);
 
+// What a machine needs to run the module, beside Kiln and glibc, sorted.
+std::vector<std::string> libraries_of(const format::Module& module);
+
 }  // namespace kiln::runtime

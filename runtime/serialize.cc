@@ -21,7 +21,7 @@ void fields(auto& archive, Extent& x) { archive(x.factor, x.symbol); }
 void fields(auto& archive, Symbol& x) { archive(x.kind, x.name, x.left, x.right); }
 void fields(auto& archive, Device& x) { archive(x.backend, x.platform, x.index); }
 void fields(auto& archive, Target& x) {
-  archive(x.device, x.architecture, x.has_fma, x.vector_bytes, x.has_vector_math, x.processors,
+  archive(x.device, x.architecture, x.has_fma, x.vector_bytes, x.has_vector_math, x.multiprocessors,
           x.max_block, x.shared_bytes, x.max_parameters, x.has_f64, x.has_atomics64);
 }
 void fields(auto& archive, Unit& x) {

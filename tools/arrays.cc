@@ -45,7 +45,7 @@ Array read_value(const format::Input& port, const std::string& text) {
   Array array = read_npy(text);
   if (array.dtype() != port.dtype) {
     fail(ErrorKind::Type, "input '{}' is {}, but {} holds {}; save it with .astype(np.{})",
-         port.name, name_of(port.dtype), text, name_of(array.dtype()), numpy_name(port.dtype));
+         port.name, name_of(port.dtype), text, name_of(array.dtype()), info(port.dtype).numpy_name);
   }
   return array;
 }

@@ -92,9 +92,9 @@ class HeaderParser {
     const std::string_view written = accept("[") ? "structured" : string();
     header_.is_big_endian = written.starts_with('>');
     const std::string_view code = written.substr(written.find_first_of("<>|=") == 0 ? 1 : 0);
-    for (int number = 0; number <= static_cast<int>(DType::F64); ++number) {
-      header_.dtype = static_cast<DType>(number);
-      if (code == type_code(header_.dtype)) return;
+    for (const DType dtype : kDTypes) {
+      header_.dtype = dtype;
+      if (code == type_code(dtype)) return;
     }
     fail(ErrorKind::File,
          "{}: the dtype {:?} is not bool, an integer, float32 or float64; convert the array with "
@@ -238,12 +238,6 @@ void write_npy(const std::string& path, const Array& array) {
   contents += header;
   contents.append(static_cast<const char*>(host.data()), host.bytes());
   write_file(path, contents);
-}
-
-std::string numpy_name(DType dtype) {
-  if (dtype == DType::Bool) return "bool";
-  const char* kind = is_float(dtype) ? "float" : is_signed(dtype) ? "int" : "uint";
-  return fmt::format("{}{}", kind, 8 * size_of(dtype));
 }
 
 }  // namespace kiln::tools

@@ -15,7 +15,4 @@ Array read_npy(const std::string& path);
 
 void write_npy(const std::string& path, const Array& array);
 
-// "float32", as NumPy spells it.
-std::string numpy_name(DType dtype);
-
 }  // namespace kiln::tools

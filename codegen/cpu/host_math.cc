@@ -6,6 +6,7 @@
 #include <map>
 #include <numbers>
 
+#include "base/dtypes.h"
 #include "ir/functions/polynomial.h"
 
 namespace kiln::codegen {
@@ -67,8 +68,8 @@ class MathWriter {
   MathWriter(TranslationUnit& unit, Type type)
       : unit_(unit),
         type_(type),
-        bits_{type.dtype == DType::F32 ? DType::U32 : DType::U64, type.width},
-        format_(type.dtype == DType::F32 ? kSingle : kDouble) {}
+        bits_{unsigned_like(type.dtype), type.width},
+        format_(*by_precision(type.dtype, &kSingle, &kDouble)) {}
 
   // The power is applied in two halves, so that the last multiplication itself overflows or rounds
   // to a subnormal. A NaN passes through r.
@@ -241,7 +242,7 @@ class MathWriter {
   }
   Text bits(const Text& value) { return unit_.bitcast(value, bits_); }
   Text real(const Text& value) { return unit_.bitcast(value, type_); }
-  const char* suffix() const { return type_.dtype == DType::F32 ? "u" : "ul"; }
+  const char* suffix() const { return size_of(type_.dtype) == 8 ? "ul" : "u"; }
 
   TranslationUnit& unit_;
   const Type type_, bits_;

@@ -4,6 +4,8 @@
 #include <optional>
 #include <set>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -11,7 +13,7 @@ using ir::bit;
 using ir::BufferId;
 using ir::Expr;
 using ir::Statement;
-using Form = Statement::Kind;
+using StatementKind = Statement::Kind;
 using Kind = ir::Expression::Kind;
 
 class CpuKernelPrinter {
@@ -58,7 +60,7 @@ class CpuKernelPrinter {
       print_rows(1, tail, end);
     }
     for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
-      if (statement.kind == Form::Total) finish_total(kernel_.loops[loop], statement);
+      if (statement.kind == StatementKind::Total) finish_total(kernel_.loops[loop], statement);
     });
   }
 
@@ -91,7 +93,7 @@ class CpuKernelPrinter {
     const DType dtype = accumulator_dtype(statement.reduction, statement.value->dtype, terms);
     const BufferId buffer =
         program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "total"});
-    accumulators_[statement.place->buffer()] = {buffer, copies};
+    accumulators_[statement.destination->buffer()] = {buffer, copies};
     print_.out.line("alignas(64) {} {}[{}];", unit_.name({dtype}), print_.buffer_name(buffer),
                     columns * copies);
     const Expr first = program_.load(buffer, {expressions_.number(0)});
@@ -106,12 +108,12 @@ class CpuKernelPrinter {
   }
 
   void start_shared(size_t loop, const Statement& statement) {
-    if (statement.kind == Form::Scatter && statement.fresh) {
-      const BufferId buffer = statement.place->buffer();
-      fill(own_part(program_.load(buffer, {expressions_.number(0)}), schedule_, program_),
-           part_size(buffer, schedule_, program_), statement.reduction);
+    if (statement.kind == StatementKind::Scatter && statement.fresh) {
+      const BufferId buffer = statement.destination->buffer();
+      fill(own_partial(program_.load(buffer, {expressions_.number(0)}), schedule_, program_),
+           partial_size(buffer, schedule_, program_), statement.reduction);
     }
-    if (statement.kind != Form::Total) return;
+    if (statement.kind != StatementKind::Total) return;
     const Extent columns = kernel_.loops[loop].columns;
     const bool along = schedule_.along_columns[loop];
     const bool by_column = is_column_total(statement);
@@ -124,7 +126,7 @@ class CpuKernelPrinter {
 
   // Reduces the copies of one element, and converts it to the statement's dtype.
   std::string reduce_copies(const Statement& statement, Expr element) {
-    const auto [buffer, copies] = accumulators_.at(statement.place->buffer());
+    const auto [buffer, copies] = accumulators_.at(statement.destination->buffer());
     const DType dtype = program_.buffers[buffer].dtype;
     print_.width = copies;
     std::string value = print_(program_.load(
@@ -136,20 +138,20 @@ class CpuKernelPrinter {
 
   void finish_total(const ir::ColumnLoop& loop, const Statement& statement) {
     print_.width = 1;
-    const Expr place = own_part(statement.place, schedule_, program_);
+    const Expr destination = own_partial(statement.destination, schedule_, program_);
     if (!is_column_total(statement)) {
-      print_.store(place, reduce_copies(statement, expressions_.number(0)));
+      print_.store(destination, reduce_copies(statement, expressions_.number(0)));
       return;
     }
     const Expr column = expressions_.variable(ir::kColumn, loop.columns);
     const auto columns = print_.open_loop(column);
-    print_.store(place, reduce_copies(statement, column));
+    print_.store(destination, reduce_copies(statement, column));
   }
 
   // Makes expressions refer to row `within` of a group of `rows_` rows.
   ir::Rewriter for_row(Expr within) {
     ir::Rewriter rewriter(expressions_, [this, within](Expr load) {
-      if (!schedule_.homes.contains(load->buffer())) return load;
+      if (!schedule_.storage.contains(load->buffer())) return load;
       const int64_t size = program_.buffers[load->buffer()].shape[0].factor;
       const Expr address =
           row_major_.contains(load->buffer())
@@ -165,7 +167,7 @@ class CpuKernelPrinter {
     rows_ = rows;
     print_.width = 1;
     const auto scope = print_.open_loop(expressions_.variable(ir::kRow, kernel_.rows), begin, end);
-    for (const auto& [buffer, home] : schedule_.homes) {
+    for (const auto& [buffer, storage_class] : schedule_.storage) {
       const ir::Buffer& local = program_.buffers[buffer];
       const int64_t size = local.shape[0].factor * rows;
       print_.out.line("{}{} {}[{}];", size > 1 ? "alignas(64) " : "", unit_.name({local.dtype}),
@@ -186,7 +188,7 @@ class CpuKernelPrinter {
     ir::rewrite(loop, rewriter);
     const Expr column = expressions_.variable(ir::kColumn, loop.columns);
     for (const Statement& statement : loop.statements) {
-      if (statement.kind == Form::RowTotal)
+      if (statement.kind == StatementKind::RowTotal)
         declare_accumulator(statement, 1, rows_, loop.columns.factor);
     }
     print_.width = rows_;
@@ -201,10 +203,10 @@ class CpuKernelPrinter {
       print_statements(loop, column);
     }
     for (const Statement& statement : loop.statements) {
-      if (statement.kind != Form::RowTotal) continue;
+      if (statement.kind != StatementKind::RowTotal) continue;
       const Expr total =
-          program_.load(accumulators_.at(statement.place->buffer()).buffer, {lane(rows_)});
-      print_.store(statement.place, print_(total));
+          program_.load(accumulators_.at(statement.destination->buffer()).buffer, {lane(rows_)});
+      print_.store(statement.destination, print_(total));
     }
   }
 
@@ -247,7 +249,7 @@ class CpuKernelPrinter {
     }
     print_.hoist(ir::roots_of(loop), bit(ir::kColumn), loop.columns);
     for (const Statement& statement : loop.statements) {
-      if (statement.kind != Form::RowTotal) continue;
+      if (statement.kind != StatementKind::RowTotal) continue;
       declare_accumulator(statement, 1, width, ir::estimate(loop.columns) / width);
     }
     const Expr vectors = expressions_.quotient(loop.count, expressions_.number(width));
@@ -260,8 +262,8 @@ class CpuKernelPrinter {
       print_columns(loop, 1, print_(expressions_.scale(vectors, width)), print_(loop.count));
     }
     for (const Statement& statement : loop.statements) {
-      if (statement.kind != Form::RowTotal) continue;
-      print_.store(statement.place, reduce_copies(statement, expressions_.number(0)));
+      if (statement.kind != StatementKind::RowTotal) continue;
+      print_.store(statement.destination, reduce_copies(statement, expressions_.number(0)));
     }
   }
 
@@ -272,8 +274,8 @@ class CpuKernelPrinter {
     const auto columns =
         print_.open_loop(expressions_.variable(ir::kColumn, loop.columns), begin, end);
     for (const Expr access : prefetches) {
-      constexpr int kLineBytes = 64;
-      for (int first = 0; first < width; first += kLineBytes / size_of(access->dtype)) {
+      for (int first = 0; first < width;
+           first += cost::cpu::kCacheLineBytes / size_of(access->dtype)) {
         const Expr at = split(ir::kColumn, loop.columns, width, expressions_.number(first));
         const Expr position = ir::Rewriter(expressions_).set(ir::kColumn, at)(access);
         print_.out.line("__builtin_prefetch(&{}, 0, 2);", print_.element(position));
@@ -284,41 +286,43 @@ class CpuKernelPrinter {
     print_.width = 1;
   }
 
-  // The statement, with its place in what it accumulates into.
+  // The statement, redirected to its accumulator or partial result.
   Statement redirected(Statement statement, Expr column) {
-    if (statement.kind == Form::Scatter)
-      statement.place = own_part(statement.place, schedule_, program_);
-    if (statement.kind != Form::Total && statement.kind != Form::RowTotal) return statement;
-    const auto [buffer, copies] = accumulators_.at(statement.place->buffer());
+    if (statement.kind == StatementKind::Scatter)
+      statement.destination = own_partial(statement.destination, schedule_, program_);
+    if (statement.kind != StatementKind::Total && statement.kind != StatementKind::RowTotal)
+      return statement;
+    const auto [buffer, copies] = accumulators_.at(statement.destination->buffer());
     Expr address = copies == 1 ? expressions_.number(0) : lane(print_.width);
-    if (statement.kind == Form::Total &&
-        statement.place->depends_on(bit(ir::kColumn) | bit(ir::kLane))) {
+    if (statement.kind == StatementKind::Total &&
+        statement.destination->depends_on(bit(ir::kColumn) | bit(ir::kLane))) {
       address = expressions_.add(address, expressions_.scale(column, copies));
     }
-    statement.place = program_.load(buffer, {address});
-    statement.value = expressions_.cast(statement.value, statement.place->dtype);
+    statement.destination = program_.load(buffer, {address});
+    statement.value = expressions_.cast(statement.value, statement.destination->dtype);
     return statement;
   }
 
   // A scatter of `true` need not wait to read what it replaces.
   static bool only_marks(const Statement& statement) {
     const Expr value = statement.value;
-    return statement.kind == Form::Scatter && statement.reduction == ir::Reduction::Maximum &&
-           value->dtype == DType::Bool && value->kind == ir::Expression::Kind::Constant &&
-           value->number == 1;
+    return statement.kind == StatementKind::Scatter &&
+           statement.reduction == ir::Reduction::Maximum && value->dtype == DType::Bool &&
+           value->kind == ir::Expression::Kind::Constant && value->number == 1;
   }
 
   void print_statements(const ir::ColumnLoop& loop, Expr column) {
     std::vector<Statement> statements = loop.statements;
     for (Statement& statement : statements) statement = redirected(statement, column);
     for (const Statement& statement : print_.compute(statements)) {
-      if (statement.kind == Form::Running) {
+      if (statement.kind == StatementKind::Running) {
         print_.running(statement);
-      } else if (statement.kind == Form::Scatter && !only_marks(statement)) {
-        print_.scatter(statement.place, statement.reduction, print_.widened(statement.value));
+      } else if (statement.kind == StatementKind::Scatter && !only_marks(statement)) {
+        print_.scatter(statement.destination, statement.reduction, print_.widened(statement.value));
       } else {
-        const bool stores = statement.kind == Form::Store || only_marks(statement);
-        print_.accumulate(statement.place, stores ? ir::Reduction::Assign : statement.reduction,
+        const bool stores = statement.kind == StatementKind::Store || only_marks(statement);
+        print_.accumulate(statement.destination,
+                          stores ? ir::Reduction::Assign : statement.reduction,
                           print_.widened(statement.value));
       }
     }

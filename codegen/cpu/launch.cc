@@ -3,6 +3,7 @@
 
 #include "codegen/cpu/kernel.h"
 #include "codegen/print/launch_printer.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
@@ -69,11 +70,9 @@ class EntryPrinter {
     if (footprint.can_fail) pass("Status* status", "status");
     entry_.symbols.insert(body.symbols.begin(), body.symbols.end());
 
-    // Inlined, tiny kernels pass their values on in registers. Others would only be slow to
-    // compile.
-    constexpr int kInliningBudget = 2000;
-    const bool is_tiny = kernel.rows.is_static() && kernel.rows.factor <= 16 &&
-                         (inlined_ += footprint.operations) <= kInliningBudget;
+    const bool is_tiny = kernel.rows.is_static() &&
+                         kernel.rows.factor <= cost::cpu::kMostInlinedRows &&
+                         (inlined_ += footprint.operations) <= cost::cpu::kMostInlinedNodes;
     context_.unit.functions +=
         text("\n// {} rows, {} at a time\n{} void kernel{}({}) {{\n{}}}\n",
              kernel.rows.is_static() ? std::to_string(kernel.rows.factor) : "Any number of",
@@ -109,7 +108,7 @@ format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& 
   for (const ir::BufferId buffer : sequence.footprint.buffers()) {
     if (!sequence.on_chip.contains(buffer)) slots.insert(context.memory.slots[buffer]);
   }
-  return {.unit = launch.unit,
+  return {.unit = launch.device_index,
           .entry = context.entry,
           .buffers = {slots.begin(), slots.end()},
           .can_fail = sequence.footprint.can_fail || can_stop,

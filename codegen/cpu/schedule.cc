@@ -5,6 +5,7 @@
 #include <set>
 
 #include "codegen/plan/schedule.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
@@ -14,10 +15,7 @@ using ir::Expr;
 using ir::kRowOrColumn;
 using Vectorize = ScheduleOverrides::Vectorize;
 
-constexpr int64_t kShortestVectorRow = 8;
-constexpr int64_t kStackBytes = 256 << 10;
-constexpr int64_t kChunkCycles = 12000;  // Worth waking a thread for.
-constexpr int64_t kMostChunks = 128;
+using namespace cost::cpu;
 
 // The lanes of one register, for the kernel's widest float, or else its widest value.
 int native_width(const ir::Kernel& kernel, const Target& target) {
@@ -28,25 +26,27 @@ int native_width(const ir::Kernel& kernel, const Target& target) {
     int& widest = is_float(part->dtype) ? floats : integers;
     widest = std::max(widest, size_of(part->dtype));
   }
-  return std::min(target.vector_bytes / (floats > 0 ? floats : integers), 16);
+  return std::min(target.vector_bytes / (floats > 0 ? floats : integers), kMostRegisterLanes);
 }
 
-// The width that leaves least work, counting the scalar tail. A loop takes several registers at
-// once: that gives totals several accumulators, and long chains of arithmetic a neighbour to
-// overlap with.
-int best_width(Extent length, int native, int64_t cost, bool is_indirect) {
-  // Each lane of an indirect access holds an integer register, which only heavy work can outweigh.
-  const int most = is_indirect && cost <= 32 ? 8 : 32;
-  const bool is_long_and_heavy = cost > 48 && cost <= 200 && length.factor >= 1 << 18;
-  const int widest = std::min(cost <= 6 || is_long_and_heavy ? 4 * native : 2 * native, most);
+// The vector width that leaves least work, counting the scalar tail. It may span several registers,
+// which gives a total several accumulators, and lets independent chains of arithmetic overlap.
+int best_width(Extent length, int native, int64_t cycles, bool is_indirect) {
+  const int most =
+      is_indirect && cycles <= kOutweighsIndirectCycles ? kMostIndirectLanes : kMostLanes;
+  const bool is_long_and_heavy =
+      cycles > kLatencyBoundCycles && cycles <= kSpillingCycles && length.factor >= kLongHeavyLoop;
+  const int widest =
+      std::min(cycles <= kMemoryBoundCycles || is_long_and_heavy ? 4 * native : 2 * native, most);
   if (!length.is_static()) return std::min(widest, 2 * native);
   const auto work = [&](int width) {
     return length.factor / width * std::max(width / native, 1) + length.factor % width;
   };
   int best = 1;
   for (int width = 2; width <= widest; width *= 2) {
-    if (width > native && cost > 48 && length.factor < 32 * width) break;  // Not worth compiling.
-    const int64_t slack = width > native ? length.factor / 64 : 0;
+    if (width > native && cycles > kLatencyBoundCycles && length.factor < kFewestHeavyTrips * width)
+      break;
+    const int64_t slack = width > native ? length.factor / kTailSlackShare : 0;
     if (width <= length.factor && work(width) <= work(best) + slack) best = width;
   }
   return best;
@@ -58,12 +58,13 @@ bool is_indirect_along(const ir::ColumnLoop& loop, int slot) {
   });
 }
 
-// Each such row is a stream of reads and one of writes, and few of those fit in a set of the cache.
+// Whether a long running reduction goes along each row, so that the rows lie far apart.
 bool runs_along_far_rows(const ir::Kernel& kernel) {
   bool runs = false;
   for_each_statement(kernel, [&](size_t /*loop*/, const ir::Statement& statement) {
-    runs |= statement.kind == ir::Statement::Kind::Running && estimate(statement.serial) >= 64 &&
-            stride_along(statement.place, ir::kSerial) == 1;
+    runs |= statement.kind == ir::Statement::Kind::Running &&
+            estimate(statement.serial) >= kLongRunningRow &&
+            stride_along(statement.destination, ir::kSerial) == 1;
   });
   return runs;
 }
@@ -79,59 +80,60 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
                     ? all * loop.columns.factor
                     : all - cost_of(loop, ir::bit(ir::kColumn));
   }
-  // Along such rows, the tail and the sum of the lanes would cost more than the vectors.
-  const bool has_rows = estimate(kernel.rows) >= 4 * native;
+  // Along a short row of an uneven length, the tail and the sum of the lanes would dominate.
+  const bool has_rows = estimate(kernel.rows) >= kFewestRowVectors * native;
   const bool is_short_and_ragged = has_rows && longest < 2 * native && longest % native != 0;
   // Nor is there a reason to go along short rows that are not in memory.
-  const bool is_short_and_virtual = has_rows && longest <= 32 && !walks_own_memory(kernel, program);
+  const bool is_short_and_virtual =
+      has_rows && longest <= cost::kShortLoop && !walks_own_memory(kernel, program);
   const int64_t shortest =
       is_short_and_ragged || is_short_and_virtual ? longest + 1 : kShortestVectorRow;
-  // Beside long columns, several rows go together only if they have costly work of their own.
-  bool across = (row_cost >= 12 && longest <= 16 * row_cost) || shortest > longest;
+  bool across = (row_cost >= kCostlyRowCycles && longest <= kMostColumnsPerRowCycle * row_cost) ||
+                shortest > longest;
   if (overrides.vectorize != Vectorize::Best) {
     across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
   }
   if (across) {
     schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX,
                                     is_indirect_along(kernel.loops[0], ir::kRow));
-    if (runs_along_far_rows(kernel)) schedule.row_width = std::min(schedule.row_width, 4);
+    if (runs_along_far_rows(kernel))
+      schedule.row_width = std::min<int>(schedule.row_width, kMostRunningRows);
     if (overrides.width > 0) schedule.row_width = overrides.width;
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {
     const bool is_long = estimate(loop.columns) >= std::max(shortest, kShortestVectorRow);
     const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
-    const int64_t cost = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
+    const int64_t cycles = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
     schedule.along_columns.push_back(along);
     schedule.widths.push_back(
         !along ? 1
         : overrides.width > 0
             ? overrides.width
-            : best_width(loop.columns, native, cost, is_indirect_along(loop, ir::kColumn)));
+            : best_width(loop.columns, native, cycles, is_indirect_along(loop, ir::kColumn)));
   }
 }
 
-void place_locals(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides,
-                  Schedule& schedule) {
+void assign_storage(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides,
+                    Schedule& schedule) {
   int64_t used = 0;
   for (size_t i = 0; i < kernel.loops.size(); ++i) {
     for (const Expr access : accesses_of(kernel.loops[i])) {
       const ir::Buffer& buffer = program.buffers[access->buffer()];
-      if (buffer.kind != ir::Buffer::Kind::Local || schedule.homes.contains(access->buffer()))
+      if (buffer.kind != ir::Buffer::Kind::Local || schedule.storage.contains(access->buffer()))
         continue;
       const int64_t bytes = bytes_of(buffer) * schedule.row_width;
       if (buffer.shape[0] != 1 && (overrides.no_on_chip || used + bytes > kStackBytes)) {
         move_to_memory(access->buffer(), kernel, program);
       } else {
         used += bytes;
-        schedule.homes[access->buffer()] = Home::Private;
+        schedule.storage[access->buffer()] = StorageClass::Private;
       }
     }
   }
 }
 
-// A row's loops take turns at reading, computing and writing, which leaves memory idle while the
-// heaviest one runs. So that one fetches what the next row reads and what this row has yet to
-// write.
+// A row's loops read, compute and write in turn, so memory is idle while the heaviest loop runs.
+// That loop prefetches what the next row will read, and what this row has yet to write.
 void choose_prefetches(const ir::Kernel& kernel, ir::Program& program, Schedule& schedule) {
   const auto work = [](const ir::ColumnLoop& loop) {
     return estimate(loop.columns) * cost_of(loop, ir::bit(ir::kColumn));
@@ -139,9 +141,10 @@ void choose_prefetches(const ir::Kernel& kernel, ir::Program& program, Schedule&
   const auto heaviest = std::ranges::max_element(kernel.loops, {}, work);
   schedule.prefetching_loop = heaviest - kernel.loops.begin();
   const int64_t columns = heaviest->columns.factor;
-  if (!heaviest->columns.is_static() || columns < 128 || columns > 1 << 15 ||
-      schedule.row_width > 1 || estimate(kernel.rows) * columns < 1 << 19 ||
-      cost_of(*heaviest, ir::bit(ir::kColumn)) < 16) {
+  if (!heaviest->columns.is_static() || columns < kShortestPrefetchedRow ||
+      columns > kLongestPrefetchedRow || schedule.row_width > 1 ||
+      estimate(kernel.rows) * columns < kSmallestPrefetchedArray ||
+      cost_of(*heaviest, ir::bit(ir::kColumn)) < kLightestPrefetchingLoop) {
     return;
   }
   ir::Expressions& expressions = *program.expressions;
@@ -169,12 +172,12 @@ int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int nativ
         static_cast<double>(columns) * static_cast<double>(cost_of(loop, kRowOrColumn)) / native;
     for (const ir::Statement& statement : loop.statements) {
       if (!statement.is_shared()) continue;
-      // Each chunk clears a part of its own, which is later combined.
-      const Extent size = program.elements(statement.place->buffer());
+      // Each chunk clears a partial result, which is later combined.
+      const Extent size = program.elements(statement.destination->buffer());
       if (!size.is_static()) return 0;
-      // That should be a small share of its work, but a few chunks are worth a larger one.
-      const int64_t few = std::max(2 * size.factor / columns, estimate(kernel.rows) / 4);
-      rows = std::max(rows, std::min(16 * size.factor / columns, few));
+      const int64_t few = std::max(kLeastWorkPerPartial * size.factor / columns,
+                                   estimate(kernel.rows) / kFewChunks);
+      rows = std::max(rows, std::min(kWorkPerPartial * size.factor / columns, few));
     }
   }
   return std::max(rows, static_cast<int64_t>(kChunkCycles / cycles));
@@ -185,9 +188,9 @@ int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int nativ
 Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
                           const ScheduleOverrides& overrides) {
   Schedule schedule;
-  const int native = native_width(kernel, program.targets[kernel.unit]);
+  const int native = native_width(kernel, program.targets[kernel.device_index]);
   choose_widths(kernel, program, native, overrides, schedule);
-  place_locals(kernel, program, overrides, schedule);
+  assign_storage(kernel, program, overrides, schedule);
   choose_prefetches(kernel, program, schedule);
 
   Symbols& symbols = program.symbols;

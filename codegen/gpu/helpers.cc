@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtypes.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -117,7 +119,7 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
     out.line("if (value == 0) return;");
   }
   const bool is_wide = size_of(dtype) == 8;
-  const Type bits = {is_wide ? DType::U64 : DType::U32};
+  const Type bits = {unsigned_like(dtype)};
   // The first try guesses zero: a plain read would race with the other threads' swaps.
   out.line("{} seen = 0, expected;", unit.name(bits));
   out.open("for (;;)");
@@ -157,19 +159,19 @@ std::string declare_scatter(TranslationUnit& unit, Reduction reduction, DType dt
   return name;
 }
 
-Pack declare_pack(TranslationUnit& unit, DType dtype, int width) {
+VectorType declare_vector(TranslationUnit& unit, DType dtype, int width) {
   const int bytes = size_of(dtype) * width;
-  const Pack pack = {.name = text("{}x{}", unit.name({dtype}), width),
-                     .piece = bytes >= 16  ? "uint4"
-                              : bytes == 8 ? "uint2"
-                              : bytes == 4 ? "u32"
-                                           : "u16",
-                     .pieces = std::max(bytes / 16, 1)};
-  if (unit.declares(pack.name)) {
+  const VectorType vector = {.name = text("{}x{}", unit.name({dtype}), width),
+                             .word = bytes >= 16  ? "uint4"
+                                     : bytes == 8 ? "uint2"
+                                     : bytes == 4 ? "u32"
+                                                  : "u16",
+                             .words = std::max(bytes / 16, 1)};
+  if (unit.declares(vector.name)) {
     unit.helpers.line("\ntypedef union {{ {} at[{}]; {} raw[{}]; }} {};", unit.name({dtype}), width,
-                      pack.piece, pack.pieces, pack.name);
+                      vector.word, vector.words, vector.name);
   }
-  return pack;
+  return vector;
 }
 
 }  // namespace kiln::codegen

@@ -19,17 +19,17 @@ std::string declare_total(TranslationUnit& unit, ir::Reduction reduction, DType 
 std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
                            bool in_shared);
 
-// `void f(T* table, i64 index, int copy, T value)`: an atomic update of `table[index + copy]`. A
-// warp whose threads all have one index, as they do if the indices are sorted, makes a single
-// update.
+// `void f(T* buffer, i64 index, int replica, T value)`: updates `buffer[index + replica]`
+// atomically. A warp whose threads all have one index, as they do if the indices are sorted, makes
+// a single update.
 std::string declare_scatter(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
                             bool in_shared);
 
-// A union of `at[width]`, and `raw[pieces]` of the type `piece`, which move in one access each.
-struct Pack {
-  std::string name, piece;
-  int pieces;
+// A union of `at[width]`, and `raw[words]` of the type `word`, which move in one access each.
+struct VectorType {
+  std::string name, word;
+  int words;
 };
-Pack declare_pack(TranslationUnit& unit, DType dtype, int width);
+VectorType declare_vector(TranslationUnit& unit, DType dtype, int width);
 
 }  // namespace kiln::codegen

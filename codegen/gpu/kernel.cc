@@ -5,6 +5,7 @@
 
 #include "codegen/gpu/helpers.h"
 #include "codegen/gpu/statements.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
@@ -13,7 +14,7 @@ using ir::bit;
 using ir::BufferId;
 using ir::Expr;
 using ir::Statement;
-using Form = Statement::Kind;
+using StatementKind = Statement::Kind;
 
 class GpuKernelPrinter {
  public:
@@ -26,34 +27,36 @@ class GpuKernelPrinter {
         program_(printer.program),
         expressions_(*printer.program.expressions),
         unit_(printer.unit),
-        lanes_(schedule.lanes),
-        rows_in_block_(schedule.block / schedule.lanes) {}
+        row_threads_(schedule.row_threads),
+        rows_in_block_(schedule.block / schedule.row_threads) {}
 
   void print() {
-    if (lanes_ > 1 || has_shared_rows()) {
-      print_.out.line("const int member = thread % {0}, slot = thread / {0};", lanes_);
+    if (row_threads_ > 1 || has_shared_rows()) {
+      print_.out.line("const int member = thread % {0}, slot = thread / {0};", row_threads_);
     }
-    // A lone row may overwrite what it reads, which the threads without a row must not see.
+    // A kernel of one row may overwrite its input in place, so only its own thread may load that.
     if (kernel_.rows != 1) {
       print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
     }
-    for (const auto& [buffer, home] : schedule_.homes) {
+    for (const auto& [buffer, storage_class] : schedule_.storage) {
       const int64_t size = program_.buffers[buffer].shape[0].factor;
-      if (home == Home::Shared) shared_.declare(buffer, size * rows_in_block_, print_);
+      if (storage_class == StorageClass::Shared)
+        shared_.declare(buffer, size * rows_in_block_, print_);
     }
     for_each_statement(
         kernel_, [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
-    if (!tables_.empty()) barrier();
-    if (lanes_ > 1) {
+    if (!private_copies_.empty()) barrier();
+    if (row_threads_ > 1) {
       print_shared_rows();
     } else {
       print_thread_rows();
     }
-    if (!tables_.empty()) barrier();
+    if (!private_copies_.empty()) barrier();
     for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
-      if (statement.kind == Form::Total) finish_total(loop, statement);
-      if (statement.kind == Form::Scatter && tables_.contains(statement.place->buffer()))
-        finish_table(statement);
+      if (statement.kind == StatementKind::Total) finish_total(loop, statement);
+      if (statement.kind == StatementKind::Scatter &&
+          private_copies_.contains(statement.destination->buffer()))
+        finish_private_copy(statement);
     });
   }
 
@@ -66,8 +69,8 @@ class GpuKernelPrinter {
 
   // How many times a thread goes round a loop.
   int64_t steps(size_t loop) const {
-    const int64_t packs = ir::estimate(kernel_.loops[loop].columns) / schedule_.widths[loop];
-    return (packs + lanes_ - 1) / lanes_;
+    const int64_t vectors = ir::estimate(kernel_.loops[loop].columns) / schedule_.widths[loop];
+    return (vectors + row_threads_ - 1) / row_threads_;
   }
 
   // Where a thread keeps its present column, in an array of its own.
@@ -77,7 +80,7 @@ class GpuKernelPrinter {
                             variable(ir::kLane, width));
   }
 
-  // With many rounds of rows a thread's total is long; the count need not be exact.
+  // About how many rows each thread adds to its total, for choosing the accumulator's dtype.
   int64_t rounds() const {
     if (!kernel_.rows.is_static()) return INT32_MAX;
     return std::min<int64_t>(kernel_.rows.factor / (schedule_.grid.factor * rows_in_block_) + 1,
@@ -88,42 +91,43 @@ class GpuKernelPrinter {
     const DType dtype = accumulator_dtype(statement.reduction, statement.value->dtype, terms);
     const BufferId buffer =
         program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "total"});
-    accumulators_[statement.place->buffer()] = buffer;
+    accumulators_[statement.destination->buffer()] = buffer;
     const std::vector identities(size,
                                  unit_.literal(expressions_.identity(statement.reduction, dtype)));
     print_.out.line("{} {}[{}] = {{{}}};", unit_.name({dtype}), print_.buffer_name(buffer), size,
                     join(identities));
   }
 
-  int64_t table_size(BufferId target) const {
-    return (schedule_.adds_tables ? program_.elements(target)
-                                  : part_size(target, schedule_, program_))
+  int64_t private_copy_size(BufferId target) const {
+    return (schedule_.adds_copies_atomically ? program_.elements(target)
+                                             : partial_size(target, schedule_, program_))
         .factor;
   }
 
   void start_shared(size_t loop, const Statement& statement) {
-    if (statement.kind == Form::Total) {
+    if (statement.kind == StatementKind::Total) {
       const int64_t columns = std::min<int64_t>(steps(loop) * schedule_.widths[loop], INT32_MAX);
       const bool by_column = is_column_total(statement);
       declare_accumulator(statement, by_column ? columns : 1, rounds() * (by_column ? 1 : columns));
     }
-    if (statement.kind != Form::Scatter || !schedule_.tables.contains(statement.place->buffer()))
+    if (statement.kind != StatementKind::Scatter ||
+        !schedule_.private_copies.contains(statement.destination->buffer()))
       return;
-    const BufferId target = statement.place->buffer();
+    const BufferId target = statement.destination->buffer();
     const DType dtype = statement.value->dtype;
-    const int64_t size = table_size(target) * schedule_.tables.at(target);
-    const BufferId table =
+    const int64_t size = private_copy_size(target) * schedule_.private_copies.at(target);
+    const BufferId private_copy =
         program_.add({.kind = ir::Buffer::Kind::Local, .dtype = dtype, .name = "table"});
-    tables_[target] = table;
-    shared_.declare(table, size, print_);
+    private_copies_[target] = private_copy;
+    shared_.declare(private_copy, size, print_);
     print_.out.line("for (int i = thread; i < {}; i += {}) {}[i] = {};", size, schedule_.block,
-                    print_.buffer_name(table),
+                    print_.buffer_name(private_copy),
                     unit_.literal(expressions_.identity(statement.reduction, dtype)));
   }
 
   // The accumulator's element at `address`, reduced across threads as declare_reduce describes.
   std::string reduce(const Statement& statement, Expr address, int span, int stride) {
-    const Expr own = program_.load(accumulators_.at(statement.place->buffer()), {address});
+    const Expr own = program_.load(accumulators_.at(statement.destination->buffer()), {address});
     std::string value = print_.element(own);
     if (span > stride) {
       const std::string type = unit_.name({own->dtype});
@@ -134,7 +138,7 @@ class GpuKernelPrinter {
             std::max(shared_.peak, shared_.used + int64_t{schedule_.block} * size_of(own->dtype));
       }
       const ir::Reduction reduction = statement.reduction;
-      value = statement.kind == Form::Total
+      value = statement.kind == StatementKind::Total
                   ? text("{}({}, {})", declare_total(unit_, reduction, own->dtype, span, stride),
                          value, scratch)
                   : text("{}({}, {}, {}, {})", declare_reduce(unit_, reduction, own->dtype), value,
@@ -145,11 +149,11 @@ class GpuKernelPrinter {
   }
 
   void finish_total(size_t index, const Statement& statement) {
-    const Expr place = own_part(statement.place, schedule_, program_);
+    const Expr destination = own_partial(statement.destination, schedule_, program_);
     if (!is_column_total(statement)) {
       const std::string total = reduce(statement, expressions_.number(0), schedule_.block, 1);
       const auto first = print_.open("if (thread == 0)");
-      print_.store(place, total);
+      print_.store(destination, total);
       return;
     }
     const int width = schedule_.widths[index];
@@ -158,30 +162,32 @@ class GpuKernelPrinter {
     const auto each_step = print_.open_loop(expressions_.variable(ir::kStep, steps(index)));
     print_.out.line("#pragma unroll");
     const auto each_lane = print_.open_loop(expressions_.variable(ir::kLane, width));
-    const std::string total = reduce(statement, register_of_column(index), schedule_.block, lanes_);
-    print_.out.line("const int column = (step * {} + thread) * {} + lane;", lanes_, width);
-    const auto first = print_.open(text("if (thread < {} && column < {})", lanes_, columns.factor));
-    print_.store(place, total);
+    const std::string total =
+        reduce(statement, register_of_column(index), schedule_.block, row_threads_);
+    print_.out.line("const int column = (step * {} + thread) * {} + lane;", row_threads_, width);
+    const auto first =
+        print_.open(text("if (thread < {} && column < {})", row_threads_, columns.factor));
+    print_.store(destination, total);
   }
 
-  void finish_table(const Statement& statement) {
-    const BufferId target = statement.place->buffer();
-    const int copies = schedule_.tables.at(target);
-    const Expr entry = expressions_.variable(ir::kColumn, table_size(target));
+  void finish_private_copy(const Statement& statement) {
+    const BufferId target = statement.destination->buffer();
+    const int replicas = schedule_.private_copies.at(target);
+    const Expr entry = expressions_.variable(ir::kColumn, private_copy_size(target));
     const auto entries = print_.open_loop(entry, "thread", print_.size(entry->extent),
                                           std::to_string(schedule_.block));
-    const Expr copy = program_.load(
-        tables_.at(target),
-        {expressions_.add(expressions_.scale(entry, copies), variable(ir::kSerial, copies))});
-    const std::string total = print_(expressions_.fold(statement.reduction, copies, copy));
-    const Expr place = program_.load(target, {entry});
-    if (schedule_.adds_tables) {
+    const Expr replica = program_.load(
+        private_copies_.at(target),
+        {expressions_.add(expressions_.scale(entry, replicas), variable(ir::kSerial, replicas))});
+    const std::string total = print_(expressions_.fold(statement.reduction, replicas, replica));
+    const Expr destination = program_.load(target, {entry});
+    if (schedule_.adds_copies_atomically) {
       print_.out.line("if ({0} != 0) {1}(&{2}, {0});", total,
-                      declare_atomic(unit_, statement.reduction, place->dtype, false),
-                      print_.element(place));
+                      declare_atomic(unit_, statement.reduction, destination->dtype, false),
+                      print_.element(destination));
       return;
     }
-    print_.accumulate(own_part(place, schedule_, program_),
+    print_.accumulate(own_partial(destination, schedule_, program_),
                       statement.fresh ? ir::Reduction::Assign : statement.reduction, total);
   }
 
@@ -215,20 +221,20 @@ class GpuKernelPrinter {
   void print_thread_rows() {
     const int width = schedule_.row_width;
     const Expr rows = expressions_.size(kernel_.rows);
-    const Expr packs = expressions_.quotient(rows, expressions_.number(width));
-    if (packs != expressions_.number(0)) {
-      const auto each_pack =
-          open_rounds("row", expressions_.number(0), packs, schedule_.block, "thread");
+    const Expr vectors = expressions_.quotient(rows, expressions_.number(width));
+    if (vectors != expressions_.number(0)) {
+      const auto each_vector =
+          open_rounds("row", expressions_.number(0), vectors, schedule_.block, "thread");
       print_row(width);
     }
     if (ir::divisor_of(rows) % width != 0) {
       const auto each_row =
-          open_rounds("row", expressions_.scale(packs, width), rows, schedule_.block, "thread");
+          open_rounds("row", expressions_.scale(vectors, width), rows, schedule_.block, "thread");
       print_row(1);
     }
   }
 
-  // Every thread of a block goes round equally often, so that all reach each barrier.
+  // Several threads to a row. All those of a block make the same trips, so all reach each barrier.
   void print_shared_rows() {
     const auto each_round = open_rounds("first", expressions_.number(0),
                                         expressions_.size(kernel_.rows), rows_in_block_, "");
@@ -239,22 +245,23 @@ class GpuKernelPrinter {
   }
 
   bool has_shared_rows() const {
-    return std::ranges::any_of(schedule_.homes,
-                               [](const auto& entry) { return entry.second == Home::Shared; });
+    return std::ranges::any_of(
+        schedule_.storage, [](const auto& entry) { return entry.second == StorageClass::Shared; });
   }
 
   void declare_row_arrays() {
-    for (const auto& [buffer, home] : schedule_.homes) {
-      if (home == Home::Shared) continue;
+    for (const auto& [buffer, storage_class] : schedule_.storage) {
+      if (storage_class == StorageClass::Shared) continue;
       const ir::Buffer& local = program_.buffers[buffer];
       int64_t size = local.shape[0].factor;
-      for (size_t i = 0; i < kernel_.loops.size() && home == Home::Spread; ++i) {
+      for (size_t i = 0; i < kernel_.loops.size() && storage_class == StorageClass::Distributed;
+           ++i) {
         if (kernel_.loops[i].columns == local.shape[0]) size = steps(i) * schedule_.widths[i];
       }
       print_.out.line("{} {}[{}];", unit_.name({local.dtype}), print_.buffer_name(buffer), size);
     }
     for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
-      if (statement.kind == Form::RowTotal)
+      if (statement.kind == StatementKind::RowTotal)
         declare_accumulator(statement, 1, steps(loop) * schedule_.widths[loop]);
     });
   }
@@ -265,18 +272,18 @@ class GpuKernelPrinter {
         accesses_of(loop), [&](Expr access) { return pending.contains(access->buffer()); });
     if (waits) pending.clear();
     for (const Statement& statement : loop.statements) {
-      if (statement.place == nullptr || statement.place->operands.size() == 1) continue;
-      const auto home = schedule_.homes.find(statement.place->buffer());
-      if (home == schedule_.homes.end() || home->second == Home::Shared)
-        pending.insert(statement.place->buffer());
+      if (statement.destination == nullptr || statement.destination->operands.size() == 1) continue;
+      const auto storage_class = schedule_.storage.find(statement.destination->buffer());
+      if (storage_class == schedule_.storage.end() || storage_class->second == StorageClass::Shared)
+        pending.insert(statement.destination->buffer());
     }
-    return waits && lanes_ > 1;
+    return waits && row_threads_ > 1;
   }
 
   void print_row(int row_width) {
     declare_row_arrays();
     const bool may_lack_row =
-        lanes_ > 1 && ir::divisor_of(expressions_.size(kernel_.rows)) % rows_in_block_ != 0;
+        row_threads_ > 1 && ir::divisor_of(expressions_.size(kernel_.rows)) % rows_in_block_ != 0;
     std::optional<Printer::Scope> has_row;
     std::set<BufferId> pending;
     for (size_t i = 0; i < kernel_.loops.size(); ++i) {
@@ -288,14 +295,15 @@ class GpuKernelPrinter {
         has_row.emplace(print_.open(text("if (row < {})", print_.size(kernel_.rows))));
       print_loop(i, row_width);
       for (const Statement& statement : kernel_.loops[i].statements) {
-        if (statement.kind != Form::RowTotal) continue;
+        if (statement.kind != StatementKind::RowTotal) continue;
         has_row.reset();
-        print_.store(statement.place, reduce(statement, expressions_.number(0), lanes_, 1));
+        print_.store(statement.destination,
+                     reduce(statement, expressions_.number(0), row_threads_, 1));
       }
     }
   }
 
-  // The loop over this thread's variables, with each access at its home.
+  // The loop over this thread's variables, with each Local addressed as its storage class needs.
   ir::ColumnLoop localized(size_t index, int row_width) {
     ir::ColumnLoop loop = kernel_.loops[index];
     const auto split = [&](int slot, Extent extent, int width) {
@@ -303,12 +311,14 @@ class GpuKernelPrinter {
       return expressions_.add(expressions_.scale(whole, width), variable(ir::kLane, width));
     };
     ir::Rewriter rewriter(expressions_, [&](Expr load) {
-      const auto home = schedule_.homes.find(load->buffer());
-      if (home == schedule_.homes.end() || home->second == Home::Private) return load;
+      const auto storage_class = schedule_.storage.find(load->buffer());
+      if (storage_class == schedule_.storage.end() ||
+          storage_class->second == StorageClass::Private)
+        return load;
       const int64_t size = program_.buffers[load->buffer()].shape[0].factor;
       const Expr start =
           expressions_.scale(expressions_.variable(ir::kRowInBlock, rows_in_block_), size);
-      if (home->second == Home::Shared)
+      if (storage_class->second == StorageClass::Shared)
         return program_.load(load->buffer(),
                              {expressions_.add(start, load->operands[0]), load->operands[1]});
       return program_.load(load->buffer(), {register_of_column(index), load->operands[0]});
@@ -316,11 +326,13 @@ class GpuKernelPrinter {
     rewriter.set(ir::kRow, split(ir::kRow, kernel_.rows, row_width));
     rewriter.set(ir::kColumn, split(ir::kColumn, loop.columns, schedule_.widths[index]));
     for (Statement& statement : loop.statements) {
-      if (statement.kind != Form::Total && statement.kind != Form::RowTotal) continue;
+      if (statement.kind != StatementKind::Total && statement.kind != StatementKind::RowTotal)
+        continue;
       const Expr address =
           is_column_total(statement) ? register_of_column(index) : expressions_.number(0);
-      statement.place = program_.load(accumulators_.at(statement.place->buffer()), {address});
-      statement.value = expressions_.cast(statement.value, statement.place->dtype);
+      statement.destination =
+          program_.load(accumulators_.at(statement.destination->buffer()), {address});
+      statement.value = expressions_.cast(statement.value, statement.destination->dtype);
     }
     ir::rewrite(loop, rewriter);
     return loop;
@@ -328,7 +340,7 @@ class GpuKernelPrinter {
 
   void print_loop(size_t index, int row_width) {
     const ir::ColumnLoop loop = localized(index, row_width);
-    const GpuStatements context = {schedule_, shared_, tables_, print_};
+    const GpuStatements context = {schedule_, shared_, private_copies_, print_};
     if (loop.columns == 1) {
       print_gpu_statements(loop, row_width, context);
       return;
@@ -336,32 +348,33 @@ class GpuKernelPrinter {
     const int width = schedule_.widths[index];
     print_.hoist(ir::roots_of(loop), bit(ir::kColumn) | bit(ir::kStep) | bit(ir::kLane),
                  loop.columns);
-    const Expr packs = expressions_.quotient(loop.count, expressions_.number(width));
-    // A few trips are better predicated than counted, since their loads can then go out together.
-    const Expr trips =
-        loop.columns.is_static() && steps(index) <= 8
-            ? expressions_.number(steps(index))
-            : expressions_.quotient(expressions_.add(packs, expressions_.number(lanes_ - 1)),
-                                    expressions_.number(lanes_));
-    const std::string limit = print_(packs);
+    const Expr vectors = expressions_.quotient(loop.count, expressions_.number(width));
+    const Expr trips = loop.columns.is_static() && steps(index) <= cost::gpu::kMostUnrolledTrips
+                           ? expressions_.number(steps(index))
+                           : expressions_.quotient(
+                                 expressions_.add(vectors, expressions_.number(row_threads_ - 1)),
+                                 expressions_.number(row_threads_));
+    const std::string limit = print_(vectors);
     const std::string last = print_(trips);
-    // An array stays in registers only if its loop is unrolled.
     const bool has_arrays = std::ranges::any_of(accesses_of(loop), [&](Expr access) {
       return program_.buffers[access->buffer()].kind == ir::Buffer::Kind::Local &&
              !shared_.holds(access->buffer()) && !access->operands[0]->is_number();
     });
-    const bool is_light = cost_of(loop, ~ir::Dependence{0}) * width <= 200;
-    const bool unrolls = trips->is_number() && trips->number <= (has_arrays ? 64
-                                                                 : is_light ? 8
-                                                                            : 1);
+    const bool is_light =
+        cost_of(loop, ~ir::Dependence{0}) * width <= cost::gpu::kMostUnrolledCycles;
+    const int64_t most_unrolled = has_arrays ? cost::gpu::kMostUnrolledTripsOverArrays
+                                  : is_light ? cost::gpu::kMostUnrolledTrips
+                                             : 1;
+    const bool unrolls = trips->is_number() && trips->number <= most_unrolled;
     print_.out.line("#pragma unroll{}", unrolls ? "" : !is_light ? " 1" : width == 1 ? " 8" : " 4");
     const Expr column = expressions_.variable(ir::kColumn, loop.columns);
     const std::string type = unit_.name(print_.type_of(column));
     const auto each_step = print_.open(text("for ({} step = 0; step < {}; ++step)", type, last));
     print_.out.line("const {} column = {};", type,
-                    lanes_ == 1 ? "step" : text("step * {} + member", lanes_));
+                    row_threads_ == 1 ? "step" : text("step * {} + member", row_threads_));
     std::optional<Printer::Scope> has_column;
-    if (ir::divisor_of(packs) % lanes_ != 0 || (trips->is_number() && !packs->is_number()))
+    if (ir::divisor_of(vectors) % row_threads_ != 0 ||
+        (trips->is_number() && !vectors->is_number()))
       has_column.emplace(print_.open(text("if (column < {})", limit)));
     print_gpu_statements(loop, width, context);
   }
@@ -373,9 +386,9 @@ class GpuKernelPrinter {
   ir::Program& program_;
   ir::Expressions& expressions_;
   TranslationUnit& unit_;
-  const int lanes_, rows_in_block_;
+  const int row_threads_, rows_in_block_;
   // By the buffer that gets the result.
-  std::map<BufferId, BufferId> accumulators_, tables_;
+  std::map<BufferId, BufferId> accumulators_, private_copies_;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 // A GPU function: each of its sequences has a range of blocks, and runs its kernels with a barrier
 // between them.
-#include <fmt/format.h>
-
 #include <optional>
 
 #include "codegen/gpu/kernel.h"
@@ -30,9 +28,9 @@ class SequencePrinter {
   void print(const ir::Step& step, bool then_wait) {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
       const Schedule& schedule = context_.schedules[kernel->number];
-      print_.out.line("// Kernel {}: {} rows, {} to a row", kernel->number,
-                      print_.size(kernel->rows),
-                      schedule.lanes == 1 ? "a thread" : text("{} threads", schedule.lanes));
+      print_.out.line(
+          "// Kernel {}: {} rows, {} to a row", kernel->number, print_.size(kernel->rows),
+          schedule.row_threads == 1 ? "a thread" : text("{} threads", schedule.row_threads));
       {
         const auto scope = print_.open();
         print_gpu_kernel(*kernel, schedule, shared_, print_);
@@ -58,8 +56,8 @@ class SequencePrinter {
 };
 
 std::string residency(const PlannedStep& launch, Extent grid, const LaunchContext& context) {
-  // With a processor to each block, there is no reason to save registers.
-  if (grid.is_static() && grid.factor <= context.unit.target.processors) return ", 1";
+  // With a multiprocessor to each block, there is no reason to save registers.
+  if (grid.is_static() && grid.factor <= context.unit.target.multiprocessors) return ", 1";
   const std::vector<const ir::Step*>& steps = launch.sequences[0].steps;
   const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
   if (launch.sequences.size() > 1 || steps.size() > 1 || kernel == nullptr) return "";
@@ -72,7 +70,7 @@ std::string residency(const PlannedStep& launch, Extent grid, const LaunchContex
 format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& context) {
   const Dialect& dialect = context.unit.dialect;
   format::Launch result{
-      .unit = launch.unit, .entry = context.entry, .grid = 0, .block = launch.block};
+      .unit = launch.device_index, .entry = context.entry, .grid = 0, .block = launch.block};
   Printer printer(context.program, context.unit);
   InterruptPrinter interrupts(context.schedules, printer);
   SharedMemory shared;
@@ -111,11 +109,8 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
     head.line("Status noted = {{0, 0, 0}}, *const status = &noted;");
     printer.out.line("if (noted.check != 0) report(call_status, noted.check, noted.value);");
   }
-  context.unit.functions +=
-      text("\n{}\nvoid {}({}) {{\n{}{}}}\n",
-           fmt::format(fmt::runtime(dialect.kernel), launch.block,
-                       residency(launch, result.grid, context)),
-           context.entry, join(parameters, ",\n    "), head.source(), printer.out.source());
+  context.unit.define_kernel(context.entry, launch.block, residency(launch, result.grid, context),
+                             join(parameters, ",\n    "), head.source() + printer.out.source());
   return result;
 }
 

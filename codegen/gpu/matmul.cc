@@ -73,14 +73,12 @@ format::Launch print_gpu_matmul(const ir::Call& call, const LaunchContext& conte
   std::string parameters = text("{0}const {1}* a, {0}const {1}* b, {0}{1}* __restrict c",
                                 dialect.global_pointer, unit.name({dtype}));
   for (const int symbol : printer.symbols) parameters += text(", i64 n{}", symbol);
-  unit.functions += text("\n{}\nvoid {}({}) {{\n{}}}\n",
-                         fmt::format(fmt::runtime(dialect.kernel), side * side, ""), context.entry,
-                         parameters, body);
+  unit.define_kernel(context.entry, side * side, "", parameters, body);
 
   Symbols& symbols = context.program.symbols;
   const Extent tiles = symbols.multiply(symbols.divide_up(call.sizes[1], 4 * int64_t{side}),
                                         symbols.divide_up(call.sizes[2], 4 * int64_t{side}));
-  return {.unit = call.unit,
+  return {.unit = call.device_index,
           .entry = context.entry,
           .symbols = {printer.symbols.begin(), printer.symbols.end()},
           .grid = symbols.multiply(call.sizes[0], tiles),

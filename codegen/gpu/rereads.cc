@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::codegen {
 
 void keep_rereads(ir::Kernel& kernel, int64_t longest_ignored, ir::Program& program) {
@@ -20,7 +22,7 @@ void keep_rereads(ir::Kernel& kernel, int64_t longest_ignored, ir::Program& prog
       readers[part->id].second.push_back(i);
     }
   }
-  int64_t room = 64 << 10;
+  int64_t room = cost::kLargestLocal.gpu;
   for (const auto& [id, entry] : readers) {
     const auto& [load, loops] = entry;
     const Extent columns = kernel.loops[loops[0]].columns;
@@ -28,7 +30,7 @@ void keep_rereads(ir::Kernel& kernel, int64_t longest_ignored, ir::Program& prog
     if (loops.size() < 2 || bytes > room) continue;
     room -= bytes;
     const ir::BufferId local =
-        program.add({ir::Buffer::Kind::Local, load->dtype, {columns}, kernel.unit});
+        program.add({ir::Buffer::Kind::Local, load->dtype, {columns}, kernel.device_index});
     const Expr copy = program.load(local, {expressions.variable(ir::kColumn, columns),
                                            expressions.variable(ir::kRow, kernel.rows)});
     ir::Rewriter rewriter(expressions, [&](Expr other) { return other == load ? copy : other; });
@@ -36,11 +38,11 @@ void keep_rereads(ir::Kernel& kernel, int64_t longest_ignored, ir::Program& prog
       for (ir::Statement& statement : kernel.loops[i].statements) {
         statement.value = rewriter(statement.value);
         // An update in place writes the very element that it read, and must still do so.
-        if (statement.place != nullptr && statement.place != load)
-          statement.place = rewriter(statement.place);
+        if (statement.destination != nullptr && statement.destination != load)
+          statement.destination = rewriter(statement.destination);
       }
     }
-    kernel.loops[loops[0]].statements.push_back({.place = copy, .value = load});
+    kernel.loops[loops[0]].statements.push_back({.destination = copy, .value = load});
   }
 }
 

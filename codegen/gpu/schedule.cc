@@ -1,5 +1,5 @@
-// The GPU's one schedule: some lanes for each row, 16 bytes for each access, the row's temporaries
-// on chip, and for totals a grid small enough that every block takes many rows.
+// The GPU's one schedule. Some threads share each row, each access moves 16 bytes, and the row's
+// temporaries stay on chip. With totals, the grid is small enough that each block takes many rows.
 #include <algorithm>
 #include <bit>
 
@@ -7,6 +7,7 @@
 #include "codegen/gpu/rereads.h"
 #include "codegen/plan/schedule.h"
 #include "codegen/plan/tiling.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
@@ -17,14 +18,9 @@ using ir::estimate;
 using ir::Expr;
 using ir::kRowOrColumn;
 using ir::Statement;
-using Form = Statement::Kind;
+using StatementKind = Statement::Kind;
 
-constexpr int kUsualBlock = 256;
-constexpr int64_t kLongestThreadRow = 8;
-constexpr int64_t kRegisterBudget = 40;  // For a thread's arrays.
-// Each lane more is one more to wait for in every row, if the block stays and takes row after row.
-constexpr int64_t kResidentRegisterBudget = 72;
-constexpr int64_t kMostRegisters = 64;
+using namespace cost::gpu;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
@@ -42,14 +38,14 @@ class GpuScheduler {
       : kernel_(kernel),
         program_(program),
         expressions_(*program.expressions),
-        target_(program.targets[kernel.unit]),
+        target_(program.targets[kernel.device_index]),
         overrides_(overrides),
-        shared_room_(target_.shared_bytes - kSharedScratchBytes - kSharedTemporaryBytes) {
+        shared_room_(target_.shared_bytes - kScratchBytes - cost::kOnChipTemporaryBytes.gpu) {
     for (const ir::ColumnLoop& loop : kernel.loops) {
       longest_ = std::max(longest_, estimate(loop.columns));
       for (const Statement& statement : loop.statements) has_shared_ |= statement.is_shared();
-      has_wide_total_ |= estimate(loop.columns) >= 512 &&
-                         estimate(kernel.rows) >= 8 * int64_t{target_.processors} &&
+      has_wide_total_ |= estimate(loop.columns) >= kWideTotalColumns &&
+                         estimate(kernel.rows) >= kWideTotalRows * target_.multiprocessors &&
                          std::ranges::any_of(loop.statements, is_column_total);
     }
   }
@@ -58,13 +54,13 @@ class GpuScheduler {
     if (!overrides_.no_on_chip) keep_rereads(kernel_, kLongestThreadRow, program_);
     classify_locals();
     choose_widths();
-    choose_lanes();
-    place_locals();
-    choose_tables();
+    choose_row_threads();
+    assign_storage();
+    choose_private_copies();
     choose_grid();
     choose_residency();
-    schedule_.adds_tables = has_bulky_parts();
-    schedule_.merges_warps = elements() >= 1 << 16;
+    schedule_.adds_copies_atomically = prefers_atomics_to_partials();
+    schedule_.merges_warps = elements() >= kContendedElements;
     return std::move(schedule_);
   }
 
@@ -74,26 +70,29 @@ class GpuScheduler {
   }
   int max_block() const { return static_cast<int>(power_below(target_.max_block)); }
 
-  // Where each Local could live if rows had several lanes.
+  // Where each Local could live if several threads shared a row.
   void classify_locals() {
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       for (const Expr access : accesses_of(loop)) {
         const ir::Buffer& buffer = program_.buffers[access->buffer()];
         if (buffer.kind != ir::Buffer::Kind::Local) continue;
         const Extent size = buffer.shape[0];
-        Home& home =
-            schedule_.homes.try_emplace(access->buffer(), size == 1 ? Home::Private : Home::Spread)
+        StorageClass& storage_class =
+            schedule_.storage
+                .try_emplace(access->buffer(),
+                             size == 1 ? StorageClass::Private : StorageClass::Distributed)
                 .first->second;
         if (size != 1 && access->operands[0] != expressions_.variable(ir::kColumn, size))
-          home = Home::Shared;
+          storage_class = StorageClass::Shared;
       }
       for (const Statement& statement : loop.statements) {
-        const auto found = statement.place == nullptr
-                               ? schedule_.homes.end()
-                               : schedule_.homes.find(statement.place->buffer());
-        if (found == schedule_.homes.end() || statement.kind == Form::RowTotal) continue;
-        const bool one_lane_writes = found->second == Home::Private && loop.columns != 1;
-        if (statement.kind != Form::Store || one_lane_writes) found->second = Home::Shared;
+        const auto found = statement.destination == nullptr
+                               ? schedule_.storage.end()
+                               : schedule_.storage.find(statement.destination->buffer());
+        if (found == schedule_.storage.end() || statement.kind == StatementKind::RowTotal) continue;
+        const bool one_thread_writes = found->second == StorageClass::Private && loop.columns != 1;
+        if (statement.kind != StatementKind::Store || one_thread_writes)
+          found->second = StorageClass::Shared;
       }
     }
   }
@@ -105,49 +104,52 @@ class GpuScheduler {
     });
   }
 
-  // Whether it writes near its neighbours, but not by 16 bytes at once. Wider threads would then
-  // only spread each warp's writes over more lines.
+  // Whether neighbouring threads write nearby elements that no vector access could cover. Giving
+  // each thread more elements would then only spread a warp's writes over more cache lines.
   bool writes_piecemeal(const ir::ColumnLoop& loop) const {
     return std::ranges::any_of(loop.statements, [&](const Statement& statement) {
-      if (statement.place == nullptr || schedule_.homes.contains(statement.place->buffer()))
+      if (statement.destination == nullptr ||
+          schedule_.storage.contains(statement.destination->buffer()))
         return false;
-      const int64_t stride = std::abs(stride_across_threads(statement.place, loop));
-      return statement.kind == Form::Scatter ? stride == 1 : stride > 1 && stride < 8;
+      const int64_t stride = std::abs(stride_across_threads(statement.destination, loop));
+      return statement.kind == StatementKind::Scatter ? stride == 1
+                                                      : stride > 1 && stride < kNeighboursPerLine;
     });
   }
 
   int widest_access(const ir::ColumnLoop& loop) const {
-    if (std::ranges::count(loop.statements, Form::Running, &Statement::kind) > 0) return 1;
-    if (overrides_.width > 0) return std::min(overrides_.width, 16);
+    if (std::ranges::count(loop.statements, StatementKind::Running, &Statement::kind) > 0) return 1;
+    if (overrides_.width > 0) return std::min(overrides_.width, kAccessBytes);
     const bool is_serial = has_serial_loop(loop);
     if ((is_serial && !folds_neighbours(loop)) || writes_piecemeal(loop)) return 1;
     int narrowest = 8;
     for (const Expr access : accesses_of(loop)) {
       if (access->depends_on(kRowOrColumn)) narrowest = std::min(narrowest, size_of(access->dtype));
     }
-    // With little data or much arithmetic, more threads do better than wider ones.
-    if (elements() < (is_serial ? 8192 : 1024) * int64_t{target_.processors} ||
-        (!is_serial && cost_of(loop, kRowOrColumn) > 400)) {
+    if (elements() < (is_serial ? kElementsForWideSerialAccess : kElementsForWideAccess) *
+                         target_.multiprocessors ||
+        (!is_serial && cost_of(loop, kRowOrColumn) > kMostCyclesForWideAccess)) {
       return 1;
     }
-    // Beside atomics, wider accesses gain nothing and take longer to compile.
-    const bool scatters = std::ranges::count(loop.statements, Form::Scatter, &Statement::kind) > 0;
-    return std::min(16 / narrowest, scatters ? 2 : 4);
+    const bool scatters =
+        std::ranges::count(loop.statements, StatementKind::Scatter, &Statement::kind) > 0;
+    return std::min(kAccessBytes / narrowest,
+                    scatters ? kWidestAccessBesideAtomics : kWidestAccess);
   }
 
-  // Whether all that the loop finds side by side in memory starts off a boundary. Neighbouring
-  // threads then do better to take neighbouring elements.
+  // Whether the loop has contiguous accesses, and none is aligned for vectors of that width. Scalar
+  // accesses, with neighbouring threads on neighbouring elements, are then faster.
   bool is_misaligned(const ir::ColumnLoop& loop, int width) const {
     if (loop.columns == 1 || width == 1) return false;
     const Expr lane = expressions_.variable(ir::kLane, width);
-    const Expr pack =
+    const Expr vector =
         expressions_.variable(ir::kColumn, program_.symbols.divide_up(loop.columns, width));
     ir::Rewriter rewriter(expressions_);
-    rewriter.set(ir::kColumn, expressions_.add(expressions_.scale(pack, width), lane));
+    rewriter.set(ir::kColumn, expressions_.add(expressions_.scale(vector, width), lane));
     bool is_any_contiguous = false;
     for (const Expr access : accesses_of(loop)) {
       const Expr start = start_of_lanes(rewriter(access), lane, expressions_);
-      if (schedule_.homes.contains(access->buffer()) || start == nullptr) continue;
+      if (schedule_.storage.contains(access->buffer()) || start == nullptr) continue;
       if (ir::divisor_of(start) % width == 0) return false;
       is_any_contiguous = true;
     }
@@ -167,94 +169,98 @@ class GpuScheduler {
       int& shared = widths.try_emplace(loop.columns, width).first->second;
       shared = std::min(shared, width);
     }
-    if (kernel_.loops.size() == 1 && kernel_.loops[0].columns == 1 && schedule_.homes.empty()) {
+    if (kernel_.loops.size() == 1 && kernel_.loops[0].columns == 1 && schedule_.storage.empty()) {
       schedule_.row_width = widths[1];
     }
     widths[1] = 1;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       schedule_.widths.push_back(widths[loop.columns]);
-      packs_ = std::max(packs_, estimate(loop.columns) / widths[loop.columns]);
+      vectors_ = std::max(vectors_, estimate(loop.columns) / widths[loop.columns]);
     }
   }
 
-  static int64_t registers_of(const ir::Buffer& local, int64_t lanes) {
-    return divide_up(local.shape[0].factor, lanes) * divide_up(size_of(local.dtype), 4);
+  static int64_t registers_of(const ir::Buffer& local, int64_t row_threads) {
+    return divide_up(local.shape[0].factor, row_threads) * divide_up(size_of(local.dtype), 4);
   }
 
-  int64_t registers(int64_t lanes) const {
+  int64_t registers(int64_t row_threads) const {
     int64_t total = 0;
-    for (const auto& [buffer, home] : schedule_.homes) {
-      if (home == Home::Spread) total += registers_of(program_.buffers[buffer], lanes);
+    for (const auto& [buffer, storage_class] : schedule_.storage) {
+      if (storage_class == StorageClass::Distributed)
+        total += registers_of(program_.buffers[buffer], row_threads);
     }
     for (const ir::ColumnLoop& loop : kernel_.loops) {
-      total += 2 * divide_up(loop.columns.factor, lanes) *
+      total += 2 * divide_up(loop.columns.factor, row_threads) *
                std::ranges::count_if(loop.statements, is_column_total);
     }
     return total;
   }
 
-  // Lanes are for reading a row's own memory side by side, or for filling the device.
+  // Threads share a row to coalesce its accesses, or to fill the device. Here neither is needed.
   bool suits_one_thread() const {
-    const auto is_shared = [](const auto& entry) { return entry.second == Home::Shared; };
-    return estimate(kernel_.rows) >= 1024 * int64_t{target_.processors} &&
-           registers(1) <= kRegisterBudget && std::ranges::none_of(schedule_.homes, is_shared) &&
+    const auto is_shared = [](const auto& entry) { return entry.second == StorageClass::Shared; };
+    return estimate(kernel_.rows) >= kThreadsToFill * target_.multiprocessors &&
+           registers(1) <= kRegisterBudget && std::ranges::none_of(schedule_.storage, is_shared) &&
            !walks_own_memory(kernel_, program_);
   }
 
-  void choose_lanes() {
-    const int64_t usual =
-        std::min(is_narrowed_ && packs_ >= 1024 ? 2 * kUsualBlock : kUsualBlock, max_block());
-    int64_t lanes = 1;
+  void choose_row_threads() {
+    const int64_t usual = std::min(
+        is_narrowed_ && vectors_ >= kLongNarrowRow ? 2 * kUsualBlock : kUsualBlock, max_block());
+    int64_t row_threads = 1;
     if (longest_ > kLongestThreadRow && !suits_one_thread()) {
-      // Four accesses a thread hide latency; eight neighbours make a whole cache line.
-      const int64_t each = std::ranges::any_of(kernel_.loops, has_serial_loop) ? 1 : 4;
-      lanes = std::min(
-          std::max(power_above(divide_up(packs_, is_narrowed_ ? std::min<int64_t>(each, 2) : each)),
-                   power_below(std::min<int64_t>(packs_, 8))),
+      const int64_t each =
+          std::ranges::any_of(kernel_.loops, has_serial_loop) ? 1 : kAccessesPerThread;
+      row_threads = std::min(
+          std::max(power_above(divide_up(
+                       vectors_, is_narrowed_ ? std::min(each, kNarrowAccessesPerThread) : each)),
+                   power_below(std::min(vectors_, kNeighboursPerLine))),
           usual);
       int64_t shared = 0;
-      for (const auto& [buffer, home] : schedule_.homes) {
-        if (home == Home::Shared) shared += bytes_of(program_.buffers[buffer]);
+      for (const auto& [buffer, storage_class] : schedule_.storage) {
+        if (storage_class == StorageClass::Shared) shared += bytes_of(program_.buffers[buffer]);
       }
       const auto leaves_device_idle = [&] {
-        return elements() > 4096 &&
-               estimate(kernel_.rows) * lanes < 1024 * int64_t{target_.processors};
+        return elements() > kTinyKernel &&
+               estimate(kernel_.rows) * row_threads < kThreadsToFill * target_.multiprocessors;
       };
-      while (lanes < usual && ((lanes < packs_ && leaves_device_idle()) ||
-                               usual / lanes * shared > shared_room_ / 2))
-        lanes *= 2;
-      // Eight rows in a block use up the 32 bytes that each access across rows fetches.
-      if (shared == 0 && estimate(kernel_.rows) >= 256 &&
+      while (row_threads < usual && ((row_threads < vectors_ && leaves_device_idle()) ||
+                                     usual / row_threads * shared > shared_room_ / 2))
+        row_threads *= 2;
+      // A block needs several rows to use all the bytes that an access across rows fetches.
+      if (shared == 0 && estimate(kernel_.rows) >= kFewestRowsReadAcross &&
           std::ranges::any_of(accesses_of(kernel_.loops[0]), runs_across_rows)) {
-        lanes = std::min(lanes, std::max<int64_t>(usual / 8, 1));
+        row_threads = std::min(row_threads, std::max<int64_t>(usual / kNeighboursPerLine, 1));
       }
-      const int64_t budget = has_wide_total_ ? kResidentRegisterBudget : kRegisterBudget;
-      while (lanes < std::min<int64_t>(max_block(), packs_) && registers(lanes) > budget)
-        lanes *= 2;
+      const int64_t budget = has_wide_total_ ? kLoopingRegisterBudget : kRegisterBudget;
+      while (row_threads < std::min<int64_t>(max_block(), vectors_) &&
+             registers(row_threads) > budget)
+        row_threads *= 2;
     }
-    if (overrides_.lanes > 0 && longest_ > 1) lanes = overrides_.lanes;
-    // Fewer, larger blocks have fewer parts to write and combine.
-    const int64_t block = std::max(has_wide_total_ ? 2 * usual : usual, lanes);
+    if (overrides_.row_threads > 0 && longest_ > 1) row_threads = overrides_.row_threads;
+    // Fewer, larger blocks have fewer partial results to write and combine.
+    const int64_t block = std::max(has_wide_total_ ? 2 * usual : usual, row_threads);
     schedule_.block =
         std::min(overrides_.block > 0 ? overrides_.block : static_cast<int>(block), max_block());
-    schedule_.lanes = static_cast<int>(std::min<int64_t>(lanes, schedule_.block));
+    schedule_.row_threads = static_cast<int>(std::min<int64_t>(row_threads, schedule_.block));
   }
 
-  void place_locals() {
+  void assign_storage() {
     int64_t used = 0;
     std::vector<BufferId> spilled;
-    for (auto& [buffer, home] : schedule_.homes) {
+    for (auto& [buffer, storage_class] : schedule_.storage) {
       const ir::Buffer& local = program_.buffers[buffer];
-      if (schedule_.lanes == 1) home = Home::Private;
-      if (home == Home::Private && local.shape[0] == 1) continue;
-      const int64_t needed = registers_of(local, schedule_.lanes);
-      if (home != Home::Shared && used + needed <= kMostRegisters && !overrides_.no_on_chip) {
+      if (schedule_.row_threads == 1) storage_class = StorageClass::Private;
+      if (storage_class == StorageClass::Private && local.shape[0] == 1) continue;
+      const int64_t needed = registers_of(local, schedule_.row_threads);
+      if (storage_class != StorageClass::Shared && used + needed <= kMostArrayRegisters &&
+          !overrides_.no_on_chip) {
         used += needed;
         continue;
       }
-      home = Home::Shared;
+      storage_class = StorageClass::Shared;
       const int64_t bytes =
-          divide_up(bytes_of(local) * (schedule_.block / schedule_.lanes), 16) * 16;
+          divide_up(bytes_of(local) * (schedule_.block / schedule_.row_threads), 16) * 16;
       if (bytes > shared_room_ || overrides_.no_on_chip) {
         spilled.push_back(buffer);
       } else {
@@ -263,103 +269,108 @@ class GpuScheduler {
       }
     }
     for (const BufferId buffer : spilled) {
-      schedule_.homes.erase(buffer);
+      schedule_.storage.erase(buffer);
       move_to_memory(buffer, kernel_, program_);
     }
   }
 
-  // A table that takes many updates for each element is worth a copy in each block.
-  void choose_tables() {
+  // A scatter with many updates for each element gets a private copy of its buffer in each block.
+  void choose_private_copies() {
     int64_t bytes = 0;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       for (const Statement& statement : loop.statements) {
-        const bool is_atomic = statement.kind == Form::Scatter ||
-                               (statement.kind == Form::RowScatter && schedule_.lanes > 1);
+        const bool is_atomic =
+            statement.kind == StatementKind::Scatter ||
+            (statement.kind == StatementKind::RowScatter && schedule_.row_threads > 1);
         if (is_atomic && size_of(statement.value->dtype) == 8 && !target_.has_atomics64) {
           fail(ErrorKind::Device, "{} lacks cl_khr_int64_base_atomics, which a scatter of {} needs",
                target_.device.name(), name_of(statement.value->dtype));
         }
-        if (statement.kind != Form::Scatter || overrides_.no_on_chip) continue;
-        const Extent size = program_.elements(statement.place->buffer());
+        if (statement.kind != StatementKind::Scatter || overrides_.no_on_chip) continue;
+        const Extent size = program_.elements(statement.destination->buffer());
         const int64_t own = divide_up(size.factor * size_of(statement.value->dtype), 16) * 16;
-        const bool is_busy =
-            elements() >= 32 * size.factor || std::max(elements(), size.factor) <= 4096;
-        if (!size.is_static() || !is_busy || bytes + own > shared_room_) continue;
+        const bool is_updated_often = elements() >= kUpdatesForPrivateCopy * size.factor ||
+                                      std::max(elements(), size.factor) <= kTinyKernel;
+        if (!size.is_static() || !is_updated_often || bytes + own > shared_room_) continue;
         bytes += own;
-        largest_table_ = std::max(largest_table_, size.factor);
-        schedule_.tables[statement.place->buffer()] = 1;
+        largest_private_copy_ = std::max(largest_private_copy_, size.factor);
+        schedule_.private_copies[statement.destination->buffer()] = 1;
       }
     }
-    if (bytes == 0 || elements() < (1 << 16)) return;
-    for (auto& [buffer, copies] : schedule_.tables) {
-      copies = static_cast<int>(std::min<int64_t>(power_below(shared_room_ / bytes), 32));
+    if (bytes == 0 || elements() < kContendedElements) return;
+    for (auto& [buffer, replicas] : schedule_.private_copies) {
+      replicas = static_cast<int>(std::min(power_below(shared_room_ / bytes), kMostReplicas));
     }
-    // Fewer, larger blocks have fewer tables to clear and combine.
-    if (overrides_.block == 0 && !uses_shared_rows_ && registers(schedule_.lanes) == 0) {
-      schedule_.block = std::min(max_block(), 512);
+    // Fewer, larger blocks have fewer private copies to clear and combine.
+    if (overrides_.block == 0 && !uses_shared_rows_ && registers(schedule_.row_threads) == 0) {
+      schedule_.block = std::min(max_block(), 2 * kUsualBlock);
     }
   }
 
-  // Left alone, CUDA's assembler squeezes a light kernel into 32 registers even if it then spills,
-  // as one does that has many indices in flight. Three quarters of the threads get 40.
+  // A light kernel with many checked indices in flight spills, unless it asks for more registers.
   void choose_residency() {
     const auto is_light = [](const ir::ColumnLoop& loop) {
-      return cost_of(loop, kRowOrColumn) <= 24;
+      return cost_of(loop, kRowOrColumn) <= kLightKernelCycles;
     };
-    if (schedule_.lanes > 1 && schedule_.block == kUsualBlock && registers(schedule_.lanes) == 0 &&
-        !has_shared_ && std::ranges::all_of(kernel_.loops, is_light) &&
+    if (schedule_.row_threads > 1 && schedule_.block == kUsualBlock &&
+        registers(schedule_.row_threads) == 0 && !has_shared_ &&
+        std::ranges::all_of(kernel_.loops, is_light) &&
         ir::footprint_of(program_, kernel_).can_fail) {
-      schedule_.resident = 6;
+      schedule_.resident = kLightResidentBlocks;
     }
-    constexpr int kMostThreads = 2048;
     if (overrides_.resident > 0) {
-      schedule_.resident = std::min(overrides_.resident, kMostThreads / schedule_.block);
+      schedule_.resident = std::min(overrides_.resident, kMostResidentThreads / schedule_.block);
     }
   }
 
-  // Parts keep contention low, but many take longer to write and read than native atomics do.
-  bool has_bulky_parts() const {
+  // Partial results avoid contention, but if they are many and large, native atomics are faster.
+  bool prefers_atomics_to_partials() const {
     bool are_sums = target_.device.backend == Backend::Cuda;
     for_each_statement(kernel_, [&](size_t /*loop*/, const Statement& statement) {
-      are_sums &= statement.kind != Form::Scatter || statement.reduction == ir::Reduction::Sum;
+      are_sums &=
+          statement.kind != StatementKind::Scatter || statement.reduction == ir::Reduction::Sum;
     });
-    return are_sums && largest_table_ * std::min<int64_t>(estimate(schedule_.grid), 1024) > 1 << 15;
+    return are_sums &&
+           largest_private_copy_ * std::min(estimate(schedule_.grid), kMostCountedBlocks) >
+               kMostCombinedElements;
   }
 
   void choose_grid() {
     Symbols& symbols = program_.symbols;
-    const int64_t rows_at_once = int64_t{schedule_.block} / schedule_.lanes * schedule_.row_width;
+    const int64_t rows_at_once =
+        int64_t{schedule_.block} / schedule_.row_threads * schedule_.row_width;
     const Extent needed = symbols.divide_up(kernel_.rows, rows_at_once);
+    constexpr int64_t kCap = 1 << 20;  // Keeps the sum from overflowing.
     int64_t thread_cost = 0;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
-      thread_cost += std::min<int64_t>(cost_of(loop, kRowOrColumn), 1 << 20) *
-                     std::min<int64_t>(divide_up(estimate(loop.columns), schedule_.lanes), 1 << 20);
+      thread_cost += std::min(cost_of(loop, kRowOrColumn), kCap) *
+                     std::min(divide_up(estimate(loop.columns), schedule_.row_threads), kCap);
     }
-    // One block can share a launch with its neighbours, which saves more than a few rounds cost.
-    const bool is_tiny =
-        needed.is_static() && needed.factor <= 4 && needed.factor * thread_cost <= 1500;
+    const bool is_tiny = needed.is_static() && needed.factor <= kMostTinyRounds &&
+                         needed.factor * thread_cost <= kMostTinyCycles;
     if (overrides_.grid > 0) {
       schedule_.grid = overrides_.grid;
     } else if (is_tiny) {
       schedule_.grid = 1;
     } else if (!has_shared_) {
-      schedule_.grid = needed.is_static() ? symbols.minimum(needed, 1 << 22) : needed;
+      schedule_.grid = needed.is_static() ? symbols.minimum(needed, kLargestGrid) : needed;
       schedule_.is_one_round = schedule_.grid == needed;
     } else {
-      // Whatever number of blocks fits on a processor, from one to four or six, divides twelve.
-      // Blocks with bulky parts are large, and only about as many as their registers let fit.
-      int64_t each = largest_table_ > 0 ? 4 : 12;
+      int64_t each = largest_private_copy_ > 0 ? kBlocksForLargePartials : kBlocksForTotals;
       if (has_wide_total_) {
         each = std::min<int64_t>(
-            power_below(65536 / (schedule_.block * (registers(schedule_.lanes) + 8))), 4);
+            power_below(kRegisterFile /
+                        (schedule_.block * (registers(schedule_.row_threads) + kBaseRegisters))),
+            kBlocksForLargePartials);
       }
-      int64_t most = target_.processors * each;
-      if (largest_table_ > 0 && kernel_.rows.is_static()) {
-        most = std::clamp<int64_t>(elements() / (4 * largest_table_), 1, most);
+      int64_t most = target_.multiprocessors * each;
+      if (largest_private_copy_ > 0 && kernel_.rows.is_static()) {
+        most = std::clamp<int64_t>(elements() / (kLeastUpdatesPerBlock * largest_private_copy_), 1,
+                                   most);
       }
-      const Extent busy =
-          symbols.maximum(symbols.divide(needed, 4), symbols.minimum(needed, target_.processors));
-      schedule_.grid = symbols.maximum(symbols.minimum(busy, most), 1);
+      const Extent with_work = symbols.maximum(symbols.divide(needed, kLeastRounds),
+                                               symbols.minimum(needed, target_.multiprocessors));
+      schedule_.grid = symbols.maximum(symbols.minimum(with_work, most), 1);
     }
   }
 
@@ -370,12 +381,12 @@ class GpuScheduler {
   const ScheduleOverrides& overrides_;
   Schedule schedule_;
   int64_t shared_room_;
-  int64_t longest_ = 1;  // Columns of the longest loop, and `packs_` its accesses.
-  int64_t packs_ = 1;
-  int64_t largest_table_ = 0;
+  int64_t longest_ = 1;  // Columns of the longest loop, and `vectors_` its vector accesses.
+  int64_t vectors_ = 1;
+  int64_t largest_private_copy_ = 0;
   bool has_shared_ = false, has_wide_total_ = false;
   bool uses_shared_rows_ = false;
-  bool is_narrowed_ = false;  // Whether rows of a round length have lost their wide accesses.
+  bool is_narrowed_ = false;  // Whether misalignment has cost some loop its vector accesses.
 };
 
 }  // namespace

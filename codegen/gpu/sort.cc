@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "codegen/print/launch_printer.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
@@ -101,9 +102,9 @@ class SortPrinter {
         dtype_(context.program.buffers[call.reads[0]].dtype),
         key_(unit_.name({ir::sort_key_of(dtype_)})),
         merges_(call.writes.size() > 1),
-        tile_(merges_ ? ir::kLongestSortedTile : std::bit_ceil<uint64_t>(n_.factor)),
-        threads_(static_cast<int>(
-            std::bit_floor<uint64_t>(std::min<int64_t>({256, tile_, unit_.target.max_block})))) {}
+        tile_(merges_ ? cost::gpu::kLongestSortedTile : std::bit_ceil<uint64_t>(n_.factor)),
+        threads_(static_cast<int>(std::bit_floor<uint64_t>(
+            std::min<int64_t>({cost::gpu::kUsualBlock, tile_, unit_.target.max_block})))) {}
 
   std::vector<format::Step> print() {
     std::vector<format::Step> steps = {{sort_tiles()}};
@@ -159,7 +160,7 @@ class SortPrinter {
         arg("store_key", merges_ ? ", keys[start + at] = key[e]" : ""),
         arg("trip", printer.size(trip)), arg("half", half));
     format::Launch launch{
-        .unit = call_.unit,
+        .unit = call_.device_index,
         .entry = context_.entry + suffix,
         .symbols = {printer.symbols.begin(), printer.symbols.end()},
         .grid = symbols_.multiply(call_.sizes[0], symbols_.divide_up(n_, block_elements)),
@@ -173,9 +174,7 @@ class SortPrinter {
           symbols_.add(launch.bytes_moved, size_in_bytes(context_.program, buffer));
     }
     for (const int symbol : launch.symbols) declared.push_back(text("i64 n{}", symbol));
-    unit_.functions += text("\n{}\nvoid {}({}) {{\n{}}}\n",
-                            fmt::format(fmt::runtime(dialect.kernel), threads_, ""), launch.entry,
-                            join(declared), body);
+    unit_.define_kernel(launch.entry, threads_, "", join(declared), body);
     return launch;
   }
 

@@ -9,7 +9,8 @@ namespace kiln::codegen {
 struct GpuStatements {
   const Schedule& schedule;
   const SharedMemory& shared;
-  const std::map<ir::BufferId, ir::BufferId>& tables;  // By the buffer that gets the result.
+  const std::map<ir::BufferId, ir::BufferId>&
+      private_copies;  // By the buffer that gets the result.
   Printer& printer;
 };
 

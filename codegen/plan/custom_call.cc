@@ -98,8 +98,10 @@ std::string complete_source(const ir::Custom& kernel, Device device, size_t para
 format::CustomCall custom_call(const ir::Call& call, std::span<const int> buffers, Device device) {
   const ir::Node& node = call.custom->node;
   const ir::Custom& custom = *node.custom;
-  format::CustomCall step{
-      .unit = call.unit, .name = custom.name, .on_device = custom.on_device, .origin = node.origin};
+  format::CustomCall step{.unit = call.device_index,
+                          .name = custom.name,
+                          .on_device = custom.on_device,
+                          .origin = node.origin};
   using Argument = format::CustomCall::Argument;
   auto buffer = buffers.begin();
   for (const auto& [dtype, shape, bits] : call.custom->operands) {

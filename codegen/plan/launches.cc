@@ -4,6 +4,8 @@
 #include <optional>
 #include <unordered_map>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -11,7 +13,7 @@ using ir::BufferId;
 
 // What a step needs of a launch, if it can be printed as part of one.
 struct Demand {
-  int unit = 0;
+  int device_index = 0;
   int block = 1;
   Extent grid = 1;
 };
@@ -28,7 +30,7 @@ class LaunchPlanner {
       Sequence own{.steps = {&step}, .footprint = ir::footprint_of(program_, step)};
       const std::optional<Demand> demand = demand_of(step);
       const bool is_kernel = std::holds_alternative<ir::Kernel>(step.action);
-      if (!demand || !(is_kernel || fits(own.footprint, demand->unit))) {
+      if (!demand || !(is_kernel || fits(own.footprint, demand->device_index))) {
         PlannedStep runtime_step{.step = &step};
         if (const auto* control = std::get_if<ir::Control>(&step.action)) {
           for (const auto& body : control->bodies) runtime_step.bodies.push_back(plan(body));
@@ -38,8 +40,9 @@ class LaunchPlanner {
       }
       own.grid = demand->grid;
       if (planned.empty() || !join(planned.back(), own, *demand)) {
-        planned.push_back(
-            {.unit = demand->unit, .block = demand->block, .sequences = {std::move(own)}});
+        planned.push_back({.device_index = demand->device_index,
+                           .block = demand->block,
+                           .sequences = {std::move(own)}});
       }
     }
     return planned;
@@ -59,8 +62,9 @@ class LaunchPlanner {
           continue;
         }
         const int64_t bytes = (size.factor * size_of(buffer.dtype) + 15) / 16 * 16;
-        const int64_t room = on_host(buffer.unit) ? 64 << 10 : kSharedTemporaryBytes;
-        if (bytes > (4 << 10) || used + bytes > room) continue;
+        const int64_t room =
+            cost::kOnChipTemporaryBytes.on(program_.targets[buffer.device_index].device);
+        if (bytes > cost::kLargestOnChipTemporary || used + bytes > room) continue;
         used += bytes;
         sequence->on_chip.insert(id);
       }
@@ -68,26 +72,23 @@ class LaunchPlanner {
   }
 
  private:
-  bool on_host(int unit) const { return program_.targets[unit].device.is_host(); }
+  bool on_host(int device_index) const { return program_.targets[device_index].device.is_host(); }
 
-  // Beyond these, a launch has too many parameters, or takes too long to compile.
-  bool fits(const ir::Footprint& footprint, int unit) const {
-    constexpr int kMostOperations = 3000;
-    return on_host(unit) || (footprint.operations <= kMostOperations &&
-                             std::ssize(footprint.buffers()) + ir::kReservedParameters <=
-                                 program_.targets[unit].max_parameters);
+  // Whether one GPU launch has room for the code and the parameters.
+  bool fits(const ir::Footprint& footprint, int device_index) const {
+    return on_host(device_index) || (footprint.operations <= cost::gpu::kMostLaunchNodes &&
+                                     std::ssize(footprint.buffers()) + ir::kReservedParameters <=
+                                         program_.targets[device_index].max_parameters);
   }
 
-  // PoCL puts barriers of its own into loops, and can lose stores when those lie under a condition.
-  bool may_diverge(int unit) const {
-    return program_.targets[unit].architecture.find("Portable Computing Language") ==
-           std::string::npos;
+  bool may_diverge(int device_index) const {
+    return program_.targets[device_index].has_conditional_barriers;
   }
 
   bool may_print(const ir::Control& control) const {
-    if (on_host(control.unit)) return true;
+    if (on_host(control.device_index)) return true;
     if (overrides_.no_merging) return false;
-    return control.op != ir::Op::Branch || may_diverge(control.unit);
+    return control.op != ir::Op::Branch || may_diverge(control.device_index);
   }
 
   // Whether the loop is one kernel in which no thread touches an element that another has written
@@ -100,30 +101,31 @@ class LaunchPlanner {
     const auto is_counter = [&](ir::Expr part) {
       return part->kind == ir::Expression::Kind::Symbol && part->number == control.counter;
     };
-    std::unordered_map<BufferId, ir::Expr> places;
+    std::unordered_map<BufferId, ir::Expr> destinations;
     for (const ir::Statement& statement : kernel->loops[0].statements) {
-      const ir::Expr place = statement.place;
-      if (place == nullptr) continue;
-      // Only the stacked results move from trip to trip, and those never overlap.
-      const bool is_carry = std::ranges::count(control.carries, place->buffer(),
+      const ir::Expr destination = statement.destination;
+      if (destination == nullptr) continue;
+      // A carry must be at the same address in each trip. Stacked results move, but never overlap.
+      const bool is_carry = std::ranges::count(control.carries, destination->buffer(),
                                                &std::pair<BufferId, BufferId>::first) > 0;
-      if (statement.kind != ir::Statement::Kind::Store || place->depends_on(ir::kIndirect) ||
-          !places.emplace(place->buffer(), place).second ||
-          (is_carry && std::ranges::any_of(ir::subexpressions({&place, 1}), is_counter))) {
+      if (statement.kind != ir::Statement::Kind::Store || destination->depends_on(ir::kIndirect) ||
+          !destinations.emplace(destination->buffer(), destination).second ||
+          (is_carry && std::ranges::any_of(ir::subexpressions({&destination, 1}), is_counter))) {
         return false;
       }
     }
     return std::ranges::all_of(ir::loads_of(ir::roots_of(*kernel)), [&](ir::Expr load) {
-      const auto place = places.find(load->buffer());
-      return place == places.end() || place->second == load;
+      const auto destination = destinations.find(load->buffer());
+      return destination == destinations.end() || destination->second == load;
     });
   }
 
   std::optional<Demand> demand_of(const ir::Step& step) const {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
       const Schedule& schedule = schedules_[kernel->number];
-      return on_host(kernel->unit) ? Demand{kernel->unit}
-                                   : Demand{kernel->unit, schedule.block, schedule.grid};
+      return on_host(kernel->device_index)
+                 ? Demand{kernel->device_index}
+                 : Demand{kernel->device_index, schedule.block, schedule.grid};
     }
     const auto* control = std::get_if<ir::Control>(&step.action);
     if (control == nullptr || !may_print(*control)) return std::nullopt;
@@ -132,7 +134,7 @@ class LaunchPlanner {
       for (const ir::Step& inner : body) {
         const std::optional<Demand> demand = demand_of(inner);
         if (!demand || (demand->grid != 1 && !keeps_threads_apart(*control)) ||
-            demand->unit != control->unit || (all && all->block != demand->block)) {
+            demand->device_index != control->device_index || (all && all->block != demand->block)) {
           return std::nullopt;
         }
         all = demand;
@@ -147,19 +149,19 @@ class LaunchPlanner {
   }
 
   bool join(PlannedStep& launch, const Sequence& own, const Demand& demand) const {
-    if (launch.step != nullptr || launch.unit != demand.unit || launch.block != demand.block)
+    if (launch.step != nullptr || launch.device_index != demand.device_index ||
+        launch.block != demand.block)
       return false;
     if (overrides_.no_merging) return false;
-    if (on_host(launch.unit)) {
-      constexpr size_t kMostKernels = 200;  // The host compiler is slow on very long functions.
-      if (launch.sequences[0].steps.size() >= kMostKernels) return false;
+    if (on_host(launch.device_index)) {
+      if (std::ssize(launch.sequences[0].steps) >= cost::cpu::kMostKernelsInLaunch) return false;
       append(launch.sequences[0], own);
       return true;
     }
-    // A large kernel gains nothing from company, and would get the registers of its greediest.
     const auto is_small = [&](const Sequence& sequence) {
       return sequence.grid.is_static() &&
-             sequence.grid.factor <= 4 * int64_t{program_.targets[launch.unit].processors};
+             sequence.grid.factor <= cost::gpu::kMostMergedBlocks *
+                                         program_.targets[launch.device_index].multiprocessors;
     };
     if (!is_small(own) || !std::ranges::all_of(launch.sequences, is_small)) return false;
     ir::Footprint all = own.footprint;
@@ -167,7 +169,7 @@ class LaunchPlanner {
     std::vector<Sequence> others;
     for (const Sequence& sequence : launch.sequences) {
       all.merge(sequence.footprint);
-      if (may_diverge(launch.unit) && !sequence.footprint.conflicts_with(own.footprint)) {
+      if (may_diverge(launch.device_index) && !sequence.footprint.conflicts_with(own.footprint)) {
         others.push_back(sequence);
       } else if (sequence.grid == 1 && own.grid == 1) {
         append(joined, sequence);
@@ -175,7 +177,7 @@ class LaunchPlanner {
         return false;
       }
     }
-    if (!fits(all, launch.unit)) return false;
+    if (!fits(all, launch.device_index)) return false;
     append(joined, own);
     others.push_back(std::move(joined));
     launch.sequences = std::move(others);

@@ -21,7 +21,7 @@ struct PlannedStep {
   const ir::Step* step = nullptr;  // What the runtime does itself, or null for a launch.
   std::vector<std::vector<PlannedStep>> bodies;
 
-  int unit = 0;
+  int device_index = 0;
   int block = 1;
   std::vector<Sequence> sequences;  // Independent of each other.
 };

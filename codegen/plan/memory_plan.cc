@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::codegen {
 namespace {
 
@@ -23,7 +25,7 @@ class Lifetimes {
       for (const Sequence& sequence : step.sequences) {
         for (const ir::Step* inner : sequence.steps) {
           // The kernels of a GPU launch may overlap, and share one list of pointers.
-          if (program_.targets[step.unit].device.is_host()) ++now_;
+          if (program_.targets[step.device_index].device.is_host()) ++now_;
           for (const BufferId buffer : ir::footprint_of(program_, *inner).buffers()) {
             if (!sequence.on_chip.contains(buffer)) touch(buffer);
           }
@@ -33,7 +35,7 @@ class Lifetimes {
       const auto* control = std::get_if<ir::Control>(&step.step->action);
       if (control != nullptr && control->condition >= 0) touch(control->condition);
       for (const auto& body : step.bodies) walk(body);
-      // What a loop takes from before it must last through every trip.
+      // A buffer that was written before a loop and is used in it must live through every trip.
       for (const BufferId buffer : ir::footprint_of(program_, *step.step).buffers()) {
         const auto found = lifetimes.find(buffer);
         if (control == nullptr || (found != lifetimes.end() && found->second.first <= start))
@@ -50,7 +52,8 @@ class Lifetimes {
     lifetimes.try_emplace(buffer, now_, now_).first->second.last = now_;
   }
 
-  // What a loop only writes is its stacked rows, which no temporary of another trip may overwrite.
+  // The buffers that a loop writes and never reads are its stacked results. They live for the whole
+  // loop, so that no temporary of another trip shares their memory.
   void hold_results(const ir::Step& step, int start) {
     const ir::Footprint footprint = ir::footprint_of(program_, step);
     for (const BufferId buffer : footprint.writes) {
@@ -67,11 +70,9 @@ class Lifetimes {
 // Small data that comes from the host or goes to it need not be copied if a few blocks only read
 // it, or only write it: they can reach it across the bus.
 std::set<BufferId> find_mappable(ir::Program& program, const std::vector<PlannedStep>& steps) {
-  constexpr int64_t kMostBytes = 8 << 10;
-  constexpr int64_t kMostBlocks = 4;
   std::set<BufferId> crossing;
   for (const ir::Port& input : program.inputs) crossing.insert(input.buffer);
-  std::set<BufferId> busy;
+  std::set<BufferId> read_often;
   std::set<BufferId> written;
   for (const PlannedStep& step : steps) {
     for (const Sequence& sequence : step.sequences) {
@@ -80,26 +81,28 @@ std::set<BufferId> find_mappable(ir::Program& program, const std::vector<Planned
       });
       written.insert(sequence.footprint.writes.begin(), sequence.footprint.writes.end());
       for (const BufferId buffer : sequence.footprint.reads) {
-        if (loops || ir::estimate(sequence.grid) > kMostBlocks || written.contains(buffer))
-          busy.insert(buffer);
+        if (loops || ir::estimate(sequence.grid) > cost::gpu::kMostMappedBlocks ||
+            written.contains(buffer))
+          read_often.insert(buffer);
       }
     }
     if (step.step == nullptr) continue;
     const auto* call = std::get_if<ir::Call>(&step.step->action);
     const std::vector<BufferId> buffers = ir::footprint_of(program, *step.step).buffers();
-    const bool crosses = call != nullptr && call->op == ir::Op::Transfer &&
-                         std::ranges::any_of(buffers, [&](BufferId buffer) {
-                           return program.targets[program.buffers[buffer].unit].device.is_host();
-                         });
-    (crosses ? crossing : busy).insert(buffers.begin(), buffers.end());
+    const bool crosses =
+        call != nullptr && call->kind == ir::Call::Kind::Copy &&
+        std::ranges::any_of(buffers, [&](BufferId buffer) {
+          return program.targets[program.buffers[buffer].device_index].device.is_host();
+        });
+    (crosses ? crossing : read_often).insert(buffers.begin(), buffers.end());
   }
   std::erase_if(crossing, [&](BufferId id) {
     const ir::Buffer& buffer = program.buffers[id];
     const bool is_free =
         buffer.kind == Kind::Temporary || (buffer.kind == Kind::Input && !written.contains(id));
-    return !is_free || busy.contains(id) ||
-           program.targets[buffer.unit].device.backend != Backend::Cuda ||
-           ir::estimate(size_in_bytes(program, id)) > kMostBytes;
+    return !is_free || read_often.contains(id) ||
+           program.targets[buffer.device_index].device.backend != Backend::Cuda ||
+           ir::estimate(size_in_bytes(program, id)) > cost::gpu::kLargestMappedBuffer;
   });
   return crossing;
 }
@@ -124,8 +127,9 @@ MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& ste
   const auto add = [&](BufferId id) {
     const ir::Buffer& buffer = program.buffers[id];
     plan.slots[id] = static_cast<int>(plan.buffers.size());
-    plan.buffers.push_back({kind_in_module(buffer.kind), buffer.unit, size_in_bytes(program, id),
-                            buffer.data ? *buffer.data : "", mapped.contains(id)});
+    plan.buffers.push_back({kind_in_module(buffer.kind), buffer.device_index,
+                            size_in_bytes(program, id), buffer.data ? *buffer.data : "",
+                            mapped.contains(id)});
   };
   std::vector<std::pair<int, BufferId>> temporaries;  // By when they are first needed.
   for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
@@ -140,25 +144,25 @@ MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& ste
   }
   std::ranges::sort(temporaries);
 
-  using Key = std::tuple<int, int, int64_t>;  // (unit, symbol of the size, its factor)
+  using Key = std::tuple<int, int, int64_t>;  // (device, symbol of the size, its factor)
   std::multimap<Key, int> idle;
-  std::multimap<int, int> busy;  // Slots by when they are last needed.
+  std::multimap<int, int> in_use;  // Slots by when they are last needed.
   for (const auto& [first, id] : temporaries) {
-    while (!busy.empty() && busy.begin()->first < first) {
-      const format::Buffer& slot = plan.buffers[busy.begin()->second];
-      idle.emplace(Key(slot.unit, slot.bytes.symbol, slot.bytes.factor), busy.begin()->second);
-      busy.erase(busy.begin());
+    while (!in_use.empty() && in_use.begin()->first < first) {
+      const format::Buffer& slot = plan.buffers[in_use.begin()->second];
+      idle.emplace(Key(slot.unit, slot.bytes.symbol, slot.bytes.factor), in_use.begin()->second);
+      in_use.erase(in_use.begin());
     }
     const Extent bytes = size_in_bytes(program, id);
-    const int unit = program.buffers[id].unit;
-    const auto fit = idle.lower_bound({unit, bytes.symbol, bytes.factor});
-    if (fit != idle.end() && fit->first <= Key(unit, bytes.symbol, INT64_MAX)) {
+    const int device_index = program.buffers[id].device_index;
+    const auto fit = idle.lower_bound({device_index, bytes.symbol, bytes.factor});
+    if (fit != idle.end() && fit->first <= Key(device_index, bytes.symbol, INT64_MAX)) {
       plan.slots[id] = fit->second;
       idle.erase(fit);
     } else {
       add(id);
     }
-    busy.emplace(walker.lifetimes.at(id).last, plan.slots[id]);
+    in_use.emplace(walker.lifetimes.at(id).last, plan.slots[id]);
   }
   return plan;
 }

@@ -4,6 +4,8 @@
 
 #include "base/fail.h"
 #include "codegen/plan/tiling.h"
+#include "ir/kernel/cost.h"
+#include "ir/kernel/verify.h"
 
 namespace kiln::codegen {
 namespace {
@@ -11,11 +13,8 @@ namespace {
 using ir::BufferId;
 using ir::Expr;
 using ir::Statement;
-using Form = Statement::Kind;
+using StatementKind = Statement::Kind;
 using Kind = ir::Expression::Kind;
-
-// A total too long for the stack accumulates straight into its chunk's part.
-constexpr int64_t kLongestStackTotal = 4096;
 
 class Scheduler {
  public:
@@ -30,7 +29,7 @@ class Scheduler {
     for (ir::Step& step : steps) {
       if (auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
         for (const Expr part : ir::subexpressions(ir::roots_of(*kernel))) {
-          require_dtype(part->dtype, program_.targets[kernel->unit]);
+          require_dtype(part->dtype, program_.targets[kernel->device_index]);
         }
         tile_if_transposed(*kernel, program_);
         add(std::move(*kernel), scheduled, kernels_seen_++);
@@ -48,7 +47,7 @@ class Scheduler {
 
  private:
   bool on_host(const ir::Kernel& kernel) const {
-    return program_.targets[kernel.unit].device.is_host();
+    return program_.targets[kernel.device_index].device.is_host();
   }
 
   Schedule schedule(ir::Kernel& kernel, int position) {
@@ -66,15 +65,15 @@ class Scheduler {
     for (ir::ColumnLoop& loop : kernel.loops) {
       for (Statement& statement : loop.statements) {
         if (!statement.is_shared()) continue;
-        const BufferId target = statement.place->buffer();
+        const BufferId target = statement.destination->buffer();
         const bool is_long = on_host(kernel) && is_column_total(statement) &&
-                             loop.columns.factor > kLongestStackTotal;
-        if (statement.kind == Form::Scatter && !on_host(kernel) &&
-            (!schedule.tables.contains(target) || schedule.adds_tables)) {
+                             loop.columns.factor > cost::cpu::kLongestStackTotal;
+        if (statement.kind == StatementKind::Scatter && !on_host(kernel) &&
+            (!schedule.private_copies.contains(target) || schedule.adds_copies_atomically)) {
           if (statement.fresh) add(fill(target, statement.reduction), steps);
         } else if (schedule.grid != 1 || is_long) {
           ir::Kernel& combine = combines[program_.elements(target)];
-          combine.unit = kernel.unit;
+          combine.device_index = kernel.device_index;
           split(statement, schedule, is_long, combine);
         }
       }
@@ -88,54 +87,59 @@ class Scheduler {
   ir::Kernel fill(BufferId buffer, ir::Reduction reduction) {
     const Extent size = program_.elements(buffer);
     const Statement store = {
-        .place = program_.load(buffer, {expressions_.variable(ir::kRow, size)}),
+        .destination = program_.load(buffer, {expressions_.variable(ir::kRow, size)}),
         .value = expressions_.identity(reduction, program_.buffers[buffer].dtype)};
-    return {
-        .unit = program_.buffers[buffer].unit, .rows = size, .loops = {program_.loop(1, {store})}};
+    return {.device_index = program_.buffers[buffer].device_index,
+            .rows = size,
+            .loops = {program_.loop(1, {store})}};
   }
 
-  // Gives each block a part of its own, and has `combine` reduce the parts in a fixed order.
+  // Gives each block a partial result, and has `combine` reduce those in a fixed order.
   void split(Statement& statement, Schedule& schedule, bool in_memory, ir::Kernel& combine) {
-    const BufferId target = statement.place->buffer();
-    const DType dtype = statement.place->dtype;
+    const BufferId target = statement.destination->buffer();
+    const DType dtype = statement.destination->dtype;
     const Extent size = program_.elements(target);
-    const bool continues = statement.kind == Form::Scatter && !statement.fresh;
+    const bool continues = statement.kind == StatementKind::Scatter && !statement.fresh;
     if (in_memory) {
-      statement.kind = Form::Scatter;
+      statement.kind = StatementKind::Scatter;
       if (ir::would_drift(statement.reduction, dtype, INT64_MAX)) {
         statement.value = expressions_.cast(statement.value, DType::F64);
       }
     }
-    const BufferId parts = program_.add(
-        {.dtype = statement.value->dtype, .shape = {schedule.grid, size}, .unit = combine.unit});
-    statement.place = program_.load(parts, statement.place->operands);
+    const BufferId partials = program_.add({.dtype = statement.value->dtype,
+                                            .shape = {schedule.grid, size},
+                                            .device_index = combine.device_index});
+    statement.destination = program_.load(partials, statement.destination->operands);
     statement.fresh = true;
-    if (schedule.tables.contains(target)) schedule.tables[parts] = schedule.tables[target];
+    if (schedule.private_copies.contains(target))
+      schedule.private_copies[partials] = schedule.private_copies[target];
 
     combine.rows = size;
     const Expr row = expressions_.variable(ir::kRow, size);
-    const auto part = [&](int slot) {
+    const auto partial = [&](int slot) {
       const Expr which =
           schedule.grid == 1 ? expressions_.number(0) : expressions_.variable(slot, schedule.grid);
       return program_.load(
-          parts, {expressions_.add(expressions_.multiply(which, expressions_.size(size)), row)});
+          partials, {expressions_.add(expressions_.multiply(which, expressions_.size(size)), row)});
     };
     Expr total = nullptr;
     if (on_host(combine)) {
       combine.loops.resize(1, program_.loop(1, {}));
       total = expressions_.cast(
-          expressions_.fold(statement.reduction, schedule.grid, part(ir::kSerial)), dtype);
+          expressions_.fold(statement.reduction, schedule.grid, partial(ir::kSerial)), dtype);
     } else {
       if (combine.loops.empty())
         combine.loops = {program_.loop(schedule.grid, {}), program_.loop(1, {})};
-      const BufferId local = program_.add({ir::Buffer::Kind::Local, dtype, {1}, combine.unit});
+      const BufferId local =
+          program_.add({ir::Buffer::Kind::Local, dtype, {1}, combine.device_index});
       total = program_.load(local, {expressions_.number(0), row});
       combine.loops[0].statements.push_back(
-          {Form::RowTotal, total, part(ir::kColumn), statement.reduction});
+          {StatementKind::RowTotal, total, partial(ir::kColumn), statement.reduction});
     }
-    const Expr place = program_.load(target, {row, row});
+    const Expr destination = program_.load(target, {row, row});
     combine.loops.back().statements.push_back(
-        {continues ? Form::RowScatter : Form::Store, place, total, statement.reduction});
+        {continues ? StatementKind::RowScatter : StatementKind::Store, destination, total,
+         statement.reduction});
   }
 
   ir::Program& program_;
@@ -154,12 +158,13 @@ ScheduleOverrides as_overrides(const Schedule& schedule) {
                        : 0;
   const int width = std::max(schedule.row_width, std::ranges::max(schedule.widths));
   if (!on_host) {
-    return {
-        .width = width,
-        .grid = grid,
-        .lanes = schedule.lanes,
-        .block = schedule.block,
-        .resident = schedule.resident > 0 ? schedule.resident : std::max(768 / schedule.block, 1)};
+    return {.width = width,
+            .grid = grid,
+            .row_threads = schedule.row_threads,
+            .block = schedule.block,
+            .resident = schedule.resident > 0
+                            ? schedule.resident
+                            : std::max(cost::gpu::kUsualResidentThreads / schedule.block, 1)};
   }
   using enum ScheduleOverrides::Vectorize;
   return {.width = width,
@@ -171,6 +176,7 @@ std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverr
                                        const Tuning& tuning) {
   Scheduler scheduler(program, overrides, tuning);
   program.steps = scheduler.schedule(std::move(program.steps));
+  ir::verify(program, "scheduling");
   return std::move(scheduler.schedules);
 }
 
@@ -180,23 +186,23 @@ void require_dtype(DType dtype, const Target& target) {
        target.device.name());
 }
 
-Extent part_size(BufferId buffer, const Schedule& schedule, ir::Program& program) {
+Extent partial_size(BufferId buffer, const Schedule& schedule, ir::Program& program) {
   return schedule.grid == 1 ? program.elements(buffer) : program.buffers[buffer].shape[1];
 }
 
-Expr own_part(Expr place, const Schedule& schedule, ir::Program& program) {
-  if (schedule.grid == 1) return place;
+Expr own_partial(Expr destination, const Schedule& schedule, ir::Program& program) {
+  if (schedule.grid == 1) return destination;
   ir::Expressions& expressions = *program.expressions;
-  const Expr start =
-      expressions.multiply(expressions.variable(ir::kBlock, schedule.grid),
-                           expressions.size(part_size(place->buffer(), schedule, program)));
-  return program.load(place->buffer(), {expressions.add(start, place->operands[0])});
+  const Expr start = expressions.multiply(
+      expressions.variable(ir::kBlock, schedule.grid),
+      expressions.size(partial_size(destination->buffer(), schedule, program)));
+  return program.load(destination->buffer(), {expressions.add(start, destination->operands[0])});
 }
 
 std::vector<Expr> accesses_of(const ir::ColumnLoop& loop) {
   std::vector<Expr> accesses = ir::loads_of(ir::roots_of(loop));
   for (const Statement& statement : loop.statements) {
-    if (statement.place != nullptr) accesses.push_back(statement.place);
+    if (statement.destination != nullptr) accesses.push_back(statement.destination);
   }
   return accesses;
 }
@@ -211,8 +217,11 @@ int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner) {
     (part->depends_on(ir::bit(ir::kSerial)) ? serial : once) += ir::cost_of(part);
   }
   for (const Statement& statement : loop.statements) {
-    if (statement.kind == Form::Running) trips = std::max(trips, ir::estimate(statement.serial));
-    once += statement.place != nullptr && statement.place->depends_on(ir::kIndirect) ? 12 : 1;
+    if (statement.kind == StatementKind::Running)
+      trips = std::max(trips, ir::estimate(statement.serial));
+    once += statement.destination != nullptr && statement.destination->depends_on(ir::kIndirect)
+                ? cost::kIndirectStoreCycles
+                : 1;
   }
   return once + (serial + 1) * trips;
 }
@@ -231,13 +240,13 @@ int64_t stride_along(Expr access, int slot) {
 
 bool has_serial_loop(const ir::ColumnLoop& loop) {
   const auto is_fold = [](Expr part) { return part->kind == Kind::Fold; };
-  return std::ranges::count(loop.statements, Form::Running, &Statement::kind) > 0 ||
+  return std::ranges::count(loop.statements, StatementKind::Running, &Statement::kind) > 0 ||
          std::ranges::any_of(ir::subexpressions(ir::roots_of(loop)), is_fold);
 }
 
 bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program) {
   return std::ranges::any_of(kernel.loops, [&](const ir::ColumnLoop& loop) {
-    return ir::estimate(loop.columns) >= 8 &&
+    return ir::estimate(loop.columns) >= cost::kShortestStreamedRow &&
            std::ranges::any_of(accesses_of(loop), [&](Expr access) {
              return program.buffers[access->buffer()].kind != ir::Buffer::Kind::Local &&
                     (access->dependence & ir::kRowOrColumn) == ir::kRowOrColumn;
@@ -246,7 +255,8 @@ bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program) {
 }
 
 bool is_column_total(const Statement& statement) {
-  return statement.kind == Form::Total && statement.place->depends_on(ir::bit(ir::kColumn));
+  return statement.kind == StatementKind::Total &&
+         statement.destination->depends_on(ir::bit(ir::kColumn));
 }
 
 int64_t bytes_of(const ir::Buffer& local) { return local.shape[0].factor * size_of(local.dtype); }

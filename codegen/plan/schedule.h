@@ -10,17 +10,17 @@
 namespace kiln::codegen {
 
 // Where a Local lives. One that fits nowhere has been made a Temporary.
-enum class Home : uint8_t {
-  Private,  // Each thread has all of it: on the stack, or in registers.
-  Spread,   // Each of a row's GPU threads has its own columns, in registers.
-  Shared,   // In a GPU block's shared memory.
+enum class StorageClass : uint8_t {
+  Private,      // Each thread has all of it: on the stack, or in registers.
+  Distributed,  // Each GPU thread of a row has its own columns of it, in registers.
+  Shared,       // In a GPU block's shared memory.
 };
 
 struct Schedule {
-  Extent grid = 1;          // Blocks, or chunks of rows. Each has its own part of every total.
+  Extent grid = 1;          // Blocks, or chunks of rows. Each has a partial result of every total.
   int row_width = 1;        // Rows that a thread takes at once.
   std::vector<int> widths;  // For each loop, the columns it takes at once.
-  std::map<ir::BufferId, Home> homes;
+  std::map<ir::BufferId, StorageClass> storage;
 
   int position = -1;  // Among the kernels that `ir-dump` shows; -1 if the scheduler has added it.
 
@@ -32,20 +32,17 @@ struct Schedule {
 
   // GPU only.
   int block = 1;
-  int lanes = 1;              // Threads that share a row.
+  int row_threads = 1;        // Threads that share a row.
   bool is_one_round = false;  // Whether the grid is known to cover every row.
-  int resident = 0;  // Blocks that a processor should hold at once; 0 leaves it to the compiler.
-  // Scatters that go to a table in shared memory, and how many copies of it ease contention.
-  std::map<ir::BufferId, int> tables;
+  int resident =
+      0;  // Blocks that a multiprocessor should hold at once; 0 leaves it to the compiler.
+  // Scatters that go to a private copy in each block's shared memory, with the number of replicas
+  // that the copy has, to ease contention.
+  std::map<ir::BufferId, int> private_copies;
   bool merges_warps = false;  // Whether scatters look for warps that have a single index.
-  bool adds_tables =
-      false;  // Whether blocks add their tables to the result, with no parts between.
+  // Whether blocks add their private copies to the result atomically, with no partial results.
+  bool adds_copies_atomically = false;
 };
-
-// What a block's kernels may not use of its shared memory: scratch for reductions, and the
-// temporaries that merged kernels pass on.
-inline constexpr int kSharedScratchBytes = 8 << 10;
-inline constexpr int kSharedTemporaryBytes = 6 << 10;
 
 // These may change the kernel, as by moving a Local to memory.
 Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
@@ -60,10 +57,10 @@ std::vector<Schedule> schedule_program(ir::Program& program, const ScheduleOverr
 // The overrides that would force this schedule, less those that it makes no sense to vary.
 ScheduleOverrides as_overrides(const Schedule& schedule);
 
-// The block's own element of a total or table, where `place` addresses the whole.
-ir::Expr own_part(ir::Expr place, const Schedule& schedule, ir::Program& program);
-// The elements of one such part.
-Extent part_size(ir::BufferId buffer, const Schedule& schedule, ir::Program& program);
+// The element of this block's partial result, where `destination` addresses the whole result.
+ir::Expr own_partial(ir::Expr destination, const Schedule& schedule, ir::Program& program);
+// The elements of one partial result.
+Extent partial_size(ir::BufferId buffer, const Schedule& schedule, ir::Program& program);
 
 // For the two schedulers and their printers.
 
@@ -77,11 +74,11 @@ void for_each_statement(const ir::Kernel& kernel, Visit visit) {
   }
 }
 
-// Every load and place of the loop.
+// Every load and destination of the loop.
 std::vector<ir::Expr> accesses_of(const ir::ColumnLoop& loop);
 // Rough cycles for a vector of the loop's work that depends on `inner`, serial loops included.
 int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner);
-// The position of lane 0, or null unless the lanes are side by side.
+// The position of lane 0, or null unless the lanes are contiguous in memory.
 ir::Expr start_of_lanes(ir::Expr access, ir::Expr lane, ir::Expressions& expressions);
 // How far the access moves for each step of the variable in `slot`, apart from any indirection.
 int64_t stride_along(ir::Expr access, int slot);

@@ -13,22 +13,23 @@ struct ScheduleOverrides {
   int grid = 0;   // Blocks on a GPU, chunks of rows on the CPU.
 
   // GPU only.
-  int lanes = 0;     // Threads that share a row: 1, 2, 4, ... up to `block`.
-  int block = 0;     // 32, 64, ... 1024.
-  int resident = 0;  // Blocks that a processor must hold at once, which limits their registers.
+  int row_threads = 0;  // Threads that share a row: 1, 2, 4, ... up to `block`.
+  int block = 0;        // 32, 64, ... 1024.
+  int resident =
+      0;  // Blocks that a multiprocessor must hold at once, which limits their registers.
 
   // CPU only.
   enum class Vectorize : uint8_t { Best, AcrossRows, AlongColumns };
   Vectorize vectorize = Vectorize::Best;
 
-  bool no_on_chip = false;  // Keeps rows' temporaries and scatter tables in memory.
+  bool no_on_chip = false;  // Keeps rows' temporaries and scatters' private copies off the chip.
   bool no_merging = false;  // Gives each kernel a launch of its own, but in the host's loops.
 
   // Calls visit(name, field). Naming each field makes a new one a compile error here.
   template <typename Visit>
   void for_each_field(Visit visit) {
     auto& [a, b, c, d, e, f, g, h] = *this;
-    visit("width", a), visit("grid", b), visit("lanes", c), visit("block", d);
+    visit("width", a), visit("grid", b), visit("row_threads", c), visit("block", d);
     visit("resident", e), visit("vectorize", f), visit("no_on_chip", g), visit("no_merging", h);
   }
 };

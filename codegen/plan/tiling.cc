@@ -4,43 +4,48 @@
 #include <numeric>
 
 #include "codegen/plan/schedule.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
 
 using ir::BufferId;
 using ir::Expr;
-using Form = ir::Statement::Kind;
+using StatementKind = ir::Statement::Kind;
 
 bool ignores_order(const ir::Statement& statement) {
-  if (statement.kind == Form::Total) return !is_column_total(statement);
-  return statement.kind == Form::Evaluate ||
-         (statement.kind == Form::Store && statement.place->operands.size() == 1);
+  if (statement.kind == StatementKind::Total) return !is_column_total(statement);
+  return statement.kind == StatementKind::Evaluate ||
+         (statement.kind == StatementKind::Store && statement.destination->operands.size() == 1);
 }
 
 // Whether doing an element twice, from any two threads, is the same as doing it once.
 bool may_repeat(const ir::Kernel& kernel, const ir::Program& program) {
   const ir::Footprint footprint = ir::footprint_of(program, kernel);
-  return std::ranges::count(kernel.loops[0].statements, Form::Total, &ir::Statement::kind) == 0 &&
+  return std::ranges::count(kernel.loops[0].statements, StatementKind::Total,
+                            &ir::Statement::kind) == 0 &&
          footprint.buffers().size() == footprint.reads.size() + footprint.writes.size();
 }
 
-// The side of the tiles to copy on chip, or 0 where the cache serves as well. It does not for a
-// GPU's rows of odd length, nor for the host's of a round one, whose columns fall into few of its
-// sets.
+// The side of the tiles to copy on chip, or 0 if the cache does as well. It does not on a GPU for
+// rows of odd length, which are misaligned. Nor does it on the CPU for rows whose length has a
+// large power of two in it, since a column then falls into few of the cache's sets.
 int64_t staged_side(const ir::Kernel& kernel, const ir::Program& program) {
   const ir::ColumnLoop& loop = kernel.loops[0];
   int bytes = 0;
   for (const Expr load : ir::loads_of(ir::roots_of(loop)))
     bytes += runs_across_rows(load) ? size_of(load->dtype) : 0;
-  if (!kernel.rows.is_static() || !loop.columns.is_static() || bytes == 0 || bytes > 16) return 0;
+  if (!kernel.rows.is_static() || !loop.columns.is_static() || bytes == 0 ||
+      bytes > cost::kWidestStagedElement)
+    return 0;
   const int64_t rows = kernel.rows.factor, columns = loop.columns.factor;
-  if (!program.targets[kernel.unit].device.is_host()) {
-    const int64_t side = bytes <= 4 ? 64 : 32;
-    return columns % 2 != 0 && rows >= side && may_repeat(kernel, program) ? side : 0;
+  const Device device = program.targets[kernel.device_index].device;
+  const int64_t most = cost::kStagedTileSide.on(device) / (bytes <= 4 ? 1 : 2);
+  if (!device.is_host()) {
+    return columns % 2 != 0 && rows >= most && may_repeat(kernel, program) ? most : 0;
   }
-  const int64_t side = std::gcd(std::gcd(rows, columns), bytes <= 4 ? 128 : 64);
-  return side >= 64 ? side : 0;
+  const int64_t side = std::gcd(std::gcd(rows, columns), most);
+  return side >= cost::cpu::kSmallestStagedSide ? side : 0;
 }
 
 // Makes each square tile a row, which first copies what it reads across rows into a Local. Tiles
@@ -68,17 +73,17 @@ void stage_tiles(ir::Kernel& kernel, int64_t side, ir::Program& program) {
   for (const Expr load : loads) {
     if (!runs_across_rows(load)) continue;
     const BufferId local =
-        program.add({ir::Buffer::Kind::Local, load->dtype, {side * pitch}, kernel.unit});
+        program.add({ir::Buffer::Kind::Local, load->dtype, {side * pitch}, kernel.device_index});
     const auto element = [&](Expr row, Expr column) {
       return program.load(local, {e.add(e.scale(row, pitch), column), tile});
     };
-    copies.push_back({.place = element(fast, slow), .value = down(load)});
+    copies.push_back({.destination = element(fast, slow), .value = down(load)});
     staged[along(load)] = element(slow, fast);
   }
   ir::Rewriter unstage(e, [&](Expr load) { return staged.contains(load) ? staged[load] : load; });
   for (ir::Statement& statement : statements) {
     statement.value = unstage(along(statement.value));
-    if (statement.place != nullptr) statement.place = along(statement.place);
+    if (statement.destination != nullptr) statement.destination = along(statement.destination);
   }
   kernel.loops = {program.loop(side * side, std::move(copies)),
                   program.loop(side * side, std::move(statements))};
@@ -91,7 +96,8 @@ bool runs_across_rows(Expr access) {
   bool rows_are_close = false;
   bool columns_are_far = false;
   for (const auto& [atom, coefficient] : ir::terms_of(access->operands[0])) {
-    const bool is_far = std::abs(coefficient) >= 16 || atom->kind == ir::Expression::Kind::Product;
+    const bool is_far =
+        std::abs(coefficient) >= cost::kFarStride || atom->kind == ir::Expression::Kind::Product;
     if (atom->dependence == ir::bit(ir::kRow)) rows_are_close |= !is_far;
     if (atom->dependence == ir::bit(ir::kColumn) && !is_far) return false;
     columns_are_far |= atom->dependence == ir::bit(ir::kColumn);
@@ -100,12 +106,12 @@ bool runs_across_rows(Expr access) {
 }
 
 void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
-  const bool on_host = program.targets[kernel.unit].device.is_host();
-  const int64_t height = 32;
-  const int64_t width = on_host ? 64 : 32;
+  const int64_t height = cost::kTileHeight;
+  const int64_t width = cost::kTileWidth.on(program.targets[kernel.device_index].device);
   if (kernel.loops.size() != 1) return;
   ir::ColumnLoop& loop = kernel.loops[0];
-  if (ir::estimate(kernel.rows) < height / 2 || ir::estimate(loop.columns) < 64 ||
+  if (ir::estimate(kernel.rows) < height / 2 ||
+      ir::estimate(loop.columns) < cost::kShortestTiledRow ||
       loop.count->depends_on(ir::bit(ir::kRow)) ||
       !std::ranges::all_of(loop.statements, ignores_order) ||
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
@@ -123,12 +129,12 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
   const Extent tiles = symbols.multiply(symbols.divide_up(kernel.rows, height), across);
   kernel.rows = symbols.multiply(tiles, height);
 
-  const Expr piece = e.variable(ir::kRow, kernel.rows);
-  const Expr tile = e.quotient(piece, e.number(height));
+  const Expr segment = e.variable(ir::kRow, kernel.rows);
+  const Expr tile = e.quotient(segment, e.number(height));
   const Expr row = e.add(e.scale(e.quotient(tile, e.size(across)), height),
-                         e.remainder(piece, e.number(height)));
+                         e.remainder(segment, e.number(height)));
   const Expr start = e.scale(e.remainder(tile, e.size(across)), width);
-  // The last tiles reach past the last row. Their pieces there have no columns.
+  // The last tiles reach past the last row. Their segments there have no columns.
   const Expr rows_left = e.add(rows, e.scale(e.minimum(row, rows), -1));
   const Expr count = e.minimum(e.minimum(e.number(width), e.add(loop.count, e.scale(start, -1))),
                                e.scale(rows_left, width));

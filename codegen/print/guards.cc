@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/kernel/cost.h"
 #include "ir/kernel/program.h"
 
 namespace kiln::codegen {
@@ -10,9 +11,6 @@ namespace {
 
 using ir::Expr;
 using Kind = ir::Expression::Kind;
-
-// What a mispredicted branch costs. The cheapest transcendentals are just above it.
-constexpr int64_t kBranchCycles = 15;
 
 bool is_choice(Expr part) {
   return part->kind == Kind::Apply && part->function == ir::Function::Where &&
@@ -76,7 +74,7 @@ bool Guards::lies_in(Expr expression, int guard) const {
   return common(uses_.at(expression).guard, guard) == guard;
 }
 
-bool Guards::pays(int guard) const { return guards_[guard].cost > kBranchCycles; }
+bool Guards::pays(int guard) const { return guards_[guard].cost > cost::kBranchCycles; }
 
 int Guards::inner(int parent, Expr condition, bool side) {
   const auto found = std::ranges::find_if(guards_, [&](const Guard& guard) {

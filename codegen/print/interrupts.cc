@@ -60,12 +60,12 @@ bool InterruptPrinter::has_long_loop(const ir::Control& control) const {
 
 bool InterruptPrinter::may_run_long(const ir::Control& loop) const {
   if (loop.condition >= 0 || !loop.count.is_static() || has_long_loop(loop)) return true;
-  const int64_t processors = std::max(print_.unit.target.processors, 1);
+  const int64_t multiprocessors = std::max(print_.unit.target.multiprocessors, 1);
   double work = 0;
   for (const auto& [factor, rows, columns, blocks] : work_of(loop)) {
     if (!rows.is_static() || !columns.is_static() || !blocks.is_static()) return true;
     work += factor * static_cast<double>(rows.factor) * static_cast<double>(columns.factor) /
-            static_cast<double>(std::clamp<int64_t>(blocks.factor, 1, processors));
+            static_cast<double>(std::clamp<int64_t>(blocks.factor, 1, multiprocessors));
   }
   return work * static_cast<double>(loop.count.factor) > kShortLoopWork;
 }

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
 namespace {
@@ -114,13 +115,14 @@ std::vector<ir::Statement> Printer::compute(std::span<const ir::Statement> state
   }
   for (const ir::Statement& statement : statements) {
     if (statement.kind != ir::Statement::Kind::Running) (*this)(statement.value);
-    if (statement.place != nullptr) hoist(statement.place->operands, 0, 1);
+    if (statement.destination != nullptr) hoist(statement.destination->operands, 0, 1);
   }
   for (const auto& [part, name] : spares_) names_.erase(part);
   spares_.clear();
   guards_.reset();
   std::vector<ir::Statement> writes(statements.begin(), statements.end());
-  std::erase_if(writes, [](const ir::Statement& statement) { return statement.place == nullptr; });
+  std::erase_if(writes,
+                [](const ir::Statement& statement) { return statement.destination == nullptr; });
   std::ranges::stable_partition(writes, [](const ir::Statement& statement) {
     return statement.kind == ir::Statement::Kind::Running;
   });
@@ -213,32 +215,32 @@ std::string Printer::spell(Expr expression) {
   }
 }
 
-// With a `place`, stores the total so far at each step.
+// With a `destination`, stores the total so far at each step.
 std::string Printer::reduce_serially(ir::Reduction reduction, Extent extent, Expr value,
-                                     Expr place) {
+                                     Expr destination) {
   ir::Expressions& expressions = *program.expressions;
-  const int lanes = place != nullptr || is_vector(value) ? width : 1;
+  const int lanes = destination != nullptr || is_vector(value) ? width : 1;
   const Type type = {accumulator_dtype(reduction, value->dtype, ir::estimate(extent)), lanes};
-  hoist(ir::roots_of({.place = place, .value = value}), ir::bit(ir::kSerial), extent);
+  hoist(ir::roots_of({.destination = destination, .value = value}), ir::bit(ir::kSerial), extent);
   const std::string total = fresh_name("total");
   out.line("{} {} = {};", unit.name(type), total,
            unit.splat(unit.literal(expressions.identity(reduction, type.dtype)), type));
   const std::string result = unit.convert(total, type.dtype, {value->dtype, lanes});
   {
-    // Once a short loop is unrolled, what its neighbours also load is loaded once.
-    const bool is_short =
-        lanes > 1 && extent.is_static() && extent.factor <= 8 && value->depth <= 8;
+    const bool is_short = lanes > 1 && extent.is_static() &&
+                          extent.factor <= cost::kLongestUnrolledFold &&
+                          value->depth <= cost::kDeepestUnrolledFold;
     if (!unit.target.device.is_host() || is_short) out.line("#pragma unroll 8");
     const Scope loop = open_loop(expressions.variable(ir::kSerial, extent));
     const std::string term = as(expressions.cast(value, type.dtype), type);
     out.line("{} = {};", total, unit.combine(reduction, type, total, term));
-    if (place != nullptr) store(place, let({value->dtype, lanes}, result));
+    if (destination != nullptr) store(destination, let({value->dtype, lanes}, result));
   }
-  return place != nullptr || result == total ? total : let({value->dtype, lanes}, result);
+  return destination != nullptr || result == total ? total : let({value->dtype, lanes}, result);
 }
 
 void Printer::running(const ir::Statement& statement) {
-  reduce_serially(statement.reduction, statement.serial, statement.value, statement.place);
+  reduce_serially(statement.reduction, statement.serial, statement.value, statement.destination);
 }
 
 void Printer::hoist(std::span<const Expr> roots, ir::Dependence inner, Extent trips) {

@@ -41,8 +41,8 @@ class Printer {
   // The same, as a vector if `width` is above 1.
   std::string widened(ir::Expr value);
   // Writes the statements' values and indices, skipping what only one side of a `where` needs when
-  // no lane takes that side. Returns those that have a place, in the order to write them: a running
-  // reduction reads as it goes, so it must be done before anything is overwritten.
+  // no lane takes that side. Returns those that have a destination, in the order to write them: a
+  // running reduction reads as it goes, so it must be done before anything is overwritten.
   std::vector<ir::Statement> compute(std::span<const ir::Statement> statements);
 
   std::string size(Extent extent) { return (*this)(program.expressions->size(extent)); }
@@ -54,11 +54,11 @@ class Printer {
   std::string let(Type type, const std::string& value);
   std::string fresh_name(std::string_view stem) { return text("{}{}", stem, names_made_++); }
 
-  // `value` is as wide as the printer, and of the place's dtype.
-  void store(ir::Expr place, const std::string& value);
-  void accumulate(ir::Expr place, ir::Reduction reduction, const std::string& value);
+  // `value` is as wide as the printer, and of the destination's dtype.
+  void store(ir::Expr destination, const std::string& value);
+  void accumulate(ir::Expr destination, ir::Reduction reduction, const std::string& value);
   // The same, but lanes that all have one index are reduced first, as sorted indices mostly do.
-  void scatter(ir::Expr place, ir::Reduction reduction, const std::string& value);
+  void scatter(ir::Expr destination, ir::Reduction reduction, const std::string& value);
   std::string across_lanes(std::string value, Type type, ir::Reduction reduction);
   void running(const ir::Statement& statement);
   std::string element(ir::Expr access);  // Of a scalar access.
@@ -95,7 +95,7 @@ class Printer {
   ir::Expr at_lane(ir::Expr expression, int lane);
   std::optional<int64_t> usual_step(ir::Expr index, std::vector<std::string>& tests);
   std::string reduce_serially(ir::Reduction reduction, Extent extent, ir::Expr value,
-                              ir::Expr place);
+                              ir::Expr destination);
   // A vector access as a pointer that the lanes share, and their offsets from it.
   std::pair<std::string, ir::Expr> split(ir::Expr access);
 

@@ -120,22 +120,23 @@ std::string Printer::gather(const std::string& pointer, Expr offsets) {
   return "{" + join(lanes) + "}";
 }
 
-void Printer::store(Expr place, const std::string& value) {
-  accumulate(place, ir::Reduction::Assign, value);
+void Printer::store(Expr destination, const std::string& value) {
+  accumulate(destination, ir::Reduction::Assign, value);
 }
 
-void Printer::accumulate(Expr place, ir::Reduction reduction, const std::string& value) {
+void Printer::accumulate(Expr destination, ir::Reduction reduction, const std::string& value) {
   const auto update = [&](const std::string& target, const std::string& with, int lanes) {
     if (reduction == ir::Reduction::Assign) return text("{} = {};", target, with);
-    return text("{} = {};", target, unit.combine(reduction, {place->dtype, lanes}, target, with));
+    return text("{} = {};", target,
+                unit.combine(reduction, {destination->dtype, lanes}, target, with));
   };
   if (width == 1) {
-    out.line("{}", update(element(place), value, 1));
+    out.line("{}", update(element(destination), value, 1));
     return;
   }
-  const auto [pointer, offsets] = split(place);
+  const auto [pointer, offsets] = split(destination);
   if (offsets->kind == Kind::Variable) {
-    const std::string vector = text("*({}*){}", unit.name({place->dtype, width}), pointer);
+    const std::string vector = text("*({}*){}", unit.name({destination->dtype, width}), pointer);
     out.line("{}", update(vector, value, width));
     return;
   }
@@ -148,11 +149,11 @@ void Printer::accumulate(Expr place, ir::Reduction reduction, const std::string&
   }
 }
 
-void Printer::scatter(Expr place, ir::Reduction reduction, const std::string& value) {
-  const auto [pointer, offsets] = split(place);
+void Printer::scatter(Expr destination, ir::Reduction reduction, const std::string& value) {
+  const auto [pointer, offsets] = split(destination);
   const auto terms = ir::terms_of(offsets);
   if (terms.size() != 1 || terms[0].first->kind != Kind::Checked) {
-    return accumulate(place, reduction, value);
+    return accumulate(destination, reduction, value);
   }
   const std::string index = (*this)(terms[0].first);
   std::vector<std::string> tests;
@@ -161,12 +162,12 @@ void Printer::scatter(Expr place, ir::Reduction reduction, const std::string& va
   {
     const Scope equal =
         open(text("if (__builtin_expect({}, 0) && {})", tests[0], join(tests, " && ")));
-    const std::string total = across_lanes(value, {place->dtype, width}, reduction);
+    const std::string total = across_lanes(value, {destination->dtype, width}, reduction);
     const std::string target = text("({})[{}]", pointer, lane_offset(offsets, 0));
-    out.line("{} = {};", target, unit.combine(reduction, {place->dtype}, target, total));
+    out.line("{} = {};", target, unit.combine(reduction, {destination->dtype}, target, total));
   }
   const Scope unequal = open("else");
-  accumulate(place, reduction, value);
+  accumulate(destination, reduction, value);
 }
 
 std::string Printer::across_lanes(std::string value, Type type, ir::Reduction reduction) {

@@ -4,27 +4,16 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 
+#include "base/dtypes.h"
 #include "codegen/cpu/host_math.h"
+#include "ir/scalar.h"
 
 namespace kiln::codegen {
 namespace {
 
 using ir::Function;
-
-constexpr std::string_view kScalarTypes = R"(typedef signed char i8;
-typedef short i16;
-typedef int i32;
-typedef long i64;
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long u64;
-typedef float f32;
-typedef struct { i32 check, caller; i64 value; } Status;
-)";
 
 // Knuth's two-sum. Once the sum is not finite its error term means nothing.
 constexpr std::string_view kFloatPairs = R"(typedef float2 f64;
@@ -35,9 +24,14 @@ static inline f64 add_pairs(f64 a, f64 b) {
 }
 )";
 
-DType signed_of_size(int bytes) {
-  return static_cast<DType>(static_cast<int>(DType::I8) +
-                            std::countr_zero(static_cast<unsigned>(bytes)));
+std::string scalar_types(const Target& target) {
+  std::string types;
+  for (const DType dtype : kDTypes) {
+    if (dtype == DType::Bool || dtype == DType::F64) continue;
+    types += text("typedef {} {};\n", info(dtype).c_type, name_of(dtype));
+  }
+  types += "typedef struct { i32 check, caller; i64 value; } Status;\n";
+  return types.append(target.has_f64 ? "typedef double f64;\n" : kFloatPairs);
 }
 
 }  // namespace
@@ -60,13 +54,12 @@ std::string TranslationUnit::literal(ir::Expr constant) {
   if (is_float_pair(dtype)) return "(f64)(0.0f)";  // Only ever the start of a sum.
   std::string digits;
   if (is_float(dtype)) {
-    const bool single = dtype == DType::F32;
-    const float narrow = std::bit_cast<float>(static_cast<uint32_t>(bits));
-    const double value = single ? narrow : std::bit_cast<double>(bits);
-    if (!std::isfinite(value)) return bitcast(text("{:#x}{}", bits, single ? "u" : "ul"), {dtype});
-    digits = single ? text("{}", narrow) : text("{}", value);
+    const double value = ir::Scalar{dtype, bits}.real();
+    const bool is_wide = size_of(dtype) == 8;
+    if (!std::isfinite(value)) return bitcast(text("{:#x}{}", bits, is_wide ? "ul" : "u"), {dtype});
+    digits = is_wide ? text("{}", value) : text("{}", static_cast<float>(value));
     if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
-    if (single) digits += 'f';
+    digits += info(dtype).c_suffix;
   } else if (dtype == DType::I32 && constant->low != INT32_MIN) {
     digits = std::to_string(constant->low);
   } else if (dtype == DType::I64 && constant->low != INT64_MIN) {
@@ -130,7 +123,7 @@ std::string TranslationUnit::apply(Function function, Type from, DType to,
       return text("(({0} != {0}) | ({0} {2} {1})) ? {0} : {1}", a, b, beats);
     }
     case Function::Where: {
-      const Type mask = {signed_of_size(size_of(to)), from.width};
+      const Type mask = {signed_like(to), from.width};
       const std::string condition = from.width == 1 ? a : convert(a, DType::Bool, mask);
       return text("{} ? {} : {}", condition, operands[1], b);
     }
@@ -178,7 +171,7 @@ std::string TranslationUnit::arithmetic(Function function, Type type,
 std::string TranslationUnit::library_function(std::string_view function, Type type, size_t arity) {
   if (target.device.backend == Backend::OpenCl) return std::string(function);
   if (target.device.backend == Backend::Cuda) {
-    return text("{}{}", function, type.dtype == DType::F32 ? "f" : "");
+    return text("{}{}", function, info(type.dtype).c_suffix);
   }
   constexpr std::array kInstructions = {"sqrt", "floor",    "ceil", "trunc",
                                         "rint", "copysign", "fma"};
@@ -197,7 +190,7 @@ std::string TranslationUnit::host_function(std::string_view function, Type type,
   if (!declares(helper) || define_host_math(*this, function, type, helper)) return helper;
   const bool is_vector = target.has_vector_math && function != "fmod" && function != "nextafter";
   const int width = is_vector ? target.vector_bytes / size_of(type.dtype) : 1;
-  std::string symbol = text("{}{}", function, type.dtype == DType::F32 ? "f" : "");
+  std::string symbol = text("{}{}", function, info(type.dtype).c_suffix);
   if (is_vector) {
     const char isa = target.vector_bytes == 64 ? 'e' : target.vector_bytes == 32 ? 'd' : 'b';
     symbol = text("_ZGV{}N{}{}_{}", isa, width, std::string(arity, 'v'), symbol);
@@ -234,6 +227,13 @@ std::string TranslationUnit::host_function(std::string_view function, Type type,
   return helper;
 }
 
+void TranslationUnit::define_kernel(std::string_view name, int block, std::string_view residency,
+                                    std::string_view parameters, std::string_view body) {
+  functions +=
+      text("\n{}\nvoid {}({}) {{\n{}}}\n",
+           fmt::format(fmt::runtime(dialect.kernel), block, residency), name, parameters, body);
+}
+
 std::string TranslationUnit::source() const {
   if (functions.empty()) return "";
   std::string source;
@@ -242,8 +242,7 @@ std::string TranslationUnit::source() const {
     if (target.has_atomics64)
       source += "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n";
   }
-  source += kScalarTypes;
-  source += target.has_f64 ? "typedef double f64;\n" : kFloatPairs;
+  source += scalar_types(target);
   source += types_.source() + '\n';
   source += dialect.preamble;
   if (!imports.empty())

@@ -38,6 +38,9 @@ class TranslationUnit {
 
   // Whether the helper of that name is new, and so is now to be written to `helpers`.
   bool declares(const std::string& name) { return declared_.insert(name).second; }
+  // Adds a GPU's entry point. `residency` follows the block's size in the launch bounds.
+  void define_kernel(std::string_view name, int block, std::string_view residency,
+                     std::string_view parameters, std::string_view body);
   std::string source() const;
 
   const Target target;

@@ -2,16 +2,12 @@
 
 #include <cmath>
 
+#include "base/dtypes.h"
 #include "base/fail.h"
 #include "ir/primitives.h"
 
 namespace kiln::ir {
 namespace {
-
-DType unsigned_of(DType dtype) {
-  constexpr int kDistance = static_cast<int>(DType::U8) - static_cast<int>(DType::I8);
-  return is_signed(dtype) ? static_cast<DType>(static_cast<int>(dtype) + kDistance) : dtype;
-}
 
 Division real_divmod(const Value& x, const Value& y) {
   const Value rest = fmod(x, y);
@@ -60,7 +56,7 @@ Value expand_fmod(const Value& x, const Value& y) {
 }
 
 Value expand_gcd(const Value& x, const Value& y) {
-  const DType wide = unsigned_of(x.dtype());
+  const DType wide = unsigned_like(x.dtype());
   const auto step = [](const Values& pair) -> Values {
     return {where(pair[1] == 0, pair[0], pair[1]), pair[0] % pair[1]};
   };
@@ -71,7 +67,7 @@ Value expand_gcd(const Value& x, const Value& y) {
 
 Value expand_shift(Function shift, const Value& x, const Value& count) {
   const int width = 8 * size_of(x.dtype());
-  const Value fits = count.astype(unsigned_of(x.dtype())) < width;
+  const Value fits = count.astype(unsigned_like(x.dtype())) < width;
   const Value shifted = call(shift, {x, where(fits, count, width - 1)});
   return shift == Function::ShiftRight && is_signed(x.dtype()) ? shifted : where(fits, shifted, 0);
 }

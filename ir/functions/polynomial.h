@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/dtypes.h"
 #include "kiln/math.h"
 
 namespace kiln::ir {
@@ -22,7 +23,7 @@ class Fit {
   Value operator()(const Value& x) const;
   // Of the powers of x less the middle of the interval.
   const std::vector<double>& coefficients(DType dtype) const {
-    return dtype == DType::F32 ? for_f32_ : for_f64_;
+    return *by_precision(dtype, &for_f32_, &for_f64_);
   }
 
  private:

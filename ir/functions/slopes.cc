@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/dtypes.h"
 #include "ir/functions/elementary.h"
 #include "ir/functions/polynomial.h"
 #include "ir/functions/special.h"
@@ -63,7 +64,9 @@ Value bessel_ratio(const Value& x, bool scaled) {
   return where(fabs(x) < 2, scaled ? near * exp(-fabs(x)) : near, (scaled ? i1e(x) : i1(x)) / x);
 }
 
-size_t series_terms(const Value& x) { return x.dtype() == DType::F32 ? 4 : std::size(kBernoulli); }
+size_t series_terms(const Value& x) {
+  return by_precision<size_t>(x.dtype(), 4, std::size(kBernoulli));
+}
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/dtypes.h"
 #include "ir/functions/elementary.h"
 #include "ir/functions/polynomial.h"
 #include "kiln/ops.h"
@@ -25,7 +26,7 @@ Real asymptotic_coefficient(int order, int k) {
 
 Value asymptotic_series(int order, const Value& inverse) {
   std::vector<double> coefficients;
-  for (int k = 1; k <= (inverse.dtype() == DType::F32 ? 3 : 8 + order); ++k) {
+  for (int k = 1; k <= by_precision(inverse.dtype(), 3, 8 + order); ++k) {
     coefficients.push_back(static_cast<double>(asymptotic_coefficient(order, k)));
   }
   return polynomial(coefficients, inverse * inverse);
@@ -129,7 +130,8 @@ Value expand_digamma(const Value& x) {
   static const RationalFit kFit = fit_below_large(
       [](Real z) { return exact_polygamma(1, z) / (z - kDigammaRoot - kDigammaRootRest); });
   const GammaArgument a(x);
-  const double root = x.dtype() == DType::F32 ? static_cast<float>(kDigammaRoot) : kDigammaRoot;
+  const double root =
+      by_precision<double>(x.dtype(), static_cast<float>(kDigammaRoot), kDigammaRoot);
   const Value near = (a.minus(root) - (kDigammaRoot - root + kDigammaRootRest)) * kFit(a.stepped);
   const Value far = log(a.size) - a.inverse * (0.5 + a.inverse * asymptotic_series(1, a.inverse));
   const Value stepped = where(a.size < kLarge, near, far);
@@ -199,7 +201,7 @@ Value expand_bessel(int order, const Value& x, bool scaled) {
       {[](Real t) { return exact_scaled_bessel(0, 1 / t); }, 0, 1 / kLarge},
       {[](Real t) { return exact_scaled_bessel(1, 1 / t); }, 0, 1 / kLarge}};
   std::vector<double> taylor{1};
-  for (int k = 1; k < (x.dtype() == DType::F32 ? 15 : 23); ++k) {
+  for (int k = 1; k < by_precision(x.dtype(), 15, 23); ++k) {
     taylor.push_back(taylor.back() / (k * (k + order)));
   }
   const Value size = fabs(x);

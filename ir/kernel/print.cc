@@ -17,6 +17,19 @@ std::string_view name_of(Reduction reduction) {
   return kNames[static_cast<int>(reduction)];
 }
 
+std::string_view name_of(const Call& call) {
+  // clang-format off
+  switch (call.kind) {
+    case Call::Kind::Copy:    return "transfer";
+    case Call::Kind::Routine: return info(call.routine).name;
+    case Call::Kind::Measure: return "measure";
+    case Call::Kind::Require: return "require";
+    case Call::Kind::Custom:  return "custom";
+  }
+  // clang-format on
+  internal_error("unknown call");
+}
+
 class ProgramPrinter {
  public:
   explicit ProgramPrinter(const Program& program) : program_(program) {}
@@ -32,7 +45,9 @@ class ProgramPrinter {
  private:
   void line(const std::string& text) { text_ += std::string(2 * depth_, ' ') + text + '\n'; }
   std::string size(Extent extent) const { return program_.symbols.to_string(extent); }
-  std::string device(int unit) const { return program_.targets[unit].device.name(); }
+  std::string device(int device_index) const {
+    return program_.targets[device_index].device.name();
+  }
 
   std::string buffer(BufferId id) const {
     const Buffer& buffer = program_.buffers[id];
@@ -96,9 +111,12 @@ class ProgramPrinter {
         return call("product");
       case Kind::Minimum:
         return call("min");
-      default:
+      case Kind::Checked:
         return call("checked");
+      case Kind::Affine:
+        break;
     }
+    return affine(e);
   }
 
   // Computations get a line and a name each; leaves and loads are spelled where they are used.
@@ -113,23 +131,23 @@ class ProgramPrinter {
   }
 
   void print(const Statement& statement) {
-    constexpr std::string_view kForms[] = {"",       "",        "running ", "row ", "row scatter ",
+    constexpr std::string_view kKinds[] = {"",       "",        "running ", "row ", "row scatter ",
                                            "total ", "scatter "};
     const std::string value = text(statement.value);
-    if (statement.place == nullptr) {
+    if (statement.destination == nullptr) {
       line(value);
     } else if (statement.kind == Statement::Kind::Store) {
-      line(fmt::format("{} = {}", text(statement.place), value));
+      line(fmt::format("{} = {}", text(statement.destination), value));
     } else {
-      line(fmt::format("{} = {}{} of {}", text(statement.place),
-                       kForms[static_cast<int>(statement.kind)], name_of(statement.reduction),
+      line(fmt::format("{} = {}{} of {}", text(statement.destination),
+                       kKinds[static_cast<int>(statement.kind)], name_of(statement.reduction),
                        value));
     }
   }
 
   void print(const Kernel& kernel) {
     const Footprint footprint = footprint_of(program_, kernel);
-    line(fmt::format("kernel {} on {}: for row < {}", kernels_++, device(kernel.unit),
+    line(fmt::format("kernel {} on {}: for row < {}", kernels_++, device(kernel.device_index),
                      size(kernel.rows)));
     ++depth_;
     line(fmt::format("# reads {}; writes {}", buffers(footprint.reads), buffers(footprint.writes)));
@@ -148,11 +166,11 @@ class ProgramPrinter {
   }
 
   void print(const Call& call) {
-    if (call.op == Op::Check) {
+    if (call.kind == Call::Kind::Require) {
       line(fmt::format("require {} > 0 if {} > 0", size(call.sizes[0]), size(call.sizes[1])));
       return;
     }
-    line(fmt::format("{} on {}: {} -> {}", ir::name_of(call.op), device(call.unit),
+    line(fmt::format("{} on {}: {} -> {}", name_of(call), device(call.device_index),
                      buffers(call.reads), buffers(call.writes)));
   }
 

@@ -48,8 +48,9 @@ bool would_drift(Reduction reduction, DType dtype, int64_t terms) {
 
 std::vector<Expr> roots_of(const Statement& statement) {
   std::vector<Expr> roots = {statement.value};
-  if (statement.place != nullptr) {
-    roots.insert(roots.end(), statement.place->operands.begin(), statement.place->operands.end());
+  if (statement.destination != nullptr) {
+    roots.insert(roots.end(), statement.destination->operands.begin(),
+                 statement.destination->operands.end());
   }
   return roots;
 }
@@ -74,7 +75,7 @@ void rewrite(ColumnLoop& loop, Rewriter& rewriter) {
   loop.count = rewriter(loop.count);
   for (Statement& statement : loop.statements) {
     statement.value = rewriter(statement.value);
-    if (statement.place != nullptr) statement.place = rewriter(statement.place);
+    if (statement.destination != nullptr) statement.destination = rewriter(statement.destination);
   }
 }
 
@@ -105,11 +106,11 @@ Footprint footprint_of(const Program& program, const Kernel& kernel) {
   }
   for (const ColumnLoop& loop : kernel.loops) {
     for (const Statement& statement : loop.statements) {
-      if (statement.place == nullptr) continue;
-      touch(statement.place, footprint.writes);
+      if (statement.destination == nullptr) continue;
+      touch(statement.destination, footprint.writes);
       if (statement.kind == Statement::Kind::Scatter ||
           statement.kind == Statement::Kind::RowScatter) {
-        touch(statement.place, footprint.reads);
+        touch(statement.destination, footprint.reads);
       }
     }
   }
@@ -119,8 +120,9 @@ Footprint footprint_of(const Program& program, const Kernel& kernel) {
 Footprint footprint_of(const Program& program, const Step& step) {
   if (const auto* kernel = std::get_if<Kernel>(&step.action)) return footprint_of(program, *kernel);
   if (const auto* call = std::get_if<Call>(&step.action)) {
-    return sorted(
-        {.reads = call->reads, .writes = call->writes, .can_fail = call->op == Op::Check});
+    return sorted({.reads = call->reads,
+                   .writes = call->writes,
+                   .can_fail = call->kind == Call::Kind::Require});
   }
   const auto& control = std::get<Control>(step.action);
   Footprint footprint;

@@ -26,26 +26,26 @@ struct Buffer {
   Kind kind = Kind::Temporary;
   DType dtype = DType::F64;
   Shape shape;
-  int unit = 0;  // Position in Program::targets.
+  int device_index = 0;  // Position in Program::targets.
   std::shared_ptr<const std::string> data;
   std::string name;  // Inputs and outputs only. A user's text: not fit for source as it is.
 };
 
-// In a kernel a Load's first operand is the position in its buffer. If the kernel goes back to
-// what it wrote there, as it does with every Local, the row is a second operand.
+// In a kernel a Load's first operand is the position in its buffer. If the kernel reads or
+// updates what it wrote there, as it does with every Local, the row is a second operand.
 struct Statement {
   enum class Kind : uint8_t {
-    Store,       // No two rows or columns have the same place.
-    Evaluate,    // For its checks. It has no place.
+    Store,       // No two rows or columns have the same destination.
+    Evaluate,    // For its checks. It has no destination.
     Running,     // Stores the running reduction as kSerial covers `serial`.
     RowTotal,    // Reduces over the columns, into a Local of one element.
-    RowScatter,  // Accumulates into the row's own part, anywhere.
+    RowScatter,  // Accumulates into anywhere in the row's own slice.
     // The rest accumulate into a buffer that all rows share, for later kernels to read.
-    Total,    // Its place is one element, or one for each column.
-    Scatter,  // Its place is anywhere.
+    Total,    // Its destination is one element, or one for each column.
+    Scatter,  // Its destination is anywhere.
   };
   Kind kind = Kind::Store;
-  Expr place = nullptr;  // A Load, naming the element to write.
+  Expr destination = nullptr;  // A Load, naming the element to write.
   Expr value = nullptr;
   Reduction reduction = Reduction::Assign;
   Extent serial = 1;
@@ -57,12 +57,12 @@ struct Statement {
 // All values are computed before any is written.
 struct ColumnLoop {
   Extent columns = 1;
-  Expr count = nullptr;  // `columns`, or fewer in rows that end a long row cut into pieces.
+  Expr count = nullptr;  // `columns`, or fewer in the last segment of a long row.
   std::vector<Statement> statements;
 };
 
 struct Kernel {
-  int unit = 0;
+  int device_index = 0;
   Extent rows = 1;
   std::vector<ColumnLoop> loops;
   std::string reason;  // Why it could not join an earlier kernel.
@@ -80,21 +80,28 @@ struct CustomCall {
   std::vector<Operand> operands;
 };
 
-// Work for the runtime; the fields are those of the step of that name in runtime/module_format.h.
+// Work for the runtime, which becomes a step of runtime/module_format.h.
 struct Call {
-  // Transfer, Matmul, ArgSort, Cholesky, TriangularSolve, Lu, Measure (sizes {variable}), or Check
-  // (a Require: sizes {size, work}; flags {check}).
-  Op op = Op::Transfer;
-  int unit = 0;
+  enum class Kind : uint8_t {
+    Copy,
+    Routine,  // With the sizes and flags of its row.
+    Measure,  // sizes {variable}.
+    Require,  // sizes {size, work}; flags {check}.
+    Custom,
+  };
+  Kind kind = Kind::Copy;
+  Routine routine = Routine::Matmul;
+  int device_index = 0;
   std::vector<BufferId> reads, writes;
   std::vector<Extent> sizes;
   std::vector<int> flags;
-  std::shared_ptr<const CustomCall> custom;  // If the op is Custom.
+  std::shared_ptr<const CustomCall> custom;
+
+  bool is(Routine wanted) const { return kind == Kind::Routine && routine == wanted; }
 };
 
-// A GPU's ArgSort of rows that may be longer than this also writes three temporaries: the keys, and
-// a second order and keys.
-inline constexpr int64_t kLongestSortedTile = 2048;
+// If a row may be longer than one tile, a GPU's ArgSort also writes three temporaries: the keys,
+// which have this dtype, and a second order and keys to merge into.
 inline DType sort_key_of(DType dtype) { return size_of(dtype) == 8 ? DType::U64 : DType::U32; }
 
 struct Step;
@@ -102,7 +109,7 @@ struct Step;
 // A Loop has one body, and a condition or else a count. A Branch has a condition and two bodies.
 struct Control {
   Op op = Op::Loop;
-  int unit = 0;
+  int device_index = 0;
   BufferId condition = -1;
   Extent count;
   int counter = -1;  // The symbol that counts up from zero.
@@ -113,13 +120,6 @@ struct Control {
 
 struct Step {
   std::variant<Kernel, Call, Control> action;
-};
-
-struct Check {
-  ErrorKind kind = ErrorKind::Index;
-  std::string message;  // May hold "{value}" and "{size}".
-  Extent size;
-  int origin = -1;
 };
 
 struct Port {
@@ -148,6 +148,7 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Port> inputs, outputs;
   std::vector<Check> checks;
+  std::vector<SizeRule> size_rules;
   std::vector<Step> steps;
 };
 
@@ -157,7 +158,7 @@ int64_t estimate(Extent extent);
 // Whether a sum of that many terms in one accumulator should be kept in a wider type.
 bool would_drift(Reduction reduction, DType dtype, int64_t terms);
 
-// The expressions that must be computed to run the statements: values, and places' indices.
+// The expressions that must be computed to run the statements: values, and destinations' indices.
 std::vector<Expr> roots_of(const Statement& statement);
 std::vector<Expr> roots_of(const ColumnLoop& loop);
 std::vector<Expr> roots_of(const Kernel& kernel);

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <ranges>
 
+#include "base/dtypes.h"
 #include "base/fail.h"
 #include "ir/custom.h"
 
@@ -47,8 +48,7 @@ std::optional<DType> dtype_in(const Tokens& words) {
   const auto has = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
   for (const auto& [word, dtype] : kTypes) {
     if (!has(word)) continue;
-    const int shift = is_signed(dtype) && has("unsigned") ? int(U8) - int(I8) : 0;
-    return static_cast<DType>(static_cast<int>(dtype) + shift);
+    return is_signed(dtype) && has("unsigned") ? unsigned_like(dtype) : dtype;
   }
   return std::nullopt;
 }

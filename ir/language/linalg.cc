@@ -42,7 +42,7 @@ Value solve_with(const Value& a, const Value& b, Solver solver) {
 }  // namespace
 
 Value cholesky(const Value& a) {
-  return ir::emit(a.graph(), {.op = ir::Op::Cholesky}, {a.astype(dtype_for({a}))});
+  return ir::call_routine({Routine::Cholesky}, {a.astype(dtype_for({a}))})[0];
 }
 
 Value solve_triangular(const Value& a, const Value& b, bool lower, bool unit_diagonal) {

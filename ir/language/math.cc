@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtypes.h"
 #include "base/fail.h"
 #include "ir/functions/table.h"
 #include "ir/primitives.h"
@@ -19,16 +20,6 @@ using ir::Typing;
 namespace {
 
 int kind_of(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
-
-DType promote(DType left, DType right) {
-  if (left > right) std::swap(left, right);
-  if (is_integer(left) && right == DType::F32 && size_of(left) > 2) return DType::F64;
-  if (!is_signed(left) || !is_unsigned(right)) return right;
-  if (right == DType::U64) return DType::F64;
-  return std::max(left, right == DType::U8    ? DType::I16
-                        : right == DType::U16 ? DType::I32
-                                              : DType::I64);
-}
 
 bool fits(const Value& number, DType dtype) {
   if (!number.is_weak() || !is_integer(number.dtype()) || !is_integer(dtype)) return true;
@@ -194,7 +185,7 @@ DType result_type(const Values& operands) {
   for (const bool floats : {true, false}) {
     for (const Value& operand : operands) {
       if (is_float(operand.dtype()) != floats) continue;
-      if (operand.is_weak()) weak = std::max(weak, operand.dtype());
+      if (operand.is_weak()) weak = promote_weak(weak, operand.dtype());
       if (!operand.is_weak()) strong = promote(strong, operand.dtype());
     }
   }

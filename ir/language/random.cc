@@ -1,4 +1,5 @@
 // Random numbers: element i of a draw is the Threefry cipher of the counter i under the key.
+#include "base/dtypes.h"
 #include "base/fail.h"
 #include "ir/primitives.h"
 #include "ir/verify.h"
@@ -27,9 +28,9 @@ Value counters(const Value& key, const Shape& shape) {
 // (k + offset) / 2^precision for a random k, with as many bits as `dtype` holds exactly.
 Value fraction(const Value& key, const Shape& shape, DType dtype, bool centred) {
   if (!is_float(dtype)) fail(ErrorKind::Type, "this draws floats, not {}", name_of(dtype));
-  const int precision = (dtype == DType::F32 ? 24 : 53) - (centred ? 1 : 0);
+  const int precision = info(dtype).precision - (centred ? 1 : 0);
   const Value top = bits(key, shape, DType::U64) >> (64 - precision);
-  const Value whole = top.astype(dtype == DType::F32 ? DType::I32 : DType::I64).astype(dtype);
+  const Value whole = top.astype(signed_like(dtype)).astype(dtype);
   return (centred ? whole + 0.5 : whole) / (int64_t{1} << precision);
 }
 

@@ -139,7 +139,7 @@ Value sort(const Value& x, Axis axis) { return take_along_axis(x, argsort(x, axi
 
 Value argsort(const Value& x, Axis axis) {
   const auto [array, position] = ir::along(x, axis);
-  const Value order = ir::emit(x.graph(), {.op = ir::Op::ArgSort}, {moveaxis(array, position, -1)});
+  const Value order = ir::call_routine({Routine::ArgSort}, {moveaxis(array, position, -1)})[0];
   return moveaxis(order, -1, position);
 }
 

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/routine.h"
 #include "kiln/error.h"
 
 namespace kiln::ir {
@@ -55,14 +56,16 @@ struct IndexAttributes {
   auto operator<=>(const IndexAttributes&) const = default;
 };
 
-struct SolveAttributes {
-  bool lower = false, unit_diagonal = false;
+struct RoutineAttributes {
+  Routine routine = Routine::Cholesky;
+  std::array<bool, RoutineInfo::kMostFlags> flags = {};
 
   static void fields(auto& self, auto&& visit) {
-    visit("lower", self.lower);
-    visit("unit_diagonal", self.unit_diagonal);
+    visit("", self.routine);  // The printed form has it as the name of the call.
+    const RoutineInfo row = info(self.routine);
+    for (size_t i = 0; i < row.flag_count(); ++i) visit(row.flags[i], self.flags[i]);
   }
-  auto operator<=>(const SolveAttributes&) const = default;
+  auto operator<=>(const RoutineAttributes&) const = default;
 };
 
 struct CheckAttributes {
@@ -93,7 +96,7 @@ struct LoopAttributes {
 
 using Attributes =
     std::variant<NoAttributes, PositionAttributes, AxisAttributes, AxesAttributes, SliceAttributes,
-                 IndexAttributes, SolveAttributes, CheckAttributes, LoopAttributes>;
+                 IndexAttributes, RoutineAttributes, CheckAttributes, LoopAttributes>;
 
 // Calls visit(keyword, field). A field is a vector of integers, or converts to and from one
 // integer.

@@ -17,8 +17,7 @@ void Checker::require(bool holds, std::string_view what, ErrorKind kind) const {
     types += (i == 0 ? " of " : ", ") + describe(symbols, operand(i).dtype, operand(i).shape);
   }
   if (node.operands.size() > kMostListed) types += ", ...";
-  const bool is_function = node.op == Op::Pointwise;
-  fail(kind, "{}{}: {}", is_function ? info(node.function).name : name_of(node.op), types, what);
+  fail(kind, "{}{}: {}", name_of(node), types, what);
 }
 
 void Checker::expect(size_t operands, size_t extents) const {

@@ -119,7 +119,7 @@ Type infer_loop(const Checker& checker) {
          describe(checker.symbols, parameters[i].dtype, parameters[i].shape),
          describe(checker.symbols, next.dtype, next.shape));
   }
-  return {DType::F64, {}};
+  return no_type();
 }
 
 Type infer_branch(const Checker& checker) {
@@ -142,7 +142,7 @@ Type infer_branch(const Checker& checker) {
          describe(checker.symbols, left.dtype, left.shape),
          describe(checker.symbols, right.dtype, right.shape));
   }
-  return {DType::F64, {}};
+  return no_type();
 }
 
 Type infer_result(const Checker& checker) {
@@ -156,7 +156,7 @@ Type infer_result(const Checker& checker) {
 
 Type infer_custom(const Checker& checker) {
   checker.require(checker.node.custom && checker.node.bytes, "lacks its code");
-  return {DType::F64, {}};
+  return no_type();
 }
 
 }  // namespace kiln::ir

@@ -71,10 +71,4 @@ Type infer_cumulative(const Checker& checker) {
   return type_of(checker.operand(0));
 }
 
-Type infer_argsort(const Checker& checker) {
-  checker.expect(1);
-  checker.require(checker.rank() > 0, "needs an axis");
-  return {DType::I64, checker.operand(0).shape};
-}
-
 }  // namespace kiln::ir

@@ -1,26 +1,82 @@
-// The type rules of products, factorisations and solves.
+// The type rules of products, determinants and library routines.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "base/fail.h"
 #include "ir/ops/rules.h"
 
 namespace kiln::ir {
 namespace {
 
-void check_square(const Checker& checker) {
-  const Node& a = checker.operand(0);
-  checker.require(is_float(a.dtype), "needs floats", ErrorKind::Type);
-  checker.require(a.shape.size() >= 2 && a.shape.back() == a.shape.end()[-2],
-                  "needs square matrices");
+// The length that the first operand with an axis of that letter gives it.
+Extent length_of(char letter, const Graph& graph, const Node& node) {
+  const RoutineInfo row = info(node.routine());
+  for (size_t i = 0; i < row.operand_count(); ++i) {
+    const size_t axis = row.operands[i].find(letter);
+    if (axis == std::string_view::npos) continue;
+    const Shape& shape = graph[node.operands[i]].shape;
+    return shape[shape.size() - row.operands[i].size() + axis];
+  }
+  internal_error("a routine's row names an axis that no operand has");
 }
 
-Type lu_result(const Graph& graph, const Node& node, size_t position) {
-  const Node& a = graph[node.operands[0]];
-  return position == 0 ? type_of(a) : Type{DType::I64, Shape(a.shape.begin(), a.shape.end() - 1)};
+Shape lengths_of(std::string_view letters, const Graph& graph, const Node& node, Shape first = {}) {
+  for (const char letter : letters) first.push_back(length_of(letter, graph, node));
+  return first;
+}
+
+size_t count_results(const Node& node) {
+  const size_t count = info(node.routine()).result_count();
+  return count == 1 ? 0 : count;
+}
+
+Type routine_result(const Graph& graph, const Node& node, size_t position) {
+  const RoutineInfo::Result result = info(node.routine()).results.at(position);
+  return {result.dtype.value_or(graph[node.operands[0]].dtype),
+          lengths_of(result.axes, graph, node, routine_batch(graph, node))};
+}
+
+// "needs square matrices", "needs the shapes [..., n, n], [..., n, k]".
+std::string wanted_shapes(const RoutineInfo& row) {
+  if (row.operands[0] == "nn" && row.operand_count() == 1) return "needs square matrices";
+  std::vector<std::string> shapes;
+  for (const std::string_view axes : std::span(row.operands).first(row.operand_count())) {
+    shapes.push_back(fmt::format("[..., {}]", fmt::join(axes, ", ")));
+  }
+  return fmt::format("needs the shapes {}", fmt::join(shapes, ", "));
 }
 
 }  // namespace
 
-constexpr ResultRules kLuResults = {[](const Node&) -> size_t { return 2; }, lu_result};
+constexpr ResultRules kRoutineResults = {count_results, routine_result};
+
+Shape routine_batch(const Graph& graph, const Node& node) {
+  const Shape& shape = graph[node.operands[0]].shape;
+  return {shape.begin(), shape.end() - std::ssize(info(node.routine()).operands[0])};
+}
+
+Shape routine_sizes(const Graph& graph, const Node& node) {
+  return lengths_of(info(node.routine()).sizes, graph, node);
+}
+
+Type infer_routine(const Checker& checker) {
+  const auto& [graph, symbols, node] = checker;
+  const RoutineInfo row = info(node.routine());
+  checker.expect(row.operand_count());
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const DType dtype = checker.operand(i).dtype;
+    checker.require(row.takes(dtype), "needs floats", ErrorKind::Type);
+    checker.require(dtype == checker.operand(0).dtype, "needs one dtype", ErrorKind::Type);
+    checker.require(checker.operand(i).shape.size() >= row.operands[i].size(), wanted_shapes(row));
+  }
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const Shape shape = lengths_of(row.operands[i], graph, node, routine_batch(graph, node));
+    checker.require(checker.operand(i).shape == shape, wanted_shapes(row));
+  }
+  return row.result_count() == 1 ? routine_result(graph, node, 0) : no_type();
+}
 
 Type infer_matmul(const Checker& checker) {
   checker.expect(2);
@@ -36,19 +92,12 @@ Type infer_matmul(const Checker& checker) {
   return type;
 }
 
-Type infer_solve(const Checker& checker) {
-  check_square(checker);
-  return infer_matmul(checker);
-}
-
-Type infer_factors(const Checker& checker) {
-  check_square(checker);
-  checker.expect(1);
-  return type_of(checker.operand(0));
-}
-
 Type infer_determinant(const Checker& checker) {
-  Type type = infer_factors(checker);
+  checker.expect(1);
+  Type type = type_of(checker.operand(0));
+  checker.require(is_float(type.dtype), "needs floats", ErrorKind::Type);
+  checker.require(checker.rank() >= 2 && type.shape.back() == type.shape.end()[-2],
+                  "needs square matrices");
   type.shape.resize(type.shape.size() - 2);
   return type;
 }

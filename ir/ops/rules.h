@@ -8,6 +8,8 @@
 namespace kiln::ir {
 
 inline Type type_of(const Node& node) { return {node.dtype, node.shape}; }
+// What a node with several results has in place of a type. Nothing may read it.
+inline Type no_type() { return {DType::Bool, {}}; }
 
 // One node, whose attributes are known to be its op's. A rule that it breaks is the caller's error.
 class Checker {
@@ -39,7 +41,6 @@ Type infer_size(const Checker& checker);
 Type infer_pointwise(const Checker& checker);
 Type infer_reduce(const Checker& checker);
 Type infer_cumulative(const Checker& checker);
-Type infer_argsort(const Checker& checker);
 
 // views.cc
 Type infer_reshape(const Checker& checker);
@@ -54,10 +55,9 @@ Type infer_update(const Checker& checker);
 
 // matrices.cc
 Type infer_matmul(const Checker& checker);
-Type infer_solve(const Checker& checker);
-Type infer_factors(const Checker& checker);
+Type infer_routine(const Checker& checker);
 Type infer_determinant(const Checker& checker);
-extern const ResultRules kLuResults;
+extern const ResultRules kRoutineResults;
 
 // control.cc
 Type infer_transfer(const Checker& checker);

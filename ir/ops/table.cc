@@ -34,7 +34,13 @@ double matrix_work(const Graph& graph, const Node& node) {
   return elements(graph, graph[node.operands[0]]) * static_cast<double>(node.shape.back().factor);
 }
 
-double sort_work(const Graph& graph, const Node& node) { return 100 * one_pass(graph, node); }
+// That of a product for matrices, and of a sort for vectors.
+double routine_work(const Graph& graph, const Node& node) {
+  const Node& last = graph[node.operands.back()];
+  const bool takes_matrices = info(node.routine()).operands[0].size() > 1;
+  return elements(graph, graph[node.operands[0]]) *
+         (takes_matrices ? static_cast<double>(last.shape.back().factor) : 100);
+}
 
 // {op, name, type rule, work}, then what the op has.
 // clang-format off
@@ -75,11 +81,9 @@ constexpr std::array<OpInfo, kOpCount> make_table() {
        .attributes = AxesAttributes(), .has_reduction = true, .can_fail = true},
 
       {.op = Matmul, .name = "matmul", .infer = infer_matmul, .work = matrix_work},
-      {.op = ArgSort, .name = "argsort", .infer = infer_argsort, .work = sort_work},
-      {.op = Cholesky, .name = "cholesky", .infer = infer_factors, .work = matrix_work},
-      {.op = TriangularSolve, .name = "triangular_solve", .infer = infer_solve,
-       .work = matrix_work, .attributes = SolveAttributes()},
-      {.op = Lu, .name = "lu", .infer = infer_factors, .work = one_pass, .results = &kLuResults},
+      // It is printed by the name of its routine.
+      {.op = Op::Routine, .name = "routine", .infer = infer_routine, .work = routine_work,
+       .attributes = RoutineAttributes(), .results = &kRoutineResults, .is_called = false},
       {.op = Determinant, .name = "determinant", .infer = infer_determinant, .work = one_pass},
 
       {.op = Transfer, .name = "transfer", .infer = infer_transfer, .work = one_pass},
@@ -119,6 +123,11 @@ const std::array<OpInfo, kOpCount>& table() {
 const OpInfo& info(Op op) { return table().at(static_cast<size_t>(op)); }
 
 std::string_view name_of(Op op) { return info(op).name; }
+
+std::string_view name_of(const Node& node) {
+  if (node.op == Op::Pointwise) return info(node.function).name;
+  return node.op == Op::Routine ? info(node.routine()).name : name_of(node.op);
+}
 
 std::optional<Op> find_op(std::string_view name) {
   const auto* row = std::ranges::find(table(), name, &OpInfo::name);

@@ -11,14 +11,14 @@ class Checker;
 
 // Of an op with several results, which Result nodes pick out.
 struct ResultRules {
-  size_t (*count)(const Node& node);
+  size_t (*count)(const Node& node);  // 0 for a routine that has just one, and is itself a value.
   Type (*type)(const Graph& graph, const Node& node, size_t position);
 };
 
 struct OpInfo {
   Op op;
   std::string_view name;
-  // Checks a node and gives its type. That of an op with `results` means nothing.
+  // Checks a node and gives its type. A node with several results has none.
   Type (*infer)(const Checker& checker);
   // Rough cycles to compute it, for choices that affect only speed.
   double (*work)(const Graph& graph, const Node& node);
@@ -35,6 +35,9 @@ struct OpInfo {
 const OpInfo& info(Op op);
 // One that `is_called`.
 std::optional<Op> find_op(std::string_view name);
+// Of Op::Routine: the lengths of the row's `sizes`, and the batch axes.
+Shape routine_sizes(const Graph& graph, const Node& node);
+Shape routine_batch(const Graph& graph, const Node& node);
 inline bool is_view(Op op) { return info(op).is_view; }
 
 }  // namespace kiln::ir

@@ -155,7 +155,7 @@ class Parser {
   Object typed(const Statement& statement, const Scope& scope, const Bodies& bodies) {
     const TypeSyntax& written = *statement.type;
     const bool is_tuple = written.dtype == kTupleType;
-    const ir::Type type = is_tuple ? ir::Type{DType::F64} : type_of(written);
+    const ir::Type type = is_tuple ? ir::Type() : type_of(written);
     const Expression* call = call_in(statement.value);
     std::optional<ir::Node> node;
     if (call != nullptr && statement.value.children.size() == 2) node = find_primitive(call->text);
@@ -195,7 +195,8 @@ class Parser {
     }
     Values operands;
     for (const Object& operand : positional) operands.push_back(to_value(graph_, operand));
-    const bool is_tuple = ir::info(node.op).results != nullptr;
+    const bool is_tuple = node.op == ir::Op::Routine ? ir::result_count(node) > 0
+                                                     : ir::info(node.op).results != nullptr;
     const Values results = ir::emit_all(graph_, std::move(node), operands);
     return is_tuple ? Object(results) : Object(results[0]);
   }
@@ -226,7 +227,7 @@ class Parser {
     const auto take_one = [&](std::string_view keyword, Kind kind) -> const Expression& {
       const std::span items = take(keyword);
       if (items.size() == 1 && items[0].kind == kind) return items[0];
-      fail(ErrorKind::Syntax, "the primitive {} needs one literal for {}=", primitive_name(node),
+      fail(ErrorKind::Syntax, "the primitive {} needs one literal for {}=", ir::name_of(node),
            keyword);
     };
     ir::for_each_field(node.attributes,
@@ -234,7 +235,7 @@ class Parser {
                          if constexpr (ir::kIsList<Field>) {
                            for (const Expression& item : take(keyword))
                              field.push_back(integer<int64_t>(item, scope));
-                         } else {
+                         } else if (!keyword.empty()) {
                            field = integer<Field>(take_one(keyword, Kind::Literal), scope);
                          }
                        });

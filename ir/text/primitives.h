@@ -17,19 +17,16 @@ inline constexpr std::array<std::string_view, 5> kReductionNames = {"set", "sum"
 // Stands for the type of an op with several results.
 inline constexpr std::string_view kTupleType = "tuple";
 
-// A pointwise node has the name of its function. An input and a result are not written as calls.
-inline std::string_view primitive_name(const ir::Node& node) {
-  return node.op == ir::Op::Pointwise ? ir::info(node.function).name : ir::name_of(node.op);
-}
-
-// A node with only its op and function set, and attributes to fill in.
+// A node with only its op and its function or routine set, and attributes to fill in.
 inline std::optional<ir::Node> find_primitive(std::string_view name) {
   if (const std::optional<ir::Function> function = ir::find_function(name)) {
     return ir::Node{.op = ir::Op::Pointwise, .function = *function};
   }
   const std::optional<ir::Op> op = ir::find_op(name);
-  if (!op) return std::nullopt;
-  return ir::Node{.op = *op, .attributes = ir::info(*op).attributes};
+  if (op) return ir::Node{.op = *op, .attributes = ir::info(*op).attributes};
+  const std::optional<Routine> routine = find_routine(name);
+  if (!routine) return std::nullopt;
+  return ir::Node{.op = ir::Op::Routine, .attributes = ir::RoutineAttributes{*routine}};
 }
 
 }  // namespace kiln::text

@@ -132,7 +132,7 @@ class Listing {
     for (const NodeId operand : node.operands) arguments.push_back(name(operand));
     if (node.op == Op::Constant) arguments.push_back(format_constant(node, edge));
     append_attributes(id, arguments);
-    return fmt::format("{} = {}({})", declaration(id), primitive_name(node),
+    return fmt::format("{} = {}({})", declaration(id), ir::name_of(node),
                        fmt::join(arguments, ", "));
   }
 

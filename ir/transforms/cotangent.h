@@ -43,12 +43,12 @@ std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotange
 using OperandVjp = Cotangent(const Value& y, size_t position, const Cotangent& cotangent);
 OperandVjp pull_back_pointwise, pull_back_reshape, pull_back_transpose, pull_back_broadcast,
     pull_back_reduce, pull_back_cumulative, pull_back_read, pull_back_update, pull_back_check,
-    pull_back_matmul, pull_back_cholesky, pull_back_solve, pull_back_determinant;
+    pull_back_matmul, pull_back_determinant;
 // Each of these gives that of every `wanted` operand of an op, from those of its several results.
 using ResultsVjp = std::vector<Cotangent>(const Node& node, const Values& operands,
                                           const std::vector<bool>& wanted,
                                           const std::vector<Cotangent>& cotangents);
-ResultsVjp pull_back_lu, pull_back_loop, pull_back_branch, pull_back_custom;
+ResultsVjp pull_back_loop, pull_back_branch, pull_back_custom;
 
 // Of the square of an `abs` or a `norm`: that operand. Otherwise an undefined value.
 Value squared_magnitude(const Value& y);

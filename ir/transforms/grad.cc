@@ -86,7 +86,7 @@ void Sweep::visit(NodeId id) {
       magnitude.defined() && !wrt_.contains(Access::id(magnitude))) {
     return add(Access::id(operand_of(magnitude)), pull_back_past(magnitude, cotangent));
   }
-  const Vjp& rule = vjp_of(node.op);
+  const Vjp rule = vjp_of(node);
   for (size_t position = 0; position < node.operands.size(); ++position) {
     const NodeId operand = node.operands[position];
     if (!is_active_[operand]) continue;
@@ -137,7 +137,7 @@ void Sweep::visit_owner(NodeId id) {
     wanted.push_back(is_active_[operand]);
   }
   const std::vector<Cotangent> pulled =
-      std::get<ResultsVjp*>(vjp_of(node.op))(node, operands, wanted, of_results_[id]);
+      std::get<ResultsVjp*>(vjp_of(node))(node, operands, wanted, of_results_[id]);
   for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
 }
 

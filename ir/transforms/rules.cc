@@ -32,10 +32,7 @@ constexpr std::array<Rules, kOpCount> kRules = std::to_array<Rules>({
     {Op::Gather, pull_back_read},
     {Op::Scatter, pull_back_update},
     {Op::Matmul, pull_back_matmul},
-    {Op::ArgSort, NoVjp{"it gives integers"}},
-    {Op::Cholesky, pull_back_cholesky},
-    {Op::TriangularSolve, pull_back_solve},
-    {Op::Lu, pull_back_lu},
+    {Op::Routine, NoVjp{"each routine has a row of its own"}},
     {Op::Determinant, pull_back_determinant},
     {Op::Transfer, SweepVjp::Transfer},
     {Op::Check, pull_back_check},
@@ -50,6 +47,9 @@ static_assert(std::ranges::adjacent_find(kRules, std::greater_equal(), &Rules::o
 
 }  // namespace
 
-const Vjp& vjp_of(Op op) { return kRules.at(static_cast<size_t>(op)).vjp; }
+Vjp vjp_of(const Node& node) {
+  if (node.op == Op::Routine) return vjp_of(node.routine());
+  return kRules.at(static_cast<size_t>(node.op)).vjp;
+}
 
 }  // namespace kiln::ir

@@ -1,4 +1,4 @@
-// The table of transformation rules: one row for each Op.
+// The table of transformation rules: one row for each Op. Those of routines are in routines.cc.
 #pragma once
 
 #include <variant>
@@ -15,6 +15,7 @@ struct NoVjp {
 };
 using Vjp = std::variant<OperandVjp*, ResultsVjp*, SweepVjp, NoVjp>;
 
-const Vjp& vjp_of(Op op);
+Vjp vjp_of(const Node& node);
+Vjp vjp_of(Routine routine);
 
 }  // namespace kiln::ir

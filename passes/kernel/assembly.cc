@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/kernel/cost.h"
 #include "passes/kernel/layout.h"
 
 namespace kiln::passes {
@@ -12,7 +13,7 @@ namespace {
 using ir::BufferId;
 using ir::Expr;
 using ir::Statement;
-using Form = Statement::Kind;
+using StatementKind = Statement::Kind;
 
 class Assembler {
  public:
@@ -21,16 +22,16 @@ class Assembler {
       : operations_(operations),
         program_(context.program),
         expressions_(context.expressions()),
-        kernel_{.unit = operations[0]->unit, .rows = operations[0]->rows},
+        kernel_{.device_index = operations[0]->device_index, .rows = operations[0]->rows},
         row_(expressions_.variable(ir::kRow, kernel_.rows)) {
     for (const RowOperation* operation : operations) {
       const Statement& statement = operation->statement;
-      if (statement.place == nullptr || statement.is_shared()) continue;
-      Written& written = written_[statement.place->buffer()];
-      written.use = use_of(statement.place->buffer());
-      written.is_total = statement.kind == Form::RowTotal;
-      written.is_private |=
-          statement.kind == Form::RowScatter || (operation->overwrites && written.writers > 0);
+      if (statement.destination == nullptr || statement.is_shared()) continue;
+      Written& written = written_[statement.destination->buffer()];
+      written.use = use_of(statement.destination->buffer());
+      written.is_total = statement.kind == StatementKind::RowTotal;
+      written.is_private |= statement.kind == StatementKind::RowScatter ||
+                            (operation->overwrites && written.writers > 0);
       ++written.writers;
     }
   }
@@ -54,10 +55,10 @@ class Assembler {
     int writers = 0;
     int level = -1;  // Of its last writer so far. A loop can read what earlier levels wrote.
     bool is_total = false;
-    bool is_private = false;  // Whether the kernel goes back to it.
+    bool is_private = false;  // Whether the kernel reads or updates what it wrote there.
     bool is_forwarded = false;
     BufferId local = -1;
-    Expr place = nullptr, value = nullptr;  // If a single store writes it.
+    Expr destination = nullptr, value = nullptr;  // If a single store writes it.
   };
 
   Expr flat(Expr access) {
@@ -65,7 +66,7 @@ class Assembler {
     return program_.load(access->buffer(), {expressions_.flatten(access->operands, shape)});
   }
 
-  // The access within the row's own part of the buffer, which is on chip if it can be.
+  // The access within the row's own slice of the buffer. That becomes a Local if it fits.
   Expr in_row(Expr access) {
     Written& written = written_.at(access->buffer());
     const ir::Buffer buffer = program_.buffers[access->buffer()];
@@ -74,10 +75,11 @@ class Assembler {
                             : row_rank(program_, access->buffer(), kernel_.rows).value();
     const auto inner = std::span(buffer.shape).subspan(rank);
     const Extent size = program_.symbols.product(inner);
-    const int64_t room = program_.targets[kernel_.unit].device.is_host() ? 128 << 10 : 64 << 10;
+    const int64_t room = cost::kLargestLocal.on(program_.targets[kernel_.device_index].device);
     if (written.local < 0 && !written.use.written_elsewhere && size.is_static() &&
         size.factor * size_of(buffer.dtype) <= room) {
-      written.local = program_.add({ir::Buffer::Kind::Local, buffer.dtype, {size}, kernel_.unit});
+      written.local =
+          program_.add({ir::Buffer::Kind::Local, buffer.dtype, {size}, kernel_.device_index});
     }
     if (written.local < 0)
       return program_.load(access->buffer(), {flat(access)->operands[0], row_});
@@ -100,14 +102,13 @@ class Assembler {
 
   // Whether a later loop does better to compute the value again than to keep it.
   static bool is_cheap_again(Expr value) {
-    constexpr int kCheap = 8;
-    int cost = 0;
+    int cycles = 0;
     for (const Expr part : ir::subexpressions({&value, 1})) {
-      if (part->depends_on(ir::bit(ir::kColumn))) cost += ir::cost_of(part);
+      if (part->depends_on(ir::bit(ir::kColumn))) cycles += ir::cost_of(part);
       if (part->kind == ir::Expression::Kind::Fold && part->depends_on(ir::bit(ir::kColumn)))
         return false;
     }
-    return cost <= kCheap;
+    return cycles <= cost::kCheapCycles;
   }
 
   int level_of(const RowOperation& operation, std::span<const Expr> parts) {
@@ -115,13 +116,13 @@ class Assembler {
     for (const Expr part : parts) {
       const Written* writer = writer_of(part);
       if (writer != nullptr)
-        level = std::max(level, writer->level + (writer->place == part ? 0 : 1));
+        level = std::max(level, writer->level + (writer->destination == part ? 0 : 1));
     }
     if (!operation.overwrites || operation.statement.is_shared()) return level;
-    return std::max(level, writer_of(operation.statement.place)->level + 1);
+    return std::max(level, writer_of(operation.statement.destination)->level + 1);
   }
 
-  // Returns the statement's level, and the statement with all but its place in final form.
+  // Returns the statement's level, and the statement with all but its destination in final form.
   std::pair<int, Statement> resolve(const RowOperation& operation) {
     Statement statement = operation.statement;
     const std::vector<Expr> parts = ir::subexpressions(ir::roots_of(statement));
@@ -129,7 +130,7 @@ class Assembler {
     std::unordered_map<Expr, Expr> forwarded;
     for (const Expr part : parts) {
       Written* writer = writer_of(part);
-      if (writer != nullptr && writer->place == part &&
+      if (writer != nullptr && writer->destination == part &&
           (writer->level == level || is_cheap_again(writer->value))) {
         writer->is_forwarded = true;
         forwarded[part] = writer->value;
@@ -141,15 +142,16 @@ class Assembler {
       forwarded[part] = part->kind == ir::Expression::Kind::Load ? resolve(result) : result;
     }
     statement.value = forwarded.at(statement.value);
-    if (statement.place == nullptr) return {level, statement};
-    std::vector<Expr> index = statement.place->operands;
+    if (statement.destination == nullptr) return {level, statement};
+    std::vector<Expr> index = statement.destination->operands;
     for (Expr& entry : index) entry = forwarded.at(entry);
-    statement.place = program_.load(statement.place->buffer(), std::move(index));
+    statement.destination = program_.load(statement.destination->buffer(), std::move(index));
     if (statement.is_shared()) return {level, statement};
-    Written& written = written_.at(statement.place->buffer());
+    Written& written = written_.at(statement.destination->buffer());
     written.level = std::max(written.level, level);
-    if (statement.kind == Form::Store && written.writers == 1 && !written.use.written_elsewhere) {
-      written.place = operation.statement.place;
+    if (statement.kind == StatementKind::Store && written.writers == 1 &&
+        !written.use.written_elsewhere) {
+      written.destination = operation.statement.destination;
       written.value = statement.value;
     }
     return {level, statement};
@@ -163,31 +165,31 @@ class Assembler {
   }
 
   void emit(int level, const RowOperation& operation, Statement statement) {
-    const Expr place = statement.place;
+    const Expr destination = statement.destination;
     const auto add_at = [&](Expr target) {
-      statement.place = target;
+      statement.destination = target;
       add(level, operation.columns, operation.count, statement);
     };
-    if (place == nullptr || statement.is_shared()) {
-      add_at(place == nullptr ? nullptr : flat(place));
+    if (destination == nullptr || statement.is_shared()) {
+      add_at(destination == nullptr ? nullptr : flat(destination));
       return;
     }
-    const Written& written = written_.at(place->buffer());
+    const Written& written = written_.at(destination->buffer());
     const bool goes_out = written.use.read_elsewhere || written.use.written_elsewhere;
     if (written.is_private || written.is_total) {
-      const Expr own = in_row(place);
+      const Expr own = in_row(destination);
       add_at(own);
       if (!goes_out || written.local < 0 || written.writers > 1) return;
       if (written.is_total) {
-        add(level + 1, 1, expressions_.number(1), {.place = flat(place), .value = own});
+        add(level + 1, 1, expressions_.number(1), {.destination = flat(destination), .value = own});
       } else {
-        add_at(flat(place));
+        add_at(flat(destination));
       }
     } else if (goes_out) {
-      add_at(flat(place));
+      add_at(flat(destination));
     } else if (statement.value->depends_on(ir::kCanFail) && !written.is_forwarded &&
-               statement.kind == Form::Store) {
-      statement.kind = Form::Evaluate;
+               statement.kind == StatementKind::Store) {
+      statement.kind = StatementKind::Evaluate;
       add_at(nullptr);
     }
   }
@@ -200,7 +202,7 @@ class Assembler {
     const Expr first =
         kernel_.rows == 1 ? expressions_.number(0) : expressions_.scale(row_, size.factor);
     add(written.level + 1, size, expressions_.size(size),
-        {.place = program_.load(buffer, {expressions_.add(first, column)}),
+        {.destination = program_.load(buffer, {expressions_.add(first, column)}),
          .value = program_.load(written.local, {column, row_})});
   }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/kernel/cost.h"
 #include "passes/disjoint_sets.h"
 #include "passes/kernel/layout.h"
 
@@ -14,9 +15,9 @@ namespace {
 
 using ir::BufferId;
 using ir::Expr;
-using Form = ir::Statement::Kind;
+using StatementKind = ir::Statement::Kind;
 
-// Only operations of one family can share a kernel: (unit, rows, cut_from, length of a piece).
+// Only operations of one family can share a kernel: (device, rows, cut_from, segment length).
 using Family = std::tuple<int, Extent, Extent, Extent>;
 
 struct Edge {
@@ -38,24 +39,25 @@ struct Vertex {
   bool is_scalar() const { return operation != nullptr && operation->rows == 1; }
 };
 
-// What one kernel may hold. Beyond it, compile time grows faster than the code, or it spills.
+// What a kernel holds so far. `admits` adds an operation, and says whether it is within the limits.
 struct Budget {
   bool admits(const Vertex& vertex, const Target& target) {
-    constexpr int kMostOperations = 2000;
-    constexpr int kMostAccumulators = 48;
-    // Compilers compare each store with the others to its buffer, as of a concatenation's pieces.
-    constexpr int kMostStoresToOneBuffer = 32;
     const ir::Statement& statement = vertex.operation->statement;
-    const int stores = statement.place == nullptr ? 0 : ++stores_to[statement.place->buffer()];
+    const int stores =
+        statement.destination == nullptr ? 0 : ++stores_to[statement.destination->buffer()];
     buffers.insert(vertex.buffers.begin(), vertex.buffers.end());
     operations += vertex.operations;
     if (statement.is_shared()) ++accumulators;
-    if (statement.kind == Form::Total && statement.place->depends_on(ir::bit(ir::kColumn))) {
+    if (statement.kind == StatementKind::Total &&
+        statement.destination->depends_on(ir::bit(ir::kColumn))) {
       total_columns += vertex.operation->columns.factor;
     }
-    return operations <= kMostOperations && accumulators <= kMostAccumulators &&
-           stores <= kMostStoresToOneBuffer && total_columns <= 2 * widest_total(target) &&
-           std::ssize(buffers) <= std::min(target.max_parameters, 280) - ir::kReservedParameters;
+    return operations <= cost::kMostKernelOperations &&
+           accumulators <= cost::kMostKernelAccumulators &&
+           stores <= cost::kMostStoresToOneBuffer && total_columns <= 2 * widest_total(target) &&
+           std::ssize(buffers) <=
+               std::min<int64_t>(target.max_parameters, cost::kMostKernelParameters) -
+                   ir::kReservedParameters;
   }
 
   std::unordered_set<BufferId> buffers;
@@ -105,14 +107,14 @@ class Grouper {
     if (statement.is_shared()) return "it needs a reduction over all rows";
     if (writer.family != reader.family) return "its operand has a different number of rows";
     if (writer.operation->cut_from != 0) {
-      const bool same_element = statement.kind == Form::Store && access == statement.place &&
-                                !reader.operation->overwrites &&
+      const bool same_element = statement.kind == StatementKind::Store &&
+                                access == statement.destination && !reader.operation->overwrites &&
                                 writers_[access->buffer()].size() == 1;
       return same_element ? nullptr : "it needs all the pieces of a long row";
     }
-    if (in_row(*writer.operation, statement.place) && in_row(*reader.operation, access)) {
-      const bool accumulates =
-          reader.operation->statement.is_shared() && access == reader.operation->statement.place;
+    if (in_row(*writer.operation, statement.destination) && in_row(*reader.operation, access)) {
+      const bool accumulates = reader.operation->statement.is_shared() &&
+                               access == reader.operation->statement.destination;
       return accumulates ? "all rows accumulate into what it starts from" : nullptr;
     }
     return "it needs what other rows compute";
@@ -131,7 +133,7 @@ class Grouper {
   void add(const RowOperation& operation) {
     Vertex& vertex = vertices_.emplace_back();
     vertex.operation = &operation;
-    vertex.family = {operation.unit, operation.rows, operation.cut_from,
+    vertex.family = {operation.device_index, operation.rows, operation.cut_from,
                      operation.cut_from == 0 ? 0 : operation.columns};
     const auto touch = [&](Expr access) {
       vertex.buffers.push_back(access->buffer());
@@ -143,20 +145,20 @@ class Grouper {
       depend_on(part->buffer(), part);
       touch(part);
     }
-    const Expr place = operation.statement.place;
-    if (place == nullptr) {
+    const Expr destination = operation.statement.destination;
+    if (destination == nullptr) {
       assertions_.push_back(vertices_.size() - 1);
       return;
     }
-    if (operation.overwrites) depend_on(place->buffer(), place);
-    touch(place);
-    writers_[place->buffer()].push_back(vertices_.size() - 1);
+    if (operation.overwrites) depend_on(destination->buffer(), destination);
+    touch(destination);
+    writers_[destination->buffer()].push_back(vertices_.size() - 1);
   }
 
   void add(const Opaque& opaque) {
     const size_t index = vertices_.size();
     vertices_.emplace_back().family = {-1, static_cast<int64_t>(index), 0, 0};
-    // A check may be all that stands between a loop and never ending.
+    // A loop might never end on values that fail a check, so checks run before control flow.
     if (std::holds_alternative<ir::Control>(opaque.step.action)) {
       for (const size_t assertion : assertions_)
         vertices_.back().edges.push_back({assertion, "a check comes first", 1});
@@ -237,7 +239,7 @@ class Grouper {
     for (const size_t i : members) {
       const Vertex& vertex = vertices_[i];
       if (vertex.operation != nullptr) {
-        const Target& target = context_.program.targets[vertex.operation->unit];
+        const Target& target = context_.program.targets[vertex.operation->device_index];
         if (!budget.admits(vertex, target) && !groups.back().items.empty()) {
           groups.push_back({.reason = "the kernel before it is full"});
           budget = {};
@@ -263,11 +265,12 @@ std::vector<Group> group_items(const std::vector<RowItem>& items, Context& conte
   } else {
     for (size_t i = 0; i < items.size(); ++i) groups.push_back({{i}, "fusion is off"});
   }
-  // What a Require guards does not wait for it, and what follows a Measure is in the next block.
+  // No edge leads from a Require to the kernels that it guards, so it goes first. Its sizes are
+  // known here, since a Measure ends its block.
   std::ranges::stable_partition(groups, [&](const Group& group) {
     const auto* opaque = std::get_if<Opaque>(&items[group.items[0]]);
     const auto* call = opaque == nullptr ? nullptr : std::get_if<ir::Call>(&opaque->step.action);
-    return call != nullptr && call->op == ir::Op::Check;
+    return call != nullptr && call->kind == ir::Call::Kind::Require;
   });
   return groups;
 }

@@ -38,23 +38,24 @@ class Timeline {
  private:
   static bool reads_then_writes(const ir::Kernel& kernel, BufferId old, BufferId next) {
     const ir::ColumnLoop* writer = nullptr;
-    Expr place = nullptr;
+    Expr destination = nullptr;
     for (const ir::ColumnLoop& loop : kernel.loops) {
       for (const Statement& statement : loop.statements) {
-        if (statement.place == nullptr || statement.place->buffer() != next) continue;
-        if (place != nullptr || statement.kind != Statement::Kind::Store) return false;
+        if (statement.destination == nullptr || statement.destination->buffer() != next) continue;
+        if (destination != nullptr || statement.kind != Statement::Kind::Store) return false;
         writer = &loop;
-        place = statement.place;
+        destination = statement.destination;
       }
     }
-    if (place == nullptr || place->operands.size() != 1) return false;
-    // Where threads share a row they all read its scalars, and only one of them writes.
+    if (destination == nullptr || destination->operands.size() != 1) return false;
+    // GPU threads that share a row all read its scalars, so the one that writes would race the
+    // rest.
     const auto has_columns = [](const ir::ColumnLoop& loop) { return loop.columns != 1; };
     if (!has_columns(*writer) && std::ranges::any_of(kernel.loops, has_columns)) return false;
     for (const ir::ColumnLoop& loop : kernel.loops) {
       for (const Expr load : ir::loads_of(ir::roots_of(loop))) {
         if (load->buffer() != old) continue;
-        if (&loop > writer || load->operands != place->operands) return false;
+        if (&loop > writer || load->operands != destination->operands) return false;
       }
     }
     return true;
@@ -77,7 +78,8 @@ void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& 
       for (ir::ColumnLoop& loop : kernel->loops) {
         ir::rewrite(loop, rewriter);
         std::erase_if(loop.statements, [](const Statement& statement) {
-          return statement.kind == Statement::Kind::Store && statement.value == statement.place;
+          return statement.kind == Statement::Kind::Store &&
+                 statement.value == statement.destination;
         });
       }
       std::erase_if(kernel->loops, [](const auto& loop) { return loop.statements.empty(); });
@@ -98,7 +100,8 @@ void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& 
 }
 
 bool are_alike(const ir::Buffer& left, const ir::Buffer& right) {
-  return left.dtype == right.dtype && left.shape == right.shape && left.unit == right.unit;
+  return left.dtype == right.dtype && left.shape == right.shape &&
+         left.device_index == right.device_index;
 }
 
 void update_carries(ir::Program& program, std::vector<ir::Step>& steps) {

@@ -4,6 +4,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::passes {
 namespace {
 
@@ -24,13 +26,13 @@ class Inliner {
       auto* operation = std::get_if<Operation>(&item);
       if (operation == nullptr) continue;
       operations_.push_back(operation);
-      if (operation->place != nullptr) ++writers[operation->place->buffer()];
+      if (operation->destination != nullptr) ++writers[operation->destination->buffer()];
     }
     for (const Operation* operation : operations_) {
       if (operation->kind != Operation::Kind::Map) continue;
-      const BufferId buffer = operation->place->buffer();
+      const BufferId buffer = operation->destination->buffer();
       if (writers[buffer] == 1 && !context.escapes[buffer] &&
-          operation->place->operands == context.expressions().axes(operation->domain)) {
+          operation->destination->operands == context.expressions().axes(operation->domain)) {
         maps_[buffer].operation = operation;
       }
     }
@@ -54,7 +56,7 @@ class Inliner {
     bool inlined = false;
     bool reread = false;           // Whether some reader takes an element more than once.
     bool crosses_kernels = false;  // Whether a reader is a reduction that ends its kernel.
-    int frame = -1;                // That of all its readers so far, or kSeveral.
+    int frame = -1;                // The frame of all its readers so far, or kSeveral.
   };
   static constexpr int kSeveral = -2;
 
@@ -64,7 +66,7 @@ class Inliner {
   }
 
   bool is_inlined(const Operation& operation) {
-    const Map* map = map_of(operation.place);
+    const Map* map = map_of(operation.destination);
     return map != nullptr && map->inlined;
   }
 
@@ -72,8 +74,7 @@ class Inliner {
     const Extent reads = context_.program.symbols.product(reader.domain);
     const Extent size = context_.program.symbols.product(map.domain);
     if (load->depends_on(ir::kIndirect) && !(reads.is_static() && size.is_static())) return true;
-    // A thin border, as a padding adds, may be computed again.
-    return ir::estimate(reads) - ir::estimate(size) > ir::estimate(size) / 16;
+    return ir::estimate(reads) - ir::estimate(size) > ir::estimate(size) / cost::kBorderShare;
   }
 
   // Whether computing the value again is cheaper than storing it, for any number of readers.
@@ -81,27 +82,28 @@ class Inliner {
     const Operation& operation = *map.operation;
     if (operation.value->depends_on(ir::kCanFail)) return false;
     const std::vector<Expr> parts = ir::subexpressions({&operation.value, 1});
-    const bool on_host = context_.target(operation).device.is_host();
-    // On a GPU each thread can work a scalar out for itself, sooner than a launch would.
-    if (parts.size() > (on_host ? 24U : 96U)) return false;
+    const Device device = context_.target(operation).device;
+    const bool on_host = device.is_host();
+    if (std::ssize(parts) > cost::kLargestRecomputed.on(device)) return false;
     const int64_t size = context_.size(operation.domain);
     if (size == 1 && !on_host) return true;
-    int cost = 0;
+    int cycles = 0;
     int full_loads = 0;
     for (const Expr part : parts) {
       if (size > 1 && !part->depends_on(ir::kAnyAxis)) continue;
-      cost += ir::cost_of(part);
+      cycles += ir::cost_of(part);
       if (part->kind != ir::Expression::Kind::Load) continue;
       const bool is_smaller = context_.size(context_.program.buffers[part->buffer()].shape) < size;
       if (is_smaller && !map.reread) continue;
-      if (map_of(part) != nullptr) return false;  // That one might then have to be stored instead.
+      if (map_of(part) != nullptr) return false;  // Its own producer might then be stored instead.
       ++full_loads;
     }
-    if (map.reread) return full_loads <= 1 && cost <= 3;
-    // A GPU works out a float32 exponential sooner than it writes one and reads it back.
-    const bool is_bulky =
-        !on_host && map.crosses_kernels && size >= 1 << 20 && operation.value->dtype == DType::F32;
-    return (full_loads <= 2 && cost <= 8) || (is_bulky && full_loads <= 1 && cost <= 24);
+    if (map.reread) return full_loads <= 1 && cycles <= cost::kCheapCyclesIfReread;
+    const bool is_uncached = !on_host && map.crosses_kernels &&
+                             size >= cost::gpu::kUncachedElements &&
+                             operation.value->dtype == DType::F32;
+    return (full_loads <= cost::kCheapLoads && cycles <= cost::kCheapCycles) ||
+           (is_uncached && full_loads <= 1 && cycles <= cost::gpu::kCheapCyclesIfUncached);
   }
 
   void recompute_cheap_maps() {
@@ -115,15 +117,13 @@ class Inliner {
     }
     for (Operation* operation : operations_) {
       substitute(*operation);
-      if (Map* map = map_of(operation->place)) map->inlined = is_cheap(*map);
+      if (Map* map = map_of(operation->destination)) map->inlined = is_cheap(*map);
     }
   }
 
-  // A frame is a way to index within one surviving operation. A map that is read in a single frame
-  // is computed once wherever it goes, so it can go there, whatever it costs.
+  // A frame is a consumer that is not itself inlined, with one index expression. A producer that is
+  // read in just one frame is computed once if inlined, so it is inlined whatever it costs.
   void choose_single_uses() {
-    // Bounds the depth of expressions, and the buffers that one statement needs.
-    constexpr int kHeaviestOperation = 100;
     std::vector<int> root_of_frame;
     std::vector<int> weight_of_root;
     std::map<std::pair<int, std::vector<Expr>>, int> inner_frames;
@@ -132,9 +132,9 @@ class Inliner {
       if (is_inlined(operation)) continue;
       const std::vector<Expr> loads = operation.loads();
       const int weight = 1 + static_cast<int>(loads.size());
-      Map* own = map_of(operation.place);
+      Map* own = map_of(operation.destination);
       int frame = own == nullptr ? kSeveral : own->frame;
-      if (frame >= 0 && weight_of_root[root_of_frame[frame]] + weight <= kHeaviestOperation) {
+      if (frame >= 0 && weight_of_root[root_of_frame[frame]] + weight <= cost::kHeaviestOperation) {
         own->inlined = true;
         weight_of_root[root_of_frame[frame]] += weight;
       } else {
@@ -146,7 +146,7 @@ class Inliner {
         Map* map = map_of(load);
         if (map == nullptr) continue;
         int inner = frame;
-        if (load != map->operation->place) {
+        if (load != map->operation->destination) {
           const auto [entry, is_new] =
               inner_frames.try_emplace({frame, load->operands}, root_of_frame.size());
           if (is_new) root_of_frame.push_back(root_of_frame[frame]);
@@ -160,8 +160,8 @@ class Inliner {
 
   bool may_move(const Operation& map, const Operation& reader, Expr load) {
     if (rereads(reader, load, map)) return false;
-    // A check must still see every element. It may lie in an operand that is inlined later, so
-    // any map with one upstream of it counts.
+    // Inlining must not skip a check of an element that the reader leaves out. The check may be in
+    // a producer of this map that is inlined later, so those count too.
     if (!checks_upstream(map)) return true;
     return reads_all(reader, load, map.domain);
   }
@@ -202,10 +202,10 @@ class Inliner {
     std::unordered_map<Expr, Expr> done;
     ir::Rewriter rewriter(context_.expressions(), [&](Expr load) { return expand(load, done); });
     operation.value = rewriter(operation.value);
-    if (operation.place == nullptr) return;
-    std::vector<Expr> index = operation.place->operands;
+    if (operation.destination == nullptr) return;
+    std::vector<Expr> index = operation.destination->operands;
     for (Expr& entry : index) entry = rewriter(entry);
-    operation.place = context_.expressions().rebuild(operation.place, std::move(index));
+    operation.destination = context_.expressions().rebuild(operation.destination, std::move(index));
   }
 
   Block& block_;

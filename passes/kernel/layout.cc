@@ -3,18 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::passes {
 namespace {
 
 using ir::estimate;
 using ir::Expr;
-using Form = ir::Statement::Kind;
+using StatementKind = ir::Statement::Kind;
 
 Extent extent_of(const Operation& operation, std::span<const int> axes, Context& context) {
   return context.program.symbols.product(shape_of(operation, axes));
 }
 
-// Whether one variable can walk the axes with no division, as it can if every access does.
+// Whether the axes are contiguous in every access, so that one variable walks them with no
+// division.
 bool are_contiguous(const Operation& operation, std::span<const int> axes, Context& context) {
   if (axes.size() < 2) return true;
   ir::Expressions& expressions = context.expressions();
@@ -25,7 +28,7 @@ bool are_contiguous(const Operation& operation, std::span<const int> axes, Conte
   });
   set_group(rewriter, operation, axes, column, context);
   std::vector<Expr> roots = {rewriter(operation.value)};
-  if (operation.place != nullptr) roots.push_back(rewriter(operation.place));
+  if (operation.destination != nullptr) roots.push_back(rewriter(operation.destination));
   return std::ranges::none_of(ir::subexpressions(roots), [](Expr part) {
     const bool divides = part->kind == ir::Expression::Kind::Quotient ||
                          part->kind == ir::Expression::Kind::Remainder;
@@ -55,21 +58,22 @@ Layout with_row_axes(const Operation& operation, const Axes& row_axes, Context& 
   if (operation.kind == Operation::Kind::Reduce) {
     if (layout.column_axes.empty()) {
       std::swap(layout.column_axes, layout.serial_axes);
-      layout.form = Form::RowTotal;
+      layout.kind = StatementKind::RowTotal;
     }
-    if (!row_axes.empty() && is_reduced(operation, row_axes[0])) layout.form = Form::Total;
+    if (!row_axes.empty() && is_reduced(operation, row_axes[0])) layout.kind = StatementKind::Total;
   }
   layout.columns = extent_of(operation, layout.column_axes, context);
   layout.serial = extent_of(operation, layout.serial_axes, context);
-  if (operation.kind == Operation::Kind::Cumulative) layout.form = Form::Running;
-  if (operation.kind == Operation::Kind::Check) layout.form = Form::Evaluate;
+  if (operation.kind == Operation::Kind::Cumulative) layout.kind = StatementKind::Running;
+  if (operation.kind == Operation::Kind::Check) layout.kind = StatementKind::Evaluate;
   if (operation.kind == Operation::Kind::Scatter) {
-    const bool is_private = is_in_row(context.program, operation.place, layout.row, layout.rows) &&
-                            piece_length(layout, context.target(operation)) == 0;
-    layout.form = is_private ? Form::RowScatter : Form::Scatter;
+    const bool is_private =
+        is_in_row(context.program, operation.destination, layout.row, layout.rows) &&
+        segment_length(layout, context.target(operation)) == 0;
+    layout.kind = is_private ? StatementKind::RowScatter : StatementKind::Scatter;
   }
   // A total for each column keeps an accumulator for each, so its rows stay whole.
-  layout.may_cut = layout.form != Form::Total || operation.place->dependence == 0;
+  layout.may_cut = layout.kind != StatementKind::Total || operation.destination->dependence == 0;
   return layout;
 }
 
@@ -88,15 +92,15 @@ Layout natural_reduction(const Operation& operation, Context& context) {
   const int64_t outputs = estimate(extent_of(operation, kept, context));
   const int64_t terms = estimate(extent_of(operation, reduced, context));
   const bool leads = reduced.back() < kept.front();
-  const int64_t many = context.target(operation).device.is_host() ? kShortLoop : 256;
+  const int64_t many = cost::kFewestRowsOfColumnTotal.on(context.target(operation).device);
   if (fits_as_total(operation, context) && terms >= many && (leads || terms >= outputs)) {
     return with_row_axes(operation, reduced, context);
   }
   // Each output takes a serial loop, so the last kept axis has to stay a column.
   Axes rows = leading_axes(operation, kept, context);
   Layout layout = with_row_axes(operation, rows, context);
-  if (layout.form == Form::RowTotal) {
-    layout.form = Form::Store;
+  if (layout.kind == StatementKind::RowTotal) {
+    layout.kind = StatementKind::Store;
     std::swap(layout.column_axes, layout.serial_axes);
     std::swap(layout.columns, layout.serial);
   }
@@ -111,7 +115,7 @@ Layout natural_layout(const Operation& operation, Context& context) {
   if (operation.kind == Operation::Kind::Scatter) {
     for (Axes batch = axes; !batch.empty(); batch.pop_back()) {
       Layout layout = with_row_axes(operation, batch, context);
-      if (layout.form == Form::RowScatter) return layout;
+      if (layout.kind == StatementKind::RowScatter) return layout;
     }
   }
   return with_row_axes(operation, leading_axes(operation, axes, context), context);
@@ -130,31 +134,37 @@ std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, 
     return std::nullopt;
   }
   Layout layout = with_row_axes(operation, prefix, context);
-  if (estimate(layout.serial) > kShortLoop && operation.kind == Operation::Kind::Reduce) {
-    // A long serial loop must not walk along memory, nor leave the device without work.
-    const bool is_starved = estimate(layout.serial) > 8 * estimate(rows) * estimate(layout.columns);
+  if (estimate(layout.serial) > cost::kShortLoop && operation.kind == Operation::Kind::Reduce) {
+    // A long serial loop must not be the one that is contiguous in memory, nor hold most of the
+    // work.
+    const bool is_starved = estimate(layout.serial) >
+                            cost::kMostTripsPerResult * estimate(rows) * estimate(layout.columns);
     if (is_reduced(operation, axes.back()) || is_starved) return std::nullopt;
   }
-  if (estimate(layout.columns) > kShortLoop && layout.form != Form::RowTotal &&
+  if (estimate(layout.columns) > cost::kShortLoop && layout.kind != StatementKind::RowTotal &&
       !are_contiguous(operation, layout.column_axes, context)) {
     return std::nullopt;
   }
   return layout;
 }
 
-int64_t piece_length(const Layout& layout, const Target& target) {
+int64_t segment_length(const Layout& layout, const Target& target) {
   const bool on_host = target.device.is_host();
-  // A GPU thread that has a serial loop for each column should have few columns.
-  const bool is_slow = !on_host && estimate(layout.serial) >= 8 && layout.form == Form::Store &&
-                       estimate(layout.rows) < target.processors;
-  const int64_t enough_rows = on_host ? 16 : 4 * int64_t{target.processors};
-  const int64_t piece = on_host ? 16384 : is_slow ? 1024 : 8192;
-  const bool starves = estimate(layout.rows) < enough_rows && estimate(layout.columns) > 2 * piece;
-  return layout.may_cut && starves ? piece : 0;
+  const bool is_slow = !on_host && estimate(layout.serial) >= cost::gpu::kSlowColumnTrips &&
+                       layout.kind == StatementKind::Store &&
+                       estimate(layout.rows) < target.multiprocessors;
+  const int64_t enough_rows =
+      on_host ? cost::cpu::kRowsToFill : cost::gpu::kRowsToFill * target.multiprocessors;
+  const int64_t segment =
+      is_slow ? cost::gpu::kSlowSegmentLength : cost::kSegmentLength.on(target.device);
+  const bool starves =
+      estimate(layout.rows) < enough_rows && estimate(layout.columns) > 2 * segment;
+  return layout.may_cut && starves ? segment : 0;
 }
 
 int64_t widest_total(const Target& target) {
-  return target.device.is_host() ? 1 << 18 : 8 * target.max_block;
+  return target.device.is_host() ? cost::cpu::kWidestTotal
+                                 : cost::gpu::kTotalColumnsPerThread * target.max_block;
 }
 
 void set_group(ir::Rewriter& rewriter, const Operation& operation, std::span<const int> axes,

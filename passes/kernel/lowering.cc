@@ -4,6 +4,8 @@
 #include <string>
 
 #include "base/fail.h"
+#include "ir/kernel/cost.h"
+#include "ir/verify.h"
 
 namespace kiln::passes {
 namespace {
@@ -15,9 +17,6 @@ using ir::Op;
 using ir::Reduction;
 using Kind = ir::Expression::Kind;
 
-// A longer chain of views is stored, so that no expression grows with the depth of the graph.
-constexpr int kDeepestView = 24;
-
 }  // namespace
 
 std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
@@ -27,11 +26,12 @@ std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
   for (const ir::Input& input : graph.inputs) {
     const Node& node = graph[input.node];
     const auto target = std::ranges::find(program.targets, node.device, &Target::device);
-    const BufferId buffer = program.add({.kind = ir::Buffer::Kind::Input,
-                                         .dtype = node.dtype,
-                                         .shape = node.shape,
-                                         .unit = static_cast<int>(target - program.targets.begin()),
-                                         .name = input.name});
+    const BufferId buffer =
+        program.add({.kind = ir::Buffer::Kind::Input,
+                     .dtype = node.dtype,
+                     .shape = node.shape,
+                     .device_index = static_cast<int>(target - program.targets.begin()),
+                     .name = input.name});
     program.inputs.push_back({input.name, node.shape, buffer, input.role});
     inputs.push_back(lowering.foreign(buffer));
   }
@@ -60,8 +60,8 @@ void Lowering::run(std::span<const Expr> inputs) {
     if (!live[id]) continue;
     const Node& node = graph_[id];
     Expr element = node.op == Op::Input ? inputs[node.position()] : lower_node(node, id);
-    if (element != nullptr && element->depth > kDeepestView) {
-      element = compute(node.dtype, node.shape, unit_of(node), element);
+    if (element != nullptr && element->depth > cost::kDeepestView) {
+      element = compute(node.dtype, node.shape, device_index_of(node), element);
     }
     elements_[id] = element;
   }
@@ -71,7 +71,7 @@ BufferId Lowering::claim_as_output(ir::NodeId id) {
   const Node& node = graph_[id];
   BufferId buffer = in_memory(id);
   if (program_.buffers[buffer].kind != ir::Buffer::Kind::Temporary) {
-    buffer = compute(node.dtype, node.shape, unit_of(node), elements_[id])->buffer();
+    buffer = compute(node.dtype, node.shape, device_index_of(node), elements_[id])->buffer();
   }
   program_.buffers[buffer].kind = ir::Buffer::Kind::Output;
   return buffer;
@@ -84,7 +84,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
         return expressions_.constant(node.dtype, node.bytes->data());
       }
       return whole(program_.add(
-          {ir::Buffer::Kind::Constant, node.dtype, node.shape, unit_of(node), node.bytes}));
+          {ir::Buffer::Kind::Constant, node.dtype, node.shape, device_index_of(node), node.bytes}));
     case Op::Iota:
       return expressions_.from_index(expressions_.axes(node.shape)[0]);
     case Op::Size: {
@@ -100,7 +100,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
       for (const ir::NodeId operand : node.operands) operands.push_back(elements_[operand]);
       const Expr value = expressions_.apply(node.function, node.dtype, std::move(operands));
       const bool is_free = value->kind == Kind::FromIndex || value->kind == Kind::Constant;
-      return is_free ? value : compute(node.dtype, node.shape, unit_of(node), value);
+      return is_free ? value : compute(node.dtype, node.shape, device_index_of(node), value);
     }
     case Op::Reshape:
     case Op::Transpose:
@@ -125,20 +125,17 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
     case Op::Matmul:
       return matmul(node);
     case Op::Transfer:
-    case Op::ArgSort:
-    case Op::Cholesky:
-    case Op::TriangularSolve:
-      return library_call(node)[0];
+      return transfer(node);
+    case Op::Routine:
+      results_[id] = library_call(node);
+      return ir::result_count(node) == 0 ? results_[id][0] : nullptr;
     case Op::Check:
       return check(node);
     case Op::Measure:
       return measure(node);
-    case Op::Lu:
     case Op::Loop:
     case Op::Branch:
-      results_[id] = node.op == Op::Lu     ? library_call(node)
-                     : node.op == Op::Loop ? loop(node)
-                                           : branch(node);
+      results_[id] = node.op == Op::Loop ? loop(node) : branch(node);
       return nullptr;
     case Op::Custom:
       results_[id] = custom_call(node);
@@ -173,8 +170,8 @@ Expr Lowering::view(const Node& node) {
   return at(element, index);
 }
 
-// Axes that both shapes have at either end are passed through, since intervals cannot cancel a
-// division by a dynamic size.
+// Leading and trailing axes that both shapes share keep their variables. Flattening them would
+// leave divisions by dynamic sizes, which the index algebra cannot cancel.
 Expr Lowering::reshape(Expr element, const Shape& from, const Shape& to) {
   const std::vector<Expr> axes = expressions_.axes(to);
   std::vector<Expr> index(from.size(), expressions_.number(0));
@@ -215,11 +212,11 @@ Expr Lowering::reduce(const Node& node, const Shape& domain, Expr value, ir::Dep
     varying |= axes[axis]->dependence;
     if ((reduced & ir::bit(static_cast<int>(axis))) == 0) kept.push_back(axes[axis]);
   }
-  const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
+  const BufferId result = temporary(node.dtype, node.shape, device_index_of(node));
   emit({.kind = (reduced & varying) == 0 ? Operation::Kind::Map : Operation::Kind::Reduce,
-        .unit = unit_of(node),
+        .device_index = device_index_of(node),
         .domain = domain,
-        .place = program_.load(result, kept),
+        .destination = program_.load(result, kept),
         .value = value,
         .reduction = reduction,
         .reduced = reduced & varying});
@@ -229,11 +226,11 @@ Expr Lowering::reduce(const Node& node, const Shape& domain, Expr value, ir::Dep
 Expr Lowering::cumulative(const Node& node) {
   const Expr value = elements_[node.operands[0]];
   if (node.shape[node.axis()] == 1) return value;
-  const Expr result = whole(temporary(node.dtype, node.shape, unit_of(node)));
+  const Expr result = whole(temporary(node.dtype, node.shape, device_index_of(node)));
   emit({.kind = Operation::Kind::Cumulative,
-        .unit = unit_of(node),
+        .device_index = device_index_of(node),
         .domain = node.shape,
-        .place = result,
+        .destination = result,
         .value = value,
         .reduction = node.reduction,
         .reduced = ir::bit(node.axis())});
@@ -253,8 +250,8 @@ std::vector<Expr> Lowering::checked_index(const Node& node, size_t first, const 
     // A bad index is replaced by 0, which an empty axis does not have.
     const int empty =
         check_number({ErrorKind::Index, "cannot index " + where, shape[axis], node.origin});
-    ir::Call require{.op = Op::Check,
-                     .unit = unit_of(node),
+    ir::Call require{.kind = ir::Call::Kind::Require,
+                     .device_index = device_index_of(node),
                      .sizes = {shape[axis], program_.symbols.product(domain)},
                      .flags = {empty}};
     emit(std::move(require));
@@ -267,16 +264,16 @@ Expr Lowering::gather(const Node& node) {
   const std::vector<Expr> index = checked_index(node, 1, node.shape);
   const Expr value = expressions_.guarded(at(elements_[node.operands[0]], index), index);
   if (!value->depends_on(ir::kIndirect | ir::kCanFail)) return value;
-  return compute(node.dtype, node.shape, unit_of(node), value);
+  return compute(node.dtype, node.shape, device_index_of(node), value);
 }
 
 Expr Lowering::scatter(const Node& node) {
   const Shape& domain = graph_[node.operands[1]].shape;
   const Expr base = elements_[node.operands[0]];
   if (is_empty(domain)) return base;
-  const int unit = unit_of(node);
+  const int device_index = device_index_of(node);
   const std::vector<Expr> index = checked_index(node, 2, domain);
-  Operation update{.unit = unit,
+  Operation update{.device_index = device_index,
                    .domain = domain,
                    .value = expressions_.guarded(elements_[node.operands[1]], index),
                    .overwrites = true};
@@ -290,18 +287,18 @@ Expr Lowering::scatter(const Node& node) {
     if (!node.device.is_host() && size_of(dtype) < 4) dtype = DType::I32;
     update.value = expressions_.cast(update.value, dtype);
   }
-  const Expr result = compute(dtype, node.shape, unit, expressions_.cast(base, dtype));
-  update.place = program_.load(result->buffer(), index);
+  const Expr result = compute(dtype, node.shape, device_index, expressions_.cast(base, dtype));
+  update.destination = program_.load(result->buffer(), index);
   emit(std::move(update));
   if (dtype == node.dtype) return result;
-  return compute(node.dtype, node.shape, unit, expressions_.cast(result, node.dtype));
+  return compute(node.dtype, node.shape, device_index, expressions_.cast(result, node.dtype));
 }
 
 Expr Lowering::check(const Node& node) {
   const int number =
       check_number({node.as<ir::CheckAttributes>().kind, *node.bytes, 0, node.origin});
   emit({.kind = Operation::Kind::Check,
-        .unit = unit_of(node),
+        .device_index = device_index_of(node),
         .domain = graph_[node.operands[1]].shape,
         .value = expressions_.assertion(elements_[node.operands[1]], number)});
   return elements_[node.operands[0]];
@@ -309,12 +306,26 @@ Expr Lowering::check(const Node& node) {
 
 Expr Lowering::measure(const Node& node) {
   const BufferId size = in_memory(node.operands[0]);
-  emit(ir::Call{.op = Op::Measure, .unit = unit_of(node), .reads = {size}, .sizes = node.extents});
+  emit(ir::Call{.kind = ir::Call::Kind::Measure,
+                .device_index = device_index_of(node),
+                .reads = {size},
+                .sizes = node.extents});
   blocks_.emplace_back();
   return elements_[node.operands[0]];
 }
 
-int Lowering::unit_of(const Node& node) const {
+Expr Lowering::transfer(const Node& node) {
+  const BufferId from = in_memory(node.operands[0]);
+  const BufferId to = temporary(node.dtype, node.shape, device_index_of(node));
+  const Expr element = whole(to);
+  emit(ir::Call{.kind = ir::Call::Kind::Copy,
+                .device_index = device_index_of(node),
+                .reads = {from},
+                .writes = {to}});
+  return element;
+}
+
+int Lowering::device_index_of(const Node& node) const {
   const auto target = std::ranges::find(program_.targets, node.device, &Target::device);
   ensure(target != program_.targets.end(), "every node has been placed on a known device");
   return static_cast<int>(target - program_.targets.begin());
@@ -328,8 +339,8 @@ int Lowering::check_number(ir::Check check) {
   return entry->second;
 }
 
-BufferId Lowering::temporary(DType dtype, const Shape& shape, int unit) {
-  return program_.add({.dtype = dtype, .shape = shape, .unit = unit});
+BufferId Lowering::temporary(DType dtype, const Shape& shape, int device_index) {
+  return program_.add({.dtype = dtype, .shape = shape, .device_index = device_index});
 }
 
 Expr Lowering::whole(BufferId buffer) {
@@ -347,10 +358,10 @@ Expr Lowering::at(Expr element, std::span<const Expr> index) {
   return ir::Rewriter(expressions_).set_axes(index)(element);
 }
 
-Expr Lowering::compute(DType dtype, const Shape& shape, int unit, Expr value) {
-  const Expr place = whole(temporary(dtype, shape, unit));
-  store(place, shape, value);
-  return place;
+Expr Lowering::compute(DType dtype, const Shape& shape, int device_index, Expr value) {
+  const Expr destination = whole(temporary(dtype, shape, device_index));
+  store(destination, shape, value);
+  return destination;
 }
 
 // Whether the element reads the whole of a buffer as a row-major array of `shape`, at `index`.
@@ -364,14 +375,15 @@ bool Lowering::is_laid_out(Expr element, std::span<const Expr> index, const Shap
 BufferId Lowering::in_memory(ir::NodeId id) {
   const Node& node = graph_[id];
   if (!is_laid_out(elements_[id], expressions_.axes(node.shape), node.shape)) {
-    elements_[id] = compute(node.dtype, node.shape, unit_of(node), elements_[id]);
+    elements_[id] = compute(node.dtype, node.shape, device_index_of(node), elements_[id]);
   }
   return elements_[id]->buffer();
 }
 
-void Lowering::store(Expr place, const Shape& domain, Expr value) {
-  const int unit = program_.buffers[place->buffer()].unit;
-  emit({.unit = unit, .domain = domain, .place = place, .value = value});
+void Lowering::store(Expr destination, const Shape& domain, Expr value) {
+  const int device_index = program_.buffers[destination->buffer()].device_index;
+  emit(
+      {.device_index = device_index, .domain = domain, .destination = destination, .value = value});
 }
 
 void Lowering::emit(Operation operation) {

@@ -42,6 +42,7 @@ class Lowering {
   ir::Expr scatter(const ir::Node& node);
   ir::Expr check(const ir::Node& node);
   ir::Expr measure(const ir::Node& node);
+  ir::Expr transfer(const ir::Node& node);
 
   ir::Expr matmul(const ir::Node& node);
   ir::Expr inline_matmul(const ir::Node& node);
@@ -58,15 +59,15 @@ class Lowering {
   void emit_control(ir::Control control, std::vector<std::vector<Block>> bodies,
                     ir::BufferId first_inner);
 
-  int unit_of(const ir::Node& node) const;
+  int device_index_of(const ir::Node& node) const;
   int check_number(ir::Check check);
-  ir::BufferId temporary(DType dtype, const Shape& shape, int unit);
+  ir::BufferId temporary(DType dtype, const Shape& shape, int device_index);
   ir::Expr whole(ir::BufferId buffer);
   ir::Expr at(ir::Expr element, std::span<const ir::Expr> index);
-  ir::Expr compute(DType dtype, const Shape& shape, int unit, ir::Expr value);
+  ir::Expr compute(DType dtype, const Shape& shape, int device_index, ir::Expr value);
   bool is_laid_out(ir::Expr element, std::span<const ir::Expr> index, const Shape& shape);
   ir::BufferId in_memory(ir::NodeId id);
-  void store(ir::Expr place, const Shape& domain, ir::Expr value);
+  void store(ir::Expr destination, const Shape& domain, ir::Expr value);
   void emit(Operation operation);
   void emit(ir::Call call);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/kernel/cost.h"
 #include "passes/kernel/lowering.h"
 
 namespace kiln::passes {
@@ -13,7 +14,6 @@ using ir::Node;
 // Whether the pieces are constants or views of one large array, as in a roll or a padding, and
 // later ops could read them in place.
 bool Lowering::rearranges_one_array(const Node& node, ir::NodeId id) {
-  constexpr int64_t kLeastElements = 1 << 12;
   std::set<BufferId> sources;
   for (const ir::NodeId piece : node.operands) {
     const Shape& shape = graph_[piece].shape;
@@ -22,8 +22,8 @@ bool Lowering::rearranges_one_array(const Node& node, ir::NodeId id) {
       if (program_.elements(load->buffer()) != 1) sources.insert(load->buffer());
     }
   }
-  return node.operands.size() <= 3 && sources.size() == 1 &&
-         ir::estimate(program_.symbols.product(node.shape)) >= kLeastElements &&
+  return std::ssize(node.operands) <= cost::kMostSelectedPieces && sources.size() == 1 &&
+         ir::estimate(program_.symbols.product(node.shape)) >= cost::kSmallestSelectedArray &&
          std::ranges::count(graph_.outputs, id, &ir::Output::node) == 0;
 }
 
@@ -48,8 +48,8 @@ Expr Lowering::select_piece(const Node& node) {
 
 Expr Lowering::concatenate(const Node& node, ir::NodeId id) {
   if (rearranges_one_array(node, id))
-    return compute(node.dtype, node.shape, unit_of(node), select_piece(node));
-  const BufferId result = temporary(node.dtype, node.shape, unit_of(node));
+    return compute(node.dtype, node.shape, device_index_of(node), select_piece(node));
+  const BufferId result = temporary(node.dtype, node.shape, device_index_of(node));
   const int64_t axis = node.axis();
   Extent start = 0;
   for (const ir::NodeId piece : node.operands) {

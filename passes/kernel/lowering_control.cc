@@ -15,7 +15,7 @@ std::vector<Expr> Lowering::loop(const Node& node) {
   const size_t carries = node.loop().carries;
   const size_t sequences = node.loop().sequences;
   const bool is_while = node.loop().kind == ir::LoopKind::While;
-  ir::Control control{.op = ir::Op::Loop, .unit = unit_of(node)};
+  ir::Control control{.op = ir::Op::Loop, .device_index = device_index_of(node)};
   Expr row = nullptr;
   if (!is_while) {
     control.count = node.extents[0];
@@ -37,7 +37,7 @@ std::vector<Expr> Lowering::loop(const Node& node) {
     const Node& input = body[body.inputs[i].node];
     Expr element = elements_[node.operands[i]];
     if (i < carries) {
-      element = compute(input.dtype, input.shape, control.unit, element);
+      element = compute(input.dtype, input.shape, control.device_index, element);
     } else if (i < carries + sequences) {
       element = at(element, row_index(input.shape));
     }
@@ -48,7 +48,7 @@ std::vector<Expr> Lowering::loop(const Node& node) {
     const Node& output = body[body.outputs[i].node];
     Shape stacked = output.shape;
     stacked.insert(stacked.begin(), control.count);
-    results.push_back(whole(temporary(output.dtype, stacked, control.unit)));
+    results.push_back(whole(temporary(output.dtype, stacked, control.device_index)));
   }
   if (is_while) control.condition = results[0]->buffer();
   if (!is_while && control.count == 0) return results;
@@ -71,7 +71,7 @@ std::vector<Expr> Lowering::loop(const Node& node) {
                program_.buffers[value->buffer()].shape == output.shape) {
       next.push_back(value);
     } else {
-      next.push_back(inner.compute(output.dtype, output.shape, control.unit, value));
+      next.push_back(inner.compute(output.dtype, output.shape, control.device_index, value));
     }
   }
   inner.blocks_.emplace_back();
@@ -87,14 +87,15 @@ std::vector<Expr> Lowering::loop(const Node& node) {
 }
 
 std::vector<Expr> Lowering::branch(const Node& node) {
-  const ir::Control control{
-      .op = ir::Op::Branch, .unit = unit_of(node), .condition = in_memory(node.operands[0])};
+  const ir::Control control{.op = ir::Op::Branch,
+                            .device_index = device_index_of(node),
+                            .condition = in_memory(node.operands[0])};
   std::vector<Expr> inputs;
   for (size_t i = 1; i < node.operands.size(); ++i) inputs.push_back(elements_[node.operands[i]]);
   std::vector<Expr> results;
   for (const ir::Output& output : node.bodies[0]->outputs) {
     const Node& result = (*node.bodies[0])[output.node];
-    results.push_back(whole(temporary(result.dtype, result.shape, control.unit)));
+    results.push_back(whole(temporary(result.dtype, result.shape, control.device_index)));
   }
   const auto first_inner = static_cast<BufferId>(program_.buffers.size());
   std::vector<std::vector<Block>> bodies;
@@ -124,7 +125,7 @@ void Lowering::emit_control(ir::Control control, std::vector<std::vector<Block>>
     }
     const auto& operation = std::get<Operation>(item);
     for (const Expr load : operation.loads()) opaque.reads.push_back(load->buffer());
-    if (operation.place != nullptr) opaque.writes.push_back(operation.place->buffer());
+    if (operation.destination != nullptr) opaque.writes.push_back(operation.destination->buffer());
   };
   for (const auto& body : bodies) {
     for (const Block& block : body) std::ranges::for_each(block.items, touch);

@@ -6,7 +6,7 @@ namespace kiln::passes {
 
 std::vector<ir::Expr> Lowering::custom_call(const ir::Node& node) {
   const ir::Custom& custom = *node.custom;
-  ir::Call call{.op = ir::Op::Custom, .unit = unit_of(node)};
+  ir::Call call{.kind = ir::Call::Kind::Custom, .device_index = device_index_of(node)};
   auto described = std::make_shared<ir::CustomCall>(node);
   for (size_t i = 0; i < node.operands.size(); ++i) {
     const ir::Node& operand = graph_[node.operands[i]];
@@ -25,7 +25,7 @@ std::vector<ir::Expr> Lowering::custom_call(const ir::Node& node) {
   std::vector<ir::Expr> results;
   for (size_t i = 0; i < custom.results.size(); ++i) {
     const ArrayType type = ir::custom_result(node, i);
-    call.writes.push_back(temporary(type.dtype, type.shape, call.unit));
+    call.writes.push_back(temporary(type.dtype, type.shape, call.device_index));
     results.push_back(foreign(call.writes.back()));
   }
   call.custom = std::move(described);

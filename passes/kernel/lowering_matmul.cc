@@ -1,6 +1,8 @@
 // Linear algebra: small and thin products become loops that fuse, and the rest library calls.
 #include <algorithm>
 
+#include "ir/kernel/cost.h"
+#include "ir/ops/table.h"
 #include "passes/kernel/lowering.h"
 
 namespace kiln::passes {
@@ -8,17 +10,17 @@ namespace {
 
 using ir::Expr;
 using ir::Node;
-using ir::Op;
 
-// Whether loops do as well as a blocked routine: there is little to reuse, or little to do.
+// Whether plain loops match a library's blocked product: there is little to reuse, or little to do.
 bool prefers_loops(const Node& node, int64_t batch, int64_t m, int64_t k, int64_t n) {
   const bool on_host = node.device.is_host();
   if (on_host && !is_float(node.dtype)) return true;
-  if (std::min({m, k, n}) <= 1 || k <= 4) return true;
+  if (std::min({m, k, n}) <= 1 || k <= cost::kLongestThinInnerAxis) return true;
   const double each = static_cast<double>(m) * static_cast<double>(k) * static_cast<double>(n);
   const int64_t middle = std::clamp(k, std::min(m, n), std::max(m, n));
-  if (middle <= 8) return true;
-  return on_host ? each <= 16 * 16 * 16 : each * static_cast<double>(batch) <= (1 << 23);
+  if (middle <= cost::kLongestThinMiddleAxis) return true;
+  const double work = on_host ? each : each * static_cast<double>(batch);
+  return work <= static_cast<double>(cost::kLargestLoopedProduct.on(node.device));
 }
 
 }  // namespace
@@ -35,9 +37,10 @@ Expr Lowering::matmul(const Node& node) {
   }
   const Matrix a = matrix(node.operands[0]);
   const Matrix b = matrix(node.operands[1]);
-  const ir::BufferId c = temporary(node.dtype, node.shape, unit_of(node));
-  emit(ir::Call{.op = Op::Matmul,
-                .unit = unit_of(node),
+  const ir::BufferId c = temporary(node.dtype, node.shape, device_index_of(node));
+  emit(ir::Call{.kind = ir::Call::Kind::Routine,
+                .routine = Routine::Matmul,
+                .device_index = device_index_of(node),
                 .reads = {a.buffer, b.buffer},
                 .writes = {c},
                 .sizes = {batch, m, n, k},
@@ -81,29 +84,24 @@ Lowering::Matrix Lowering::matrix(ir::NodeId id) {
 }
 
 std::vector<Expr> Lowering::library_call(const Node& node) {
-  const int unit = unit_of(node);
-  const Shape& shape = graph_[node.operands.back()].shape;
-  ir::Call call{.op = node.op, .unit = unit};
+  const int device_index = device_index_of(node);
+  const auto& [routine, flags] = node.as<ir::RoutineAttributes>();
+  const RoutineInfo row = info(routine);
+  ir::Call call{.kind = ir::Call::Kind::Routine, .routine = routine, .device_index = device_index};
   for (const ir::NodeId operand : node.operands) call.reads.push_back(in_memory(operand));
-  const DType dtype = node.op == Op::ArgSort ? DType::I64 : graph_[node.operands[0]].dtype;
-  call.writes = {temporary(dtype, shape, unit)};
-  if (node.op != Op::Transfer) {
-    const size_t batch_rank = shape.size() - (node.op == Op::ArgSort ? 1 : 2);
-    call.sizes = {program_.symbols.product(std::span(shape).first(batch_rank)), shape[batch_rank]};
+  for (size_t i = 0; i < row.result_count(); ++i) {
+    const ir::Type type = ir::info(node.op).results->type(graph_, node, i);
+    call.writes.push_back(temporary(type.dtype, type.shape, device_index));
   }
-  if (node.op == Op::TriangularSolve) {
-    call.sizes.push_back(shape.back());
-    const auto [lower, unit_diagonal] = node.as<ir::SolveAttributes>();
-    call.flags = {static_cast<int>(lower), static_cast<int>(unit_diagonal)};
-  }
-  if (node.op == Op::Lu) {
-    call.writes.push_back(temporary(DType::I64, Shape(shape.begin(), shape.end() - 1), unit));
-  }
-  if (node.op == Op::ArgSort && !node.device.is_host() &&
-      !(shape.back().is_static() && shape.back().factor <= ir::kLongestSortedTile)) {
+  call.sizes = ir::routine_sizes(graph_, node);
+  call.sizes.insert(call.sizes.begin(), program_.symbols.product(ir::routine_batch(graph_, node)));
+  call.flags.assign(flags.begin(), flags.begin() + row.flag_count());
+  if (routine == Routine::ArgSort && !node.device.is_host() &&
+      !(call.sizes[1].is_static() && call.sizes[1].factor <= cost::gpu::kLongestSortedTile)) {
     const DType key = ir::sort_key_of(graph_[node.operands[0]].dtype);
-    for (const DType spare : {key, dtype, key})
-      call.writes.push_back(temporary(spare, shape, unit));
+    for (const DType spare : {key, node.dtype, key}) {
+      call.writes.push_back(temporary(spare, node.shape, device_index));
+    }
   }
   std::vector<Expr> results;
   results.reserve(call.writes.size());

@@ -5,7 +5,7 @@
 namespace kiln::passes {
 
 std::vector<ir::Expr> Operation::loads() const {
-  return ir::loads_of(ir::roots_of({.place = place, .value = value}));
+  return ir::loads_of(ir::roots_of({.destination = destination, .value = value}));
 }
 
 bool is_reduced(const Operation& operation, int axis) {

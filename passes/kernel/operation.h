@@ -1,4 +1,4 @@
-// The form that a graph has between lowering and fusion: ops as loop nests over buffers.
+// A graph between lowering and fusion: each op is a loop nest over buffers.
 #pragma once
 
 #include <variant>
@@ -9,25 +9,26 @@
 namespace kiln::passes {
 
 // For each point of `domain`, whose axes are the variables of slots 0, 1, ..., does something with
-// `value` at `place`. Until kernels are assembled, a Load has an index for each axis of its buffer.
+// `value` at `destination`. Until kernels are assembled, a Load has an index for each axis of its
+// buffer.
 struct Operation {
   enum class Kind : uint8_t {
-    Map,         // Stores it. No two points have the same place.
+    Map,         // Stores it. No two points have the same destination.
     Reduce,      // Reduces it over the `reduced` axes.
     Cumulative,  // Stores its running reduction along the `reduced` axis.
     Scatter,     // Accumulates it into what the buffer holds.
     Check,       // Only computes it.
   };
   Kind kind = Kind::Map;
-  int unit = 0;
+  int device_index = 0;
   Shape domain;
-  ir::Expr place = nullptr;
+  ir::Expr destination = nullptr;
   ir::Expr value = nullptr;
   ir::Reduction reduction = ir::Reduction::Assign;
   ir::Dependence reduced = 0;
   bool overwrites = false;  // Whether it must follow the buffer's earlier writers.
 
-  // The loads in its value and in the index of its place.
+  // The loads in its value and in the index of its destination.
   std::vector<ir::Expr> loads() const;
 };
 
@@ -58,14 +59,16 @@ struct Block {
   std::vector<Item> items;
 };
 
-// What the steps of fusion share.
+// The state that the steps of fusion share.
 struct Context {
   ir::Expressions& expressions() const { return *program.expressions; }
-  const Target& target(const Operation& operation) const { return program.targets[operation.unit]; }
+  const Target& target(const Operation& operation) const {
+    return program.targets[operation.device_index];
+  }
   int64_t size(const Shape& shape) { return ir::estimate(program.symbols.product(shape)); }
-  ir::BufferId temporary(DType dtype, Shape shape, int unit) {
+  ir::BufferId temporary(DType dtype, Shape shape, int device_index) {
     const ir::BufferId buffer =
-        program.add({.dtype = dtype, .shape = std::move(shape), .unit = unit});
+        program.add({.dtype = dtype, .shape = std::move(shape), .device_index = device_index});
     escapes.resize(program.buffers.size());
     return buffer;
   }

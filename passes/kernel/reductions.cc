@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/kernel/cost.h"
 #include "passes/kernel/layout.h"
 
 namespace kiln::passes {
@@ -10,7 +11,8 @@ namespace {
 
 using ir::Expr;
 
-// The axes that each drive one entry of the load's index, in the order of those.
+// The operation's axes in the order in which the load indexes its buffer. Only those count that are
+// alone in an entry of the index.
 Axes order_of(Expr load) {
   Axes order;
   for (const Expr entry : load->operands) {
@@ -20,8 +22,8 @@ Axes order_of(Expr load) {
   return order;
 }
 
-// The order of a load that has all the axes. Failing that, the host's vectors should go along a
-// long reduced axis if all that depend on it do.
+// The order of any load that has all the axes. Failing that, on the CPU, a long reduced axis goes
+// last if it is contiguous in every load that depends on it, so that vectors run along it.
 Axes memory_order(const Operation& operation, Context& context) {
   Axes axes = axes_of(operation);
   const std::vector<Expr> loads = operation.loads();
@@ -34,7 +36,7 @@ Axes memory_order(const Operation& operation, Context& context) {
     return !load->depends_on(ir::bit(reduced)) || (order.size() > 1 && order.back() == reduced);
   };
   if (context.target(operation).device.is_host() && axes.size() > 2 &&
-      ir::estimate(operation.domain[reduced]) > kShortLoop &&
+      ir::estimate(operation.domain[reduced]) > cost::kShortLoop &&
       std::ranges::all_of(loads, goes_along)) {
     std::erase(axes, reduced);
     axes.push_back(reduced);
@@ -55,32 +57,32 @@ void follow_memory_order(Operation& operation, Context& context) {
   operation.domain = domain;
   operation.reduced = reduced;
   operation.value = rewriter(operation.value);
-  operation.place = rewriter(operation.place);
+  operation.destination = rewriter(operation.destination);
 }
 
 // A temporary with an element for each result of the reduction.
-Expr new_place(const Operation& reduction, Context& context) {
+Expr new_destination(const Operation& reduction, Context& context) {
   const Axes kept = only(reduction, axes_of(reduction), false);
   std::vector<Expr> index;
   for (const int axis : kept) {
     index.push_back(context.expressions().variable(axis, reduction.domain[axis]));
   }
   return context.program.load(
-      context.temporary(reduction.value->dtype, shape_of(reduction, kept), reduction.unit), index);
+      context.temporary(reduction.value->dtype, shape_of(reduction, kept), reduction.device_index),
+      index);
 }
 
 // A long axis with only a few kept elements after it, as in a sum of forces over pairs, becomes a
 // row total for each of those.
 bool unroll_last_axes(const Operation& operation, Context& context, std::vector<Item>& items) {
-  constexpr int64_t kMostTotals = 4;
   Axes leading = axes_of(operation), last;
   for (; !is_reduced(operation, leading.back()); leading.pop_back()) {
     last.insert(last.begin(), leading.back());
   }
   const Shape shape = shape_of(operation, last);
   const int64_t terms = context.size(shape_of(operation, only(operation, leading, true)));
-  if (last.empty() || context.size(shape) > kMostTotals || terms <= 2 * kShortLoop ||
-      only(operation, leading, false).empty()) {
+  if (last.empty() || context.size(shape) > cost::kMostUnrolledTotals ||
+      terms <= 2 * cost::kShortLoop || only(operation, leading, false).empty()) {
     return false;
   }
   for (int64_t position = 0; position < context.size(shape); ++position) {
@@ -89,19 +91,19 @@ bool unroll_last_axes(const Operation& operation, Context& context, std::vector<
     Operation total = operation;
     for (const int axis : last) total.domain[axis] = 1;
     total.value = rewriter(operation.value);
-    total.place = new_place(total, context);
-    Operation store{.unit = operation.unit,
+    total.destination = new_destination(total, context);
+    Operation store{.device_index = operation.device_index,
                     .domain = total.domain,
-                    .place = rewriter(operation.place),
-                    .value = total.place};
+                    .destination = rewriter(operation.destination),
+                    .value = total.destination};
     for (const int axis : only(operation, leading, true)) store.domain[axis] = 1;
     items.insert(items.end(), {std::move(total), std::move(store)});
   }
   return true;
 }
 
-// Where kept axes part the reduced ones, the host's vectors would straddle the gaps. It reduces one
-// side and then the other.
+// If kept axes lie between the reduced ones, a CPU vector would straddle the gaps. So the inner and
+// the outer reduced axes become two reductions.
 bool reduce_in_turn(const Operation& operation, Context& context, std::vector<Item>& items) {
   Axes axes = axes_of(operation), inner;
   for (; !axes.empty() && is_reduced(operation, axes.back()); axes.pop_back()) {
@@ -110,72 +112,76 @@ bool reduce_in_turn(const Operation& operation, Context& context, std::vector<It
   const Axes outer = only(operation, axes, true);
   const Extent run = context.program.symbols.product(shape_of(operation, inner));
   if (!context.target(operation).device.is_host() || inner.empty() || outer.empty() ||
-      run.factor % kShortLoop == 0 ||
+      run.factor % cost::kShortLoop == 0 ||
       context.size(shape_of(operation, only(operation, axes_of(operation), true))) <=
-          2 * kShortLoop) {
+          2 * cost::kShortLoop) {
     return false;
   }
   Operation first = operation, second = operation;
   first.reduced = 0;
-  for (const int axis : ir::estimate(run) >= kShortLoop ? inner : outer) {
+  for (const int axis : ir::estimate(run) >= cost::kShortLoop ? inner : outer) {
     first.reduced |= ir::bit(axis);
     second.domain[axis] = 1;
   }
-  // What lies between the two must not outgrow what they read, as a sum over all pairs would.
+  // The intermediate result must not outgrow the inputs, as that of a sum over all pairs would.
   const int64_t between = context.size(second.domain);
-  if (between > 1 << 16 && std::ranges::all_of(operation.loads(), [&](Expr load) {
+  if (between > cost::kSmallIntermediate && std::ranges::all_of(operation.loads(), [&](Expr load) {
         return context.size(context.program.buffers[load->buffer()].shape) < between;
       })) {
     return false;
   }
-  first.place = second.value = new_place(first, context);
+  first.destination = second.value = new_destination(first, context);
   second.reduced &= ~first.reduced;
   items.insert(items.end(), {std::move(first), std::move(second)});
   return true;
 }
 
 // A GPU with a thread for each result may be left mostly idle. The reduced axis is then cut into
-// pieces, and a second reduction joins them.
+// segments, and a second reduction joins them.
 bool cut_serial_loop(const Operation& operation, Context& context, std::vector<Item>& items) {
-  constexpr int64_t kLongLoop = 512;
   const Target& target = context.target(operation);
   if (target.device.is_host()) return false;
   const Layout layout = natural_layout(operation, context);
-  if (layout.form != ir::Statement::Kind::Store || layout.serial_axes.empty() ||
+  if (layout.kind != ir::Statement::Kind::Store || layout.serial_axes.empty() ||
       std::ssize(operation.domain) == ir::kRow) {
     return false;
   }
   const int axis = layout.serial_axes[0];
   const int64_t length = operation.domain[axis].factor;
   const int64_t results = context.size({layout.rows, layout.columns});
-  const int64_t wanted = std::min(4096 * int64_t{target.processors} / results, length / kShortLoop);
-  if (!operation.domain[axis].is_static() || length < kLongLoop || wanted < 2) return false;
-  const auto most = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(wanted, 64)));
-  const int64_t piece = (length + most - 1) / most, pieces = (length + piece - 1) / piece;
+  const int64_t wanted =
+      std::min(cost::gpu::kThreadsForSerialLoops * target.multiprocessors / results,
+               length / cost::kShortLoop);
+  if (!operation.domain[axis].is_static() || length < cost::gpu::kLongSerialLoop || wanted < 2)
+    return false;
+  const auto most = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::min(wanted, cost::gpu::kMostSerialSegments)));
+  const int64_t segment = (length + most - 1) / most, segments = (length + segment - 1) / segment;
 
   ir::Expressions& e = context.expressions();
-  Operation part = operation;
-  part.domain[axis] = piece;
-  part.domain.insert(part.domain.begin() + axis, pieces);
-  part.reduced = operation.reduced << 1;
-  std::vector<Expr> index = e.axes(part.domain);
-  const Expr position = e.add(e.scale(index[axis], piece), index[axis + 1]);
+  Operation partial = operation;
+  partial.domain[axis] = segment;
+  partial.domain.insert(partial.domain.begin() + axis, segments);
+  partial.reduced = operation.reduced << 1;
+  std::vector<Expr> index = e.axes(partial.domain);
+  const Expr position = e.add(e.scale(index[axis], segment), index[axis + 1]);
   index.erase(index.begin() + axis);
   index[axis] = e.minimum(position, e.number(length - 1));
-  part.value = ir::Rewriter(e).set_axes(index)(operation.value);
-  if (length % piece != 0) {
-    part.value =
-        e.if_below(position, length, part.value, e.identity(part.reduction, part.value->dtype));
+  partial.value = ir::Rewriter(e).set_axes(index)(operation.value);
+  if (length % segment != 0) {
+    partial.value = e.if_below(position, length, partial.value,
+                               e.identity(partial.reduction, partial.value->dtype));
   }
-  part.place = new_place(part, context);
+  partial.destination = new_destination(partial, context);
 
   Operation join = operation;
-  for (const int reduced : layout.serial_axes) join.domain[reduced] = reduced == axis ? pieces : 1;
+  for (const int reduced : layout.serial_axes)
+    join.domain[reduced] = reduced == axis ? segments : 1;
   join.reduced = ir::bit(axis);
   index = e.axes(join.domain);
   index.insert(index.begin() + axis + 1, e.number(0));
-  join.value = ir::Rewriter(e).set_axes(index)(part.place);
-  items.insert(items.end(), {std::move(part), std::move(join)});
+  join.value = ir::Rewriter(e).set_axes(index)(partial.destination);
+  items.insert(items.end(), {std::move(partial), std::move(join)});
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "ir/kernel/cost.h"
 #include "passes/kernel/layout.h"
 
 namespace kiln::passes {
@@ -12,7 +13,7 @@ namespace {
 
 using ir::BufferId;
 using ir::Expr;
-using Form = ir::Statement::Kind;
+using StatementKind = ir::Statement::Kind;
 
 class RowChooser {
  public:
@@ -20,12 +21,14 @@ class RowChooser {
       : operations_(std::move(operations)), context_(context), layouts_(operations_.size()) {
     for (size_t i = 0; i < operations_.size(); ++i) {
       accesses_.push_back(operations_[i]->loads());
-      if (operations_[i]->place != nullptr) accesses_[i].push_back(operations_[i]->place);
+      if (operations_[i]->destination != nullptr)
+        accesses_[i].push_back(operations_[i]->destination);
       for (const Expr access : accesses_[i]) users_[access->buffer()].emplace_back(i, access);
     }
   }
 
-  // Operations with the strongest needs choose first, and pass their rows on to their neighbours.
+  // The most constrained operations choose first, and offer their row count to those that share a
+  // buffer with them.
   std::vector<std::optional<Layout>> choose(bool agree) {
     std::vector<Layout> natural;
     std::vector<std::tuple<int, int64_t, size_t>> order;
@@ -44,12 +47,12 @@ class RowChooser {
 
  private:
   static int rank_of(const Layout& layout) {
-    if (layout.form == Form::RowTotal || layout.form == Form::RowScatter) {
+    if (layout.kind == StatementKind::RowTotal || layout.kind == StatementKind::RowScatter) {
       // A short reduction can as well be a serial loop inside its neighbours' longer rows.
-      return layout.row_axes.size() > 1 && ir::estimate(layout.columns) <= kShortLoop ? 1 : 0;
+      return layout.row_axes.size() > 1 && ir::estimate(layout.columns) <= cost::kShortLoop ? 1 : 0;
     }
     if (layout.column_axes.empty()) return 4;
-    return layout.form == Form::Total ? 2 : 3;
+    return layout.kind == StatementKind::Total ? 2 : 3;
   }
 
   void spread(size_t seed, Extent rows) {
@@ -82,26 +85,26 @@ class RowChooser {
 
 RowOperation bind(const Operation& operation, const Layout& layout, Context& context) {
   ir::Expressions& expressions = context.expressions();
-  RowOperation bound{.unit = operation.unit,
+  RowOperation bound{.device_index = operation.device_index,
                      .rows = layout.rows,
                      .columns = layout.columns,
                      .count = expressions.size(layout.columns),
                      .overwrites = operation.overwrites};
   Expr row = expressions.variable(ir::kRow, bound.rows);
   Expr column = expressions.variable(ir::kColumn, bound.columns);
-  if (const int64_t piece = piece_length(layout, context.target(operation)); piece > 0) {
+  if (const int64_t segment = segment_length(layout, context.target(operation)); segment > 0) {
     Symbols& symbols = context.program.symbols;
-    const Extent pieces = symbols.divide_up(layout.columns, piece);
+    const Extent segments = symbols.divide_up(layout.columns, segment);
     bound.cut_from = layout.columns;
-    bound.rows = symbols.multiply(layout.rows, pieces);
-    bound.columns = piece;
-    const Expr part = expressions.variable(ir::kRow, bound.rows);
-    // The rows take turns, so that what they all read is still in the cache for the last of them.
+    bound.rows = symbols.multiply(layout.rows, segments);
+    bound.columns = segment;
+    const Expr ordinal = expressions.variable(ir::kRow, bound.rows);
+    // Segments are ordered with the row changing fastest, so data that all rows read stays cached.
     const Expr start =
-        expressions.scale(expressions.quotient(part, expressions.size(layout.rows)), piece);
-    row = expressions.remainder(part, expressions.size(layout.rows));
-    column = expressions.add(start, expressions.variable(ir::kColumn, piece));
-    bound.count = expressions.minimum(expressions.number(piece),
+        expressions.scale(expressions.quotient(ordinal, expressions.size(layout.rows)), segment);
+    row = expressions.remainder(ordinal, expressions.size(layout.rows));
+    column = expressions.add(start, expressions.variable(ir::kColumn, segment));
+    bound.count = expressions.minimum(expressions.number(segment),
                                       expressions.add(bound.count, expressions.scale(start, -1)));
   }
   ir::Rewriter rewriter(expressions);
@@ -109,12 +112,13 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
   set_group(rewriter, operation, layout.column_axes, column, context);
   set_group(rewriter, operation, layout.serial_axes,
             expressions.variable(ir::kSerial, layout.serial), context);
-  bound.statement = {.kind = layout.form,
-                     .place = operation.place == nullptr ? nullptr : rewriter(operation.place),
-                     .value = rewriter(operation.value),
-                     .reduction = operation.reduction,
-                     .fresh = false};
-  if (layout.form == Form::Running) {
+  bound.statement = {
+      .kind = layout.kind,
+      .destination = operation.destination == nullptr ? nullptr : rewriter(operation.destination),
+      .value = rewriter(operation.value),
+      .reduction = operation.reduction,
+      .fresh = false};
+  if (layout.kind == StatementKind::Running) {
     bound.statement.serial = layout.serial;
   } else {
     bound.statement.value =
@@ -123,36 +127,38 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
   return bound;
 }
 
-// A total over a row in pieces leaves one result a piece. Returns the operation that joins them.
-Operation join_pieces(const Operation& total, const Layout& layout, RowOperation& bound,
-                      Context& context) {
+// A total over a segmented row leaves a partial result for each segment. Returns the operation that
+// combines them.
+Operation combine_segments(const Operation& total, const Layout& layout, RowOperation& bound,
+                           Context& context) {
   ir::Expressions& expressions = context.expressions();
-  const BufferId partial = context.temporary(total.value->dtype, {bound.rows}, total.unit);
-  bound.statement.place =
+  const BufferId partial = context.temporary(total.value->dtype, {bound.rows}, total.device_index);
+  bound.statement.destination =
       context.program.load(partial, {expressions.variable(ir::kRow, bound.rows)});
-  const Extent pieces = context.program.symbols.divide_up(bound.cut_from, bound.columns);
+  const Extent segments = context.program.symbols.divide_up(bound.cut_from, bound.columns);
   Operation join = total;
-  join.domain = {layout.rows, pieces};
+  join.domain = {layout.rows, segments};
   join.reduced = ir::bit(1);
   const std::vector<Expr> axes = expressions.axes(join.domain);
-  const Expr part = expressions.flatten(std::vector{axes[1], axes[0]}, Shape{pieces, layout.rows});
-  join.value = context.program.load(partial, {part});
+  const Expr ordinal =
+      expressions.flatten(std::vector{axes[1], axes[0]}, Shape{segments, layout.rows});
+  join.value = context.program.load(partial, {ordinal});
   ir::Rewriter rewriter(expressions);
   set_group(rewriter, total, layout.row_axes, axes[0], context);
-  join.place = rewriter(total.place);
+  join.destination = rewriter(total.destination);
   return join;
 }
 
-// A scatter that all rows share needs no pass that fills its buffer with the identity first.
+// Drops the fill before a shared scatter that starts from the identity. The scheduler starts it so.
 void drop_fills(std::vector<RowItem>& items, Context& context) {
   std::unordered_map<BufferId, size_t> first_writer;
   std::vector<bool> dropped(items.size());
   for (size_t i = 0; i < items.size(); ++i) {
     auto* operation = std::get_if<RowOperation>(&items[i]);
-    if (operation == nullptr || operation->statement.place == nullptr) continue;
+    if (operation == nullptr || operation->statement.destination == nullptr) continue;
     ir::Statement& statement = operation->statement;
-    const size_t first = first_writer.try_emplace(statement.place->buffer(), i).first->second;
-    if (statement.kind != Form::Scatter) continue;
+    const size_t first = first_writer.try_emplace(statement.destination->buffer(), i).first->second;
+    if (statement.kind != StatementKind::Scatter) continue;
     const Expr identity =
         context.expressions().identity(statement.reduction, statement.value->dtype);
     statement.fresh = std::get<RowOperation>(items[first]).statement.value == identity;
@@ -183,11 +189,11 @@ std::vector<RowItem> assign_rows(Block block, Context& context, bool agree) {
     const auto& operation = std::get<Operation>(item);
     const Layout layout = next++->value();
     RowOperation bound = bind(operation, layout, context);
-    if (bound.cut_from == 0 || layout.form != Form::RowTotal) {
+    if (bound.cut_from == 0 || layout.kind != StatementKind::RowTotal) {
       items.emplace_back(bound);
       continue;
     }
-    const Operation join = join_pieces(operation, layout, bound, context);
+    const Operation join = combine_segments(operation, layout, bound, context);
     Layout whole_rows = natural_layout(join, context);
     whole_rows.may_cut = false;
     items.emplace_back(bound);

@@ -8,12 +8,12 @@ namespace kiln::passes {
 
 // An operation over the variables kRow, kColumn and kSerial.
 struct RowOperation {
-  int unit = 0;
+  int device_index = 0;
   Extent rows = 1;
   Extent columns = 1;
   ir::Expr count = nullptr;  // As in ir::ColumnLoop.
-  // Too few rows to fill the device are cut into pieces, which then count as its rows. This is the
-  // length of a whole row then, and 0 otherwise.
+  // If there are too few rows to fill the device, they are cut into segments, which then count as
+  // the rows. This is the length of a whole row in that case, and 0 otherwise.
   Extent cut_from = 0;
   ir::Statement statement;
   bool overwrites = false;

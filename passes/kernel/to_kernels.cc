@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/kernel/verify.h"
 #include "passes/kernel/assembly.h"
 #include "passes/kernel/grouping.h"
 #include "passes/kernel/in_place.h"
@@ -29,7 +30,7 @@ void find_escapes(const std::vector<Block>& blocks, Context& context,
     for (const Item& item : block.items) {
       if (const auto* operation = std::get_if<Operation>(&item)) {
         std::ranges::for_each(operation->loads(), touch);
-        if (operation->place != nullptr) touch(operation->place);
+        if (operation->destination != nullptr) touch(operation->destination);
         continue;
       }
       const auto& opaque = std::get<Opaque>(item);
@@ -51,8 +52,8 @@ class Uses {
         for (const ir::Expr load : ir::loads_of(ir::roots_of(operation->statement))) {
           note(readers_, load->buffer(), group);
         }
-        const ir::Expr place = operation->statement.place;
-        if (place != nullptr) note(writers_, place->buffer(), group);
+        const ir::Expr destination = operation->statement.destination;
+        if (destination != nullptr) note(writers_, destination->buffer(), group);
       }
     }
   }
@@ -114,13 +115,18 @@ std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool
 ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse) {
   Context context{.program = {.name = graph.name,
                               .targets = {targets.begin(), targets.end()},
-                              .symbols = *graph.symbols}};
+                              .symbols = *graph.symbols,
+                              .size_rules = graph.size_rules}};
   std::vector<Block> blocks = lower(graph, context.program);
   context.escapes.resize(context.program.buffers.size());
   std::unordered_map<BufferId, const Block*> owners;
   find_escapes(blocks, context, owners);
   context.program.steps = to_steps(std::move(blocks), context, fuse);
-  if (fuse) update_in_place(context.program);
+  ir::verify(context.program, "assembly");
+  if (fuse) {
+    update_in_place(context.program);
+    ir::verify(context.program, "updating in place");
+  }
   return std::move(context.program);
 }
 

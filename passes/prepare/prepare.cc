@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/kernel/cost.h"
 #include "ir/ops/table.h"
 #include "ir/scalar.h"
 #include "ir/specialize.h"
@@ -87,7 +88,8 @@ class Splitter {
     if (facts.source_bytes == 0 && elements(node) == 1) return false;
     if (facts.work > kCheap * elements(node)) return true;
     const double bytes = elements(node) * size_of(node.dtype);
-    return elements(node) > 1 && bytes <= std::min<double>(facts.source_bytes, 4 << 20);
+    return elements(node) > 1 &&
+           bytes <= std::min<double>(facts.source_bytes, cost::kLargestHeldCheapResult);
   }
 
   Node copied(NodeId id, NodeId Facts::* half) const {
@@ -150,13 +152,13 @@ class Splitter {
     return input;
   }
 
-  // The host takes short rows several at a time, so it wants each column in one piece.
+  // The CPU takes several short rows in a vector, so it wants each column contiguous.
   NodeId hold_laid_out(NodeId value, double saving) {
     const Node& node = halves_.once[value];
     const bool is_narrow = on_host_ && node.shape.size() == 2 && is_float(node.dtype) &&
-                           node.shape[1] != 1 && node.shape[1].factor <= 16 &&
-                           node.shape[0].factor >= 256 &&
-                           elements(node) * size_of(node.dtype) <= 1 << 20;
+                           node.shape[1] != 1 && node.shape[1].factor <= cost::kWidestByColumns &&
+                           node.shape[0].factor >= cost::kShortestByColumns &&
+                           elements(node) * size_of(node.dtype) <= cost::kLargestByColumns;
     if (!is_narrow) return hold(value, saving);
     const auto transposed = [](ir::Graph& graph, NodeId x) {
       return add_inferred(
@@ -170,8 +172,9 @@ class Splitter {
   // that it is in range, and keeps them safe whatever they are passed.
   NodeId checked_once(NodeId index, Extent length, int64_t axis, int32_t origin, int views = 3) {
     const Node& node = graph_[index];
-    if (facts_[index].once < 0 || facts_[index].source_bytes == 0 || elements(node) < 64 ||
-        !length.is_static() || length.factor < 1 || length.factor > INT32_MAX) {
+    if (facts_[index].once < 0 || facts_[index].source_bytes == 0 ||
+        elements(node) < cost::kFewestIndicesCheckedOnce || !length.is_static() ||
+        length.factor < 1 || length.factor > INT32_MAX) {
       return -1;
     }
     ir::Graph &once = halves_.once, &each_call = halves_.each_call;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/kernel/cost.h"
 #include "passes/disjoint_sets.h"
 #include "passes/prepare/halves.h"
 
@@ -12,8 +13,6 @@ namespace {
 using ir::Node;
 using ir::NodeId;
 using ir::Op;
-
-constexpr int64_t kShortestRun = 64;
 
 // The axis of `from` that a reshape leaves as it is, to stand at `axis` of `to`.
 std::optional<size_t> reshaped_from(Symbols& symbols, const Shape& from, const Shape& to,
@@ -182,7 +181,7 @@ NodeId best_key(const Halves& halves, AxisClasses& classes) {
     for (size_t axis = 0; live[id] && node.op == Op::Scatter && axis < node.shape.size(); ++axis) {
       const NodeId key = held_index(halves, node.operands[2 + axis]);
       if (key >= 0 && classes.is_free(classes.of(key, 0)) &&
-          graph[key].shape[0].factor / kShortestRun >= node.shape[axis].factor) {
+          graph[key].shape[0].factor / cost::kShortestSortedRun >= node.shape[axis].factor) {
         ++uses[key];
       }
     }
@@ -210,7 +209,9 @@ int64_t sort_rows(Halves& halves) {
   const NodeId key = best_key(halves, classes);
   if (key < 0) return 0;
   const NodeId order =
-      add_inferred(halves.once, {.op = Op::ArgSort, .operands = {halves.held.at(key)}});
+      add_inferred(halves.once, {.op = Op::Routine,
+                                 .operands = {halves.held.at(key)},
+                                 .attributes = ir::RoutineAttributes{Routine::ArgSort}});
   for (auto& [input, value] : halves.held) {
     for (size_t axis = 0; axis < halves.each_call[input].shape.size(); ++axis) {
       if (classes.of(input, axis) == classes.of(key, 0))

@@ -20,7 +20,7 @@ _MAKE_STATIC = "to pass it as a Python value, name the argument in static_argnum
 
 def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
     """A number, NumPy array or kiln.Array with the same elements, in the same memory if it can."""
-    if type(item) in (bool, int, float) or isinstance(item, _native.Array | _native.Cell):
+    if type(item) in (bool, int, float) or isinstance(item, _native.Array | _native.StateCell):
         return item
     if isinstance(item, np.ndarray):
         return plain(item)

@@ -19,7 +19,7 @@ def _own(x: Any, dtype: Any, device: Any) -> Array:
     return _interop.copy_of(array) if is_shared else array
 
 
-class State(_native.Cell):
+class State(_native.StateCell):
     """A variable on a device. Read, write and assign `value`, in a jitted function or outside.
 
     A function's changes take effect together when it returns, and not at all if it fails.

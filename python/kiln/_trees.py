@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiln._native import Cell, map_leaves, set_record_opener
+from kiln._native import StateCell, map_leaves, set_record_opener
 
 Tree = Any
 Children = dict[Any, Tree]
@@ -88,7 +88,7 @@ def flatten(tree: Tree) -> tuple[list[Any], Tree]:
     leaves = []
 
     def take(leaf: Any) -> Any:
-        if isinstance(leaf, Cell):
+        if isinstance(leaf, StateCell):
             return leaf
         leaves.append(leaf)
         return ...

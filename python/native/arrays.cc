@@ -16,6 +16,7 @@ namespace {
 constexpr int kTypeNumbers[] = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT32,
                                 NPY_INT64,  NPY_UINT8,   NPY_UINT16, NPY_UINT32,
                                 NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
+static_assert(std::size(kTypeNumbers) == kDTypes.size(), "each DType needs a number");
 // Copying a result this small costs less than an object to own its memory.
 constexpr int64_t kLargestCopied = 2048;
 

@@ -44,9 +44,9 @@ class Arguments {
 
  private:
   struct Claim {
-    Cell* cell;
+    StateCell* cell;
     size_t position;
-    Cell::Lock lock;
+    StateCell::Lock lock;
   };
 
   Array convert(size_t position, const Port& port) {
@@ -56,8 +56,8 @@ class Arguments {
       if (port.role == Port::Role::Donated) donated_.emplace_back(array, position);
       return *array;
     }
-    if (!PyArray_CheckExact(object.ptr()) && nb::isinstance<Cell>(object)) {
-      cells_.emplace_back(&nb::cast<Cell&>(object), position).first->recover_from_fork();
+    if (!PyArray_CheckExact(object.ptr()) && nb::isinstance<StateCell>(object)) {
+      cells_.emplace_back(&nb::cast<StateCell&>(object), position).first->recover_from_fork();
       return {};
     }
     if (port.role == Port::Role::State) {
@@ -111,7 +111,7 @@ class Arguments {
   std::vector<Claim> read_cells(const format::Module& module) {
     std::vector<Claim> claims;
     for (const auto& [cell, position] : cells_) {
-      Cell::Lock lock = cell->lock();
+      StateCell::Lock lock = cell->lock();
       const bool is_updated = std::ranges::count(module.outputs, static_cast<int>(position),
                                                  &format::Output::updates) > 0;
       if (is_updated || !cell->array) cell->check_unclaimed();
@@ -123,7 +123,7 @@ class Arguments {
 
   Objects& objects_;
   std::vector<Array> arrays_;
-  std::vector<std::pair<Cell*, size_t>> cells_;
+  std::vector<std::pair<StateCell*, size_t>> cells_;
   // The kiln.Arrays that give up their memory: for good, or until the call has updated it.
   std::vector<std::pair<Array*, size_t>> donated_, written_;
 };

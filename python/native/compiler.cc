@@ -7,7 +7,7 @@
 #include "passes/prepare/prepare.h"
 #include "python/native/native.h"
 #include "runtime/executable.h"
-#include "runtime/routines.h"
+#include "runtime/plan.h"
 
 namespace kiln::python {
 namespace {

@@ -126,7 +126,7 @@ class Signature {
                PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool)) {
       bytes_ += PyArray_CheckExact(object) ? 'v' : PyList_CheckExact(object) ? 'l' : 'g';
       return add_leaf(make_dense(leaf));
-    } else if (nb::isinstance<Cell>(leaf)) {
+    } else if (nb::isinstance<StateCell>(leaf)) {
       add_static(leaf);
       return true;
     } else {

@@ -117,6 +117,10 @@ NB_MODULE(_native, module) {
   using namespace kiln::python;
   // Functions and arrays are often held by modules and daemon threads until the process ends.
   nb::set_leak_warnings(false);
+  nanobind::list dtype_names;
+  for (const kiln::DType dtype : kiln::kDTypes)
+    dtype_names.append(std::string(info(dtype).numpy_name));
+  module.attr("dtype_names") = dtype_names;
   module.attr("version") = std::string(kiln::kVersion);
   module.def("log", [](const std::string& line) { kiln::log_detail("{}", line); });
   bind_errors(module);

@@ -30,18 +30,18 @@ void guard_forks() {
   pthread_atfork(nullptr, nullptr, [] { fork_gate = kOpenGate; });
 }
 
-Array read(Cell& cell) {
+Array read(StateCell& cell) {
   cell.recover_from_fork();
   const nb::gil_scoped_release unlocked;
-  const Cell::Lock lock = cell.lock();
+  const StateCell::Lock lock = cell.lock();
   if (!cell.array) cell.check_unclaimed();
   return cell.array;
 }
 
-void write(Cell& cell, Array array) {
+void write(StateCell& cell, Array array) {
   cell.recover_from_fork();
   const nb::gil_scoped_release unlocked;
-  const Cell::Lock lock = cell.lock();
+  const StateCell::Lock lock = cell.lock();
   cell.check_unclaimed();
   const ForkDelay delay;
   std::swap(cell.array, array);
@@ -52,20 +52,20 @@ void write(Cell& cell, Array array) {
 
 }  // namespace
 
-void Cell::recover_from_fork() {
+void StateCell::recover_from_fork() {
   if (generation_ == fork_generation()) return;
   std::construct_at(&mutex_);
   is_claimed = false;
   generation_ = fork_generation();
 }
 
-Cell::Lock Cell::lock() {
+StateCell::Lock StateCell::lock() {
   Lock lock(mutex_, std::try_to_lock);
   while (!lock && !lock.try_lock_for(std::chrono::milliseconds(20))) runtime::check_interrupt();
   return lock;
 }
 
-void Cell::check_unclaimed() const {
+void StateCell::check_unclaimed() const {
   if (!is_claimed) return;
   fail(ErrorKind::Value,
        "a state cannot be changed by a callback or signal handler during its own call");
@@ -79,9 +79,9 @@ ForkDelay::~ForkDelay() {
 }
 
 void bind_state(nb::module_& module) {
-  nb::class_<Cell>(module, "Cell")
+  nb::class_<StateCell>(module, "StateCell")
       .def(nb::init<Array>())
-      .def("get", [](Cell& self) { return to_kiln_array(read(self)); })
+      .def("get", [](StateCell& self) { return to_kiln_array(read(self)); })
       .def("set", write);
   guard_forks();
 }

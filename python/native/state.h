@@ -8,11 +8,11 @@
 
 namespace kiln::python {
 
-class Cell {
+class StateCell {
  public:
   using Lock = std::unique_lock<std::recursive_timed_mutex>;
 
-  explicit Cell(Array value) : array(std::move(value)) {}
+  explicit StateCell(Array value) : array(std::move(value)) {}
 
   // Call this first, with the GIL. In a forked child it frees what a thread of the parent held.
   void recover_from_fork();

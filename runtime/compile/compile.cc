@@ -8,7 +8,6 @@
 #include "runtime/interrupt.h"
 #include "runtime/opencl/opencl.h"
 #include "runtime/plan.h"
-#include "runtime/routines.h"
 
 namespace kiln::runtime {
 namespace {
@@ -17,8 +16,7 @@ bool needs_library_kernels(const format::Module& module, int unit) {
   bool found = false;
   for_each_step(module.steps, [&](const format::Step& step) {
     const auto* call = std::get_if<format::LibraryCall>(&step.action);
-    found |=
-        call != nullptr && call->unit == unit && find_routine(call->routine)->needs_cuda_kernels;
+    found |= call != nullptr && call->unit == unit && info(call->routine).needs_cuda_kernels;
   });
   return found;
 }

@@ -15,8 +15,6 @@
 namespace kiln::runtime::cpu {
 namespace {
 
-using Routine = format::LibraryCall::Routine;
-
 // The values that the CBLAS standard gives its enumerators.
 constexpr int kRowMajor = 101, kPlain = 111, kTransposed = 112, kUpper = 121, kLower = 122;
 constexpr int kGeneralDiagonal = 131, kUnitDiagonal = 132, kLeft = 141;

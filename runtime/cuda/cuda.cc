@@ -32,13 +32,14 @@ void identify(Slot& slot, int index) {
                  .architecture =
                      fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
-                 .processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+                 .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
   std::array<char, 256> name{};
   size_t bytes = 0;
   check(driver().cuDeviceGetName(name.data(), name.size() - 1, slot.handle), "query a GPU");
   check(driver().cuDeviceTotalMem(&bytes, slot.handle), "query a GPU");
-  slot.description = fmt::format("{}, {}, {} multiprocessors, {} MiB", name.data(),
-                                 slot.target.architecture, slot.target.processors, bytes >> 20);
+  slot.description =
+      fmt::format("{}, {}, {} multiprocessors, {} MiB", name.data(), slot.target.architecture,
+                  slot.target.multiprocessors, bytes >> 20);
   const std::optional<Architecture> own = parse_architecture(slot.target.architecture);
   slot.is_usable = own && own->capability >= kOldestCapability;
   if (slot.is_usable) return;
@@ -101,13 +102,13 @@ std::optional<Architecture> parse_architecture(const std::string& name) {
 }
 
 Target target_for(Device device, const std::string& architecture) {
-  const std::map<int, int> processors = {{75, 40},  {80, 108},  {86, 84},  {89, 128},
-                                         {90, 132}, {100, 148}, {120, 170}};
+  const std::map<int, int> multiprocessors = {{75, 40},  {80, 108},  {86, 84},  {89, 128},
+                                              {90, 132}, {100, 148}, {120, 170}};
   const auto parsed = parse_architecture(architecture);
-  const auto known = processors.find(parsed ? parsed->capability : 0);
+  const auto known = multiprocessors.find(parsed ? parsed->capability : 0);
   return {.device = device,
           .architecture = architecture,
-          .processors = known != processors.end() ? known->second : 80};
+          .multiprocessors = known != multiprocessors.end() ? known->second : 80};
 }
 
 // A cubin runs on later GPUs of the same major version; PTX, once the driver has compiled it, on

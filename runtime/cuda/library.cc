@@ -10,8 +10,6 @@
 namespace kiln::runtime::cuda {
 namespace {
 
-using Routine = format::LibraryCall::Routine;
-
 // Picks the single or the double version of a routine, in a struct template over T.
 #define KILN_IMPORT_TYPED(member, prefix, name)                                               \
   std::conditional_t<sizeof(T) == 4, decltype(&prefix##S##name), decltype(&prefix##D##name)>  \

@@ -11,7 +11,6 @@
 
 #include "base/digest.h"
 #include "codegen/generate.h"
-#include "codegen/plan/size_checks.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
 #include "passes/kernel/to_kernels.h"
@@ -30,7 +29,7 @@ std::map<std::string, Target> fixed_targets() {
   const auto opencl = [](bool has_f64) {
     return Target{.device = Backend::OpenCl,
                   .architecture = "OpenCL 1.2",
-                  .processors = 32,
+                  .multiprocessors = 32,
                   .max_block = 256,
                   .shared_bytes = 32 * 1024,
                   .max_parameters = 128,
@@ -39,7 +38,7 @@ std::map<std::string, Target> fixed_targets() {
   return {{"x86-64-v2", cpu("x86-64-v2", false, 16)},
           {"x86-64-v3", cpu("x86-64-v3", true, 32)},
           {"x86-64-v4", cpu("x86-64-v4", true, 64)},
-          {"sm_90", {.device = Backend::Cuda, .architecture = "sm_90", .processors = 132}},
+          {"sm_90", {.device = Backend::Cuda, .architecture = "sm_90", .multiprocessors = 132}},
           {"opencl", opencl(true)},
           {"opencl-no-f64", opencl(false)}};
 }
@@ -67,16 +66,11 @@ std::vector<Target> targets_of(const ir::Graph& placed, const Target& home) {
 Stages stages_of(const ir::Graph& graph, const Target& home, const api::Request& request) {
   Stages stages;
   try {
-    codegen::SizeChecks checks;
-    const ir::Graph placed =
-        api::to_placed_graph(graph, request, [&](std::string_view pass, const ir::Graph& now) {
-          if (pass == passes::pass_names().front()) checks = codegen::SizeChecks(now);
-        });
+    const ir::Graph placed = api::to_placed_graph(graph, request);
     stages.emplace_back("ir", text::to_text(placed));
     ir::Program program = passes::to_kernels(placed, targets_of(placed, home), request.optimize);
     stages.emplace_back("kernels", ir::to_string(program));
-    format::Module module = codegen::generate(std::move(program), request.overrides);
-    checks.add_to(module);
+    const format::Module module = codegen::generate(std::move(program), request.overrides);
     stages.emplace_back("source", "");
     for (const format::Unit& unit : module.units) stages.back().second += unit.source;
     stages.emplace_back("plan", runtime::describe_plan(module));

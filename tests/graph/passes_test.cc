@@ -44,7 +44,7 @@ int count(const ir::Graph& graph, Op op, std::string_view function = "") {
   int total = 0;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
-    total += node.op == op && (function.empty() || info(node.function).name == function) ? 1 : 0;
+    total += node.op == op && (function.empty() || name_of(node) == function) ? 1 : 0;
     for (const auto& body : node.bodies) total += count(*body, op, function);
   }
   return total;
@@ -211,8 +211,9 @@ TEST(Decompose, LeavesOnlyWhatTheDeviceHasARoutineFor) {
   const auto left = [](Device device, int n) {
     const ir::Graph graph = after("decompose", fmt::format("a: f64[{0}, {0}]", n),
                                   "return solve(a, cholesky(a)), argsort(a)", {.device = device});
-    return std::vector{count(graph, Op::Cholesky), count(graph, Op::Lu),
-                       count(graph, Op::TriangularSolve), count(graph, Op::ArgSort)};
+    return std::vector{count(graph, Op::Routine, "cholesky"), count(graph, Op::Routine, "lu"),
+                       count(graph, Op::Routine, "triangular_solve"),
+                       count(graph, Op::Routine, "argsort")};
   };
   EXPECT_EQ(left("cpu", 3), (std::vector{0, 0, 0, 0}));
   EXPECT_EQ(left("cpu", 200), (std::vector{1, 1, 2, 1}));

@@ -12,7 +12,7 @@ namespace {
 using ::testing::HasSubstr;
 
 ir::Program fuse(const std::string& text) {
-  const Target gpu = {.device = Backend::Cuda, .architecture = "sm_90", .processors = 132};
+  const Target gpu = {.device = Backend::Cuda, .architecture = "sm_90", .multiprocessors = 132};
   return passes::to_kernels(passes::run_pipeline(text::parse(text), {.device = gpu.device}),
                             {&gpu, 1}, true);
 }
@@ -65,7 +65,7 @@ TEST(Fusion, SaysWhyAKernelIsSeparate) {
               HasSubstr("it needs a reduction over all rows"));
 }
 
-TEST(Fusion, CutsFewLongRowsIntoPieces) {
+TEST(Fusion, CutsFewLongRowsIntoSegments) {
   const ir::Program program = fuse("graph f(x: f32[3, 9000000]) { return sum(x, axis=1) }");
   EXPECT_GT(std::get<ir::Kernel>(program.steps[0].action).rows.factor, 1000);
 }

@@ -52,7 +52,7 @@ TEST_F(SmallDevice, SumsWithoutDoublesAndWithoutDrift) {
   const format::Module module = generate(
       "graph f() { return sum(where(arange(8000000) < 0, 0, float32(1) / 255)) }", [](Target& t) {
         t.has_f64 = false;
-        t.processors = 1;
+        t.multiprocessors = 1;
       });
   EXPECT_THAT(module.units[0].source, Not(HasSubstr("cl_khr_fp64")));
   const double exact = 8000000 * static_cast<double>(1.0F / 255);

@@ -48,7 +48,7 @@ class Model {
 
   void check() const { expect_same_results(subject, kFixed, prepared); }
   bool sorts() const {
-    return prepared.once.has([](const ir::Node& node) { return node.op == ir::Op::ArgSort; });
+    return prepared.once.has([](const ir::Node& node) { return node.is(Routine::ArgSort); });
   }
 
   inline static const std::vector<bool> kFixed = {false, false, false, true, true, true};

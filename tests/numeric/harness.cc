@@ -96,11 +96,11 @@ std::vector<Variation> variations_for(Device device) {
     add("across-rows-in-chunks", {.width = 2, .grid = 5, .vectorize = AcrossRows});
     add("along-columns-in-chunks", {.width = 16, .grid = 7, .vectorize = AlongColumns});
   } else {
-    add("thread-a-row", {.width = 2, .grid = 3, .lanes = 1, .block = 32, .no_merging = true});
-    add("four-lanes", {.width = 4, .grid = 2, .lanes = 4, .block = 64});
-    add("warp-a-row", {.width = 1, .grid = 5, .lanes = 32, .block = 128, .no_merging = true});
-    add("block-a-row", {.width = 4, .lanes = 128, .block = 128});
-    add("two-warps-a-row", {.width = 2, .grid = 1, .lanes = 64, .block = 256});
+    add("thread-a-row", {.width = 2, .grid = 3, .row_threads = 1, .block = 32, .no_merging = true});
+    add("four-lanes", {.width = 4, .grid = 2, .row_threads = 4, .block = 64});
+    add("warp-a-row", {.width = 1, .grid = 5, .row_threads = 32, .block = 128, .no_merging = true});
+    add("block-a-row", {.width = 4, .row_threads = 128, .block = 128});
+    add("two-warps-a-row", {.width = 2, .grid = 1, .row_threads = 64, .block = 256});
   }
   return variations;
 }

@@ -112,7 +112,7 @@ TEST(Oclgrind, DISABLED_RunsAKernelWithNoBarriers) {
   const reference::Case subject =
       with_ordinary_arguments(text::parse("graph f(x: f32[4, 512]) { return softmax(x, axis=1) }"));
   api::Request request = variations_for(Backend::OpenCl)[0].request;
-  request.overrides = {.lanes = 64, .block = 64};
+  request.overrides = {.row_threads = 64, .block = 64};
   format::Module module = api::to_source(subject.graph, request);
   for (format::Unit& unit : module.units) {
     if (unit.source.empty()) continue;

@@ -103,8 +103,25 @@ class Interpreter {
     }
   }
 
+  static Tensors evaluate_routine(const Node& node, const Operands& x) {
+    const auto& [routine, flags] = node.as<ir::RoutineAttributes>();
+    switch (routine) {
+      case Routine::Matmul:
+        return {multiply_matrices(*x[0], *x[1])};
+      case Routine::Cholesky:
+        return {factor_cholesky(*x[0])};
+      case Routine::TriangularSolve:
+        return {solve_triangular(*x[0], *x[1], flags[0], flags[1])};
+      case Routine::Lu:
+        return factor_lu(*x[0]);
+      case Routine::ArgSort:
+        return {argsort(*x[0])};
+    }
+    internal_error("the reference interpreter lacks a routine");
+  }
+
   Tensors evaluate(const Node& node, const Operands& operands) {
-    if (node.op == Op::Lu) return factor_lu(*operands[0]);
+    if (node.op == Op::Routine) return evaluate_routine(node, operands);
     if (node.op != Op::Loop && node.op != Op::Branch) {
       Tensors results;
       results.push_back(evaluate_single(node, operands));
@@ -155,15 +172,8 @@ class Interpreter {
         return update_indexed(node, x);
       case Op::Matmul:
         return multiply_matrices(*x[0], *x[1]);
-      case Op::ArgSort:
-        return argsort(*x[0]);
       case Op::Determinant:
         return determinant(*x[0]);
-      case Op::Cholesky:
-        return factor_cholesky(*x[0]);
-      case Op::TriangularSolve:
-        return solve_triangular(*x[0], *x[1], node.as<ir::SolveAttributes>().lower,
-                                node.as<ir::SolveAttributes>().unit_diagonal);
       case Op::Check:
         for (const Number& holds : x[1]->elements) {
           if (decided(holds) == 0) throw Error(node.as<ir::CheckAttributes>().kind, *node.bytes);
@@ -175,7 +185,7 @@ class Interpreter {
       case Op::Transfer:
         return *x[0];
       case Op::Input:
-      case Op::Lu:
+      case Op::Routine:
       case Op::Loop:
       case Op::Branch:
       case Op::Result:

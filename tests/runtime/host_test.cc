@@ -11,7 +11,7 @@
 #include "runtime/cuda/cuda.h"
 #include "runtime/devices.h"
 #include "runtime/host_call.h"
-#include "runtime/routines.h"
+#include "runtime/plan.h"
 #include "tests/runtime/sketch.h"
 #include "tests/runtime/support.h"
 
@@ -117,7 +117,6 @@ TEST(HostCall, RunsLoopsAgainAndAgainAndRecoversFromAFailedCheck) {
 }
 
 TEST(Libraries, AModuleNamesThoseOfItsDevicesAndRoutines) {
-  using Routine = format::LibraryCall::Routine;
   const auto needs = [](Device device, Routine routine) {
     return runtime::libraries_of(
         {.units = {{{device}}}, .steps = {{format::LibraryCall{routine}}}});
@@ -162,7 +161,7 @@ TEST(Compilers, ReportBadSourceAndBadArchitectures) {
 }
 
 TEST(Nvrtc, MakesCubinsAndPtx) {
-  EXPECT_EQ(runtime::target_for("cuda", "sm_90").processors, 132);
+  EXPECT_EQ(runtime::target_for("cuda", "sm_90").multiprocessors, 132);
   EXPECT_THAT(adder("cuda", 1, "compute_80").compiled().units[0].binary,
               testing::HasSubstr(".target sm_80"));
   const format::Unit unit = adder("cuda", 1, "sm_90").compiled().units[0];

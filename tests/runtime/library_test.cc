@@ -8,7 +8,6 @@
 namespace kiln::test {
 namespace {
 
-using Routine = format::LibraryCall::Routine;
 using Reals = std::vector<double>;
 
 struct Matrices {

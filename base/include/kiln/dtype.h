@@ -1,6 +1,7 @@
-// Element types. They mean what NumPy's do; a bool is one byte, 0 or 1.
+// Element types, and the table of what is known about each. They mean what NumPy's do.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -11,6 +12,53 @@ namespace kiln {
 // The numbers are stored in modules: append only.
 enum class DType : uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64 };
 
+struct DTypeInfo {
+  enum class Kind : uint8_t { Bool, Signed, Unsigned, Float };
+
+  std::string_view name, numpy_name;
+  Kind kind = Kind::Bool;
+  int bytes = 0;
+  int precision = 0;          // Binary digits that it holds exactly, the sign aside.
+  std::string_view c_type;    // In generated code. A bool is a u8 there, and has none.
+  std::string_view c_suffix;  // Of a float's literals and math functions.
+};
+
+// The name is empty for a number that is no dtype, as a damaged module may hold. The table is a
+// switch, so that a missing row fails the build.
+constexpr DTypeInfo info(DType dtype) {
+  using enum DTypeInfo::Kind;
+  // clang-format off
+  switch (dtype) {
+    case DType::Bool: return {"bool", "bool",    Bool,     1, 1,  "",               ""};
+    case DType::I8:   return {"i8",   "int8",    Signed,   1, 7,  "signed char",    ""};
+    case DType::I16:  return {"i16",  "int16",   Signed,   2, 15, "short",          ""};
+    case DType::I32:  return {"i32",  "int32",   Signed,   4, 31, "int",            ""};
+    case DType::I64:  return {"i64",  "int64",   Signed,   8, 63, "long",           ""};
+    case DType::U8:   return {"u8",   "uint8",   Unsigned, 1, 8,  "unsigned char",  ""};
+    case DType::U16:  return {"u16",  "uint16",  Unsigned, 2, 16, "unsigned short", ""};
+    case DType::U32:  return {"u32",  "uint32",  Unsigned, 4, 32, "unsigned int",   ""};
+    case DType::U64:  return {"u64",  "uint64",  Unsigned, 8, 64, "unsigned long",  ""};
+    case DType::F32:  return {"f32",  "float32", Float,    4, 24, "float",          "f"};
+    case DType::F64:  return {"f64",  "float64", Float,    8, 53, "double",         ""};
+  }
+  // clang-format on
+  return {};
+}
+
+constexpr bool is_valid(DType dtype) { return !info(dtype).name.empty(); }
+
+// Every dtype, in the order of their numbers.
+inline constexpr auto kDTypes = [] {
+  constexpr size_t kCount = [] {
+    size_t count = 0;
+    while (is_valid(static_cast<DType>(count))) ++count;
+    return count;
+  }();
+  std::array<DType, kCount> all{};
+  for (size_t i = 0; i < kCount; ++i) all[i] = static_cast<DType>(i);
+  return all;
+}();
+
 // "bool", "i8", ... "f64".
 std::string_view name_of(DType dtype);
 std::optional<DType> parse_dtype(std::string_view name);
@@ -18,22 +66,30 @@ std::optional<DType> parse_dtype(std::string_view name);
 // Bytes an element.
 int size_of(DType dtype);
 
-constexpr bool is_float(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
-constexpr bool is_signed(DType dtype) { return dtype >= DType::I8 && dtype <= DType::I64; }
-constexpr bool is_unsigned(DType dtype) { return dtype >= DType::U8 && dtype <= DType::U64; }
+constexpr bool is_float(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::Float; }
+constexpr bool is_signed(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::Signed; }
+constexpr bool is_unsigned(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::Unsigned; }
 constexpr bool is_integer(DType dtype) { return is_signed(dtype) || is_unsigned(dtype); }
+
+// The first of that kind and size. It throws std::bad_optional_access if there is none.
+constexpr DType dtype_of(DTypeInfo::Kind kind, int bytes) {
+  std::optional<DType> found;
+  for (const DType dtype : kDTypes) {
+    if (!found && info(dtype).kind == kind && info(dtype).bytes == bytes) found = dtype;
+  }
+  return found.value();
+}
 
 template <typename T>
   requires(std::is_arithmetic_v<T> && sizeof(T) <= 8)
 constexpr DType dtype_of() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return DType::Bool;
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return sizeof(T) == 4 ? DType::F32 : DType::F64;
-  } else {
-    const int narrowest = static_cast<int>(std::is_signed_v<T> ? DType::I8 : DType::U8);
-    return static_cast<DType>(narrowest + (sizeof(T) > 1) + (sizeof(T) > 2) + (sizeof(T) > 4));
-  }
+  using enum DTypeInfo::Kind;
+  constexpr DType kDType = dtype_of(std::is_same_v<T, bool>       ? Bool
+                                    : std::is_floating_point_v<T> ? Float
+                                    : std::is_signed_v<T>         ? Signed
+                                                                  : Unsigned,
+                                    sizeof(T));
+  return kDType;
 }
 
 }  // namespace kiln

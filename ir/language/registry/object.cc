@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/dtypes.h"
 #include "base/fail.h"
 #include "ir/builder.h"
 #include "ir/verify.h"
@@ -42,7 +43,7 @@ std::optional<DType> dtype_of_numbers(const Values& leaves) {
   for (const Value& leaf : leaves) {
     const std::optional<ir::Scalar> scalar = ir::uniform_value(leaf);
     if (!scalar || !leaf.is_weak()) return std::nullopt;
-    widest = std::max(widest, scalar->dtype);
+    widest = promote_weak(widest, scalar->dtype);
     has_negative = has_negative || scalar->real() < 0;
   }
   return widest == DType::U64 && has_negative ? DType::F64 : widest;

@@ -20,12 +20,15 @@ std::string_view translate(const Names& names, std::string_view name) {
 }
 
 const Names& aliases() {
-  static const Names kAliases = {
-      {"array", "asarray"}, {"amin", "min"},     {"amax", "max"},    {"concat", "concatenate"},
-      {"flatten", "ravel"}, {"around", "round"}, {"int8", "i8"},     {"int16", "i16"},
-      {"int32", "i32"},     {"int64", "i64"},    {"uint8", "u8"},    {"uint16", "u16"},
-      {"uint32", "u32"},    {"uint64", "u64"},   {"float32", "f32"}, {"float64", "f64"},
-      {"int", "i64"},       {"float", "f64"}};
+  static const Names kAliases = [] {
+    Names names = {
+        {"array", "asarray"}, {"amin", "min"},     {"amax", "max"}, {"concat", "concatenate"},
+        {"flatten", "ravel"}, {"around", "round"}, {"int", "i64"},  {"float", "f64"}};
+    for (const DType dtype : kDTypes) {
+      if (dtype != DType::Bool) names[info(dtype).numpy_name] = name_of(dtype);
+    }
+    return names;
+  }();
   return kAliases;
 }
 

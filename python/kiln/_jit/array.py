@@ -340,7 +340,7 @@ def asarray(x: Any, dtype: Any = None, device: Any = None) -> Any:
     if isinstance(x, Traced):
         current()  # Refuses it.
     x = _interop.adopt(x)
-    if isinstance(x, _native.Cell):
+    if isinstance(x, _native.StateCell):
         raise TypeError("a State is not an array: write `state.value`")
     if not isinstance(x, Array):
         return _native.copy_to(np.asarray(x, dtype), device or _native.device_name(None))

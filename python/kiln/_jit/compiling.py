@@ -51,7 +51,7 @@ class Compiler:
         def example(source: Any) -> Any:
             if isinstance(source, Snapshot):
                 source = source.on(trace.device)
-            array = source.get() if isinstance(source, _native.Cell) else source
+            array = source.get() if isinstance(source, _native.StateCell) else source
             return _native.copy_to(array, trace.device)
 
         sources = (*call.arrays, *(source for source, _ in trace.bound))

@@ -18,7 +18,7 @@ def _is_kiln(array: Any) -> bool:
 
 
 def _memory_of(item: Any) -> Any:
-    if isinstance(item, _native.Cell):
+    if isinstance(item, _native.StateCell):
         return item.get()
     return item._base_array() if _is_kiln(item) else item
 

@@ -49,7 +49,7 @@ def call_in_trace(subject: Subject, args: Arguments, keywords: Keywords) -> Any:
     trace = current()
 
     def enter(leaf: Any) -> Any:
-        if isinstance(leaf, _native.Cell) or (type(leaf) in NUMBERS and trace.holds_numbers):
+        if isinstance(leaf, _native.StateCell) or (type(leaf) in NUMBERS and trace.holds_numbers):
             return leaf
         array = trace.array(leaf)
         if subject.device in (None, trace.device) or array.value.is_weak:

@@ -138,7 +138,7 @@ class Reads(Surroundings):
         if kind in known.ATOMS or not self._is_new(id(value), value, uses):
             return
         self._names.setdefault(id(value), name)
-        if issubclass(kind, _native.Cell | _native.Array) or known.is_inert(value):
+        if issubclass(kind, _native.StateCell | _native.Array) or known.is_inert(value):
             return
         if issubclass(kind, _native.Dispatcher):
             self._pending.append((value._function, uses, name))

@@ -78,7 +78,7 @@ class Subject(NamedTuple):
         ]
         written = _updates(trace, list(zip(kept, inputs, strict=True)))
         for source, _ in trace.bound:
-            if isinstance(source, _native.Cell):
+            if isinstance(source, _native.StateCell):
                 devices.add(source.get().device)
             elif isinstance(source, _native.Array) and source.device != "cpu":
                 devices.add(source.device)
@@ -120,7 +120,7 @@ def _outputs(trace: Trace, tree: Tree) -> Tree:
     def marked(leaf: Any) -> Any:
         if type(leaf) in (str, bytes, Unchanged) or issubclass(type(leaf), np.dtype):
             return leaf
-        if isinstance(leaf, _native.Cell):
+        if isinstance(leaf, _native.StateCell):
             trace.lower(leaf)  # Refuses it.
         array: Traced = trace.array(leaf)
         values.append(array.value)
@@ -150,6 +150,6 @@ def _updates(trace: Trace, arguments: list[tuple[Any, _native.Value]]) -> tuple[
     for position, (array, first) in enumerate(arguments + outside):
         if array is not None and (last := array.value) is not first:
             trace.graph.update(first, last)
-            if not isinstance(sources[position], _native.Cell):
+            if not isinstance(sources[position], _native.StateCell):
                 written.append(position)
     return tuple(written)

@@ -25,7 +25,7 @@ _MOST_STALE = 3
 
 
 def _types_of(bound: Iterable[Any]) -> list[Hashable]:
-    arrays = (item.get() for item in bound if isinstance(item, _native.Cell))
+    arrays = (item.get() for item in bound if isinstance(item, _native.StateCell))
     return [(array.dtype, array.shape, array.device) for array in arrays]
 
 

@@ -230,7 +230,7 @@ class Trace:
         if issubclass(kind, np.ndarray):
             self._is_ordered &= item.ndim <= 1 or item.flags.c_contiguous
             return self.constants.array(_foreign.adopt_plain(item))
-        if issubclass(kind, _native.Cell):
+        if issubclass(kind, _native.StateCell):
             raise TracingError("a State is not an array: write `state.value`")
         if not issubclass(kind, np.generic | type) and _foreign.is_array(item):
             return self.lower(self.array(item))
@@ -243,7 +243,7 @@ class Trace:
         shown = os.path.basename(file) if self.constants.embeds else file
         return f'{message}\n  File "{shown}", line {line}\n    {source}'.rstrip()
 
-    def state(self, state: _native.Cell) -> Any:
+    def state(self, state: _native.StateCell) -> Any:
         """The traced array that a State holds at this point."""
         if id(state) not in self.outside:
             array, name = state.get(), self.surroundings.name_of(state, "state")

@@ -12,7 +12,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 from kiln.pytensor import ops  # noqa: F401
 from kiln.pytensor.linker import KilnLinker, Machine
-from kiln.pytensor.program import FallbackError, FallbackWarning
+from kiln.pytensor.runner import FallbackError, FallbackWarning
 from kiln.pytensor.wrapping import as_op
 
 __all__ = [
@@ -53,7 +53,7 @@ def dump(function: Any, emit: str = "ir") -> str:
     """What `ir-dump --emit` shows, for each module that a function ran in its latest call."""
     if not isinstance(function.vm, Machine):
         raise TypeError("this function was compiled with another mode than Kiln's")
-    modules = [segment.latest for segment in function.vm.program.segments()]
+    modules = [segment.latest for segment in function.vm.runner.segments()]
     if modules and not any(modules):
         raise ValueError("call the function first: Kiln compiles for the shapes of the arguments")
     return "\n".join(module.dump(emit) for module in modules if module)

@@ -16,14 +16,14 @@ from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType
 from pytensor.tensor.type_other import NoneTypeT
 
-from kiln._native import Graph, Value
+from kiln._native import Graph, Value, dtype_names
 
 type Term = Any
 type Size = Any  # An int, or an integer scalar Value.
 type Node = Any
 type Variable = Any
 
-DTYPES = {"bool", "float32", "float64"} | {f"{u}int{8 << i}" for u in ("", "u") for i in range(4)}
+DTYPES = frozenset(dtype_names)
 # Known arrays of up to this many elements are computed here, and may be specialised on.
 SMALL = 64
 _LARGEST_LITERAL = 16

@@ -22,7 +22,7 @@ from pytensor.tensor.rewriting.optimize import jit_rewrite_optimize_inner_graph
 from kiln import _native
 from kiln.pytensor import patches, rewrites
 from kiln.pytensor.builder import Variable, is_array
-from kiln.pytensor.program import Program, Segment, Settings, on_host
+from kiln.pytensor.runner import Runner, Segment, Settings, on_host
 from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, call_elsewhere, watched
 
 
@@ -56,8 +56,8 @@ class Machine(_native.CellCaller):
         )
         self.shared = SharedInputs(shared, device)
         self.settings = Settings(device, linker.strict, frozenset(resident), self.shared.fixed)
-        self.program = Program(fgraph, self.settings)
-        compiled = {v for segment in self.program.segments() for v in segment.inputs}
+        self.runner = Runner(fgraph, self.settings)
+        compiled = {v for segment in self.runner.segments() for v in segment.inputs}
         self.shared.variables &= compiled
         self.shared.fixed &= compiled
         self._runs = 0
@@ -68,12 +68,12 @@ class Machine(_native.CellCaller):
         return self.storage_map[variable][0]
 
     def run(self) -> list[Any]:
-        program, resident = self.program, self.settings.resident
+        runner, resident = self.runner, self.settings.resident
         self._runs += 1
-        results = program.run([*map(self._argument, program.inputs)])
+        results = runner.run([*map(self._argument, runner.inputs)])
         if not resident and (segment := self.sole_segment()):
             self._repeat(segment)
-        pairs = zip(program.outputs, results, strict=True)
+        pairs = zip(runner.outputs, results, strict=True)
         return [result if v in resident else on_host(v, result) for v, result in pairs]
 
     def _repeat(self, segment: Segment) -> None:
@@ -101,11 +101,9 @@ class Machine(_native.CellCaller):
 
     def sole_segment(self) -> Segment | None:
         """The segment, if the last call was nothing but a call of one module."""
-        if len(self.program.stages) != 1 or not isinstance(
-            stage := self.program.stages[0], Segment
-        ):
+        if len(self.runner.stages) != 1 or not isinstance(stage := self.runner.stages[0], Segment):
             return None
-        is_plain = not stage.parts and not stage.pinned and stage.outputs == self.program.outputs
+        is_plain = not stage.parts and not stage.pinned and stage.outputs == self.runner.outputs
         is_compiled = stage.latest is not None and stage.latest.function is not None
         gives_arrays = all(isinstance(v.type, TensorType) for v in stage.outputs)
         return stage if is_plain and is_compiled and gives_arrays else None

@@ -25,7 +25,7 @@ from pytensor.link.jax.linker import JAXLinker
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.link.vm import VMLinker
 
-from kiln.pytensor import program
+from kiln.pytensor import runner
 from kiln.pytensor.linker import KilnLinker
 
 
@@ -63,7 +63,7 @@ class _Recorder:
 
         patches.setattr(FunctionMaker, "__init__", swapping)
         patches.setattr(self.linker, "make_all", counting)
-        patches.setattr(program, "report_fallback", self._fall_back)
+        patches.setattr(runner, "report_fallback", self._fall_back)
         pytensor.config.mode = Mode(self.linker(), RewriteDatabaseQuery(include=["fast_run"]))
 
     def _swapped(self, mode: Any) -> Any:

@@ -93,17 +93,17 @@ class Performed:
 
 
 class Nested:
-    """A node whose inner graphs are programs of their own, since only parts of them compile."""
+    """A node whose inner graphs have runners of their own, since only parts of them compile."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
         op = node.op
         graphs = [op.fgraph] if isinstance(op, OpFromGraph) else op.inner_graphs.values()
-        self.node, self.programs = node, [Program(graph, settings) for graph in graphs]
+        self.node, self.runners = node, [Runner(graph, settings) for graph in graphs]
 
     def run(self, values: Values) -> None:
         arguments = [on_host(v, _fetch(v, values)) for v in self.node.inputs]
-        is_false = len(self.programs) == 2 and not arguments.pop(0)
-        results = self.programs[is_false].run(arguments)
+        is_false = len(self.runners) == 2 and not arguments.pop(0)
+        results = self.runners[is_false].run(arguments)
         # An inner graph may return its inputs, but the node promises arrays of its own.
         for variable, result in zip(self.node.outputs, results, strict=True):
             values[variable] = result.copy() if isinstance(result, np.ndarray) else result
@@ -290,7 +290,7 @@ def _host_stage(node: Node, culprits: list[Node], settings: Settings) -> Stage:
     return Performed(node)
 
 
-class Program:
+class Runner:
     def __init__(self, fgraph: Any, settings: Settings) -> None:
         self.inputs, self.outputs = list(fgraph.inputs), list(fgraph.outputs)
         nodes = fgraph.toposort()
@@ -328,7 +328,7 @@ class Program:
         while waiting:
             stage = waiting.pop()
             if isinstance(stage, Nested):
-                waiting += [s for program in stage.programs for s in program.stages][::-1]
+                waiting += [s for runner in stage.runners for s in runner.stages][::-1]
             elif isinstance(stage, Segment):
                 found += [] if stage.parts else [stage]
                 waiting += stage.parts[::-1]

@@ -1,0 +1,61 @@
+#include "base/dtypes.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace kiln {
+namespace {
+
+using Kind = DTypeInfo::Kind;
+
+constexpr bool holds(const DTypeInfo& wide, const DTypeInfo& narrow) {
+  const bool covers_kind = wide.kind == narrow.kind || wide.kind == Kind::Float ||
+                           narrow.kind == Kind::Bool ||
+                           (wide.kind == Kind::Signed && narrow.kind == Kind::Unsigned);
+  return covers_kind && wide.precision >= narrow.precision;
+}
+
+constexpr DType least_common(DType left, DType right) {
+  const auto order = [](DType dtype) { return std::pair(is_float(dtype), info(dtype).precision); };
+  DType least = DType::F64;
+  for (const DType dtype : kDTypes) {
+    if (holds(info(dtype), info(left)) && holds(info(dtype), info(right))) {
+      least = std::ranges::min(least, dtype, {}, order);
+    }
+  }
+  return least;
+}
+
+// Every op that is built promotes, so the answers are worked out at compile time.
+constexpr auto kPromotions = [] {
+  std::array<std::array<DType, kDTypes.size()>, kDTypes.size()> table{};
+  for (size_t i = 0; i < kDTypes.size(); ++i) {
+    for (size_t j = 0; j < kDTypes.size(); ++j) table[i][j] = least_common(kDTypes[i], kDTypes[j]);
+  }
+  return table;
+}();
+
+}  // namespace
+
+std::string_view name_of(DType dtype) { return info(dtype).name; }
+
+std::optional<DType> parse_dtype(std::string_view name) {
+  const auto* found = std::ranges::find(kDTypes, name, [](DType each) { return name_of(each); });
+  return found == kDTypes.end() ? std::nullopt : std::optional(*found);
+}
+
+int size_of(DType dtype) {
+  ensure(is_valid(dtype), "unknown dtype");
+  return info(dtype).bytes;
+}
+
+DType promote(DType left, DType right) {
+  return kPromotions.at(static_cast<size_t>(left)).at(static_cast<size_t>(right));
+}
+
+DType promote_weak(DType left, DType right) {
+  return std::ranges::max(left, right, {},
+                          [](DType dtype) { return std::pair(info(dtype).kind, size_of(dtype)); });
+}
+
+}  // namespace kiln
