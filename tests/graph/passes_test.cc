@@ -222,19 +222,24 @@ TEST(Decompose, LeavesOnlyWhatTheDeviceHasARoutineFor) {
 }
 
 TEST(Pipeline, KeepsTheResultsOfRandomGraphs) {
+  reference::UndecidedCount undecided;
   for (const uint64_t seed : reference::seeds(200)) {
     const reference::Case subject = reference::random_case(seed, 600);
+    const bool relaxed = seed % 3 == 0;
     reference::Interpretation expected;
     try {
-      expected = reference::interpret(subject.graph, subject.inputs);
+      expected = reference::interpret(subject.graph, subject.inputs, relaxed);
     } catch (const Error& error) {
-      // A few graphs index or reduce a mask's empty result, and so have no results to keep.
+      // A few graphs fail a check, or reduce a mask's empty result, and so have no results to keep.
       ASSERT_NE(error.kind(), ErrorKind::Internal) << "seed " << seed << ": " << error.what();
-      continue;
+      expected.is_decided = false;
     }
+    undecided.add(expected.is_decided);
     if (!expected.is_decided) continue;
-    const passes::Options options{
-        .device = seed % 2 == 0 ? "cpu" : "opencl", .optimize = seed % 5 != 0, .verify = true};
+    const passes::Options options{.device = seed % 2 == 0 ? "cpu" : "opencl",
+                                  .optimize = seed % 5 != 0,
+                                  .relaxed = relaxed,
+                                  .verify = true};
     try {
       const ir::Graph graph = passes::run_pipeline(subject.graph, options);
       EXPECT_FALSE(graph.has([](const ir::Node& node) {
@@ -251,6 +256,7 @@ TEST(Pipeline, KeepsTheResultsOfRandomGraphs) {
       ADD_FAILURE() << "seed " << seed << ": " << error.what();
     }
   }
+  EXPECT_LE(undecided.count, undecided.ceiling(8));
 }
 
 }  // namespace

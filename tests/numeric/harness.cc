@@ -28,9 +28,10 @@ struct Outcome {
   bool is_decided = true;
 };
 
-Outcome interpreted(const ir::Graph& graph, const std::vector<Tensor>& inputs) {
+Outcome interpreted(const ir::Graph& graph, const std::vector<Tensor>& inputs,
+                    bool relaxed = false) {
   try {
-    reference::Interpretation result = reference::interpret(graph, inputs);
+    reference::Interpretation result = reference::interpret(graph, inputs, relaxed);
     return {.outputs = std::move(result.outputs), .is_decided = result.is_decided};
   } catch (const Error& error) {
     return {.error = error};
@@ -42,7 +43,10 @@ std::string difference(const ir::Graph& graph, const Outcome& expected, const Ou
     if (outcome->error && outcome->error->kind() == ErrorKind::Internal)
       return outcome->error->what();
   }
-  if (!expected.is_decided) return "";
+  // Where rounding decides, a check or an index may fail too, but nothing else.
+  const bool may_be_rounding = !actual.error || actual.error->kind() == ErrorKind::Value ||
+                               actual.error->kind() == ErrorKind::Index;
+  if (!expected.is_decided && may_be_rounding) return "";
   if (expected.error && actual.error && expected.error->kind() == actual.error->kind()) return "";
   if (actual.error) return fmt::format("it raised: {}", actual.error->what());
   if (expected.error) return fmt::format("it did not raise: {}", expected.error->what());
@@ -114,7 +118,7 @@ Case with_ordinary_arguments(ir::Graph graph) {
     for (const Extent extent : node.shape) shape.push_back(extent.factor);
     for (reference::Number& element : inputs.emplace_back(node.dtype, shape).elements) {
       element = is_float(node.dtype) ? reference::round_to(node.dtype, 2 * dice.real() - 1)
-                                     : dice.below(7);
+                                     : dice.below(node.dtype == DType::Bool ? 2 : 7);
     }
   }
   return {std::move(graph), std::move(inputs)};
@@ -150,19 +154,14 @@ std::vector<Tensor> run(const Function& function, const Case& subject) {
   return outputs;
 }
 
-std::string discrepancy(const Case& subject, const api::Request& request) {
+Verdict judge(const Case& subject, const api::Request& request) {
+  Outcome expected = interpreted(subject.graph, subject.inputs, request.relaxed);
   ir::Graph lowered;
   try {
     lowered = passes::run_pipeline(subject.graph,
                                    {request.device, request.optimize, request.relaxed, true});
   } catch (const Error& error) {
-    return difference(subject.graph, interpreted(subject.graph, subject.inputs), {.error = error});
-  }
-  // The passes alone decide what `relaxed` changes, so their result is then the specification.
-  Outcome expected = interpreted(request.relaxed ? lowered : subject.graph, subject.inputs);
-  // A check fails only a call that needs its value, and isnan of an integer, say, needs none.
-  if (expected.error && expected.error->kind() == ErrorKind::Value) {
-    expected = interpreted(lowered, subject.inputs);
+    return {difference(subject.graph, expected, {.error = error}), expected.is_decided};
   }
   Outcome actual;
   try {
@@ -170,11 +169,23 @@ std::string discrepancy(const Case& subject, const api::Request& request) {
   } catch (const Error& error) {
     actual.error = error;
   }
-  const std::string wrong = difference(subject.graph, expected, actual);
-  if (wrong.empty()) return "";
-  const bool passes_agree =
-      difference(subject.graph, expected, interpreted(lowered, subject.inputs)).empty();
-  return wrong + (passes_agree ? "" : " (the graph passes already differ)");
+  // A check fails only a call that needs its value, and isnan of an integer, say, needs none. The
+  // passes' word is taken for that, so the case does not count as decided.
+  const bool has_lost_check =
+      expected.error && expected.error->kind() == ErrorKind::Value && !actual.error;
+  if (has_lost_check) expected = interpreted(lowered, subject.inputs, request.relaxed);
+  Verdict verdict = {difference(subject.graph, expected, actual),
+                     expected.is_decided && !has_lost_check};
+  if (!verdict.wrong.empty() &&
+      !difference(subject.graph, expected, interpreted(lowered, subject.inputs)).empty()) {
+    verdict.wrong += " (the graph passes already differ)";
+  }
+  return verdict;
+}
+
+std::string discrepancy(const Case& subject, const api::Request& request) {
+  const Verdict verdict = judge(subject, request);
+  return verdict.is_decided || !verdict.wrong.empty() ? verdict.wrong : "the case is undecided";
 }
 
 std::string describe_failure(const Case& subject, const api::Request& request,

@@ -14,6 +14,7 @@ namespace kiln::numeric {
 
 using reference::environment;
 using reference::seeds;
+using reference::UndecidedCount;
 
 // Skips the current test if the device is absent, or fails it under KILN_REQUIRE_GPU=1. The caller
 // goes on only if this returns true.
@@ -50,7 +51,15 @@ std::string mismatch(const Array& actual, std::string_view expected);
 // Calls a function, and gives a tensor for each of the graph's outputs, updates included.
 std::vector<reference::Tensor> run(const Function& function, const reference::Case& subject);
 
-// Empty if the compiled graph gives what the reference allows, or raises the error that it does.
+struct Verdict {
+  // Empty if the compiled graph gives what the reference allows, or raises the error that it does.
+  std::string wrong;
+  // False if the case shows nothing: rounding could have changed its control flow or a check, or
+  // the passes found that no result needs a check that fails. Tests bound the number of such cases.
+  bool is_decided = true;
+};
+Verdict judge(const reference::Case& subject, const api::Request& request);
+// The same for a case that must be decided.
 std::string discrepancy(const reference::Case& subject, const api::Request& request);
 
 // The graph as text. It, its arguments, its kernels and its source also go to a folder.

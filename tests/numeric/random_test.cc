@@ -52,44 +52,59 @@ reference::Case case_of(uint64_t seed) {
                        : reference::random_case(seed, std::stoll(limit));
 }
 
-void check(const reference::Case& subject, const api::Request& request, const std::string& label) {
+// Returns whether the case was decided.
+bool check(const reference::Case& subject, const api::Request& request, const std::string& label) {
   const CrashNote note(label);
-  std::string wrong = discrepancy(subject, request);
-  if (wrong.empty()) return;
+  auto [wrong, is_decided] = judge(subject, request);
+  if (wrong.empty()) return is_decided;
   // Each try is a compile, so there is a limit.
   const std::string limit = environment("KILN_TEST_SHRINK");
   int tries = limit.empty() ? 300 : std::stoi(limit);
   const reference::Case smallest = reference::shrink(subject, [&](const reference::Case& smaller) {
-    const std::string still = --tries < 0 ? "" : discrepancy(smaller, request);
+    const std::string still = --tries < 0 ? "" : judge(smaller, request).wrong;
     if (!still.empty()) wrong = still;
     return !still.empty();
   });
   ADD_FAILURE() << label << ": " << wrong << "\n" << describe_failure(smallest, request, label);
+  return is_decided;
 }
 
-using RandomGraphs = OnEveryDevice;
+class RandomGraphs : public OnEveryDevice {
+ protected:
+  // Every other seed, so that two shards of the test can share them.
+  static void expect_half_to_match(uint64_t parity) {
+    UndecidedCount undecided;
+    for (const uint64_t seed : seeds(220)) {
+      if (seed % 2 != parity) continue;
+      const reference::Case subject = case_of(seed);
+      for (const Variation& variation : chosen_variations(device(), seed)) {
+        undecided.add(check(subject, variation.request,
+                            fmt::format("{}-seed-{}-{}", GetParam(), seed, variation.name)));
+      }
+    }
+    EXPECT_LE(undecided.count, undecided.ceiling(5));
+  }
+};
 KILN_ON_EVERY_DEVICE(RandomGraphs);
 
-TEST_P(RandomGraphs, MatchTheReference) {
-  for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 10 : 90)) {
-    const reference::Case subject = case_of(seed);
-    for (const Variation& variation : chosen_variations(device(), seed)) {
-      check(subject, variation.request,
-            fmt::format("{}-seed-{}-{}", GetParam(), seed, variation.name));
-    }
-  }
-}
+TEST_P(RandomGraphs, OfEvenSeedsMatchTheReference) { expect_half_to_match(0); }
+
+TEST_P(RandomGraphs, OfOddSeedsMatchTheReference) { expect_half_to_match(1); }
 
 // Few random graphs raise, and it costs little to find them.
 TEST_P(RandomGraphs, RaiseWhereTheReferenceDoes) {
-  for (const uint64_t seed : seeds(device().is_host() ? 2000 : 400)) {
+  const std::vector<uint64_t> all = seeds(device().is_host() ? 2000 : 600);
+  UndecidedCount undecided;
+  for (const uint64_t seed : all) {
     const reference::Case subject = reference::random_case(seed, 300);
     try {
       reference::interpret(subject.graph, subject.inputs);
     } catch (const Error&) {
-      check(subject, request(), fmt::format("{}-raising-seed-{}", GetParam(), seed));
+      undecided.add(check(subject, request(), fmt::format("{}-raising-seed-{}", GetParam(), seed)));
     }
   }
+  EXPECT_GE(undecided.cases, std::ssize(all) / 100) << "too few graphs raise";
+  EXPECT_LE(undecided.count, undecided.ceiling(10));
 }
 
 TEST(Nvrtc, CompilesRandomGraphsWithoutAGpu) {

@@ -38,10 +38,27 @@ Tensor through_expansion(ir::Function function, const Operands& operands) {
   return interpret(ir::graph_of(builder), std::move(arguments)).outputs[0];
 }
 
+// A product, a quotient, or a function whose formula may end in one.
+bool may_be_relaxed(const Node& node) {
+  return node.op == Op::Pointwise && is_float(node.dtype) &&
+         (node.function == ir::Function::Multiply || node.function == ir::Function::Divide ||
+          is_composite(node.function));
+}
+
+// Such a result may reach a sum unrounded, or be rounded the other way. Near the end of the range,
+// it or its sum may overflow in one order of operations and not in another.
+void allow_relaxing(Tensor& result) {
+  const Real huge = result.dtype == DType::F32 ? 1e32L : 1e302L;
+  for (Number& number : result.elements) {
+    const bool may_overflow = std::max(-number.low, number.high) > huge;
+    number = may_overflow ? Number::unknown(number.value) : widen(number, result.dtype, 1);
+  }
+}
+
 class Interpreter {
  public:
-  Interpreter(const ir::Graph& graph, const Tensors& inputs)
-      : symbols_(graph.symbols->all()), sizes_(symbols_.size()) {
+  Interpreter(const ir::Graph& graph, const Tensors& inputs, bool relaxed)
+      : symbols_(graph.symbols->all()), sizes_(symbols_.size()), relaxed_(relaxed) {
     ensure(inputs.size() == graph.inputs.size(), "the wrong number of inputs");
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Shape& shape = graph[graph.inputs[i].node].shape;
@@ -66,6 +83,7 @@ class Interpreter {
         Operands operands;
         for (const ir::NodeId operand : node.operands) operands.push_back(results[operand].data());
         results[id] = evaluate(node, operands);
+        if (relaxed_ && may_be_relaxed(node)) allow_relaxing(results[id][0]);
       }
       if (ir::result_count(node) > 0) continue;
       ensure(results[id][0].dtype == node.dtype && results[id][0].shape == sizes(node.shape),
@@ -229,13 +247,14 @@ class Interpreter {
 
   const std::vector<Symbol>& symbols_;
   Sizes sizes_;
+  bool relaxed_;
   bool is_decided_ = true;
 };
 
 }  // namespace
 
-Interpretation interpret(const ir::Graph& graph, Tensors inputs) {
-  Interpreter interpreter(graph, inputs);
+Interpretation interpret(const ir::Graph& graph, Tensors inputs, bool relaxed) {
+  Interpreter interpreter(graph, inputs, relaxed);
   Tensors outputs = interpreter.run(graph, std::move(inputs));
   for (Tensor& output : outputs) {
     if (!interpreter.is_decided()) forget(output.elements);

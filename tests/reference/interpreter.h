@@ -17,6 +17,7 @@ struct Interpretation {
 
 // One tensor for each input, by position. Devices are ignored. A bad index or a failed check throws
 // the kind of Error that a compiled module would.
-Interpretation interpret(const ir::Graph& graph, std::vector<Tensor> inputs);
+// With `relaxed`, the ranges also hold whatever that option allows.
+Interpretation interpret(const ir::Graph& graph, std::vector<Tensor> inputs, bool relaxed = false);
 
 }  // namespace kiln::reference

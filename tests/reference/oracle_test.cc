@@ -58,12 +58,14 @@ TEST(Ranges, GiveUpOnlyWhereRoundingDecides) {
 }
 
 TEST(RandomGraphs, HaveEveryOpAndMostlyNarrowRanges) {
-  std::set<ir::Op> ops;
+  std::set<std::string_view> ops;
   double outputs = 0;
   double narrow = 0;
   for (uint64_t seed = 0; seed < 400; ++seed) {
     const Case subject = random_case(seed, kMaxElements);
-    for (ir::NodeId id = 0; id < subject.graph.size(); ++id) ops.insert(subject.graph[id].op);
+    for (ir::NodeId id = 0; id < subject.graph.size(); ++id) {
+      ops.insert({name_of(subject.graph[id].op), name_of(subject.graph[id])});
+    }
     std::vector<Tensor> results;
     try {
       results = interpret(subject.graph, subject.inputs).outputs;
@@ -87,7 +89,10 @@ TEST(RandomGraphs, HaveEveryOpAndMostlyNarrowRanges) {
     // The passes make gathers and scatters, and a graph on one device has no transfer.
     if (op == ir::Op::Gather || op == ir::Op::Scatter || op == ir::Op::Transfer) continue;
     if (op == ir::Op::Custom) continue;  // The interpreter cannot run the user's own code.
-    EXPECT_TRUE(ops.contains(op)) << name_of(op);
+    EXPECT_TRUE(ops.contains(name_of(op))) << name_of(op);
+  }
+  for (uint8_t number = 0; is_valid(Routine{number}); ++number) {
+    EXPECT_TRUE(ops.contains(info(Routine{number}).name)) << info(Routine{number}).name;
   }
 }
 

@@ -65,8 +65,8 @@ class Generator {
         {&Generator::choice, 5},  {&Generator::cast, 4},       {&Generator::view, 14},
         {&Generator::join, 5},    {&Generator::reduction, 14}, {&Generator::normalize, 4},
         {&Generator::order, 4},   {&Generator::read, 8},       {&Generator::update, 7},
-        {&Generator::product, 7}, {&Generator::algebra, 1},    {&Generator::control, 3},
-        {&Generator::mask, 1}};
+        {&Generator::product, 7}, {&Generator::algebra, 1},    {&Generator::control, 5},
+        {&Generator::mask, 1},    {&Generator::guard, 1}};
     std::vector<Step> table;
     for (const auto& [step, weight] : kWeights) table.insert(table.end(), weight, step);
     for (int i = 0; i < steps; ++i) attempt(dice_.pick(table));
@@ -359,6 +359,13 @@ class Generator {
     return dice_.percent(50) ? nonzero(test) : Values{x.at(test).set(1)};
   }
 
+  // The condition is exact, and fails now and then.
+  Values guard() {
+    const Value x = any_value();
+    const Value condition = fresh_.indices({}, 4) != 0;
+    return {check(x, condition, "a random check failed")};
+  }
+
   // Builds a few steps on `parameters`, and gives a value of the type of `model`, then the last.
   Values body(const Values& parameters, const Value& model) {
     const size_t outer = pool_.size();
@@ -373,28 +380,88 @@ class Generator {
 
   Values control() {
     if (std::exchange(has_control_, true) && !dice_.percent(30)) return binary();
+    return (this->*dice_.pick({&Generator::branch, &Generator::repetition, &Generator::sweep,
+                               &Generator::sweep, &Generator::recurrence}))();
+  }
+
+  Values branch() {
     const Value x = any_value();
-    const int kind = dice_.below(4);
-    if (kind == 0) {
-      const auto branch = [&] { return Values{body({x}, x)[0]}; };
-      return cond(fresh_.data(DType::Bool, {}), branch, branch);
+    const auto side = [&] { return Values{body({x}, x)[0]}; };
+    return cond(fresh_.data(DType::Bool, {}), side, side);
+  }
+
+  // Two carries of one type, from their old values and a new one: swapped, shifted, equal, or with
+  // one that never changes, or that reads the other's neighbours.
+  Values exchanged(const Value& first, const Value& second, const Value& fresh) {
+    switch (dice_.below(6)) {
+      case 0:
+        return {second, fresh};
+      case 1:
+        return {fresh, first};
+      case 2:
+        return {fresh, fresh};
+      case 3:
+        return {second, first};
+      case 4:
+        return {fresh, first.rank() > 0 ? roll(first, 1, 0) : first};
+      default:
+        return {fresh, second};
     }
-    if (kind == 1) {
-      const Value trips = fresh_.indices({}, 4).astype(DType::I64);
-      return while_loop([&](const Values& now) { return now[1] < trips; },
-                        [&](const Values& now) { return Values{body({now[0]}, x)[0], now[1] + 1}; },
-                        {x, graph_.zeros({}, DType::I64)});
-    }
-    const Value rows = array();
-    if (!fresh_.fits({rows.shape()[0], 20})) return {};
-    const Value initial = kind == 2 ? sum(rows, 0) : sum(x);
+  }
+
+  // It ends after a count of trips, or sooner at a flag that the data hold.
+  Values repetition() {
+    const Value x = any_value();
+    const Value trips = fresh_.indices({}, 6).astype(DType::I64);
+    const Value goes_on = dice_.percent(50) ? fresh_.data(DType::Bool, {7}) : Value();
+    const auto condition = [&](const Values& now) {
+      return goes_on.defined() ? (now[2] < trips + 2) & (goes_on[now[2] % 7] | (now[2] == 0))
+                               : now[2] < trips;
+    };
+    const auto step = [&](const Values& now) {
+      Values next = exchanged(now[0], now[1], body({now[0], now[1]}, x)[0]);
+      next.push_back(now[2] + 1);
+      return next;
+    };
+    return while_loop(condition, step, {x, shaped_like(x), graph_.zeros({}, DType::I64)});
+  }
+
+  // A scan over one sequence or two, with one carry or two.
+  Values sweep() {
+    Values sequences = {array()};
+    if (!fresh_.fits({sequences[0].shape()[0], 20})) return {};
+    if (dice_.percent(40))
+      sequences.push_back(fresh_.data(fresh_.dtype(), {sequences[0].shape()[0]}));
+    Values initial = {dice_.percent(50) ? sum(sequences[0], 0) : sum(any_value())};
+    if (dice_.percent(40))
+      initial.push_back(dice_.percent(50) ? initial[0] : shaped_like(initial[0]));
     const bool reverse = dice_.percent(30);
-    Scanned result = scan(
-        [&](const Values& carries, const Values& row) {
-          const Values next = body({carries[0], row[0]}, initial);
-          return Scanned{{next[0]}, {next[1]}};
-        },
-        {initial}, {rows}, {}, reverse);
+    const auto step = [&](const Values& carries, const Values& rows) {
+      Values parameters = carries;
+      parameters.insert(parameters.end(), rows.begin(), rows.end());
+      const Values next = body(parameters, initial[0]);
+      return Scanned{
+          carries.size() == 1 ? Values{next[0]} : exchanged(carries[0], carries[1], next[0]),
+          {dice_.percent(80) ? next[1] : carries[0]}};
+    };
+    Scanned result = scan(step, initial, sequences, {}, reverse);
+    result.carries.push_back(result.rows[0]);
+    return result.carries;
+  }
+
+  // A scan that reads and writes its carry at positions that follow the counter.
+  Values recurrence() {
+    const Value x = array();
+    const std::optional<int64_t> length = fresh_.value_of(x.shape()[0]);
+    if (!length || *length == 0 || *length > 40) return {};
+    const bool reverse = dice_.percent(30);
+    const auto step = [&](const Values& carries, const Values& counter) {
+      const Value &now = carries[0], &i = counter[0];
+      const Value earlier = now[i - 1];
+      const Value next = body({earlier, x[i]}, earlier)[0];
+      return Scanned{{dice_.percent(70) ? now.at(i).set(next) : now.at(i).add(next)}, {now[i]}};
+    };
+    Scanned result = scan(step, {x}, {graph_.arange(x.size(0))}, {}, reverse);
     return {result.carries[0], result.rows[0]};
   }
 

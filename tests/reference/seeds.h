@@ -1,4 +1,4 @@
-// The variables that choose what a property test covers.
+// The variables that choose what a property test covers, and the count of what it could not judge.
 #pragma once
 
 #include <cstdlib>
@@ -23,5 +23,14 @@ inline std::vector<uint64_t> seeds(int count) {
   std::iota(result.begin(), result.end(), chosen.empty() ? 0 : std::stoull(chosen));
   return result;
 }
+
+// The cases of a property test that showed nothing. A test must keep them few.
+struct UndecidedCount {
+  void add(bool is_decided) { ++cases, count += is_decided ? 0 : 1; }
+  // That share of the cases, and one more, so that any single seed can be run.
+  int ceiling(int percent) const { return cases * percent / 100 + 1; }
+
+  int cases = 0, count = 0;
+};
 
 }  // namespace kiln::reference
