@@ -29,17 +29,24 @@ NodeId reach(Scope& scope, const Scope& owner, NodeId id) {
   return capture(scope, reach(*scope.parent, owner, id));
 }
 
+NodeId add_or_merge(Scope& scope, Node node) {
+  const NodeId next = scope.graph.size();
+  const NodeId id = scope.graph.add(std::move(node));
+  if (id < next) scope.merged_at.try_emplace(id, next);
+  return id;
+}
+
 Values add_with_results(Scope& scope, Node node) {
   const size_t count = result_count(node);
   Node result{.op = Op::Result, .device = node.device, .origin = node.origin};
-  const NodeId id = scope.graph.add(std::move(node));
+  const NodeId id = add_or_merge(scope, std::move(node));
   if (count == 0) return {Access::value(scope, id)};
   Values results;
   result.operands = {id};
   for (size_t position = 0; position < count; ++position) {
     result.attributes = PositionAttributes{static_cast<int64_t>(position)};
     infer(scope.graph, result);
-    results.push_back(Access::value(scope, scope.graph.add(result)));
+    results.push_back(Access::value(scope, add_or_merge(scope, result)));
   }
   return results;
 }

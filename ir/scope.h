@@ -19,6 +19,8 @@ struct Scope : std::enable_shared_from_this<Scope> {
   std::vector<NodeId> captures;
   std::unordered_map<NodeId, NodeId> input_of_capture;
   std::unordered_map<NodeId, Extent> measured;
+  // Of each node that was built twice: the first id that could use it through its second name.
+  std::unordered_map<NodeId, NodeId> merged_at;
 
   // The rest is used in the root only.
   Scope* innermost = this;

@@ -141,6 +141,14 @@ void Sweep::visit_owner(NodeId id) {
   for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
 }
 
+// Equal nodes are merged, so the sweep would count the uses of an equal expression as uses of `x`.
+bool may_use_twin(const Value& y, const Value& x) {
+  const Scope& scope = *Access::scope(x);
+  const auto merged = scope.merged_at.find(Access::id(x));
+  return merged != scope.merged_at.end() && node_of(y) &&
+         (Access::scope(y) != &scope || Access::id(y) >= merged->second);
+}
+
 // A gradient lives on the device of the value that it belongs to.
 Values on_devices_of(Values gradients, const Values& wrt) {
   if (wrt.empty()) return gradients;
@@ -200,6 +208,11 @@ Values vjp(const Values& ys, const Values& cotangents, const Values& wrt) {
     if (!ir::node_of(x)) {
       fail(ErrorKind::Type,
            "cannot differentiate with respect to a plain number: make it an input");
+    }
+    if (std::ranges::any_of(ys, [&](const Value& y) { return ir::may_use_twin(y, x); })) {
+      fail(ErrorKind::Value,
+           "the expression to differentiate with respect to is computed twice, and the two cannot "
+           "be told apart: compute it once, or write grad(lambda a: ...)(a)");
     }
   }
   std::vector<ir::Cotangent> seeds;

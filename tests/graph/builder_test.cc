@@ -148,6 +148,7 @@ TEST(Builder, NamesTheCauseOfBadInput) {
       {"einsum('ij,i', m, x)", Value, "different lengths"},
       {"cholesky(m)", Value, "square"},
       {"grad(x, x)", Type, "float scalar"},
+      {"(lambda a, b: grad(sum(a * b), a))(2 * x, 2 * x)", Value, "is computed twice"},
       {"grad(sum(x), k)", Type, "with respect to i8[3]: make it a float"},
       {"grad(while_loop(lambda s: s < 9, lambda s: s * 2, x[0]), x)", Value,
        "while_loop has no gradient"},

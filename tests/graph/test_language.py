@@ -76,6 +76,7 @@ DYNAMIC_ONLY_HERE = {
     "grad(sum(x[2:]) + sum(x[:1] * 3) + sum(x[:-1]), x)": (
         "(arange(len(x)) >= 2) + 3.0 * (arange(len(x)) < 1) + (arange(len(x)) < len(x) - 1)"
     ),
+    "grad(sum(3 * exp(x)), exp(x))": "full_like(x, 3)",
     "grad(sum(x[x > 0] ** 2), x)": "2 * maximum(x, 0)",
     "grad(sum(scan(lambda c, r: (c + r, c + r), 0.0, x)[1]), x)": "arange(len(x), 0.0, -1)",
 }
