@@ -45,10 +45,16 @@ namespace {
 
 using Polynomial = Symbols::Polynomial;
 
-constexpr double kTypicalSize = 1 << 16;
+constexpr double kHugeSize = 0x1p32;
 constexpr size_t kMaxTerms = 10'000;
 constexpr int64_t kMaxLength = 100'000;
 constexpr int kMaxDepth = 200;
+
+double apply_roughly(Kind kind, double left, double right) {
+  if (kind == Kind::Sum) return left + right;
+  if (kind == Kind::Product) return left * right;
+  return kind == Kind::Maximum ? std::max(left, right) : std::floor(left / std::max(right, 1.0));
+}
 
 void add_term(Polynomial& sum, const std::vector<int>& factors, int64_t coefficient) {
   int64_t& total = sum[factors];
@@ -74,7 +80,7 @@ int64_t content(const Polynomial& terms) {
 
 Extent Symbols::append(const Symbol& symbol) {
   const int position = static_cast<int>(symbols_.size());
-  Facts facts{.polynomial = {{{position}, 1}}, .estimate = kTypicalSize, .length = 1};
+  Facts facts{.polynomial = {{{position}, 1}}, .estimates = {kTypicalSize, kHugeSize}, .length = 1};
   if (symbol.kind == Kind::Variable) facts.variables = {position};
   if (symbol.is_derived()) {
     std::ranges::set_union(variables(symbol.left), variables(symbol.right),
@@ -84,21 +90,20 @@ Extent Symbols::append(const Symbol& symbol) {
       facts.length += facts_[side.symbol].length;
       facts.depth = std::max(facts.depth, facts_[side.symbol].depth);
     }
-    const double left = estimate(symbol.left), right = estimate(symbol.right);
+    for (size_t scale = 0; scale < facts.estimates.size(); ++scale) {
+      facts.estimates[scale] =
+          apply_roughly(symbol.kind, estimate(symbol.left, scale), estimate(symbol.right, scale));
+    }
     if (symbol.kind == Kind::Sum) {
       facts.polynomial = plus(polynomial(symbol.left), polynomial(symbol.right));
-      facts.estimate = left + right;
     } else if (symbol.kind == Kind::Product) {
       std::vector<int> factors = polynomial(symbol.left).begin()->first;
       factors.push_back(symbol.right.symbol);
       facts.polynomial = {{factors, 1}};
-      facts.estimate = left * right;
     } else {
       ++facts.depth;
       facts.nonnegative =
           symbol.kind == Kind::Maximum || (at_most(0, symbol.left) && at_most(0, symbol.right));
-      facts.estimate = symbol.kind == Kind::Maximum ? std::max(left, right)
-                                                    : std::floor(left / std::max(right, 1.0));
     }
   }
   if (facts.length > kMaxLength || facts.depth > kMaxDepth) {
@@ -285,9 +290,13 @@ bool Symbols::at_most(Extent left, Extent right) const {
   return is_nonnegative(plus(polynomial(right), polynomial(left), -1));
 }
 
-double Symbols::estimate(Extent extent) const {
+double Symbols::estimate(Extent extent) const { return estimate(extent, 0); }
+
+double Symbols::estimate_if_huge(Extent extent) const { return estimate(extent, 1); }
+
+double Symbols::estimate(Extent extent, size_t scale) const {
   const auto factor = static_cast<double>(extent.factor);
-  return extent.is_static() ? factor : factor * facts_[extent.symbol].estimate;
+  return extent.is_static() ? factor : factor * facts_[extent.symbol].estimates[scale];
 }
 
 const std::vector<int>& Symbols::variables(Extent extent) const {

@@ -1,6 +1,7 @@
 // The run-time sizes of a graph or module, and arithmetic on extents.
 #pragma once
 
+#include <array>
 #include <map>
 #include <span>
 #include <string>
@@ -13,6 +14,9 @@ namespace kiln {
 
 // No tensor has more elements, so an element count times a dtype's size cannot overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+// What a size that only a call knows is taken to be: enough to fill a GPU once.
+inline constexpr int64_t kTypicalSize = 1 << 17;
 
 struct Symbol {
   // The numbers are stored in modules: append only.
@@ -57,8 +61,10 @@ class Symbols {
 
   // Whether left <= right for certain; false also means "cannot tell".
   bool at_most(Extent left, Extent right) const;
-  // The value if every dim and variable were large, for choices that affect only speed.
+  // The value if every dim and variable were kTypicalSize, for choices that affect only speed.
   double estimate(Extent extent) const;
+  // The same if they were huge, which shows whether the extent has a bound, as min(n, 4) has.
+  double estimate_if_huge(Extent extent) const;
   // The variables that it depends on.
   const std::vector<int>& variables(Extent extent) const;
 
@@ -74,12 +80,13 @@ class Symbols {
   struct Facts {
     Polynomial polynomial;
     std::vector<int> variables;
-    double estimate;
-    int64_t length;           // Of its expression, written out in full.
-    int depth = 0;            // Of the maxima and quotients in it.
-    bool nonnegative = true;  // Of a symbol that can be a factor.
+    std::array<double, 2> estimates;  // For typical dims and variables, and for huge ones.
+    int64_t length;                   // Of its expression, written out in full.
+    int depth = 0;                    // Of the maxima and quotients in it.
+    bool nonnegative = true;          // Of a symbol that can be a factor.
   };
 
+  double estimate(Extent extent, size_t scale) const;
   Extent append(const Symbol& symbol);
   Extent derive(Symbol::Kind kind, Extent left, Extent right);
   Extent intern(const Polynomial& terms);

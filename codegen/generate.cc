@@ -67,7 +67,8 @@ class Generator {
     std::vector<Extent> terms;
     terms.reserve(by_symbol.size());
     for (const auto& [symbol, bytes] : by_symbol) terms.push_back(bytes);
-    std::ranges::stable_sort(terms, std::greater(), ir::estimate);
+    std::ranges::stable_sort(terms, std::greater(),
+                             [&](Extent bytes) { return program_.estimate(bytes); });
     terms.resize(std::min(terms.size(), kMostTerms));
     Extent total = 0;
     for (const Extent bytes : terms) total = program_.symbols.add(total, bytes);
@@ -139,19 +140,19 @@ class Generator {
 
 using WorkByKernel = std::multimap<double, int, std::greater<>>;
 
-void weigh(const std::vector<ir::Step>& steps, WorkByKernel& kernels) {
+void weigh(const std::vector<ir::Step>& steps, const ir::Program& program, WorkByKernel& kernels) {
   for (const ir::Step& step : steps) {
     if (const auto* control = std::get_if<ir::Control>(&step.action)) {
-      for (const auto& body : control->bodies) weigh(body, kernels);
+      for (const auto& body : control->bodies) weigh(body, program, kernels);
     }
     const auto* kernel = std::get_if<ir::Kernel>(&step.action);
     if (kernel == nullptr) continue;
     double work = 0;
     for (const ir::ColumnLoop& loop : kernel->loops) {
-      work += static_cast<double>(ir::estimate(loop.columns)) *
-              static_cast<double>(cost_of(loop, ir::kRowOrColumn));
+      work += static_cast<double>(program.estimate(loop.columns)) *
+              static_cast<double>(cost_of(loop, program, ir::kRowOrColumn));
     }
-    kernels.emplace(work * static_cast<double>(ir::estimate(kernel->rows)), kernel->number);
+    kernels.emplace(work * static_cast<double>(program.estimate(kernel->rows)), kernel->number);
   }
 }
 
@@ -160,7 +161,7 @@ void weigh(const std::vector<ir::Step>& steps, WorkByKernel& kernels) {
 Tuning heavy_schedules(ir::Program program, const Tuning& tuning) {
   const std::vector<Schedule> schedules = schedule_program(program, {}, tuning);
   WorkByKernel kernels;
-  weigh(program.steps, kernels);
+  weigh(program.steps, program, kernels);
   Tuning heavy;
   for (const auto& [work, number] : kernels) {
     if (std::ssize(heavy) == cost::kMostTunedKernels ||

@@ -119,8 +119,9 @@ class CpuKernelPrinter {
     const bool by_column = is_column_total(statement);
     const int copies = !along ? schedule_.row_width : by_column ? 1 : schedule_.widths[loop];
     const int64_t rows = schedule_.chunk_rows.is_static() ? schedule_.chunk_rows.factor : INT32_MAX;
-    const int64_t terms = std::min<int64_t>(rows, INT32_MAX) *
-                          (by_column ? 1 : std::min<int64_t>(ir::estimate(columns), INT32_MAX));
+    const int64_t terms =
+        std::min<int64_t>(rows, INT32_MAX) *
+        (by_column ? 1 : std::min<int64_t>(program_.estimate(columns), INT32_MAX));
     declare_accumulator(statement, by_column ? columns.factor : 1, copies, terms / copies);
   }
 
@@ -250,7 +251,7 @@ class CpuKernelPrinter {
     print_.hoist(ir::roots_of(loop), bit(ir::kColumn), loop.columns);
     for (const Statement& statement : loop.statements) {
       if (statement.kind != StatementKind::RowTotal) continue;
-      declare_accumulator(statement, 1, width, ir::estimate(loop.columns) / width);
+      declare_accumulator(statement, 1, width, program_.estimate(loop.columns) / width);
     }
     const Expr vectors = expressions_.quotient(loop.count, expressions_.number(width));
     if (vectors != expressions_.number(0)) {

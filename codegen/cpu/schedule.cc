@@ -10,7 +10,6 @@
 namespace kiln::codegen {
 namespace {
 
-using ir::estimate;
 using ir::Expr;
 using ir::kRowOrColumn;
 using Vectorize = ScheduleOverrides::Vectorize;
@@ -59,11 +58,11 @@ bool is_indirect_along(const ir::ColumnLoop& loop, int slot) {
 }
 
 // Whether a long running reduction goes along each row, so that the rows lie far apart.
-bool runs_along_far_rows(const ir::Kernel& kernel) {
+bool runs_along_far_rows(const ir::Kernel& kernel, const ir::Program& program) {
   bool runs = false;
   for_each_statement(kernel, [&](size_t /*loop*/, const ir::Statement& statement) {
     runs |= statement.kind == ir::Statement::Kind::Running &&
-            estimate(statement.serial) >= kLongRunningRow &&
+            program.estimate(statement.serial) >= kLongRunningRow &&
             stride_along(statement.destination, ir::kSerial) == 1;
   });
   return runs;
@@ -74,14 +73,14 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   int64_t longest = 1;
   int64_t row_cost = 0;
   for (const ir::ColumnLoop& loop : kernel.loops) {
-    longest = std::max(longest, estimate(loop.columns));
-    const int64_t all = cost_of(loop, kRowOrColumn);
-    row_cost += estimate(loop.columns) < kShortestVectorRow
+    longest = std::max(longest, program.estimate(loop.columns));
+    const int64_t all = cost_of(loop, program, kRowOrColumn);
+    row_cost += program.estimate(loop.columns) < kShortestVectorRow
                     ? all * loop.columns.factor
-                    : all - cost_of(loop, ir::bit(ir::kColumn));
+                    : all - cost_of(loop, program, ir::bit(ir::kColumn));
   }
   // Along a short row of an uneven length, the tail and the sum of the lanes would dominate.
-  const bool has_rows = estimate(kernel.rows) >= kFewestRowVectors * native;
+  const bool has_rows = program.estimate(kernel.rows) >= kFewestRowVectors * native;
   const bool is_short_and_ragged = has_rows && longest < 2 * native && longest % native != 0;
   // Nor is there a reason to go along short rows that are not in memory.
   const bool is_short_and_virtual =
@@ -96,14 +95,14 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   if (across) {
     schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX,
                                     is_indirect_along(kernel.loops[0], ir::kRow));
-    if (runs_along_far_rows(kernel))
+    if (runs_along_far_rows(kernel, program))
       schedule.row_width = std::min<int>(schedule.row_width, kMostRunningRows);
     if (overrides.width > 0) schedule.row_width = overrides.width;
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {
-    const bool is_long = estimate(loop.columns) >= std::max(shortest, kShortestVectorRow);
+    const bool is_long = program.estimate(loop.columns) >= std::max(shortest, kShortestVectorRow);
     const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
-    const int64_t cycles = has_serial_loop(loop) ? 0 : cost_of(loop, ir::bit(ir::kColumn));
+    const int64_t cycles = has_serial_loop(loop) ? 0 : cost_of(loop, program, ir::bit(ir::kColumn));
     schedule.along_columns.push_back(along);
     schedule.widths.push_back(
         !along ? 1
@@ -135,16 +134,16 @@ void assign_storage(ir::Kernel& kernel, ir::Program& program, const ScheduleOver
 // A row's loops read, compute and write in turn, so memory is idle while the heaviest loop runs.
 // That loop prefetches what the next row will read, and what this row has yet to write.
 void choose_prefetches(const ir::Kernel& kernel, ir::Program& program, Schedule& schedule) {
-  const auto work = [](const ir::ColumnLoop& loop) {
-    return estimate(loop.columns) * cost_of(loop, ir::bit(ir::kColumn));
+  const auto work = [&](const ir::ColumnLoop& loop) {
+    return program.estimate(loop.columns) * cost_of(loop, program, ir::bit(ir::kColumn));
   };
   const auto heaviest = std::ranges::max_element(kernel.loops, {}, work);
   schedule.prefetching_loop = heaviest - kernel.loops.begin();
   const int64_t columns = heaviest->columns.factor;
   if (!heaviest->columns.is_static() || columns < kShortestPrefetchedRow ||
       columns > kLongestPrefetchedRow || schedule.row_width > 1 ||
-      estimate(kernel.rows) * columns < kSmallestPrefetchedArray ||
-      cost_of(*heaviest, ir::bit(ir::kColumn)) < kLightestPrefetchingLoop) {
+      program.estimate(kernel.rows) * columns < kSmallestPrefetchedArray ||
+      cost_of(*heaviest, program, ir::bit(ir::kColumn)) < kLightestPrefetchingLoop) {
     return;
   }
   ir::Expressions& expressions = *program.expressions;
@@ -167,16 +166,16 @@ int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int nativ
   double cycles = 0;
   int64_t rows = 1;
   for (const ir::ColumnLoop& loop : kernel.loops) {
-    const int64_t columns = estimate(loop.columns);
-    cycles +=
-        static_cast<double>(columns) * static_cast<double>(cost_of(loop, kRowOrColumn)) / native;
+    const int64_t columns = program.estimate(loop.columns);
+    cycles += static_cast<double>(columns) *
+              static_cast<double>(cost_of(loop, program, kRowOrColumn)) / native;
     for (const ir::Statement& statement : loop.statements) {
       if (!statement.is_shared()) continue;
       // Each chunk clears a partial result, which is later combined.
       const Extent size = program.elements(statement.destination->buffer());
       if (!size.is_static()) return 0;
       const int64_t few = std::max(kLeastWorkPerPartial * size.factor / columns,
-                                   estimate(kernel.rows) / kFewChunks);
+                                   program.estimate(kernel.rows) / kFewChunks);
       rows = std::max(rows, std::min(kWorkPerPartial * size.factor / columns, few));
     }
   }

@@ -69,7 +69,7 @@ class GpuKernelPrinter {
 
   // How many times a thread goes round a loop.
   int64_t steps(size_t loop) const {
-    const int64_t vectors = ir::estimate(kernel_.loops[loop].columns) / schedule_.widths[loop];
+    const int64_t vectors = program_.estimate(kernel_.loops[loop].columns) / schedule_.widths[loop];
     return (vectors + row_threads_ - 1) / row_threads_;
   }
 
@@ -361,7 +361,7 @@ class GpuKernelPrinter {
              !shared_.holds(access->buffer()) && !access->operands[0]->is_number();
     });
     const bool is_light =
-        cost_of(loop, ~ir::Dependence{0}) * width <= cost::gpu::kMostUnrolledCycles;
+        cost_of(loop, program_, ~ir::Dependence{0}) * width <= cost::gpu::kMostUnrolledCycles;
     const int64_t most_unrolled = has_arrays ? cost::gpu::kMostUnrolledTripsOverArrays
                                   : is_light ? cost::gpu::kMostUnrolledTrips
                                              : 1;

@@ -14,7 +14,6 @@ namespace {
 
 using ir::bit;
 using ir::BufferId;
-using ir::estimate;
 using ir::Expr;
 using ir::kRowOrColumn;
 using ir::Statement;
@@ -42,11 +41,12 @@ class GpuScheduler {
         overrides_(overrides),
         shared_room_(target_.shared_bytes - kScratchBytes - cost::kOnChipTemporaryBytes.gpu) {
     for (const ir::ColumnLoop& loop : kernel.loops) {
-      longest_ = std::max(longest_, estimate(loop.columns));
+      longest_ = std::max(longest_, program_.estimate(loop.columns));
       for (const Statement& statement : loop.statements) has_shared_ |= statement.is_shared();
-      has_wide_total_ |= estimate(loop.columns) >= kWideTotalColumns &&
-                         estimate(kernel.rows) >= kWideTotalRows * target_.multiprocessors &&
-                         std::ranges::any_of(loop.statements, is_column_total);
+      has_wide_total_ |=
+          program_.estimate(loop.columns) >= kWideTotalColumns &&
+          program_.estimate(kernel.rows) >= kWideTotalRows * target_.multiprocessors &&
+          std::ranges::any_of(loop.statements, is_column_total);
     }
   }
 
@@ -66,7 +66,7 @@ class GpuScheduler {
 
  private:
   int64_t elements() const {
-    return std::min(estimate(kernel_.rows), kMaxElements / longest_) * longest_;
+    return std::min(program_.estimate(kernel_.rows), kMaxElements / longest_) * longest_;
   }
   int max_block() const { return static_cast<int>(power_below(target_.max_block)); }
 
@@ -128,7 +128,7 @@ class GpuScheduler {
     }
     if (elements() < (is_serial ? kElementsForWideSerialAccess : kElementsForWideAccess) *
                          target_.multiprocessors ||
-        (!is_serial && cost_of(loop, kRowOrColumn) > kMostCyclesForWideAccess)) {
+        (!is_serial && cost_of(loop, program_, kRowOrColumn) > kMostCyclesForWideAccess)) {
       return 1;
     }
     const bool scatters =
@@ -175,7 +175,7 @@ class GpuScheduler {
     widths[1] = 1;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       schedule_.widths.push_back(widths[loop.columns]);
-      vectors_ = std::max(vectors_, estimate(loop.columns) / widths[loop.columns]);
+      vectors_ = std::max(vectors_, program_.estimate(loop.columns) / widths[loop.columns]);
     }
   }
 
@@ -199,7 +199,7 @@ class GpuScheduler {
   // Threads share a row to coalesce its accesses, or to fill the device. Here neither is needed.
   bool suits_one_thread() const {
     const auto is_shared = [](const auto& entry) { return entry.second == StorageClass::Shared; };
-    return estimate(kernel_.rows) >= kThreadsToFill * target_.multiprocessors &&
+    return program_.estimate(kernel_.rows) >= kThreadsToFill * target_.multiprocessors &&
            registers(1) <= kRegisterBudget && std::ranges::none_of(schedule_.storage, is_shared) &&
            !walks_own_memory(kernel_, program_);
   }
@@ -221,14 +221,14 @@ class GpuScheduler {
         if (storage_class == StorageClass::Shared) shared += bytes_of(program_.buffers[buffer]);
       }
       const auto leaves_device_idle = [&] {
-        return elements() > kTinyKernel &&
-               estimate(kernel_.rows) * row_threads < kThreadsToFill * target_.multiprocessors;
+        return elements() > kTinyKernel && program_.estimate(kernel_.rows) * row_threads <
+                                               kThreadsToFill * target_.multiprocessors;
       };
       while (row_threads < usual && ((row_threads < vectors_ && leaves_device_idle()) ||
                                      usual / row_threads * shared > shared_room_ / 2))
         row_threads *= 2;
       // A block needs several rows to use all the bytes that an access across rows fetches.
-      if (shared == 0 && estimate(kernel_.rows) >= kFewestRowsReadAcross &&
+      if (shared == 0 && program_.estimate(kernel_.rows) >= kFewestRowsReadAcross &&
           std::ranges::any_of(accesses_of(kernel_.loops[0]), runs_across_rows)) {
         row_threads = std::min(row_threads, std::max<int64_t>(usual / kNeighboursPerLine, 1));
       }
@@ -309,8 +309,8 @@ class GpuScheduler {
 
   // A light kernel with many checked indices in flight spills, unless it asks for more registers.
   void choose_residency() {
-    const auto is_light = [](const ir::ColumnLoop& loop) {
-      return cost_of(loop, kRowOrColumn) <= kLightKernelCycles;
+    const auto is_light = [&](const ir::ColumnLoop& loop) {
+      return cost_of(loop, program_, kRowOrColumn) <= kLightKernelCycles;
     };
     if (schedule_.row_threads > 1 && schedule_.block == kUsualBlock &&
         registers(schedule_.row_threads) == 0 && !has_shared_ &&
@@ -331,7 +331,7 @@ class GpuScheduler {
           statement.kind != StatementKind::Scatter || statement.reduction == ir::Reduction::Sum;
     });
     return are_sums &&
-           largest_private_copy_ * std::min(estimate(schedule_.grid), kMostCountedBlocks) >
+           largest_private_copy_ * std::min(program_.estimate(schedule_.grid), kMostCountedBlocks) >
                kMostCombinedElements;
   }
 
@@ -343,8 +343,9 @@ class GpuScheduler {
     constexpr int64_t kCap = 1 << 20;  // Keeps the sum from overflowing.
     int64_t thread_cost = 0;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
-      thread_cost += std::min(cost_of(loop, kRowOrColumn), kCap) *
-                     std::min(divide_up(estimate(loop.columns), schedule_.row_threads), kCap);
+      thread_cost +=
+          std::min(cost_of(loop, program_, kRowOrColumn), kCap) *
+          std::min(divide_up(program_.estimate(loop.columns), schedule_.row_threads), kCap);
     }
     const bool is_tiny = needed.is_static() && needed.factor <= kMostTinyRounds &&
                          needed.factor * thread_cost <= kMostTinyCycles;

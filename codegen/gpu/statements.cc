@@ -78,7 +78,8 @@ class StatementPrinter {
   // The lanes go inside the serial loop, so that each of its steps moves whole vectors.
   void print_fold(Expr fold) {
     const Expr term = fold->operands[0];
-    const Type type = {accumulator_dtype(fold->reduction, fold->dtype, ir::estimate(fold->extent))};
+    const Type type = {
+        accumulator_dtype(fold->reduction, fold->dtype, print_.program.estimate(fold->extent))};
     TranslationUnit& unit = print_.unit;
     const std::string totals = print_.fresh_name("total"), total = totals + "[lane]";
     const std::vector identities(width_,

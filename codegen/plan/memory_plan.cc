@@ -81,7 +81,7 @@ std::set<BufferId> find_mappable(ir::Program& program, const std::vector<Planned
       });
       written.insert(sequence.footprint.writes.begin(), sequence.footprint.writes.end());
       for (const BufferId buffer : sequence.footprint.reads) {
-        if (loops || ir::estimate(sequence.grid) > cost::gpu::kMostMappedBlocks ||
+        if (loops || program.estimate(sequence.grid) > cost::gpu::kMostMappedBlocks ||
             written.contains(buffer))
           read_often.insert(buffer);
       }
@@ -102,7 +102,7 @@ std::set<BufferId> find_mappable(ir::Program& program, const std::vector<Planned
         buffer.kind == Kind::Temporary || (buffer.kind == Kind::Input && !written.contains(id));
     return !is_free || read_often.contains(id) ||
            program.targets[buffer.device_index].device.backend != Backend::Cuda ||
-           ir::estimate(size_in_bytes(program, id)) > cost::gpu::kLargestMappedBuffer;
+           program.estimate(size_in_bytes(program, id)) > cost::gpu::kLargestMappedBuffer;
   });
   return crossing;
 }

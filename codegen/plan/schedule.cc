@@ -207,18 +207,18 @@ std::vector<Expr> accesses_of(const ir::ColumnLoop& loop) {
   return accesses;
 }
 
-int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner) {
+int64_t cost_of(const ir::ColumnLoop& loop, const ir::Program& program, ir::Dependence inner) {
   int64_t once = 0;
   int64_t serial = 0;
   int64_t trips = 0;
   for (const Expr part : ir::subexpressions(ir::roots_of(loop))) {
-    if (part->kind == Kind::Fold) trips = std::max(trips, ir::estimate(part->extent));
+    if (part->kind == Kind::Fold) trips = std::max(trips, program.estimate(part->extent));
     if (!part->depends_on(inner)) continue;
     (part->depends_on(ir::bit(ir::kSerial)) ? serial : once) += ir::cost_of(part);
   }
   for (const Statement& statement : loop.statements) {
     if (statement.kind == StatementKind::Running)
-      trips = std::max(trips, ir::estimate(statement.serial));
+      trips = std::max(trips, program.estimate(statement.serial));
     once += statement.destination != nullptr && statement.destination->depends_on(ir::kIndirect)
                 ? cost::kIndirectStoreCycles
                 : 1;
@@ -246,7 +246,7 @@ bool has_serial_loop(const ir::ColumnLoop& loop) {
 
 bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program) {
   return std::ranges::any_of(kernel.loops, [&](const ir::ColumnLoop& loop) {
-    return ir::estimate(loop.columns) >= cost::kShortestStreamedRow &&
+    return program.estimate(loop.columns) >= cost::kShortestStreamedRow &&
            std::ranges::any_of(accesses_of(loop), [&](Expr access) {
              return program.buffers[access->buffer()].kind != ir::Buffer::Kind::Local &&
                     (access->dependence & ir::kRowOrColumn) == ir::kRowOrColumn;

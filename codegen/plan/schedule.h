@@ -77,7 +77,7 @@ void for_each_statement(const ir::Kernel& kernel, Visit visit) {
 // Every load and destination of the loop.
 std::vector<ir::Expr> accesses_of(const ir::ColumnLoop& loop);
 // Rough cycles for a vector of the loop's work that depends on `inner`, serial loops included.
-int64_t cost_of(const ir::ColumnLoop& loop, ir::Dependence inner);
+int64_t cost_of(const ir::ColumnLoop& loop, const ir::Program& program, ir::Dependence inner);
 // The position of lane 0, or null unless the lanes are contiguous in memory.
 ir::Expr start_of_lanes(ir::Expr access, ir::Expr lane, ir::Expressions& expressions);
 // How far the access moves for each step of the variable in `slot`, apart from any indirection.

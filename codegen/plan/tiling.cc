@@ -110,8 +110,8 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
   const int64_t width = cost::kTileWidth.on(program.targets[kernel.device_index].device);
   if (kernel.loops.size() != 1) return;
   ir::ColumnLoop& loop = kernel.loops[0];
-  if (ir::estimate(kernel.rows) < height / 2 ||
-      ir::estimate(loop.columns) < cost::kShortestTiledRow ||
+  if (program.estimate(kernel.rows) < height / 2 ||
+      program.estimate(loop.columns) < cost::kShortestTiledRow ||
       loop.count->depends_on(ir::bit(ir::kRow)) ||
       !std::ranges::all_of(loop.statements, ignores_order) ||
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
@@ -121,7 +121,7 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
     stage_tiles(kernel, side, program);
     return;
   }
-  if (ir::estimate(loop.columns) < 2 * width) return;
+  if (program.estimate(loop.columns) < 2 * width) return;
   ir::Expressions& e = *program.expressions;
   Symbols& symbols = program.symbols;
   const Expr rows = e.size(kernel.rows);

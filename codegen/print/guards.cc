@@ -26,7 +26,8 @@ bool must_run(Expr part) {
 
 }  // namespace
 
-Guards::Guards(std::span<const Expr> roots, const std::function<bool(Expr)>& is_known,
+Guards::Guards(const ir::Program& program, std::span<const Expr> roots,
+               const std::function<bool(Expr)>& is_known,
                const std::function<bool(Expr)>& is_eager) {
   for (const Expr root : roots) use(root, {kAlways, nullptr});
   const std::vector<Expr> parts = ir::subexpressions(roots);
@@ -36,7 +37,8 @@ Guards::Guards(std::span<const Expr> roots, const std::function<bool(Expr)>& is_
     if (must_run(part) || is_eager(part) || is_known(part)) found->second = {kAlways, nullptr};
     if (is_known(part)) continue;
     const Use own = found->second;
-    const int64_t cost = part->kind == Kind::Fold ? ir::estimate(part->extent) : ir::cost_of(part);
+    const int64_t cost =
+        part->kind == Kind::Fold ? program.estimate(part->extent) : ir::cost_of(part);
     for (int guard = own.guard; guard != kAlways; guard = guards_[guard].parent) {
       guards_[guard].cost += cost;
     }

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ir/kernel/expression.h"
+#include "ir/kernel/program.h"
 
 namespace kiln::codegen {
 
@@ -23,7 +23,8 @@ class Guards {
   static constexpr int kAlways = 0;
 
   // Nothing is guarded that `is_eager` accepts, and `is_known` ends the search.
-  Guards(std::span<const ir::Expr> roots, const std::function<bool(ir::Expr)>& is_known,
+  Guards(const ir::Program& program, std::span<const ir::Expr> roots,
+         const std::function<bool(ir::Expr)>& is_known,
          const std::function<bool(ir::Expr)>& is_eager);
 
   const Guard& operator[](int guard) const { return guards_[guard]; }

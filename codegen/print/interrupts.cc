@@ -24,8 +24,9 @@ void InterruptPrinter::add_work(const ir::Kernel& kernel, std::vector<Term>& ter
   const bool on_host = print_.unit.target.device.is_host();
   if (!on_host) terms.push_back({kGpuKernelLatency, 1, 1, 1});
   for (const ir::ColumnLoop& loop : kernel.loops) {
-    const auto cycles = static_cast<double>(cost_of(loop, ir::kRowOrColumn | ir::bit(ir::kSerial)) +
-                                            std::ssize(ir::subexpressions(ir::roots_of(loop))));
+    const auto cycles =
+        static_cast<double>(cost_of(loop, print_.program, ir::kRowOrColumn | ir::bit(ir::kSerial)) +
+                            std::ssize(ir::subexpressions(ir::roots_of(loop))));
     terms.push_back({cycles / (on_host ? 1 : schedule.block), kernel.rows, loop.columns,
                      on_host ? 1 : schedule.grid});
   }

@@ -107,7 +107,7 @@ std::vector<ir::Statement> Printer::compute(std::span<const ir::Statement> state
     std::ranges::copy(ir::roots_of(statement), std::back_inserter(roots));
   }
   guards_.emplace(
-      roots, [&](Expr part) { return names_.contains(part); },
+      program, roots, [&](Expr part) { return names_.contains(part); },
       [&](Expr part) { return !on_host && part->kind == Kind::Load; });
   for (const Expr part : guards_->shared()) {
     spares_[part] = fresh_name("kept");
@@ -220,7 +220,7 @@ std::string Printer::reduce_serially(ir::Reduction reduction, Extent extent, Exp
                                      Expr destination) {
   ir::Expressions& expressions = *program.expressions;
   const int lanes = destination != nullptr || is_vector(value) ? width : 1;
-  const Type type = {accumulator_dtype(reduction, value->dtype, ir::estimate(extent)), lanes};
+  const Type type = {accumulator_dtype(reduction, value->dtype, program.estimate(extent)), lanes};
   hoist(ir::roots_of({.destination = destination, .value = value}), ir::bit(ir::kSerial), extent);
   const std::string total = fresh_name("total");
   out.line("{} {} = {};", unit.name(type), total,

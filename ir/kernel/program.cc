@@ -34,11 +34,15 @@ BufferId Program::add(Buffer buffer) {
   return static_cast<BufferId>(buffers.size()) - 1;
 }
 
-int64_t estimate(Extent extent) {
-  constexpr int64_t kTypicalDynamicSize = 1 << 17;
+int64_t Program::estimate(Extent extent) const {
   if (extent.is_static()) return extent.factor;
-  return std::min(std::abs(extent.factor), kMaxElements / kTypicalDynamicSize) *
-         kTypicalDynamicSize;
+  constexpr double kLargest = 1 << 24;  // So that the product of two estimates cannot overflow.
+  const Extent symbol = Extent::of_symbol(extent.symbol);
+  const double least = std::min<double>(kTypicalSize, std::abs(symbols.estimate_if_huge(symbol)));
+  const double size =
+      std::clamp(std::max(std::abs(symbols.estimate(symbol)), least), 1.0, kLargest);
+  return static_cast<int64_t>(
+      std::min<double>(size * std::abs(static_cast<double>(extent.factor)), kMaxElements));
 }
 
 bool would_drift(Reduction reduction, DType dtype, int64_t terms) {

@@ -133,6 +133,9 @@ struct Port {
 struct Program {
   BufferId add(Buffer buffer);
   Extent elements(BufferId buffer) { return symbols.product(buffers[buffer].shape); }
+  // Symbols::estimate as a count of trips. A schedule must serve large arrays too, so a size with
+  // no bound is never less than typical, not even the number of a row's segments.
+  int64_t estimate(Extent extent) const;
   Expr load(BufferId buffer, std::vector<Expr> index) {
     return expressions->load(buffer, buffers[buffer].dtype, std::move(index));
   }
@@ -151,9 +154,6 @@ struct Program {
   std::vector<SizeRule> size_rules;
   std::vector<Step> steps;
 };
-
-// For cost models: a dynamic size counts as large.
-int64_t estimate(Extent extent);
 
 // Whether a sum of that many terms in one accumulator should be kept in a wider type.
 bool would_drift(Reduction reduction, DType dtype, int64_t terms);

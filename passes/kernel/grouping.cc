@@ -84,8 +84,9 @@ class Grouper {
     std::map<std::tuple<int, int64_t, Family>, std::vector<size_t>> kernels;
     for (size_t i = 0; i < vertices_.size(); ++i) {
       const Vertex& vertex = vertices_[i];
-      const int64_t order =
-          vertex.operation == nullptr ? kMaxElements + 1 : ir::estimate(vertex.operation->rows);
+      const int64_t order = vertex.operation == nullptr
+                                ? kMaxElements + 1
+                                : context_.program.estimate(vertex.operation->rows);
       kernels[{vertex.stage, order, vertex.family}].push_back(i);
     }
     std::vector<Group> groups;

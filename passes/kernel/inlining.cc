@@ -74,7 +74,9 @@ class Inliner {
     const Extent reads = context_.program.symbols.product(reader.domain);
     const Extent size = context_.program.symbols.product(map.domain);
     if (load->depends_on(ir::kIndirect) && !(reads.is_static() && size.is_static())) return true;
-    return ir::estimate(reads) - ir::estimate(size) > ir::estimate(size) / cost::kBorderShare;
+    const Symbols& symbols = context_.program.symbols;
+    const double extra = symbols.estimate(reads) - symbols.estimate(size);
+    return extra * cost::kBorderShare > symbols.estimate(size);
   }
 
   // Whether computing the value again is cheaper than storing it, for any number of readers.

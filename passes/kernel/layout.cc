@@ -8,7 +8,6 @@
 namespace kiln::passes {
 namespace {
 
-using ir::estimate;
 using ir::Expr;
 using StatementKind = ir::Statement::Kind;
 
@@ -69,7 +68,7 @@ Layout with_row_axes(const Operation& operation, const Axes& row_axes, Context& 
   if (operation.kind == Operation::Kind::Scatter) {
     const bool is_private =
         is_in_row(context.program, operation.destination, layout.row, layout.rows) &&
-        segment_length(layout, context.target(operation)) == 0;
+        segment_length(layout, operation, context) == 0;
     layout.kind = is_private ? StatementKind::RowScatter : StatementKind::Scatter;
   }
   // A total for each column keeps an accumulator for each, so its rows stay whole.
@@ -89,8 +88,8 @@ Layout natural_reduction(const Operation& operation, Context& context) {
   if (kept.empty())
     return with_row_axes(operation, leading_axes(operation, axes, context), context);
   if (is_reduced(operation, axes.back())) return with_row_axes(operation, kept, context);
-  const int64_t outputs = estimate(extent_of(operation, kept, context));
-  const int64_t terms = estimate(extent_of(operation, reduced, context));
+  const int64_t outputs = context.program.estimate(extent_of(operation, kept, context));
+  const int64_t terms = context.program.estimate(extent_of(operation, reduced, context));
   const bool leads = reduced.back() < kept.front();
   const int64_t many = cost::kFewestRowsOfColumnTotal.on(context.target(operation).device);
   if (fits_as_total(operation, context) && terms >= many && (leads || terms >= outputs)) {
@@ -134,31 +133,36 @@ std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, 
     return std::nullopt;
   }
   Layout layout = with_row_axes(operation, prefix, context);
-  if (estimate(layout.serial) > cost::kShortLoop && operation.kind == Operation::Kind::Reduce) {
+  if (context.program.estimate(layout.serial) > cost::kShortLoop &&
+      operation.kind == Operation::Kind::Reduce) {
     // A long serial loop must not be the one that is contiguous in memory, nor hold most of the
     // work.
-    const bool is_starved = estimate(layout.serial) >
-                            cost::kMostTripsPerResult * estimate(rows) * estimate(layout.columns);
+    const bool is_starved = context.program.estimate(layout.serial) >
+                            cost::kMostTripsPerResult * context.program.estimate(rows) *
+                                context.program.estimate(layout.columns);
     if (is_reduced(operation, axes.back()) || is_starved) return std::nullopt;
   }
-  if (estimate(layout.columns) > cost::kShortLoop && layout.kind != StatementKind::RowTotal &&
+  if (context.program.estimate(layout.columns) > cost::kShortLoop &&
+      layout.kind != StatementKind::RowTotal &&
       !are_contiguous(operation, layout.column_axes, context)) {
     return std::nullopt;
   }
   return layout;
 }
 
-int64_t segment_length(const Layout& layout, const Target& target) {
+int64_t segment_length(const Layout& layout, const Operation& operation, const Context& context) {
+  const Target& target = context.target(operation);
   const bool on_host = target.device.is_host();
-  const bool is_slow = !on_host && estimate(layout.serial) >= cost::gpu::kSlowColumnTrips &&
+  const bool is_slow = !on_host &&
+                       context.program.estimate(layout.serial) >= cost::gpu::kSlowColumnTrips &&
                        layout.kind == StatementKind::Store &&
-                       estimate(layout.rows) < target.multiprocessors;
+                       context.program.estimate(layout.rows) < target.multiprocessors;
   const int64_t enough_rows =
       on_host ? cost::cpu::kRowsToFill : cost::gpu::kRowsToFill * target.multiprocessors;
   const int64_t segment =
       is_slow ? cost::gpu::kSlowSegmentLength : cost::kSegmentLength.on(target.device);
-  const bool starves =
-      estimate(layout.rows) < enough_rows && estimate(layout.columns) > 2 * segment;
+  const bool starves = context.program.estimate(layout.rows) < enough_rows &&
+                       context.program.estimate(layout.columns) > 2 * segment;
   return layout.may_cut && starves ? segment : 0;
 }
 

@@ -26,7 +26,7 @@ std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, 
 
 // The length of the segments to cut a few long rows into, to fill the device; 0 to leave them
 // whole.
-int64_t segment_length(const Layout& layout, const Target& target);
+int64_t segment_length(const Layout& layout, const Operation& operation, const Context& context);
 
 // The most elements that the column totals of one kernel may have.
 int64_t widest_total(const Target& target);

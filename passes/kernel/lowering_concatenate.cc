@@ -23,7 +23,7 @@ bool Lowering::rearranges_one_array(const Node& node, ir::NodeId id) {
     }
   }
   return std::ssize(node.operands) <= cost::kMostSelectedPieces && sources.size() == 1 &&
-         ir::estimate(program_.symbols.product(node.shape)) >= cost::kSmallestSelectedArray &&
+         program_.estimate(program_.symbols.product(node.shape)) >= cost::kSmallestSelectedArray &&
          std::ranges::count(graph_.outputs, id, &ir::Output::node) == 0;
 }
 

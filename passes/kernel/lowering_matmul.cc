@@ -31,8 +31,8 @@ Expr Lowering::matmul(const Node& node) {
   const Extent m = node.shape[rank - 2];
   const Extent n = node.shape[rank - 1];
   const Extent k = graph_[node.operands[0]].shape[rank - 1];
-  using ir::estimate;
-  if (batch == 0 || prefers_loops(node, estimate(batch), estimate(m), estimate(k), estimate(n))) {
+  if (batch == 0 || prefers_loops(node, program_.estimate(batch), program_.estimate(m),
+                                  program_.estimate(k), program_.estimate(n))) {
     return inline_matmul(node);
   }
   const Matrix a = matrix(node.operands[0]);

@@ -65,7 +65,7 @@ struct Context {
   const Target& target(const Operation& operation) const {
     return program.targets[operation.device_index];
   }
-  int64_t size(const Shape& shape) { return ir::estimate(program.symbols.product(shape)); }
+  int64_t size(const Shape& shape) { return program.estimate(program.symbols.product(shape)); }
   ir::BufferId temporary(DType dtype, Shape shape, int device_index) {
     const ir::BufferId buffer =
         program.add({.dtype = dtype, .shape = std::move(shape), .device_index = device_index});

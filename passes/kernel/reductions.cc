@@ -36,7 +36,7 @@ Axes memory_order(const Operation& operation, Context& context) {
     return !load->depends_on(ir::bit(reduced)) || (order.size() > 1 && order.back() == reduced);
   };
   if (context.target(operation).device.is_host() && axes.size() > 2 &&
-      ir::estimate(operation.domain[reduced]) > cost::kShortLoop &&
+      context.program.estimate(operation.domain[reduced]) > cost::kShortLoop &&
       std::ranges::all_of(loads, goes_along)) {
     std::erase(axes, reduced);
     axes.push_back(reduced);
@@ -119,7 +119,7 @@ bool reduce_in_turn(const Operation& operation, Context& context, std::vector<It
   }
   Operation first = operation, second = operation;
   first.reduced = 0;
-  for (const int axis : ir::estimate(run) >= cost::kShortLoop ? inner : outer) {
+  for (const int axis : context.program.estimate(run) >= cost::kShortLoop ? inner : outer) {
     first.reduced |= ir::bit(axis);
     second.domain[axis] = 1;
   }

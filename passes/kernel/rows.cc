@@ -46,10 +46,13 @@ class RowChooser {
   }
 
  private:
-  static int rank_of(const Layout& layout) {
+  int rank_of(const Layout& layout) const {
     if (layout.kind == StatementKind::RowTotal || layout.kind == StatementKind::RowScatter) {
       // A short reduction can as well be a serial loop inside its neighbours' longer rows.
-      return layout.row_axes.size() > 1 && ir::estimate(layout.columns) <= cost::kShortLoop ? 1 : 0;
+      return layout.row_axes.size() > 1 &&
+                     context_.program.estimate(layout.columns) <= cost::kShortLoop
+                 ? 1
+                 : 0;
     }
     if (layout.column_axes.empty()) return 4;
     return layout.kind == StatementKind::Total ? 2 : 3;
@@ -92,7 +95,7 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
                      .overwrites = operation.overwrites};
   Expr row = expressions.variable(ir::kRow, bound.rows);
   Expr column = expressions.variable(ir::kColumn, bound.columns);
-  if (const int64_t segment = segment_length(layout, context.target(operation)); segment > 0) {
+  if (const int64_t segment = segment_length(layout, operation, context); segment > 0) {
     Symbols& symbols = context.program.symbols;
     const Extent segments = symbols.divide_up(layout.columns, segment);
     bound.cut_from = layout.columns;
