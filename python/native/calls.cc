@@ -107,16 +107,21 @@ class Arguments {
     put_back();
   }
 
-  // The cells that the call updates stay locked.
+  // All are locked at once, so that they show whole calls. Those that the call updates stay locked.
   std::vector<Claim> read_cells(const format::Module& module) {
     std::vector<Claim> claims;
+    std::vector<StateCell::Lock> reading;
     for (const auto& [cell, position] : cells_) {
       StateCell::Lock lock = cell->lock();
       const bool is_updated = std::ranges::count(module.outputs, static_cast<int>(position),
                                                  &format::Output::updates) > 0;
       if (is_updated || !cell->array) cell->check_unclaimed();
       arrays_[position] = cell->array;
-      if (is_updated) claims.push_back({cell, position, std::move(lock)});
+      if (is_updated) {
+        claims.push_back({cell, position, std::move(lock)});
+      } else {
+        reading.push_back(std::move(lock));
+      }
     }
     return claims;
   }
