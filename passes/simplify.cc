@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
 #include "ir/verify.h"
@@ -27,7 +28,7 @@ bool equals(const Value& value, double number) {
 Value fold(const kiln::Graph& builder, const Node& node, const Values& operands) {
   if (!std::ranges::all_of(operands, is_known)) return {};
   const Extent count = ir::symbols_of(builder).product(node.shape);
-  if (!count.is_static() || count.factor > kMaxFoldedElements) return {};
+  if (!count.is_static() || count.factor > cost::kMostFoldedElements) return {};
   std::string bytes;
   for (int64_t i = 0; i < count.factor; ++i) {
     std::vector<Scalar> scalars;
@@ -146,7 +147,8 @@ Value simplify_pointwise(const kiln::Graph& builder, const Node& node, const Val
 // Reducing each piece means that the concatenation need never be stored.
 Value reduce_pieces(const Node& node, const Value& x) {
   const Node& joined = *ir::node_of(x);
-  if (joined.operands.size() > kMaxPieces || std::ranges::count(node.axes(), joined.axis()) == 0)
+  if (joined.operands.size() > cost::kMostSplitPieces ||
+      std::ranges::count(node.axes(), joined.axis()) == 0)
     return {};
   Value total;
   for (size_t i = 0; i < joined.operands.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 
 namespace kiln::passes {
@@ -18,7 +19,7 @@ Shape without_ones(Shape shape) {
 
 bool is_small(const kiln::Graph& builder, const Shape& shape) {
   const Extent count = ir::symbols_of(builder).product(shape);
-  return count.is_static() && count.factor <= kMaxFoldedElements;
+  return count.is_static() && count.factor <= cost::kMostFoldedElements;
 }
 
 // Of a Slice or a Transpose.
@@ -112,7 +113,7 @@ Value slice_of_concatenation(const Node& node, const Value& x) {
     if (symbols.at_most(end, low)) continue;
     const Extent from = symbols.maximum(low, begin), to = symbols.minimum(high, end);
     const Extent length = symbols.subtract(to, from);
-    if (!symbols.at_most(0, length) || parts.size() == kMaxPieces) return {};
+    if (!symbols.at_most(0, length) || parts.size() == cost::kMostSplitPieces) return {};
     total = symbols.add(total, length);
     parts.push_back(ir::slice(piece,
                               ir::with_extent(node.extents, axis, symbols.subtract(from, begin)),
@@ -206,7 +207,7 @@ Value simplify_concatenate(const kiln::Graph& builder, const Node& node, const V
   for (const Value& operand : operands) {
     const Node& inner = *ir::node_of(operand);
     if (inner.op == Op::Concatenate && inner.axis() == axis &&
-        pieces.size() + inner.operands.size() <= kMaxPieces) {
+        pieces.size() + inner.operands.size() <= cost::kMostSplitPieces) {
       for (size_t i = 0; i < inner.operands.size(); ++i) append(ir::operand_of(operand, i));
       has_changed = true;
     } else {

@@ -5,11 +5,6 @@
 
 namespace kiln::passes {
 
-// Arrays with more elements are not folded, since each result would be stored in the module.
-inline constexpr int64_t kMaxFoldedElements = 1024;
-// Longer concatenations are not taken apart, so that a chain of them costs linear time.
-inline constexpr size_t kMaxPieces = 64;
-
 // Whether it is a constant, or a scalar one that is broadcast.
 inline bool is_known(const Value& x) { return ir::is(x, ir::Op::Constant) || ir::uniform_value(x); }
 

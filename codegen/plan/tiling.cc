@@ -27,9 +27,9 @@ bool may_repeat(const ir::Kernel& kernel, const ir::Program& program) {
          footprint.buffers().size() == footprint.reads.size() + footprint.writes.size();
 }
 
-// The side of the tiles to copy on chip, or 0 if the cache does as well. It does not on a GPU for
-// rows of odd length, which are misaligned. Nor does it on the CPU for rows whose length has a
-// large power of two in it, since a column then falls into few of the cache's sets.
+// The side of the tiles to copy on chip, or 0 for none. Copying pays on a GPU if rows have an odd
+// length, and so are misaligned. It pays on the CPU if their length is a multiple of a large power
+// of two, since a column then falls into few of the cache's sets.
 int64_t staged_side(const ir::Kernel& kernel, const ir::Program& program) {
   const ir::ColumnLoop& loop = kernel.loops[0];
   int bytes = 0;

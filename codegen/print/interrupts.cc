@@ -2,27 +2,15 @@
 
 #include <algorithm>
 
+#include "ir/kernel/cost.h"
 #include "runtime/module_format.h"
 
 namespace kiln::codegen {
-namespace {
-
-// Work is in rough cycles of one thread. Asking costs some 10 ns on the CPU, and a few microseconds
-// on a GPU, which reads the host's memory. An allowance lasts about a millisecond.
-constexpr int kAllowance = 1 << 20;
-// After an interrupt, each block that has yet to start still spends this.
-constexpr int kFirstGpuAllowance = kAllowance / 16;
-// A loop with less work than this is left as it is, and so its call need not keep the old state.
-constexpr double kShortLoopWork = 1 << 26;
-// The barrier and the loads that even the smallest kernel waits for on a GPU.
-constexpr double kGpuKernelLatency = 100;
-
-}  // namespace
 
 void InterruptPrinter::add_work(const ir::Kernel& kernel, std::vector<Term>& terms) const {
   const Schedule& schedule = schedules_[kernel.number];
   const bool on_host = print_.unit.target.device.is_host();
-  if (!on_host) terms.push_back({kGpuKernelLatency, 1, 1, 1});
+  if (!on_host) terms.push_back({cost::kGpuKernelCycles, 1, 1, 1});
   for (const ir::ColumnLoop& loop : kernel.loops) {
     const auto cycles =
         static_cast<double>(cost_of(loop, print_.program, ir::kRowOrColumn | ir::bit(ir::kSerial)) +
@@ -68,7 +56,7 @@ bool InterruptPrinter::may_run_long(const ir::Control& loop) const {
     work += factor * static_cast<double>(rows.factor) * static_cast<double>(columns.factor) /
             static_cast<double>(std::clamp<int64_t>(blocks.factor, 1, multiprocessors));
   }
-  return work * static_cast<double>(loop.count.factor) > kShortLoopWork;
+  return work * static_cast<double>(loop.count.factor) > cost::kShortLoopCycles;
 }
 
 // In floats, which cannot overflow.
@@ -84,10 +72,10 @@ std::string InterruptPrinter::declare_cost(const ir::Control& loop) {
                       print_.size(columns), print_.size(blocks));
     }
   }
-  std::string cost = std::to_string(static_cast<int>(std::min<double>(fixed, kAllowance)));
-  if (varying.empty()) return cost;
-  const std::string work = print_.let({DType::F32}, cost + varying);
-  return print_.let({DType::I32}, text("{0} < {1} ? (i32){0} : {1}", work, kAllowance));
+  std::string fixed_text = std::to_string(static_cast<int>(std::min<double>(fixed, cost::kFuel)));
+  if (varying.empty()) return fixed_text;
+  const std::string work = print_.let({DType::F32}, fixed_text + varying);
+  return print_.let({DType::I32}, text("{0} < {1} ? (i32){0} : {1}", work, cost::kFuel));
 }
 
 // Gives all threads of a block the same answer to whether they must stop: for an interrupt, or for
@@ -129,14 +117,14 @@ void InterruptPrinter::print_poll(const ir::Control& loop) {
     print_.out.line("fuel = -1;");
     print_.out.line("break;");
   }
-  print_.out.line("fuel = {};", kAllowance);
+  print_.out.line("fuel = {};", cost::kFuel);
 }
 
 void InterruptPrinter::print_declarations(SourceWriter& head) const {
   if (!has_polled_) return;
   const Backend backend = print_.unit.target.device.backend;
   if (backend == Backend::OpenCl) head.line("__local i32 is_stopping;");
-  head.line("i32 fuel = {};", backend == Backend::Cpu ? kAllowance : kFirstGpuAllowance);
+  head.line("i32 fuel = {};", backend == Backend::Cpu ? cost::kFuel : cost::kFirstGpuFuel);
 }
 
 }  // namespace kiln::codegen

@@ -1,4 +1,4 @@
-// Lets a loop that may run long be interrupted. The launch has an allowance of work, its `fuel`.
+// Lets a loop that may run long be interrupted. The launch has an amount of work, its `fuel`.
 // Each trip spends some, and when it runs out the loop asks whether it is to stop.
 #pragma once
 
@@ -17,7 +17,7 @@ class InterruptPrinter {
   // False only if the sizes show that the loop is over within a fraction of a second.
   bool may_run_long(const ir::Control& loop) const;
 
-  // Declares the work of one trip, from 1 to the whole allowance, and returns its name.
+  // Declares the work of one trip, from 1 to a whole load of fuel, and returns its name.
   std::string declare_cost(const ir::Control& loop);
   // Inside the loop: if the fuel has run out, leaves the loop or else refuels.
   void print_poll(const ir::Control& loop);

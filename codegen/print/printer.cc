@@ -210,9 +210,17 @@ std::string Printer::spell(Expr expression) {
       return divided(expression);
     case Kind::Checked:
       return checked(expression);
-    default:
+    case Kind::Product:
+    case Kind::Minimum:
       return product_or_minimum(expression);
+    case Kind::Constant:
+    case Kind::Symbol:
+    case Kind::Guarded:
+    case Kind::Fold:
+    case Kind::Assert:
+      break;
   }
+  internal_error("an expression that needs no declaration of its own was spelled");
 }
 
 // With a `destination`, stores the total so far at each step.

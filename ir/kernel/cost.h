@@ -26,9 +26,17 @@ inline constexpr int64_t kLargestUnrolledMatrix = 8, kLargestUnrolledLu = 5;
 inline constexpr ByDevice kLongestCountingSort = {8, 32};
 // Divisions by one divisor. With fewer, computing its reciprocal saves nothing.
 inline constexpr int64_t kLeastUsesOfReciprocal = 16;
+// Elements. A larger array is not folded, since each result would be stored in the module.
+inline constexpr int64_t kMostFoldedElements = 1024;
+// Pieces. A longer concatenation is not taken apart, so that a chain of them costs linear time.
+inline constexpr size_t kMostSplitPieces = 64;
 
 // Work on fixed data.
 
+// Cycles. An element that takes so few is as well computed in each call as read.
+inline constexpr double kCyclesOfARead = 4;
+// Lanes of a typical vector, to turn cycles for a vector into cycles for an element.
+inline constexpr double kTypicalLanes = 4;
 // Bytes. A cheap result up to this size is kept in place of its source, since it stays in the
 // cache.
 inline constexpr int64_t kLargestHeldCheapResult = 4 << 20;
@@ -93,6 +101,8 @@ inline constexpr int64_t kMostKernelAccumulators = 48;  // Totals and scatters.
 inline constexpr int64_t kMostKernelParameters = 280;   // Buffers and sizes.
 // Stores. Compilers compare each with the others to its buffer, as of a concatenation's pieces.
 inline constexpr int64_t kMostStoresToOneBuffer = 32;
+// Totals for each column, of the widest size that the device allows one.
+inline constexpr int64_t kMostWidestTotals = 2;
 // Bytes of one row's temporary. A larger one would fit neither a CPU's stack nor a GPU's chip.
 inline constexpr ByDevice kLargestLocal = {128 << 10, 64 << 10};
 
@@ -112,6 +122,18 @@ inline constexpr int64_t kShortestStreamedRow = 8;
 inline constexpr int64_t kLongestUnrolledFold = 8, kDeepestUnrolledFold = 8;
 // Kernels, and a divisor of the heaviest one's work. The tuner times no more, and none lighter.
 inline constexpr int64_t kMostTunedKernels = 4, kLightestTunedShare = 16;
+
+// Interrupts. Asking whether to stop costs some 10 ns on the CPU, and a few microseconds on a GPU,
+// which reads the host's memory. All are in cycles of one thread.
+
+// The fuel that a loop spends between two questions. It lasts about a millisecond.
+inline constexpr int kFuel = 1 << 20;
+// What a GPU block starts with. After an interrupt, each block that has yet to start spends this.
+inline constexpr int kFirstGpuFuel = kFuel / 16;
+// A shorter loop is not polled, so its call may overwrite states in place.
+inline constexpr double kShortLoopCycles = 1 << 26;
+// The barrier and the loads that even the smallest kernel waits for on a GPU.
+inline constexpr double kGpuKernelCycles = 100;
 
 // Tiles, for operands that disagree on the contiguous axis.
 
@@ -146,11 +168,14 @@ inline constexpr int64_t kStackBytes = 256 << 10;
 // Lanes: of one register, of a loop, and of a loop with indirect accesses, in which each lane holds
 // an integer register.
 inline constexpr int kMostRegisterLanes = 16, kMostLanes = 32, kMostIndirectLanes = 8;
-// Cycles. Up to the first, a loop is bound by memory, and takes four registers at once. Above the
-// second, its work outweighs that of indirect accesses. From the third to the fourth it is bound by
-// latency, and a long one takes four too. Above that, four would spill.
-inline constexpr int64_t kMemoryBoundCycles = 6, kOutweighsIndirectCycles = 32;
-inline constexpr int64_t kLatencyBoundCycles = 48, kSpillingCycles = 200;
+// Cycles. A loop this light is bound by memory, and takes four registers at once.
+inline constexpr int64_t kMemoryBoundCycles = 6;
+// Cycles. A heavier loop gains more from wide vectors than its indirect accesses lose.
+inline constexpr int64_t kOutweighsIndirectCycles = 32;
+// Cycles. A heavier loop is bound by latency, so a long one takes four registers too.
+inline constexpr int64_t kLatencyBoundCycles = 48;
+// Cycles. A heavier loop would spill with four registers at once.
+inline constexpr int64_t kSpillingCycles = 200;
 // Elements, and trips. Only so long a heavy loop repays compiling it for four registers, or two.
 inline constexpr int64_t kLongHeavyLoop = 1 << 18, kFewestHeavyTrips = 32;
 // A divisor of a loop's length. Several registers at once are worth this much more scalar tail.

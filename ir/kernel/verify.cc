@@ -129,7 +129,17 @@ class Verifier {
       require(buffer(control.condition).dtype == DType::Bool, "a condition is no bool");
     }
     idle_counters_.erase(control.counter);
-    for (const auto& body : control.bodies) check(body);
+    if (control.op == Op::Loop) {
+      check(control.bodies.at(0));
+    } else {
+      // After a branch, only what both sides wrote is written.
+      std::vector<bool> other_side = is_written_;
+      check(control.bodies.at(0));
+      std::swap(is_written_, other_side);
+      check(control.bodies.at(1));
+      for (size_t id = 0; id < other_side.size(); ++id)
+        is_written_[id] = is_written_[id] && other_side[id];
+    }
     idle_counters_.insert(control.counter);
   }
 

@@ -10,7 +10,7 @@ namespace kiln::ir {
 
 // It checks types and devices, that variables and loop counters are in scope, that a write comes
 // before each read, that each Local belongs to one kernel, and that no kernel reads its own shared
-// total. `stage` names what made the program, for the message. The time is linear in the program.
+// total. `stage` names what made the program, for the message.
 void verify(const Program& program, std::string_view stage);
 
 }  // namespace kiln::ir

@@ -54,7 +54,8 @@ struct Budget {
     }
     return operations <= cost::kMostKernelOperations &&
            accumulators <= cost::kMostKernelAccumulators &&
-           stores <= cost::kMostStoresToOneBuffer && total_columns <= 2 * widest_total(target) &&
+           stores <= cost::kMostStoresToOneBuffer &&
+           total_columns <= cost::kMostWidestTotals * widest_total(target) &&
            std::ssize(buffers) <=
                std::min<int64_t>(target.max_parameters, cost::kMostKernelParameters) -
                    ir::kReservedParameters;

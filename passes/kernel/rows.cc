@@ -152,7 +152,8 @@ Operation combine_segments(const Operation& total, const Layout& layout, RowOper
   return join;
 }
 
-// Drops the fill before a shared scatter that starts from the identity. The scheduler starts it so.
+// Drops the fill before a shared scatter that starts from the identity. The scheduler
+// initialises such a buffer itself.
 void drop_fills(std::vector<RowItem>& items, Context& context) {
   std::unordered_map<BufferId, size_t> first_writer;
   std::vector<bool> dropped(items.size());

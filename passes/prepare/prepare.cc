@@ -19,9 +19,6 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
-constexpr double kCheap = 4;  // The cost of an element that is as well computed as read.
-constexpr double kLanes = 4;  // Costs are those of a vector.
-
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Extent::is_static); }
 
 // Control flow and users' code are left alone, since they may have effects or never end.
@@ -86,7 +83,7 @@ class Splitter {
     if (node.op == Op::Input) return true;
     if (is_view(node.op) || node.operands.empty()) return false;
     if (facts.source_bytes == 0 && elements(node) == 1) return false;
-    if (facts.work > kCheap * elements(node)) return true;
+    if (facts.work > cost::kCyclesOfARead * elements(node)) return true;
     const double bytes = elements(node) * size_of(node.dtype);
     return elements(node) > 1 &&
            bytes <= std::min<double>(facts.source_bytes, cost::kLargestHeldCheapResult);
@@ -119,7 +116,7 @@ class Splitter {
     if (node.op == Op::Input)
       halves_.once.inputs.push_back({graph_.inputs[node.position()].name, facts.once});
     facts.each_call = is_worth_holding(node, facts)
-                          ? hold_laid_out(facts.once, facts.work / kLanes)
+                          ? hold_laid_out(facts.once, facts.work / cost::kTypicalLanes)
                           : halves_.each_call.add(copied(id, &Facts::each_call));
   }
 
@@ -199,9 +196,10 @@ class Splitter {
              ir::Scalar::of(static_cast<double>(length.factor - 1)).cast(DType::U32).bytes())});
     const NodeId lasts =
         add_inferred(each_call, {.op = Op::Broadcast, .shape = node.shape, .operands = {last}});
-    return add_inferred(each_call, {.op = Op::Pointwise,
-                                    .operands = {hold(wrapped, elements(node) / kLanes), lasts},
-                                    .function = ir::Function::Minimum});
+    return add_inferred(each_call,
+                        {.op = Op::Pointwise,
+                         .operands = {hold(wrapped, elements(node) / cost::kTypicalLanes), lasts},
+                         .function = ir::Function::Minimum});
   }
 
   // Makes ports for what is held. An input that is held as it is need not be copied.

@@ -111,6 +111,12 @@ TEST_F(PlantedFaults, AnOutputLeftOut) {
   EXPECT_THAT(fault(), HasSubstr("an output is never written"));
 }
 
+TEST_F(PlantedFaults, AResultThatOneBranchLeavesOut) {
+  compile("return cond(x[0, 0] > 0, lambda: exp(x), lambda: -x)");
+  std::get<ir::Control>(program.steps.back().action).bodies[1].clear();
+  EXPECT_THAT(fault(), HasSubstr("an output is never written"));
+}
+
 TEST_F(PlantedFaults, ABodyHoistedOutOfItsLoop) {
   compile("return scan(lambda c, row: (c * row, c), x[0], x)");
   const auto is_loop = [](const ir::Step& step) {

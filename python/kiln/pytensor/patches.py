@@ -7,6 +7,7 @@ import copyreg
 import functools
 import importlib
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +38,20 @@ def _numbers(version: str) -> list[int]:
 
 
 pytensor = require("pytensor")
+
+
+def change_class(container: Any, kind: type) -> None:
+    """Every function that uses a shared variable holds its container, so that cannot be replaced."""
+    container.__class__ = kind
+
+
+def other_references(storage: list[Any]) -> int:
+    """How many hold the value beside its storage. PyTensor does not record a borrowed one."""
+    return _references(storage) - _references([object()])
+
+
+def _references(storage: list[Any]) -> int:
+    return sys.getrefcount(storage[0])
 
 
 def patch_functions(

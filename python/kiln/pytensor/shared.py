@@ -1,7 +1,6 @@
 """Knows when shared variables change, so that uploads and work on the data alone are done once."""
 
 import copyreg
-import sys
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from pytensor.link.basic import Container
 
 import kiln
+from kiln.pytensor import patches
 from kiln.pytensor.builder import SMALL, Variable
 
 # A variable stops counting as data once it has changed so many times running, each time within so
@@ -75,7 +75,7 @@ class WatchedContainer(Container):
             return True
         while type(cell[0]) in (np.ndarray, bytes):
             from_views += sum(getattr(view(), "base", None) is cell[0] for view in self.views)
-            if _references(cell) != _references([np.empty(0)]) + from_views:
+            if patches.other_references(cell) != from_views:
                 return False
             if type(cell[0]) is bytes or cell[0].flags.owndata:
                 return True
@@ -90,18 +90,14 @@ class WatchedContainer(Container):
     def __deepcopy__(self, memo: dict[int, Any]) -> Container:
         self._read()
         twin = super().__deepcopy__(memo)
-        twin.__class__ = Container
+        patches.change_class(twin, Container)
         return twin
-
-
-def _references(cell: list[Any]) -> int:
-    return sys.getrefcount(cell[0])
 
 
 def watched(variable: Variable) -> WatchedContainer:
     container = variable.container
     if not isinstance(container, WatchedContainer):
-        container.__class__ = WatchedContainer
+        patches.change_class(container, WatchedContainer)
         container.version, container.copies, container.views = [_OUTDATED], {}, []
         container.is_lent, key = False, id(container.storage)
         _WATCHED[key] = weakref.ref(container, lambda _, forget=_WATCHED.pop: forget(key, None))  # type: ignore[misc]
