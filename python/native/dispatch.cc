@@ -84,26 +84,40 @@ class Signature {
 
  private:
   // Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but their graphs differ. So do those of
-  // the objects that hold them.
+  // equal objects that hold them, or that hold anything which their `==` leaves out.
   void add_distinctions(nb::handle object, int depth) {
     PyObject* raw = object.ptr();
     add_number(reinterpret_cast<intptr_t>(object.type().ptr()));
     if (PyFloat_Check(raw) || PyArray_IsScalar(raw, Floating)) {
       return add_number(PyFloat_AsDouble(raw));
     }
-    const bool is_atom = PyLong_Check(raw) || PyUnicode_Check(raw) || object.is_none();
-    if (is_atom || depth > kMaxAttributeDepth || !is_compared_by_value(object)) return;
-    if (PyTuple_Check(raw) || PyFrozenSet_Check(raw)) {
-      for (const nb::handle item : object) add_distinctions(item, depth + 1);
-    } else if (!PyType_HasFeature(Py_TYPE(raw), Py_TPFLAGS_HEAPTYPE)) {
-      return;
-    } else if (const nb::object fields = nb::getattr(object, "__dataclass_fields__", {})) {
-      for (const nb::handle name : fields) {
-        add_distinctions(nb::getattr(object, name, nb::none()), depth + 1);
-      }
-    } else if (const nb::object attributes = nb::getattr(object, "__dict__", {})) {
-      for (const nb::handle name : attributes) add_distinctions(attributes[name], depth + 1);
+    const bool is_hashable = PyType_GetSlot(Py_TYPE(raw), Py_tp_hash) !=
+                             reinterpret_cast<void*>(PyObject_HashNotImplemented);
+    const bool is_sequence = PyTuple_Check(raw) || PyFrozenSet_Check(raw);
+    const bool is_atom = PyLong_Check(raw) || PyUnicode_Check(raw) ||
+                         !is_compared_by_value(object) ||
+                         !(is_sequence || PyType_HasFeature(Py_TYPE(raw), Py_TPFLAGS_HEAPTYPE));
+    if (is_hashable && is_atom) {
+      if (depth > 0) objects_.push_back(nb::borrow(object));
+    } else if (!is_hashable || depth > kMaxAttributeDepth ||
+               !add_contents(object, is_sequence, depth + 1)) {
+      add_number(reinterpret_cast<intptr_t>(raw));  // If a trace reads it, a guard keeps it alive.
     }
+  }
+
+  // False if it does not show them.
+  bool add_contents(nb::handle object, bool is_sequence, int depth) {
+    if (is_sequence) {
+      for (const nb::handle item : object) add_distinctions(item, depth);
+    } else if (const nb::object fields = nb::getattr(object, "__dataclass_fields__", {})) {
+      for (const nb::handle name : fields)
+        add_distinctions(nb::getattr(object, name, nb::none()), depth);
+    } else if (const nb::object attributes = nb::getattr(object, "__dict__", {})) {
+      for (const nb::handle name : attributes) add_distinctions(attributes[name], depth);
+    } else {
+      return false;
+    }
+    return true;
   }
 
   void add_type(char kind, DType dtype, Device device, std::span<const int64_t> shape) {

@@ -59,11 +59,13 @@ bool same_contents(PyObject* holder, PyObject* expected) {
   return next == size;
 }
 
-// A read-only view can still change through its base, unless nothing else holds that.
+// A read-only view can still change through its base, unless nothing else holds that. So can memory
+// that NumPy does not own, such as a mapped file.
 bool is_frozen(PyArrayObject* array) {
   if (PyArray_ISWRITEABLE(array)) return false;
   PyObject* base = PyArray_BASE(array);
-  if (base == nullptr || !PyArray_Check(base)) return true;
+  if (base == nullptr) return PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA);
+  if (!PyArray_Check(base)) return PyBytes_CheckExact(base);
   return is_frozen(as_numpy(base)) ||
          (Py_REFCNT(base) == 1 && PyArray_BASE(as_numpy(base)) == nullptr);
 }

@@ -8,6 +8,7 @@ import random
 import sys
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import kiln
 import numpy as np
@@ -82,6 +83,72 @@ PLACES = {
         "v.loc[0, 'a'] = 2",
     ),
     "file": ("path.write_text('1')\ndef read(): return np.loadtxt(path)", "path.write_text('2')"),
+    "file of another library": (
+        "import scipy.io\nscipy.io.savemat(path, {'a': 1})\n"
+        "def read(): return scipy.io.loadmat(path)['a'].item()",
+        "scipy.io.savemat(path, {'a': 2})",
+    ),
+    "size of a file": (
+        "import os\npath.write_text('a')\nname = str(path)\n"
+        "def read(): return os.path.getsize(name)",
+        "path.write_text('aa')",
+    ),
+    "mapped file": (
+        "w = np.memmap(path, float, 'w+', shape=9000); w[:] = 1\n"
+        "v = np.asarray(np.memmap(path, float, 'r'))\ndef read(): return v[77]",
+        "w[77] = 2",
+    ),
+    "module with a standard name": (
+        "v = types.ModuleType('wave'); v.w = 1; v.__file__ = str(path)\n"
+        "patch.setitem(sys.modules, 'wave', v)\ndef read(): return v.w",
+        "v.w = 2",
+    ),
+    "command line": (
+        "patch.setattr(sys, 'argv', ['1'])\ndef read(): return int(sys.argv[0])",
+        "sys.argv[0] = '2'",
+    ),
+    "event": (
+        "import threading\nv = threading.Event()\ndef read(): return 1 + v.is_set()",
+        "v.set()",
+    ),
+    "attrgetter": (
+        "import operator\nv = types.SimpleNamespace(w=1); get = operator.attrgetter('w')\n"
+        "def read(): return get(v)",
+        "v.w = 2",
+    ),
+    "ufunc of Python's": (
+        "u = 1\nv = np.frompyfunc(lambda _: u, 1, 1)\ndef read(): return v(0)",
+        "u = 2",
+    ),
+    "text": (
+        "class C:\n def __str__(s): return s.w\nv = C(); v.w = '1'\ndef read(): return int(str(v))",
+        "v.w = '2'",
+    ),
+    "hash": (
+        "class C:\n def __hash__(s): return s.w\nv = C(); v.w = 1\ndef read(): return hash(v)",
+        "v.w = 2",
+    ),
+    "copy": (
+        "u = 1\nclass C:\n def __init__(s): s.w = u\nv = C()\ndef read(): return type(v)().w",
+        "u = 2",
+    ),
+    "metaclass": (
+        "u = 1\nclass M(type):\n w = property(lambda c: u)\nclass C(metaclass=M): pass\n"
+        "def read(): return C.w",
+        "u = 2",
+    ),
+    "another class": (
+        "class C: w = 1\nclass D: w = 2\nv = C()\ndef read(): return v.w",
+        "v.__class__ = D",
+    ),
+    "cleared cache": (
+        "u = 1\n@functools.cache\ndef v(): return u\ndef read(): return v()",
+        "u = 2; jitted(X); v.cache_clear()",
+    ),
+    "cached array": (
+        "@functools.lru_cache(4)\ndef v(): return np.ones(1)\ndef read(): return v()[0]",
+        "v()[0] = 2",
+    ),
     "iterator": (
         "v = itertools.chain([1, 1], itertools.repeat(2))\ndef read(): return next(v)",
         "",
@@ -195,6 +262,32 @@ def test_a_function_that_changes_what_it_reads_does_so_at_each_call():
     assert [tick(X)[0] for _ in range(2)] == [1, 2]
 
 
+def test_what_a_function_assigns_outside_is_assigned_at_each_call():
+    model, flags, mode, traces = Table(True), {"on": True}, "train", []
+
+    @kiln.jit
+    def evaluate(x):
+        nonlocal mode
+        traces.append(1)
+        model.weights, flags["on"], mode = False, False, "test"
+        return x
+
+    for reset in range(9):
+        model.weights, flags["on"] = reset % 3 == 0, reset % 3 == 1
+        mode = "train" if reset % 3 == 2 else "test"
+        evaluate(X)
+        assert (model.weights, flags["on"], mode) == (False, False, "test")
+    for _ in range(9):
+        evaluate(X)
+    assert len(traces) == 10
+
+
+def test_a_traced_value_cannot_be_logged():
+    losses = []
+    with pytest.raises(kiln.TracingError, match="return the value"):
+        kiln.jit(lambda x: losses.append({"loss": x.sum()}))(X)
+
+
 def test_a_callback_reads_for_itself(counted):
     numbers, traces = itertools.count(), []
 
@@ -273,6 +366,44 @@ def test_static_arguments_are_read_afresh_and_told_apart(slots):
     assert read(1.0, table) == 1
     table.weights *= 2
     assert read(1.0, table) == 2
+
+
+@pytest.mark.parametrize("make", [int, np.array, lambda n: [n], lambda n: Table(n)])
+def test_equal_static_arguments_differ_in_what_equality_leaves_out(make):
+    @dataclasses.dataclass(frozen=True)
+    class Named:
+        name: str
+        value: object = dataclasses.field(compare=False)
+
+    def scaled(x, named):
+        return x * np.sum(getattr(named.value, "weights", named.value))
+
+    jitted = kiln.jit(scaled, static_argnums=1)
+    assert [jitted(1.0, Named("a", make(n))) for n in (1, 2, 3)] == [1, 2, 3]
+
+
+def test_a_test_of_type_is_refused_only_in_a_trace():
+    jitted = kiln.jit(lambda x: 1 if type(x) is np.ndarray else 2)
+    with kiln.disable_jit():
+        assert jitted(X) == 1
+    with pytest.raises(kiln.TracingError, match="isinstance"):
+        jitted(X)
+
+
+def test_a_call_sees_all_of_anothers_updates_or_none():
+    states = [kiln.State(np.zeros(1)) for _ in range(8)]
+    spread = kiln.jit(lambda: np.ptp(np.concatenate([state.value for state in states])))
+
+    @kiln.jit
+    def advance():
+        for state in states:
+            state.value += 1
+
+    with ThreadPoolExecutor(1) as pool:
+        writer, spreads = pool.submit(lambda: [advance() for _ in range(50_000)]), {spread()}
+        while not writer.done():
+            spreads.add(spread())
+    assert (spreads, states[0].value[0]) == ({0}, 50_000)
 
 
 def test_labelled_arrays_are_refused_as_operands():

@@ -333,3 +333,18 @@ def test_a_saved_function_writes_its_argument(tmp_path):
     for x in np.zeros(2), kiln.asarray(np.zeros(4))[::2]:
         same(module(x, 1.0), [2.0, 2])
         same(x, np.ones(2))
+
+
+def test_a_list_of_numbers_is_never_given_a_value_that_it_cannot_hold():
+    @kiln.jit
+    def add(numbers, step):
+        numbers[0] += step
+
+    whole, mixed = [1, 2], [0.5, 2]
+    add(whole, 1), add(mixed, 1)
+    assert repr((whole, mixed)) == "([2, 2], [1.5, 2])"
+    with pytest.raises(kiln.TracingError, match="pass floats"):
+        add(whole, 0.25)
+    with pytest.raises(kiln.TracingError, match="no append"):
+        kiln.jit(lambda numbers: numbers.append(1))(whole)
+    assert whole == [2, 2]

@@ -5,6 +5,7 @@ The answer may say too much, but never too little: a use that fits no pattern he
 
 import dis
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ from types import CodeType
 from typing import NamedTuple
 
 WHOLE = "whole"  # Anything may be read.
-TALLY = "tally"  # Only as the target of `+=` or of an item assignment, as when counting calls.
+TALLY = "tally"  # Only as the target of `+=`, itself or an item of it, as when counting calls.
+STORED = "stored"  # The name is given a new value.
 SEEDED = "seeded"  # Called with one literal integer.
 
 
@@ -32,6 +34,7 @@ Uses = set[Hashable]
 
 _FILLERS = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "NOT_TAKEN"}
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 _COMPARISONS = {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}
 # These reach attributes by names that the code does not spell after a dot.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict"}
@@ -104,15 +107,26 @@ def summarize(code: CodeType) -> Summary:
     """Of the code itself, without that of the functions defined in it."""
     summary = Summary()
     instructions = [i for i in dis.get_instructions(code) if i.opname not in _FILLERS]
-    # The load and the store of `name += 1` span the same text; `name[i] = v` starts with its load.
+    # The load and the store of `name += 1` span the same text; `name[i] += 1` starts with its load.
     spans = {i.positions for i in instructions if i.opname.startswith("STORE_") and _start(i)}
-    starts = {_start(i) for i in instructions if i.opname in ("STORE_SUBSCR", "STORE_SLICE")}
+    spans &= {i.positions for i in instructions if i.opname.startswith("LOAD_")}
+    starts = {
+        _start(store)
+        for before, store in itertools.pairwise(instructions)
+        if before.opname == "SWAP" and store.opname in ("STORE_SUBSCR", "STORE_SLICE")
+    }
     for position, instruction in enumerate(instructions):
         operation, name = instruction.opname, instruction.argval
         if operation == "IMPORT_NAME":
             summary.imports.add(name)
         elif operation == "CONTAINS_OP" or (operation == "COMPARE_OP" and name in ("==", "!=")):
             summary.compares |= instructions[position - 1].opname not in _CONSTANTS
+        elif operation in _STORES and instruction.positions not in spans:
+            (summary.attributes if operation == "STORE_ATTR" else summary.variables)[name].add(
+                STORED
+            )
+            if operation == "STORE_GLOBAL":
+                summary.globals.add(name)
         elif operation == "MATCH_CLASS":
             summary.reflects = True
         elif operation in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):

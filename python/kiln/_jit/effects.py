@@ -90,8 +90,8 @@ def _refill(numbers: list[Any], new: list[Any]) -> None:
     for position, item in enumerate(new):
         if isinstance(item, list):
             _refill(numbers[position], item)
-        else:
-            numbers[position] = item
+        elif item != numbers[position] or type(numbers[position]) is float:
+            numbers[position] = item  # An int among floats stays one, unless it has changed.
 
 
 def _write_back(array: Any, staged: Any) -> None:

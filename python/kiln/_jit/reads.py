@@ -8,6 +8,8 @@ changes what it reads is noticed too.
 
 import builtins
 import functools
+import gc
+import itertools
 import os
 import pickle
 import sys
@@ -20,9 +22,8 @@ import numpy as np
 
 from kiln import _native
 from kiln._jit import known_objects as known
-from kiln._jit.bytecode import SEEDED, TALLY, WHOLE, Key, Member, Summary, Uses, summarize
+from kiln._jit.bytecode import SEEDED, STORED, TALLY, WHOLE, Key, Member, Summary, Uses, summarize
 from kiln._jit.guards import Guards
-from kiln._tracing import refusals
 from kiln._tracing.trace import Surroundings, Traced
 
 # Past this, tracing again is cheaper than checking.
@@ -31,7 +32,9 @@ _SINKS = {Member(name) for name in ("append", "appendleft", "extend", "add", "in
 _CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
 _LOOKUPS = {"__getattr__", "__getattribute__", "__get__", "__class_getitem__"}
 _IRRELEVANT = {"__del__", "__init_subclass__", "__reduce__", "__reduce_ex__", "__getstate__"}
-_IRRELEVANT |= {"__setstate__", "__repr__", "__str__", "__format__", "__hash__", "__annotate__"}
+_IRRELEVANT |= {"__setstate__", "__repr__", "__annotate__"}
+# With these, code makes an instance of a class that it does not name.
+_COPIERS = {"replace", "type", "__class__"}
 # The uses of a class: attributes are taken, an instance goes where anything may be done to it, and
 # instances are made.
 _NAMED, _PASSED, _CALLED = "named", "passed", "called"
@@ -50,11 +53,6 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
     )
 
 
-def _is_only_written(value: Any, uses: Uses) -> bool:
-    rest = uses - _SINKS if type(value) in known.CONTAINERS else uses
-    return not rest or (rest == {TALLY} and _is_plain(value))
-
-
 class Reads(Surroundings):
     def __init__(
         self,
@@ -67,9 +65,14 @@ class Reads(Surroundings):
         self.unchecked = ""  # Something that the function reads and no guard can check.
         self.inspects_numbers = False
         self.attributes: dict[str, Uses] = defaultdict(set)
+        self.type_test = ""  # Where the code compares a type() with ndarray.
         self._reflects = self._compares = False
+        self._loaded: set[str] = set()  # The globals and attributes that any of the code names.
         self._classes: dict[type, Mapping[str, Any]] = {}  # `vars` gives a new object each time.
         self._skipped = skipped
+        self._logs: dict[
+            int, tuple[Any, int]
+        ] = {}  # Containers that are added to, and their sizes.
         self._names: dict[int, str] = {}
         self._seen: dict[Hashable, tuple[Any, Uses]] = {}
         self._pending = deque((root, _ALL, name) for name, root in roots)
@@ -91,6 +94,12 @@ class Reads(Surroundings):
     def has_drawn(self) -> bool:
         return self.draws() != self._first_draws
 
+    def logged(self) -> Iterator[Any]:
+        """What has been added since to the containers that the function only adds to."""
+        for log, size in self._logs.values():
+            if id(log) not in self._names:
+                yield from itertools.islice(log.values() if type(log) is dict else log, size, None)
+
     def _search(self) -> None:
         while self._pending and len(self._seen) < _MOST_OBJECTS:
             while self._pending and len(self._seen) < _MOST_OBJECTS:
@@ -99,6 +108,13 @@ class Reads(Surroundings):
                 look()
         if self._pending:
             self.unchecked = f"more than {_MOST_OBJECTS} objects"
+
+    def _is_only_written(self, value: Any, uses: Uses) -> bool:
+        """Whether it is a log or a counter, which need not be kept up."""
+        rest = uses - _SINKS if type(value) in known.CONTAINERS else uses
+        if rest != uses:
+            self._logs.setdefault(id(value), (value, len(value)))
+        return not rest or (rest == {TALLY} and _is_plain(value))
 
     def _is_new(self, key: Hashable, kept: Any, uses: Uses) -> bool:
         _, before = self._seen.setdefault(key, (kept, set()))
@@ -111,7 +127,7 @@ class Reads(Surroundings):
             return
         if key not in holder:
             self.guards.item(holder, key, holder)
-        elif not _is_only_written(holder[key], uses):
+        elif not self._is_only_written(holder[key], uses):
             self.guards.item(holder, key, holder[key])
             self._pending.append((holder[key], set(uses), name or str(key)))
 
@@ -123,7 +139,7 @@ class Reads(Surroundings):
         except (AttributeError, ValueError):
             self.guards.attribute(holder, attribute, holder)
             return
-        if not _is_only_written(value, uses):
+        if not self._is_only_written(value, uses):
             self.guards.attribute(holder, attribute, value)
             self._pending.append((value, set(uses), name or attribute))
 
@@ -134,7 +150,7 @@ class Reads(Surroundings):
         return ((name, self.attributes[name]) for name in list(self.attributes) if name in names)
 
     def _visit(self, value: Any, uses: Uses, name: str) -> None:
-        kind = type(value)
+        kind, uses = type(value), uses - {STORED}
         if kind in known.ATOMS or not self._is_new(id(value), value, uses):
             return
         self._names.setdefault(id(value), name)
@@ -179,7 +195,7 @@ class Reads(Surroundings):
             self.guards.attribute(function, "__defaults__", defaults)
             names = code.co_varnames[: code.co_argcount]
             for position, name in enumerate(names[-len(defaults) :]):
-                if not _is_only_written(defaults[position], variables[name]):
+                if not self._is_only_written(defaults[position], variables[name]):
                     self._pending.append((defaults[position], variables[name], name))
         for name in function.__kwdefaults__ or ():
             self._item(function.__kwdefaults__ or {}, name, variables[name])
@@ -189,8 +205,8 @@ class Reads(Surroundings):
         """Those of the code and of the functions defined in it. Their attributes are learned."""
         summary = summarize(code)
         if summary.type_test_line:
-            place = f"line {summary.type_test_line} of {code.co_filename}"
-            raise refusals.TracingError(refusals.TYPE_TEST.format(place))
+            self.type_test = f"line {summary.type_test_line} of {code.co_filename}"
+        self._loaded |= {*summary.globals, *summary.attributes}
         self._reflects |= summary.reflects
         self._compares |= summary.compares
         self.inspects_numbers |= summary.inspects_numbers
@@ -231,10 +247,10 @@ class Reads(Surroundings):
                 is_followed = isinstance(item, ModuleType) or item is os.environ
                 if is_followed and self._is_new((id(module), name), module, self.attributes[name]):
                     self._pending.append((item, set(self.attributes[name]), name))
-                elif callable(item) and known.reads_the_world(
-                    item, self.attributes[name] == {SEEDED}
-                ):
+                elif known.reads_the_world(item, self.attributes[name] == {SEEDED}):
                     self.unchecked = f"the result of {name}"
+                elif type(item) in known.CONTAINERS and not known.is_pure(module.__name__):
+                    self.unchecked = f"{module.__name__}.{name}"
 
         def look() -> None:
             names = self._members(uses)
@@ -270,13 +286,16 @@ class Reads(Surroundings):
                 self._namespace(members)
                 self.guards.size(members)
                 self._namespaces.append(functools.partial(self._special_methods, members, uses))
+                self._class(type(base), {_PASSED})
 
     def _special_methods(self, members: Mapping[str, Any], uses: Uses) -> None:
         for name, item in list(members.items()):
             if name in _CONSTRUCTORS:
-                may_run = _CALLED in uses
+                may_run = _CALLED in uses or (_PASSED in uses and bool(self._loaded & _COPIERS))
             elif name == "__eq__":  # That of a dataclass reads every field.
                 may_run = _PASSED in uses and self._compares
+            elif name == "__hash__":
+                may_run = _PASSED in uses and "hash" in self._loaded
             else:
                 may_run = name in _LOOKUPS or (_PASSED in uses and name not in _IRRELEVANT)
             if may_run and name.startswith("__") and callable(item):
@@ -333,6 +352,11 @@ class Reads(Surroundings):
             for use in uses
         )
         self._class(kind, set() if is_data else {_PASSED})
+        if not known.is_library(kind.__module__):
+            self.guards.attribute(value, "__class__", kind)
+        if kind is known.CACHE:  # Only the garbage collector is shown its results.
+            held = (item for item in gc.get_referents(value) if item is not vars(value))
+            self._pending += ((item, _ALL, "cached") for item in held)
         if issubclass(kind, known.TRANSPARENT):
             self._pending += ((getattr(value, slot, None), _ALL, slot) for slot in slots)
         elif slots:

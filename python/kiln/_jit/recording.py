@@ -1,6 +1,6 @@
 """Running a function on tracers, to get the whole graph of one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ from kiln import _native
 from kiln._jit.reads import Reads
 from kiln._jit.rows import Pattern
 from kiln._jit.signature import NUMBERS, Call, Leaf, Parameters, identifier
+from kiln._tracing import refusals
 from kiln._tracing.constants import History
 from kiln._tracing.refusals import TracingError
 from kiln._tracing.trace import Trace, Traced
 from kiln._tracing.tracer import Tracer
-from kiln._trees import Edits, Tree, Unchanged, paths, unflatten
+from kiln._trees import Edits, Tree, Unchanged, nodes, paths, unflatten
 
 
 class Recording(NamedTuple):
@@ -57,6 +58,8 @@ class Subject(NamedTuple):
         history: History | None = None,
         embeds: bool = False,
     ) -> Recording:
+        if reads.type_test:
+            raise TracingError(refusals.TYPE_TEST.format(reads.type_test))
         devices = {leaf.device for leaf in call.leaves} - {"cpu"}
         trace = Trace(_native.Graph(self.name), Tracer, self.home(devices), embeds, history, reads)
         trace.has_dims = pattern != call.rows
@@ -71,6 +74,9 @@ class Subject(NamedTuple):
             for position, verdict in enumerate(trace.verdicts):
                 # A result on the host makes the call wait for its checks.
                 trace.graph.output(f"_{position}", trace.graph.call("transfer", verdict, "cpu"))
+        logged = (leaf for item in reads.logged() for leaf in nodes(item))
+        if any(isinstance(leaf, Tracer) and not leaf._typed.is_weak for leaf in logged):
+            raise TracingError(refusals.LOGGED)
         if trace.needs_numbers and trace.has_dims:
             raise TracingError("the function uses a dynamic row count as a Python number")
         kept = [
@@ -109,6 +115,7 @@ def _input(trace: Trace, leaf: Leaf, rows: int | str | None) -> Any:
     array = trace.allocate(value)
     array.storage.allocation.kind = leaf.kind
     array.storage.allocation.is_dense = leaf.is_dense
+    array.storage.allocation.is_list = leaf.is_list
     array.storage.is_ordered = leaf.is_dense or len(shape) == 1
     return array
 
@@ -120,6 +127,8 @@ def _outputs(trace: Trace, tree: Tree) -> Tree:
     def marked(leaf: Any) -> Any:
         if type(leaf) in (str, bytes, Unchanged) or issubclass(type(leaf), np.dtype):
             return leaf
+        if isinstance(leaf, Iterator):
+            raise TracingError(refusals.LAZY_RESULT)
         if isinstance(leaf, _native.StateCell):
             trace.lower(leaf)  # Refuses it.
         array: Traced = trace.array(leaf)

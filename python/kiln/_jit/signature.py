@@ -41,6 +41,7 @@ class Leaf(NamedTuple):
     is_dense: bool
     is_donated: bool
     is_dynamic: bool
+    is_list: bool = False
 
 
 class Call(NamedTuple):
@@ -192,4 +193,6 @@ def _leaf(name: str, given: Any, is_donated: bool, is_dynamic: bool) -> Leaf:
     array = np.asarray(given)
     kind = np.generic if isinstance(given, np.generic) else np.ndarray
     dtype = array.dtype.newbyteorder("=")
-    return describe(name, kind, dtype, array.shape, "cpu", array.flags.c_contiguous)
+    return describe(
+        name, kind, dtype, array.shape, "cpu", array.flags.c_contiguous, is_list=type(given) is list
+    )

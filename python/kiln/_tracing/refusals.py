@@ -48,6 +48,12 @@ LEAKED = (
     "a traced value is used after its function returned, or in another thread; "
     "return it from the jitted function, or assign it to a kiln.State"
 )
+LOGGED = (
+    "a traced value was added to a container outside the function, which cannot be repeated at "
+    "each call: return the value, and add it there"
+)
+LAZY_RESULT = "a jitted function cannot return a generator or other iterator: return a list"
+LIST = "a list of numbers is taken as an array, so {}: pass {}"
 READ_ONLY = "assignment destination is read-only"
 LAYOUT_IN_DOUBT = (
     "this array may share memory with one that was written since: in NumPy that depends on their "

@@ -114,6 +114,9 @@ class Tracer(Traced, Methods):
             self._refuse(refusals.NUMBER)
         if not name.startswith("_") and hasattr(self.__class__, name):
             raise refusals.unsupported(f"the attribute {name} of an array or number")
+        if self.storage and self.storage.allocation.is_list and hasattr(list, name):
+            advice = "a list of arrays, or return the new items"
+            raise TracingError(refusals.LIST.format(f"it has no {name}", advice))
         raise AttributeError(f"a traced array has no attribute {name!r}")
 
     def __getitem__(self, index: Any) -> Any:
@@ -255,6 +258,10 @@ class ArrayTracer(Tracer, Writing):
         if source and source.parent is self._held and is_basic(items) and not source.refusal:
             if isinstance(source.step, Index) and source.step.items == trace.lower(items):
                 return
+        if self._held.allocation.is_list and self.dtype.kind != "f":
+            if not np.can_cast(trace.array(values).dtype, self.dtype, "same_kind"):
+                fault = f"one of {self.dtype} cannot hold this"
+                raise TracingError(refusals.LIST.format(fault, "floats, as in [1.0, 2.0]"))
         if type(values) in (list, tuple):
             values = trace.call("asarray", values, self.dtype)
         self._held.write(self._updated(items, "set", values).value)

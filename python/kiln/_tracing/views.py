@@ -25,13 +25,23 @@ from kiln._tracing.steps import (
 
 
 class Allocation:
-    __slots__ = ("born", "is_dense", "is_unknown", "kind", "refusal", "suspects", "value")
+    __slots__ = (
+        "born",
+        "is_dense",
+        "is_list",
+        "is_unknown",
+        "kind",
+        "refusal",
+        "suspects",
+        "value",
+    )
 
     def __init__(self, value: Value, born: int, is_dense: bool) -> None:
         self.value = value
         self.born = born  # How many regions had begun.
         self.is_dense = is_dense  # Whether NumPy's array is known to be row-major.
         self.kind: type = np.ndarray  # The class that it has in the plain function.
+        self.is_list = False  # Whether it stands for a list of numbers.
         self.refusal = ""  # Why it cannot be written.
         self.suspects: list[Allocation] | None = None  # All that may share its memory in NumPy.
         self.is_unknown = False  # Whether one of the others was written.
