@@ -325,12 +325,15 @@ class GpuScheduler {
 
   // Partial results avoid contention, but if they are many and large, native atomics are faster.
   bool prefers_atomics_to_partials() const {
-    bool are_sums = target_.device.backend == Backend::Cuda;
+    // A block skips the zeros of its private copy, so zero must be the identity.
+    bool has_atomics = target_.device.backend == Backend::Cuda;
     for_each_statement(kernel_, [&](size_t /*loop*/, const Statement& statement) {
-      are_sums &=
-          statement.kind != StatementKind::Scatter || statement.reduction == ir::Reduction::Sum;
+      const bool is_mark =
+          statement.reduction == ir::Reduction::Maximum && is_unsigned(statement.value->dtype);
+      has_atomics &= statement.kind != StatementKind::Scatter ||
+                     statement.reduction == ir::Reduction::Sum || is_mark;
     });
-    return are_sums &&
+    return has_atomics &&
            largest_private_copy_ * std::min(program_.estimate(schedule_.grid), kMostCountedBlocks) >
                kMostCombinedElements;
   }

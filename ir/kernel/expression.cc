@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/dispatch.h"
+#include "ir/scalar.h"
 
 namespace kiln::ir {
 namespace {
@@ -202,7 +203,13 @@ Expr Expressions::apply(Function function, DType dtype, std::vector<Expr> operan
   return intern(std::move(value));
 }
 
-Expr Expressions::cast(Expr value, DType dtype) { return apply(Function::Cast, dtype, {value}); }
+Expr Expressions::cast(Expr value, DType dtype) {
+  if (value->kind != Kind::Constant || is_float(value->dtype) || !is_integer(dtype)) {
+    return apply(Function::Cast, dtype, {value});
+  }
+  const Scalar folded = Scalar{value->dtype, static_cast<uint64_t>(value->number)}.cast(dtype);
+  return constant(dtype, &folded.bits);
+}
 
 Function function_of(Reduction reduction) {
   switch (reduction) {

@@ -284,7 +284,8 @@ Expr Lowering::scatter(const Node& node) {
     update.kind = Operation::Kind::Scatter;
     update.reduction = node.reduction;
     // GPUs have no atomics narrower than a word.
-    if (!node.device.is_host() && size_of(dtype) < 4) dtype = DType::I32;
+    if (!node.device.is_host() && size_of(dtype) < 4)
+      dtype = is_signed(dtype) ? DType::I32 : DType::U32;
     update.value = expressions_.cast(update.value, dtype);
   }
   const Expr result = compute(dtype, node.shape, device_index, expressions_.cast(base, dtype));
