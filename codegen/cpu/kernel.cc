@@ -318,13 +318,14 @@ class CpuKernelPrinter {
     for (const Statement& statement : print_.compute(statements)) {
       if (statement.kind == StatementKind::Running) {
         print_.running(statement);
-      } else if (statement.kind == StatementKind::Scatter && !only_marks(statement)) {
-        print_.scatter(statement.destination, statement.reduction, print_.widened(statement.value));
+        continue;
+      }
+      const bool stores = statement.kind == StatementKind::Store || only_marks(statement);
+      const ir::Reduction reduction = stores ? ir::Reduction::Assign : statement.reduction;
+      if (statement.kind == StatementKind::Scatter) {
+        print_.scatter(statement.destination, reduction, print_.widened(statement.value));
       } else {
-        const bool stores = statement.kind == StatementKind::Store || only_marks(statement);
-        print_.accumulate(statement.destination,
-                          stores ? ir::Reduction::Assign : statement.reduction,
-                          print_.widened(statement.value));
+        print_.accumulate(statement.destination, reduction, print_.widened(statement.value));
       }
     }
   }

@@ -162,9 +162,12 @@ void Printer::scatter(Expr destination, ir::Reduction reduction, const std::stri
   {
     const Scope equal =
         open(text("if (__builtin_expect({}, 0) && {})", tests[0], join(tests, " && ")));
-    const std::string total = across_lanes(value, {destination->dtype, width}, reduction);
+    const bool assigns = reduction == ir::Reduction::Assign;
+    const std::string total = assigns ? text("{}[{}]", value, width - 1)
+                                      : across_lanes(value, {destination->dtype, width}, reduction);
     const std::string target = text("({})[{}]", pointer, lane_offset(offsets, 0));
-    out.line("{} = {};", target, unit.combine(reduction, {destination->dtype}, target, total));
+    out.line("{} = {};", target,
+             assigns ? total : unit.combine(reduction, {destination->dtype}, target, total));
   }
   const Scope unequal = open("else");
   accumulate(destination, reduction, value);
