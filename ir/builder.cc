@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/bodies.h"
 #include "ir/scope.h"
 #include "ir/verify.h"
 
@@ -53,27 +54,13 @@ Values add_with_results(Scope& scope, Node node) {
 
 Values copy_nodes(const kiln::Graph& builder, const Graph& graph, const Values& arguments,
                   const Rule* rule_for_bodies) {
-  const std::vector<bool> is_live = graph.live();
-  std::vector<Values> copies(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!is_live[id]) continue;
+  return walk(graph, arguments, [&](NodeId id, const Values& operands) {
     Node node = graph[id];
-    if (node.op == Op::Input) {
-      copies[id] = {arguments[node.position()]};
-    } else if (node.op == Op::Result) {
-      copies[id] = {copies[node.operands[0]][node.position()]};
-    } else {
-      Values operands;
-      for (const NodeId operand : node.operands) operands.push_back(copies[operand][0]);
-      for (auto& body : node.bodies) {
-        if (rule_for_bodies) body = std::make_shared<Graph>(rewrite(*body, *rule_for_bodies));
-      }
-      copies[id] = emit_all(builder, std::move(node), operands);
+    for (auto& body : node.bodies) {
+      if (rule_for_bodies) body = std::make_shared<Graph>(rewrite(*body, *rule_for_bodies));
     }
-  }
-  Values results;
-  for (const Output& output : graph.outputs) results.push_back(copies[output.node][0]);
-  return results;
+    return emit_all(builder, std::move(node), operands);
+  });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What a Custom node stands for: a kernel, a callback, or a custom gradient.
+// What a Custom node stands for: a kernel, a callback, or a way to differentiate.
 #pragma once
 
 #include <map>
@@ -22,9 +22,11 @@ struct Custom {
   Callback callback;
   bool on_device = false;
 
-  // A custom gradient. The operands are the results, which it passes on unchanged, then
-  // `arguments` arguments, then whatever else the results were computed from.
+  // A derivative, which has one of these three. The operands are the results, which it passes on
+  // unchanged, then `arguments` arguments, then whatever else the results were computed from.
   Pullback pullback;
+  Pushforward pushforward;
+  std::shared_ptr<const Graph> checkpointed;  // The function, for its gradient to compute again.
   int arguments = 0;
 };
 
@@ -34,6 +36,18 @@ inline constexpr int kLaunchExtents = 7;
 inline const Custom* closure_of(const Node& node) {
   return node.custom && node.custom->sources.empty() ? node.custom.get() : nullptr;
 }
+
+inline bool is_derivative(const Node& node) {
+  const Custom* custom = node.custom.get();
+  return custom != nullptr && (custom->pullback || custom->pushforward || custom->checkpointed);
+}
+
+// `results`, through a node with that derivative.
+Values with_derivative(const kiln::Graph& builder, Custom derivative, const Values& results,
+                       const Values& arguments, const Values& captures);
+
+// Such nodes have served once a graph is built.
+Graph without_derivatives(Graph graph);
 
 ArrayType custom_result(const Node& node, size_t position);
 

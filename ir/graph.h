@@ -63,6 +63,7 @@ enum class Op : uint8_t {
   Check,     // (x, bool array): x, or an error if any is false. CheckAttributes; bytes: text.
   Measure,   // (i64 scalar): the same scalar. extents {v}: it also sets the variable v, and is
              // live whenever a live node's extents depend on v.
+  Barrier,   // (x): x. What is computed from it is computed anew, and after all earlier nodes.
 
   // (carries..., sequences..., captures...); LoopAttributes; bodies {body}.
   // The body takes the same list, with one row of each sequence, and returns (carries...,

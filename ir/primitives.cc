@@ -169,6 +169,11 @@ Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, boo
   return reshape(result, kept);
 }
 
+Value largest_size(const Value& sizes) {
+  if (sizes.rank() == 0) return sizes;
+  return max(concatenate({ravel(sizes), sizes.graph().zeros({1}, sizes.dtype())}));
+}
+
 Value cumulative(const Value& x, Reduction reduction, int axis) {
   return emit(x.graph(),
               {.op = Op::Cumulative,

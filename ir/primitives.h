@@ -40,6 +40,8 @@ Value replace_slice(const Value& x, const Value& part, const Shape& starts,
 Value combine(Reduction reduction, const Value& left, const Value& right);
 Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, bool keepdims = false);
 Value cumulative(const Value& x, Reduction reduction, int axis);
+// The largest of some sizes, or 0 if there are none.
+Value largest_size(const Value& sizes);
 Reduction for_dtype(Reduction reduction, DType dtype);
 Scalar identity_of(Reduction reduction, DType dtype);
 

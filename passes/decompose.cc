@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/bodies.h"
 #include "ir/functions/elementary.h"
 #include "ir/kernel/cost.h"
 #include "ir/primitives.h"
@@ -204,6 +205,19 @@ Values lu_keeping_nan(const Node& node, const Value& a) {
   return {where(any(isnan(a), {-2, -1}, true), ir::kNaN, factors[0]), factors[1]};
 }
 
+// A while loop with rows goes on for as long as any of them does.
+Values in_lockstep(const kiln::Graph& builder, const Node& node, const Values& operands) {
+  if (node.loop().kind != ir::LoopKind::While || operands[0].rank() == 0) return {};
+  const size_t carries = node.loop().carries;
+  const auto with_verdict = [](const Values& rows) { return ir::joined({any(rows[0])}, rows); };
+  const auto step = [&](const Values& now) {
+    const Values arguments = ir::joined(ir::part_of(now, 1), ir::part_of(operands, carries));
+    return with_verdict(ir::step_all_rows(*node.bodies[0], arguments));
+  };
+  const Values first = with_verdict(ir::part_of(operands, 0, carries));
+  return ir::part_of(ir::emit_loop(builder, ir::LoopKind::While, {}, first, {}, step), 1);
+}
+
 // Small arrays are written out, and OpenCL, which has no libraries, takes loops for the rest.
 Values decompose_routine(const kiln::Graph& builder, const Node& node, const Values& operands) {
   const Value& a = operands[0];
@@ -248,6 +262,7 @@ ir::Graph decompose(const ir::Graph& graph) {
   return ir::rewrite(
       graph, [&](const kiln::Graph& builder, const Node& node, const Values& operands) -> Values {
         if (node.op == Op::Cumulative) return blocked_cumulative(node, operands[0]);
+        if (node.op == Op::Loop) return in_lockstep(builder, node, operands);
         if (node.op == Op::Determinant) return {ir::LuFactors(operands[0]).determinant()};
         if (node.op != Op::Routine) return indexing_rule(builder, node, operands);
         Values results = decompose_routine(builder, node, operands);

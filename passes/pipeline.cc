@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/custom.h"
 #include "ir/specialize.h"
 #include "ir/verify.h"
-#include "passes/custom_gradients.h"
 #include "passes/decompose.h"
 #include "passes/expand.h"
 #include "passes/hoist.h"
@@ -38,7 +38,7 @@ std::vector<Pass> pass_list() {
       {"simplify", simplify, &Options::optimize},
       {"indexing", lower_indexing, nullptr, {Op::Index, Op::IndexUpdate}},
       {"transfers", eliminate_transfers, &Options::optimize, {Op::Transfer}},
-      {"decompose", decompose, nullptr, {Op::Cumulative, Op::Routine, Op::Determinant}},
+      {"decompose", decompose, nullptr, {Op::Cumulative, Op::Routine, Op::Determinant, Op::Loop}},
       {"expand", expand},
       {"hoist", hoist, &Options::optimize, {Op::Loop, Op::Branch}},
       {"cleanup", simplify, &Options::optimize},
@@ -63,7 +63,7 @@ std::vector<std::string_view> pass_names() {
 ir::Graph run_pipeline(const ir::Graph& graph, const Options& options, const Observer& observer) {
   ensure(options.device.specified(), "the pipeline needs a device");
   // Passes add symbols, which the caller's graph may be sharing with another thread.
-  ir::Graph current = place(drop_custom_gradients(ir::specialize(graph, {})), options.device);
+  ir::Graph current = place(ir::without_derivatives(ir::specialize(graph, {})), options.device);
   const auto finish = [&](std::string_view name) {
     if (options.verify) ir::verify(current, true);
     if (observer) observer(name, current);

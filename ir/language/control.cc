@@ -1,5 +1,6 @@
 // Loops, branches, checks and transfers.
 #include "base/fail.h"
+#include "ir/bodies.h"
 #include "ir/primitives.h"
 #include "ir/verify.h"
 
@@ -27,13 +28,6 @@ Value as_condition(const Value& value) {
   if (value.rank() > 0)
     fail(ErrorKind::Value, "a condition must be a scalar, not {}", ir::describe(value));
   return value.astype(DType::Bool);
-}
-
-Values emit_with_bodies(const Graph& graph, ir::Node node, Values operands,
-                        const ir::Traced& traced) {
-  node.bodies = traced.bodies;
-  operands.insert(operands.end(), traced.captures.begin(), traced.captures.end());
-  return ir::emit_all(graph, std::move(node), operands);
 }
 
 // Where a branch returns a weak number, that takes the other branch's dtype.
@@ -76,36 +70,20 @@ Scanned scan(const ScanBody& body, const Values& initial, const Values& sequence
              const Value& length, bool reverse) {
   if (sequences.empty() && !length.defined())
     fail(ErrorKind::Value, "scan needs a sequence or a length");
-  Values operands = initial;
-  operands.insert(operands.end(), sequences.begin(), sequences.end());
-  Values everything = operands;
-  everything.push_back(length);
-  const Graph graph = ir::builder_of(everything);
-  std::vector<ir::Type> parameters;
-  for (const Value& carry : initial) parameters.push_back(ir::type_of(carry));
+  const Graph graph = ir::builder_of(ir::joined(ir::joined(initial, sequences), {length}));
   for (const Value& sequence : sequences) {
     if (sequence.rank() == 0) fail(ErrorKind::Value, "scan cannot run over a scalar");
-    parameters.push_back(
-        {sequence.dtype(), Shape(sequence.shape().begin() + 1, sequence.shape().end())});
   }
   const Extent count = length.defined() ? graph.extent(length) : sequences[0].shape()[0];
-  const int64_t carries = std::ssize(initial);
+  const size_t carries = initial.size();
   const auto step = [&](const Values& arguments) {
-    const Values now(arguments.begin(), arguments.begin() + carries);
-    const Scanned next = body(now, Values(arguments.begin() + carries, arguments.end()));
-    Values results = next_carries(next.carries, now);
-    results.insert(results.end(), next.rows.begin(), next.rows.end());
-    return results;
+    const Values now = ir::part_of(arguments, 0, carries);
+    const Scanned next = body(now, ir::part_of(arguments, carries));
+    return ir::joined(next_carries(next.carries, now), next.rows);
   };
-  const Values results = emit_with_bodies(
-      graph,
-      {.op = Op::Loop,
-       .attributes = ir::LoopAttributes{carries, std::ssize(sequences),
-                                        reverse ? LoopKind::Reverse : LoopKind::Forward},
-       .extents = {count}},
-      operands, ir::trace_bodies(graph, parameters, {step}));
-  return {Values(results.begin(), results.begin() + carries),
-          Values(results.begin() + carries, results.end())};
+  const LoopKind kind = reverse ? LoopKind::Reverse : LoopKind::Forward;
+  const Values results = ir::emit_loop(graph, kind, {count}, initial, sequences, step);
+  return {ir::part_of(results, 0, carries), ir::part_of(results, carries)};
 }
 
 Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
@@ -116,18 +94,12 @@ Values while_loop(const std::function<Value(const Values&)>& condition, const Bo
     carries.insert(carries.begin(), as_condition(condition(carries)));
     return carries;
   };
-  const Values operands = with_condition(initial);
-  std::vector<ir::Type> parameters;
-  for (const Value& operand : operands) parameters.push_back(ir::type_of(operand));
   const auto step = [&](const Values& arguments) {
-    const Values now(arguments.begin() + 1, arguments.end());
+    const Values now = ir::part_of(arguments, 1);
     return with_condition(next_carries(body(now), now));
   };
-  const Values results = emit_with_bodies(
-      graph,
-      {.op = Op::Loop, .attributes = ir::LoopAttributes{std::ssize(operands), 0, LoopKind::While}},
-      operands, ir::trace_bodies(graph, parameters, {step}));
-  return {results.begin() + 1, results.end()};
+  return ir::part_of(ir::emit_loop(graph, LoopKind::While, {}, with_condition(initial), {}, step),
+                     1);
 }
 
 Values cond(const Value& predicate, const std::function<Values()>& if_true,
@@ -140,7 +112,7 @@ Values cond(const Value& predicate, const std::function<Values()>& if_true,
                                         [&](const Values&) { return second = if_false(); }});
   traced.bodies = {promote_weak_results(*traced.bodies[0], first, second),
                    promote_weak_results(*traced.bodies[1], second, first)};
-  return emit_with_bodies(graph, {.op = Op::Branch}, {condition}, traced);
+  return ir::emit_with_bodies(graph, {.op = Op::Branch}, {condition}, traced);
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-// Kernels, callbacks and custom gradients.
+// Kernels, callbacks, custom derivatives and checkpoints.
 #include "ir/custom.h"
 
 #include <fmt/format.h>
@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/bodies.h"
 #include "ir/primitives.h"
 
 namespace kiln {
@@ -92,6 +93,16 @@ Shape launch_extents(const KernelLaunch& launch) {
   return extents;
 }
 
+// As a body, the function shows what it uses beside its arguments.
+Values call_with(const Graph& graph, Custom derivative, const Body& function,
+                 const Values& arguments) {
+  const Values own = ir::materialized(graph, arguments);
+  const ir::Traced traced = ir::trace_bodies(graph, ir::types_of(arguments), {function});
+  const Values results =
+      ir::inline_graph(graph, *traced.bodies[0], ir::joined(own, traced.captures));
+  return ir::with_derivative(graph, std::move(derivative), results, own, traced.captures);
+}
+
 }  // namespace
 
 ArrayType ir::custom_result(const Node& node, size_t position) {
@@ -144,27 +155,43 @@ Values callback(const Graph& graph, Callback function, const Values& inputs,
                      inputs, outputs);
 }
 
+Values ir::with_derivative(const kiln::Graph& builder, Custom derivative, const Values& results,
+                           const Values& arguments, const Values& captures) {
+  std::vector<ArrayType> types;
+  for (const Value& result : results) types.push_back({result.dtype(), result.shape()});
+  derivative.arguments = static_cast<int>(arguments.size());
+  return emit_custom(builder, std::move(derivative), joined(joined(results, arguments), captures),
+                     types);
+}
+
+ir::Graph ir::without_derivatives(Graph graph) {
+  if (!graph.has(is_derivative)) return graph;
+  return rewrite(graph, [](const kiln::Graph&, const Node& node, const Values& operands) {
+    return part_of(operands, 0, is_derivative(node) ? node.custom->results.size() : 0);
+  });
+}
+
 Values custom_vjp(const Graph& graph, const Body& function, Pullback pullback,
                   const Values& arguments) {
   if (!pullback) fail(ErrorKind::Value, "the pullback is null");
-  std::vector<ir::Type> parameters;
-  Values used;
-  for (const Value& argument : arguments) {
-    parameters.push_back(ir::type_of(argument));
-    used.push_back(ir::materialize(graph, argument));
-  }
-  // As a body, the function shows what it uses beside its arguments.
-  const ir::Traced traced = ir::trace_bodies(graph, parameters, {function});
-  used.insert(used.end(), traced.captures.begin(), traced.captures.end());
-  Values operands = ir::inline_graph(graph, *traced.bodies[0], used);
-  std::vector<ArrayType> results;
-  for (const Value& result : operands) results.push_back({result.dtype(), result.shape()});
-  operands.insert(operands.end(), used.begin(), used.end());
-  return emit_custom(graph,
-                     {.name = "custom_vjp",
-                      .pullback = std::move(pullback),
-                      .arguments = static_cast<int>(arguments.size())},
-                     operands, results);
+  return call_with(graph, {.name = "custom_vjp", .pullback = std::move(pullback)}, function,
+                   arguments);
+}
+
+Values custom_jvp(const Graph& graph, const Body& function, Pushforward pushforward,
+                  const Values& arguments) {
+  if (!pushforward) fail(ErrorKind::Value, "the pushforward is null");
+  return call_with(graph, {.name = "custom_jvp", .pushforward = std::move(pushforward)}, function,
+                   arguments);
+}
+
+Values checkpoint(const Graph& graph, const Body& function, const Values& arguments) {
+  const ir::Traced traced = ir::trace_bodies(graph, ir::types_of(arguments), {function});
+  const Values used = ir::joined(ir::materialized(graph, arguments), traced.captures);
+  const Values results = ir::inline_graph(graph, *traced.bodies[0], used);
+  if (results.empty()) return {};
+  return ir::with_derivative(graph, {.name = "checkpoint", .checkpointed = traced.bodies[0]},
+                             results, used, {});
 }
 
 }  // namespace kiln

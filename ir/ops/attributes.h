@@ -79,7 +79,10 @@ struct CheckAttributes {
 enum class LoopKind : uint8_t {
   Forward,
   Reverse,  // Visits, and stacks, the rows from last to first.
-  While,    // Runs while its first carry, a bool scalar, holds. It has no sequences or rows.
+  // Runs while its first carry, a bool, holds. It has no sequences, and stacks nothing. If that
+  // carry has axes, all the others begin with them: each row is then a loop of its own, and keeps
+  // its values once its condition is false.
+  While,
 };
 
 struct LoopAttributes {

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "ir/bodies.h"
 #include "ir/custom.h"
 #include "ir/ops/rules.h"
 #include "ir/verify.h"
@@ -68,7 +69,7 @@ constexpr ResultRules kBodyResults = {
 constexpr ResultRules kCustomResults = {
     [](const Node& node) { return node.custom->results.size(); }, custom_type};
 
-Type infer_transfer(const Checker& checker) {
+Type infer_identity(const Checker& checker) {
   checker.expect(1);
   return type_of(checker.operand(0));
 }
@@ -104,8 +105,13 @@ Type infer_loop(const Checker& checker) {
   checker.check_size(checker.node.extents);
   const Graph& body = *checker.node.bodies[0];
   if (kind == LoopKind::While) {
-    checker.require(carries > 0 && is_scalar(checker.operand(0), DType::Bool),
-                    "the condition must be a bool scalar", ErrorKind::Type);
+    checker.require(carries > 0 && checker.operand(0).dtype == DType::Bool,
+                    "the condition must be a bool", ErrorKind::Type);
+    const Shape& rows = checker.operand(0).shape;
+    for (int64_t i = 1; i < carries; ++i) {
+      checker.require(part_of(checker.operand(i).shape, 0, rows.size()) == rows,
+                      "each carry must begin with the axes of the condition");
+    }
     checker.require(sequences == 0 && std::ssize(body.outputs) == carries,
                     "a while loop has no rows");
   }

@@ -60,7 +60,7 @@ Type infer_determinant(const Checker& checker);
 extern const ResultRules kRoutineResults;
 
 // control.cc
-Type infer_transfer(const Checker& checker);
+Type infer_identity(const Checker& checker);
 Type infer_check(const Checker& checker);
 Type infer_measure(const Checker& checker);
 Type infer_loop(const Checker& checker);

@@ -86,11 +86,12 @@ constexpr std::array<OpInfo, kOpCount> make_table() {
        .attributes = RoutineAttributes(), .results = &kRoutineResults, .is_called = false},
       {.op = Determinant, .name = "determinant", .infer = infer_determinant, .work = one_pass},
 
-      {.op = Transfer, .name = "transfer", .infer = infer_transfer, .work = one_pass},
+      {.op = Transfer, .name = "transfer", .infer = infer_identity, .work = one_pass},
       {.op = Check, .name = "check", .infer = infer_check, .work = one_pass,
        .attributes = CheckAttributes(), .can_fail = true},
       {.op = Measure, .name = "measure", .infer = infer_measure, .work = one_pass,
        .extents = "sets"},
+      {.op = Barrier, .name = "barrier", .infer = infer_identity, .work = no_work},
 
       {.op = Loop, .name = "loop", .infer = infer_loop, .work = one_pass,
        .attributes = LoopAttributes(), .extents = "length", .results = &kBodyResults, .bodies = 1,

@@ -275,7 +275,7 @@ void append_dot(const ir::Graph& graph, const std::string& scope, std::string& t
 
 std::string to_text(const ir::Graph& graph) {
   std::string text;
-  append_graph(graph, spell_name(graph.name), "", text);
+  append_graph(ir::without_derivatives(graph), spell_name(graph.name), "", text);
   return text;
 }
 

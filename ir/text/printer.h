@@ -9,7 +9,8 @@
 
 namespace kiln::text {
 
-// The language of graph files, one op a line. It parses back to a graph with the same fingerprint.
+// The language of graph files, one op a line. It parses back to a graph with the same fingerprint,
+// but for checkpoints and custom derivatives, which it leaves out.
 std::string to_text(const ir::Graph& graph);
 // Each output above its operands. A value that is used again is shown only by name.
 std::string to_tree(const ir::Graph& graph);

@@ -1,7 +1,7 @@
 // The derivatives of loops and branches. The backward body computes the forward one again.
 #include <algorithm>
 
-#include "base/fail.h"
+#include "ir/bodies.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
 #include "ir/transforms/cotangent.h"
@@ -58,12 +58,6 @@ struct Layout {
   Mask mask = Mask::None, for_products = Mask::None;
 };
 
-std::vector<Type> types_of(const Values& values) {
-  std::vector<Type> types;
-  for (const Value& value : values) types.push_back(type_of(value));
-  return types;
-}
-
 // For each parameter of the body, its cotangent if it is `wanted`.
 std::vector<Cotangent> through_body(const Graph& body, const Values& arguments,
                                     const std::vector<bool>& wanted,
@@ -72,6 +66,7 @@ std::vector<Cotangent> through_body(const Graph& body, const Values& arguments,
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (wanted[i]) wrt.push_back(arguments[i]);
   }
+  if (wrt.empty()) return std::vector<Cotangent>(arguments.size());
   const std::vector<Cotangent> found =
       backpropagate(inline_graph(wrt[0].graph(), body, arguments), seeds, wrt);
   std::vector<Cotangent> cotangents(arguments.size());
@@ -205,7 +200,52 @@ class BackwardLoop {
   bool has_grown_ = false;
 };
 
+// The counted loop that does what a while loop does. To find the count, that runs once more.
+Node as_counted(const Node& node, const Values& operands) {
+  const kiln::Graph builder = operands[0].graph();
+  const Graph& body = *node.bodies[0];
+  const size_t carries = node.loop().carries;
+  const auto counting = [&](const Values& now) {
+    const Values arguments = joined(part_of(now, 0, carries), part_of(operands, carries));
+    return joined(inline_graph(builder, body, arguments), {now.back() + 1});
+  };
+  const Values first =
+      joined(part_of(operands, 0, carries), {builder.zeros(operands[0].shape(), DType::I64)});
+  const Value trips = emit_loop(builder, LoopKind::While, {}, first, {}, counting).back();
+  const auto step = [&](const Values& now) { return step_all_rows(body, now); };
+  Node counted = node;
+  std::get<LoopAttributes>(counted.attributes).kind = LoopKind::Forward;
+  counted.extents = {measure(largest_size(trips))};
+  counted.bodies = trace_bodies(builder, types_of(operands), {step}).bodies;
+  return counted;
+}
+
 }  // namespace
+
+std::vector<Cotangent> pull_back_recomputed(const Graph& graph, const Values& arguments,
+                                            const std::vector<bool>& wanted,
+                                            const std::vector<Cotangent>& cotangents) {
+  const kiln::Graph builder = builder_of(arguments);
+  Values anew = arguments;
+  for (Value& x : anew) {
+    if (!uniform_value(x)) x = emit(builder, {.op = Op::Barrier}, {x});
+  }
+  std::vector<std::optional<Layout>> layouts;
+  const auto backward = [&](const Values& fresh) {
+    Values packed;
+    for (const Cotangent& pulled : through_body(graph, fresh, wanted, cotangents)) {
+      auto& layout = layouts.emplace_back();
+      if (pulled.value.defined())
+        layout.emplace(Layout::of(pulled)).pack(packed, pulled, fresh[layouts.size() - 1]);
+    }
+    return packed;
+  };
+  const Values results = isolated(builder, backward, anew);
+  std::vector<Cotangent> pulled;
+  auto next = results.cbegin();
+  for (const auto& layout : layouts) pulled.push_back(layout ? layout->unpack(next) : Cotangent());
+  return pulled;
+}
 
 std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands,
                                         const std::vector<bool>& wanted,
@@ -241,10 +281,8 @@ std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands
 std::vector<Cotangent> pull_back_loop(const Node& node, const Values& operands,
                                       const std::vector<bool>& wanted,
                                       const std::vector<Cotangent>& cotangents) {
-  if (node.loop().kind == LoopKind::While) {
-    fail(ErrorKind::Value, "while_loop has no gradient: write it as a scan, or use stop_gradient");
-  }
-  return BackwardLoop(node, operands, wanted, cotangents).run();
+  const Node counted = node.loop().kind == LoopKind::While ? as_counted(node, operands) : node;
+  return BackwardLoop(counted, operands, wanted, cotangents).run();
 }
 
 }  // namespace kiln::ir

@@ -37,6 +37,14 @@ Cotangent operator+(const Cotangent& left, const Cotangent& right);
 // The cotangent of each of `wrt`, from those of `ys`.
 std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotangent>& seeds,
                                      const Values& wrt);
+// The same as plain arrays, with zeros where nothing arrives.
+Values dense_gradients(const Values& ys, const std::vector<Cotangent>& seeds, const Values& wrt);
+Values dense_gradients(const Values& ys, const Values& seeds, const Values& wrt);
+// A gradient lives on the device of the value that it belongs to.
+Values on_devices_of(Values gradients, const Values& wrt);
+void require_float(const Value& x);
+// A user's tangent or cotangent of `x`, with its type.
+Value direction_for(const Value& x, const Value& direction, std::string_view kind);
 
 // The rules that ir/transforms/rules.cc lists. Each of these gives the cotangent of one operand of
 // `y`, from that of `y`.
@@ -49,6 +57,10 @@ using ResultsVjp = std::vector<Cotangent>(const Node& node, const Values& operan
                                           const std::vector<bool>& wanted,
                                           const std::vector<Cotangent>& cotangents);
 ResultsVjp pull_back_loop, pull_back_branch, pull_back_custom;
+// The same for a graph's inputs. It is run again for this, once the cotangents are known.
+std::vector<Cotangent> pull_back_recomputed(const Graph& graph, const Values& arguments,
+                                            const std::vector<bool>& wanted,
+                                            const std::vector<Cotangent>& cotangents);
 
 // Of the square of an `abs` or a `norm`: that operand. Otherwise an undefined value.
 Value squared_magnitude(const Value& y);

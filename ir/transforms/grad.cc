@@ -48,7 +48,7 @@ Sweep::Sweep(Scope& scope, const Values& wrt, Sweep* outer)
   for (const Value& x : wrt) {
     if (Access::scope(x) == &scope) wrt_.insert(Access::id(x));
   }
-  for (const NodeId id : wrt_) is_active_[id] = true;
+  for (const NodeId id : wrt_) is_active_[id] = is_float(scope.graph[id].dtype);
   for (NodeId id = 0; id < scope.graph.size(); ++id) {
     const Node& node = scope.graph[id];
     if (is_active_[id] || !(is_float(node.dtype) || result_count(node) > 0)) continue;
@@ -86,7 +86,7 @@ void Sweep::visit(NodeId id) {
       magnitude.defined() && !wrt_.contains(Access::id(magnitude))) {
     return add(Access::id(operand_of(magnitude)), pull_back_past(magnitude, cotangent));
   }
-  const Vjp rule = vjp_of(node);
+  const Vjp rule = rules_of(node).vjp;
   for (size_t position = 0; position < node.operands.size(); ++position) {
     const NodeId operand = node.operands[position];
     if (!is_active_[operand]) continue;
@@ -137,7 +137,7 @@ void Sweep::visit_owner(NodeId id) {
     wanted.push_back(is_active_[operand]);
   }
   const std::vector<Cotangent> pulled =
-      std::get<ResultsVjp*>(vjp_of(node))(node, operands, wanted, of_results_[id]);
+      std::get<ResultsVjp*>(rules_of(node).vjp)(node, operands, wanted, of_results_[id]);
   for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
 }
 
@@ -149,7 +149,8 @@ bool may_use_twin(const Value& y, const Value& x) {
          (Access::scope(y) != &scope || Access::id(y) >= merged->second);
 }
 
-// A gradient lives on the device of the value that it belongs to.
+}  // namespace
+
 Values on_devices_of(Values gradients, const Values& wrt) {
   if (wrt.empty()) return gradients;
   const kiln::Graph builder = builder_of(gradients);
@@ -165,7 +166,20 @@ Values on_devices_of(Values gradients, const Values& wrt) {
   return gradients;
 }
 
-}  // namespace
+void require_float(const Value& x) {
+  if (is_float(x.dtype())) return;
+  fail(ErrorKind::Type,
+       "cannot differentiate with respect to {}: make it a float, such as 2.0 in place of 2",
+       describe(x));
+}
+
+Value direction_for(const Value& x, const Value& direction, std::string_view kind) {
+  if (!direction.is_weak() && direction.shape() != x.shape()) {
+    fail(ErrorKind::Value, "the {} of {} cannot be {}: the shapes differ", kind, describe(x),
+         describe(direction));
+  }
+  return materialize(x.graph(), full_like(x, direction));
+}
 
 std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotangent>& seeds,
                                      const Values& wrt) {
@@ -194,17 +208,29 @@ std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotange
   return results;
 }
 
+Values dense_gradients(const Values& ys, const std::vector<Cotangent>& seeds, const Values& wrt) {
+  Values gradients;
+  for (const Cotangent& cotangent : backpropagate(ys, seeds, wrt)) {
+    const Value& x = wrt[gradients.size()];
+    gradients.push_back(
+        materialize(x.graph(), cotangent.value.defined() ? cotangent.clean() : zeros_like(x)));
+  }
+  return gradients;
+}
+
+Values dense_gradients(const Values& ys, const Values& seeds, const Values& wrt) {
+  std::vector<Cotangent> cotangents;
+  for (size_t i = 0; i < ys.size(); ++i) cotangents.push_back({full_like(ys[i], seeds[i])});
+  return dense_gradients(ys, cotangents, wrt);
+}
+
 }  // namespace ir
 
 Values vjp(const Values& ys, const Values& cotangents, const Values& wrt) {
   if (ys.size() != cotangents.size())
     fail(ErrorKind::Value, "vjp needs one cotangent for each value");
   for (const Value& x : wrt) {
-    if (!is_float(x.dtype())) {
-      fail(ErrorKind::Type,
-           "cannot differentiate with respect to {}: make it a float, such as 2.0 in place of 2",
-           ir::describe(x));
-    }
+    ir::require_float(x);
     if (!ir::node_of(x)) {
       fail(ErrorKind::Type,
            "cannot differentiate with respect to a plain number: make it an input");
@@ -215,15 +241,7 @@ Values vjp(const Values& ys, const Values& cotangents, const Values& wrt) {
            "be told apart: compute it once, or write grad(lambda a: ...)(a)");
     }
   }
-  std::vector<ir::Cotangent> seeds;
-  for (size_t i = 0; i < ys.size(); ++i) seeds.push_back({full_like(ys[i], cotangents[i])});
-  Values gradients;
-  for (const ir::Cotangent& cotangent : ir::backpropagate(ys, seeds, wrt)) {
-    const Value& x = wrt[gradients.size()];
-    gradients.push_back(
-        ir::materialize(x.graph(), cotangent.value.defined() ? cotangent.clean() : zeros_like(x)));
-  }
-  return ir::on_devices_of(gradients, wrt);
+  return ir::on_devices_of(ir::dense_gradients(ys, cotangents, wrt), wrt);
 }
 
 Values grad(const Value& y, const Values& wrt) {
@@ -231,26 +249,6 @@ Values grad(const Value& y, const Values& wrt) {
     fail(ErrorKind::Type, "grad needs a float scalar, not {}", ir::describe(y));
   }
   return vjp({y}, {1}, wrt);
-}
-
-std::pair<Values, Values> value_and_grad(const Body& function, const Values& arguments) {
-  const Graph graph = ir::builder_of(arguments);
-  std::vector<ir::Type> parameters;
-  for (const Value& argument : arguments) parameters.push_back(ir::type_of(argument));
-  const auto both = [&](const Values& fresh) {
-    Values results = function(fresh);
-    if (results.empty()) fail(ErrorKind::Value, "the function to differentiate returns nothing");
-    for (const Value& gradient : grad(results[0], fresh)) results.push_back(gradient);
-    return results;
-  };
-  const ir::Traced traced = ir::trace_bodies(graph, parameters, {both});
-  Values operands;
-  for (const Value& argument : arguments) operands.push_back(ir::materialize(graph, argument));
-  operands.insert(operands.end(), traced.captures.begin(), traced.captures.end());
-  const Values results = ir::inline_graph(graph, *traced.bodies[0], operands);
-  const auto gradients = results.end() - std::ssize(arguments);
-  return {Values(results.begin(), gradients),
-          ir::on_devices_of({gradients, results.end()}, arguments)};
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-// The derivatives of products and library routines, and the table of those of routines.
+// The derivatives of products and library routines, and the table of the rules of routines.
 #include "base/fail.h"
 #include "ir/primitives.h"
 #include "ir/transforms/rules.h"
@@ -88,14 +88,14 @@ Cotangent pull_back_determinant(const Value& y, size_t /*position*/, const Cotan
   return for_whole_matrices(scale.value * cofactors(operand_of(y)), scale);
 }
 
-Vjp vjp_of(Routine routine) {
+Rules rules_of(Routine routine) {
   // clang-format off
   switch (routine) {
-    case Routine::Matmul:          return pull_back_matmul;
-    case Routine::Cholesky:        return pull_back_cholesky;
-    case Routine::TriangularSolve: return pull_back_solve;
-    case Routine::Lu:              return pull_back_lu;
-    case Routine::ArgSort:         return NoVjp{"it gives integers"};
+    case Routine::Matmul:          return {pull_back_matmul, push_transposed, batch_matmul};
+    case Routine::Cholesky:        return {pull_back_cholesky, push_transposed, batch_leading_axes};
+    case Routine::TriangularSolve: return {pull_back_solve, push_transposed, batch_solve};
+    case Routine::Lu:              return {pull_back_lu, push_transposed, batch_leading_axes};
+    case Routine::ArgSort:         return {NoVjp{"it gives integers"}, nullptr, batch_leading_axes};
   }
   // clang-format on
   internal_error("unknown routine");

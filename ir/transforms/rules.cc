@@ -1,55 +1,44 @@
 #include "ir/transforms/rules.h"
 
-#include <algorithm>
-#include <array>
+#include "base/fail.h"
 
 namespace kiln::ir {
-namespace {
 
-struct Rules {
-  constexpr Rules(Op op, Vjp vjp) : op(op), vjp(vjp) {}  // So that no rule can be left out.
-  Op op;
-  Vjp vjp;
-};
-
-constexpr NoVjp kNoOperands{"it has no operands"};
-
-constexpr std::array<Rules, kOpCount> kRules = std::to_array<Rules>({
-    {Op::Input, kNoOperands},
-    {Op::Constant, kNoOperands},
-    {Op::Iota, kNoOperands},
-    {Op::Size, kNoOperands},
-    {Op::Pointwise, pull_back_pointwise},
-    {Op::Reshape, pull_back_reshape},
-    {Op::Transpose, pull_back_transpose},
-    {Op::Broadcast, pull_back_broadcast},
-    {Op::Slice, SweepVjp::Slice},
-    {Op::Concatenate, SweepVjp::Concatenate},
-    {Op::Reduce, pull_back_reduce},
-    {Op::Cumulative, pull_back_cumulative},
-    {Op::Index, pull_back_read},
-    {Op::IndexUpdate, pull_back_update},
-    {Op::Gather, pull_back_read},
-    {Op::Scatter, pull_back_update},
-    {Op::Matmul, pull_back_matmul},
-    {Op::Routine, NoVjp{"each routine has a row of its own"}},
-    {Op::Determinant, pull_back_determinant},
-    {Op::Transfer, SweepVjp::Transfer},
-    {Op::Check, pull_back_check},
-    {Op::Measure, NoVjp{"it takes an integer"}},
-    {Op::Loop, pull_back_loop},
-    {Op::Branch, pull_back_branch},
-    {Op::Result, SweepVjp::Result},
-    {Op::Custom, pull_back_custom},
-});
-static_assert(std::ranges::adjacent_find(kRules, std::greater_equal(), &Rules::op) == kRules.end(),
-              "the table needs a row for each Op, in order");
-
-}  // namespace
-
-Vjp vjp_of(const Node& node) {
-  if (node.op == Op::Routine) return vjp_of(node.routine());
-  return kRules.at(static_cast<size_t>(node.op)).vjp;
+// The table is a switch, so that a missing row fails the build.
+Rules rules_of(const Node& node) {
+  constexpr NoVjp kNoOperands{"it has no operands"};
+  // clang-format off
+  switch (node.op) {
+    case Op::Input:
+    case Op::Constant:
+    case Op::Iota:        return {kNoOperands, nullptr, nullptr};
+    case Op::Size:        return {kNoOperands, nullptr, batch_size};
+    case Op::Pointwise:   return {pull_back_pointwise, push_pointwise, batch_leading_axes};
+    case Op::Reshape:     return {pull_back_reshape, push_linear, batch_leading_axes};
+    case Op::Transpose:   return {pull_back_transpose, push_linear, batch_transpose};
+    case Op::Broadcast:   return {pull_back_broadcast, push_linear, batch_broadcast};
+    case Op::Slice:       return {SweepVjp::Slice, push_linear, batch_slice};
+    case Op::Concatenate: return {SweepVjp::Concatenate, push_linear, batch_along_axis};
+    case Op::Reduce:      return {pull_back_reduce, push_reduction, batch_reduce};
+    case Op::Cumulative:  return {pull_back_cumulative, push_reduction, batch_along_axis};
+    case Op::Index:
+    case Op::Gather:      return {pull_back_read, push_linear, batch_indexing};
+    case Op::IndexUpdate:
+    case Op::Scatter:     return {pull_back_update, push_reduction, batch_indexing};
+    case Op::Matmul:      return rules_of(Routine::Matmul);
+    case Op::Routine:     return rules_of(node.routine());
+    case Op::Determinant: return {pull_back_determinant, push_transposed, batch_leading_axes};
+    case Op::Transfer:    return {SweepVjp::Transfer, push_linear, batch_leading_axes};
+    case Op::Check:       return {pull_back_check, push_linear, batch_check};
+    case Op::Measure:     return {NoVjp{"it takes an integer"}, nullptr, nullptr};
+    case Op::Barrier:     return {pull_back_reshape, push_linear, batch_leading_axes};
+    case Op::Loop:        return {pull_back_loop, push_loop, batch_loop};
+    case Op::Branch:      return {pull_back_branch, push_branch, batch_branch};
+    case Op::Result:      return {SweepVjp::Result, nullptr, nullptr};
+    case Op::Custom:      return {pull_back_custom, push_custom, batch_custom};
+  }
+  // clang-format on
+  internal_error("unknown op");
 }
 
 }  // namespace kiln::ir

@@ -3,7 +3,8 @@
 
 #include <variant>
 
-#include "ir/transforms/cotangent.h"
+#include "ir/transforms/batch.h"
+#include "ir/transforms/tangent.h"
 
 namespace kiln::ir {
 
@@ -15,7 +16,16 @@ struct NoVjp {
 };
 using Vjp = std::variant<OperandVjp*, ResultsVjp*, SweepVjp, NoVjp>;
 
-Vjp vjp_of(const Node& node);
-Vjp vjp_of(Routine routine);
+// A null rule is never asked for: nothing reaches the op's operands, or the sweep itself has it.
+struct Rules {
+  // So that no rule can be left out.
+  constexpr Rules(Vjp vjp, JvpRule* jvp, BatchRule* batch) : vjp(vjp), jvp(jvp), batch(batch) {}
+  Vjp vjp;
+  JvpRule* jvp;
+  BatchRule* batch;
+};
+
+Rules rules_of(const Node& node);
+Rules rules_of(Routine routine);
 
 }  // namespace kiln::ir

@@ -133,6 +133,9 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
       return check(node);
     case Op::Measure:
       return measure(node);
+    case Op::Barrier:
+      if (!blocks_.back().items.empty()) blocks_.emplace_back();
+      return elements_[node.operands[0]];
     case Op::Loop:
     case Op::Branch:
       results_[id] = node.op == Op::Loop ? loop(node) : branch(node);

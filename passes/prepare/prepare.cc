@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/custom.h"
 #include "ir/kernel/cost.h"
 #include "ir/ops/table.h"
 #include "ir/scalar.h"
 #include "ir/specialize.h"
-#include "passes/custom_gradients.h"
 #include "passes/indexing.h"
 #include "passes/prepare/halves.h"
 #include "passes/simplify.h"
@@ -235,7 +235,7 @@ std::optional<Prepared> prepare(const ir::Graph& graph, const std::vector<bool>&
   if (std::ranges::count(is_fixed, true) == 0 || std::ranges::any_of(graph.inputs, is_state))
     return std::nullopt;
   const ir::Graph plain =
-      lower_indexing(simplify(drop_custom_gradients(ir::specialize(graph, {}))));
+      lower_indexing(simplify(ir::without_derivatives(ir::specialize(graph, {}))));
   return Splitter(plain, is_fixed, device.is_host()).finish(least_saving);
 }
 

@@ -74,6 +74,16 @@ CASES = {
         cond(x[0, 0] > 0, lambda: x * x[0], lambda: x);
         cond(x[0, 0] < 0, lambda: x, lambda: exp(x))
     """),
+    "transformations": split("""
+        while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, sin(s[1] * x)), (0, x))[1];
+        vmap(lambda r: while_loop(lambda s: s[0] < 2, lambda s: s * 2.1 + r / 9, r))(x);
+        vmap(lambda r, w: cond(r[0] > 0.5, lambda: r * w, lambda: -r), (1, None), 1)(x, x[0, 0]);
+        jvp(lambda a, b: cumprod(a * b), (x[0], x[1]), (x[2], x[0]))[1];
+        vjp(lambda a, b: a * sin(b), x[0], x[1])[1](x[2])[1];
+        jacfwd(lambda a: softmax(a * x[0]))(x[1]) * jacrev(lambda a, b: a * b[::-1], 1)(x[0], x[2]);
+        hessian(lambda a: prod(sin(a)))(x[0]); checkpoint(lambda a: tanh(a * x))(x[0]);
+        custom_jvp(lambda a: stop_gradient(sin(a)), lambda p, t: (0, cos(p[0]) * t[0]))(x)
+    """),
     "incomplete": split("gammainc(2.5, 6 * x); gammaincc(0.5, x); betainc(2.0, 3.5, x)"),
 }
 FIRST_ORDER_ONLY = split("""

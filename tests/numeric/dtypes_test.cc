@@ -40,6 +40,7 @@ constexpr const char* kUses[] = {
     "transfer(x, 'cpu')",
     "scan(lambda c, row: (maximum(c, row), c), x[0], y)",
     "cond(i[0] > 2, lambda: x, lambda: y)",
+    "vjp(checkpoint(lambda a: a * a), x.astype(f32))[1](1)[0]",
 };
 
 ir::Graph graph_of(DType dtype, const std::vector<std::string>& uses) {

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "ir/builder.h"
+#include "ir/custom.h"
 #include "ir/functions/table.h"
 #include "ir/verify.h"
 #include "tests/reference/arrays.h"
@@ -140,7 +141,7 @@ class Interpreter {
 
   Tensors evaluate(const Node& node, const Operands& operands) {
     if (node.op == Op::Routine) return evaluate_routine(node, operands);
-    if (node.op != Op::Loop && node.op != Op::Branch) {
+    if (ir::result_count(node) == 0) {
       Tensors results;
       results.push_back(evaluate_single(node, operands));
       return results;
@@ -148,6 +149,10 @@ class Interpreter {
     Tensors arguments;
     for (const Tensor* operand : operands) arguments.push_back(*operand);
     if (node.op == Op::Loop) return loop(node, std::move(arguments));
+    if (node.op == Op::Custom) {
+      ensure(is_derivative(node), "the reference interpreter cannot run the user's own code");
+      return arguments;
+    }
     const bool condition = decided(arguments[0].elements[0]) != 0;
     arguments.erase(arguments.begin());
     return run(*node.bodies[condition ? 0 : 1], std::move(arguments));
@@ -201,6 +206,7 @@ class Interpreter {
         set(node.extents[0], static_cast<int64_t>(decided(x[0]->elements[0])));
         return *x[0];
       case Op::Transfer:
+      case Op::Barrier:
         return *x[0];
       case Op::Input:
       case Op::Routine:
@@ -213,11 +219,26 @@ class Interpreter {
     internal_error("the reference interpreter lacks an op");
   }
 
+  Tensors while_loop(const ir::Graph& body, Tensors arguments) {
+    const auto holds = [&](const Number& condition) { return decided(condition) != 0; };
+    while (std::ranges::count_if(arguments[0].elements, holds) > 0) {
+      const Tensor goes_on = arguments[0];
+      const Tensors next = run(body, arguments);
+      for (size_t i = 0; i < next.size(); ++i) {
+        const int64_t each = next[i].size() / goes_on.size();
+        for (int64_t j = 0; j < next[i].size(); ++j) {
+          if (holds(goes_on.elements[j / each])) arguments[i].elements[j] = next[i].elements[j];
+        }
+      }
+    }
+    return arguments;
+  }
+
   Tensors loop(const Node& node, Tensors arguments) {
     const ir::Graph& body = *node.bodies[0];
     const auto [carries, sequences, kind] = node.loop();
-    const bool is_while = kind == ir::LoopKind::While;
-    const int64_t trips = is_while ? 0 : size(node.extents[0]);
+    if (kind == ir::LoopKind::While) return while_loop(body, std::move(arguments));
+    const int64_t trips = size(node.extents[0]);
 
     Tensors stacks;
     for (size_t i = carries; i < body.outputs.size(); ++i) {
@@ -226,8 +247,7 @@ class Interpreter {
       shape.insert(shape.begin(), trips);
       stacks.emplace_back(row.dtype, shape);
     }
-    for (int64_t trip = 0; is_while ? decided(arguments[0].elements[0]) != 0 : trip < trips;
-         ++trip) {
+    for (int64_t trip = 0; trip < trips; ++trip) {
       const int64_t row = kind == ir::LoopKind::Reverse ? trips - 1 - trip : trip;
       Tensors inputs = arguments;
       for (int64_t i = carries; i < carries + sequences; ++i) {

@@ -88,7 +88,6 @@ TEST(RandomGraphs, HaveEveryOpAndMostlyNarrowRanges) {
     const auto op = static_cast<ir::Op>(number);
     // The passes make gathers and scatters, and a graph on one device has no transfer.
     if (op == ir::Op::Gather || op == ir::Op::Scatter || op == ir::Op::Transfer) continue;
-    if (op == ir::Op::Custom) continue;  // The interpreter cannot run the user's own code.
     EXPECT_TRUE(ops.contains(name_of(op))) << name_of(op);
   }
   for (uint8_t number = 0; is_valid(Routine{number}); ++number) {

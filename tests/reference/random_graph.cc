@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "ir/builder.h"
+#include "ir/scope.h"
+#include "kiln/custom.h"
 #include "tests/reference/random_values.h"
 
 namespace kiln::reference {
@@ -66,7 +67,7 @@ class Generator {
         {&Generator::join, 5},    {&Generator::reduction, 14}, {&Generator::normalize, 4},
         {&Generator::order, 4},   {&Generator::read, 8},       {&Generator::update, 7},
         {&Generator::product, 7}, {&Generator::algebra, 1},    {&Generator::control, 5},
-        {&Generator::mask, 1},    {&Generator::guard, 1}};
+        {&Generator::mask, 1},    {&Generator::guard, 1},      {&Generator::transformation, 3}};
     std::vector<Step> table;
     for (const auto& [step, weight] : kWeights) table.insert(table.end(), weight, step);
     for (int i = 0; i < steps; ++i) attempt(dice_.pick(table));
@@ -367,9 +368,10 @@ class Generator {
   }
 
   // Builds a few steps on `parameters`, and gives a value of the type of `model`, then the last.
-  Values body(const Values& parameters, const Value& model) {
+  Values body(const Values& parameters, const Value& model, Step first = nullptr) {
     const size_t outer = pool_.size();
     for (const Value& parameter : parameters) add(parameter);
+    if (first != nullptr) attempt(first);
     grow(dice_.between(1, 3));
     const Value last = pool_.back();
     const Value fitted = broadcasts_to(last.shape(), model.shape()) ? last : sum(last);
@@ -384,10 +386,48 @@ class Generator {
                                &Generator::sweep, &Generator::recurrence}))();
   }
 
+  // An exact integer from the data. Under vmap it mostly differs from row to row.
+  Value choice_below(int limit) {
+    const bool is_own = row_choice_.defined() && dice_.percent(80);
+    return (is_own ? row_choice_ : fresh_.indices({}, 6).astype(DType::I64)) % limit;
+  }
+
+  Values transformation() {
+    return (this->*dice_.pick({&Generator::mapping, &Generator::mapping, &Generator::tangent,
+                               &Generator::recomputation}))();
+  }
+
+  Values mapping() {
+    const Value x = array();
+    const int axis = axis_of(x);
+    // The function's values are within the budget for one row only.
+    if (fresh_.value_of(x.shape()[axis]).value_or(99) > 40) return {};
+    const Value choices = fresh_.indices({x.shape()[axis]}, 6).astype(DType::I64);
+    const auto function = [&](const Values& row) {
+      const ir::Override own(row_choice_, row[1]);
+      const ir::Override more_control(has_control_, false);
+      return body({row[0]}, row[0], dice_.percent(60) ? &Generator::control : nullptr);
+    };
+    return vmap(function, {x, choices}, {axis, 0}, {axis, 0});
+  }
+
+  Values tangent() {
+    const Value x = real(any_value());
+    const auto function = [&](const Values& own) { return body(own, x); };
+    return jvp(function, {x}, {shaped_like(x)}).second;
+  }
+
+  Values recomputation() {
+    const Value x = real(any_value());
+    const auto function = [&](const Values& own) { return Values{body(own, x)[0]}; };
+    const auto kept = [&](const Values& own) { return checkpoint(graph_, function, own); };
+    return dice_.percent(50) ? kept({x}) : vjp(kept, {x}).second({shaped_like(x)});
+  }
+
   Values branch() {
     const Value x = any_value();
     const auto side = [&] { return Values{body({x}, x)[0]}; };
-    return cond(fresh_.data(DType::Bool, {}), side, side);
+    return cond(choice_below(2) == 1, side, side);
   }
 
   // Two carries of one type, from their old values and a new one: swapped, shifted, equal, or with
@@ -412,7 +452,7 @@ class Generator {
   // It ends after a count of trips, or sooner at a flag that the data hold.
   Values repetition() {
     const Value x = any_value();
-    const Value trips = fresh_.indices({}, 6).astype(DType::I64);
+    const Value trips = choice_below(6);
     const Value goes_on = dice_.percent(50) ? fresh_.data(DType::Bool, {7}) : Value();
     const auto condition = [&](const Values& now) {
       return goes_on.defined() ? (now[2] < trips + 2) & (goes_on[now[2] % 7] | (now[2] == 0))
@@ -484,6 +524,7 @@ class Generator {
   std::vector<int> uses_;
   int last_used_ = -1;
   bool has_control_ = false;
+  Value row_choice_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Random graphs, before and after each pass: the printed form parses back to an equal graph.
 #include <gtest/gtest.h>
 
+#include "ir/custom.h"
 #include "ir/hash.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
@@ -19,7 +20,7 @@ void expect_round_trip(const ir::Graph& graph) {
   try {
     const ir::Graph parsed = text::parse(text);
     ir::verify(parsed);
-    EXPECT_EQ(ir::fingerprint(parsed).hash, ir::fingerprint(graph).hash)
+    EXPECT_EQ(ir::fingerprint(parsed).hash, ir::fingerprint(ir::without_derivatives(graph)).hash)
         << text << text::to_text(parsed);
   } catch (const Error& error) {
     ADD_FAILURE() << error.what() << "\n" << text;

@@ -46,4 +46,15 @@ using Pullback = std::function<Values(const Values& arguments, const Values& cot
 Values custom_vjp(const Graph& graph, const Body& function, Pullback pullback,
                   const Values& arguments);
 
+// From the arguments and a tangent for each, the tangent of each result. It must be linear in the
+// tangents, so that gradients follow from it too.
+using Pushforward = std::function<Values(const Values& arguments, const Values& tangents)>;
+
+Values custom_jvp(const Graph& graph, const Body& function, Pushforward pushforward,
+                  const Values& arguments);
+
+// The results of function(arguments). A gradient computes its intermediate values again when it
+// comes to need them, and so does not keep them meanwhile.
+Values checkpoint(const Graph& graph, const Body& function, const Values& arguments);
+
 }  // namespace kiln

@@ -138,6 +138,18 @@ Values vjp(const Values& ys, const Values& cotangents, const Values& wrt);
 // The results of function(arguments), then the gradients of the first result. Unlike `grad`, this
 // holds constant whatever the function uses from outside, even if that equals an argument.
 std::pair<Values, Values> value_and_grad(const Body& function, const Values& arguments);
+// The results of function(primals), and their tangents. An undefined tangent stands for zero.
+std::pair<Values, Values> jvp(const Body& function, const Values& primals, const Values& tangents);
+// The results, and a function from a cotangent for each to one for each of `primals`.
+std::pair<Values, Body> vjp(const Body& function, const Values& primals);
+// For each result in turn, its derivative by each argument, with the axes of both.
+Values jacfwd(const Body& function, const Values& arguments);
+Values jacrev(const Body& function, const Values& arguments);
+Values hessian(const Body& function, const Values& arguments);
+// The function on each position along one axis of its arguments, with the results stacked. The axes
+// are 0 by default; std::nullopt is for a value that all the calls share.
+Values vmap(const Body& function, const Values& arguments, const std::vector<Axis>& in_axes = {},
+            const std::vector<Axis>& out_axes = {});
 inline Value stop_gradient(const Value& x) { return pointwise("stop_gradient", {x}); }
 
 // Counter-based random numbers. A key is any integer scalar, and equal keys give equal numbers.
