@@ -1,7 +1,8 @@
 """Compiles NumPy code for the CPU, CUDA and OpenCL. The manual is docs/python.md."""
 
 from kiln import random, special
-from kiln._custom import ArrayType, Kernel, callback, custom_vjp, kernel
+from kiln._custom import ArrayType, Kernel, callback, kernel
+from kiln._custom_derivatives import custom_jvp, custom_vjp
 from kiln._device import Device, device, devices, stats
 from kiln._jit.array import Array, asarray
 from kiln._jit.function import Jit, jit
@@ -11,7 +12,21 @@ from kiln._native import DeviceError, InternalError
 from kiln._native import version as __version__
 from kiln._state import State
 from kiln._tracing.refusals import TracingError
-from kiln._transforms import cond, grad, scan, stop_gradient, value_and_grad, while_loop
+from kiln._transforms import (
+    checkpoint,
+    cond,
+    grad,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    scan,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+    while_loop,
+)
 
 __all__ = [
     "Array",
@@ -27,13 +42,19 @@ __all__ = [
     "__version__",
     "asarray",
     "callback",
+    "checkpoint",
     "cond",
+    "custom_jvp",
     "custom_vjp",
     "device",
     "devices",
     "disable_jit",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
     "jit",
+    "jvp",
     "kernel",
     "load",
     "random",
@@ -42,5 +63,7 @@ __all__ = [
     "stats",
     "stop_gradient",
     "value_and_grad",
+    "vjp",
+    "vmap",
     "while_loop",
 ]

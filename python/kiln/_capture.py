@@ -10,7 +10,7 @@ from kiln import _native
 
 LEGACY_STREAM = 1
 
-# Memory that was lent out and then dropped during a capture, by device and by the thread that saw it.
+# Lent memory that was dropped during a capture, by device and by the thread that saw it.
 _put_off: dict[tuple[str, int], list[object]] = {}
 
 

@@ -1,24 +1,17 @@
-"""The user's own code in a graph: kernels, Python callbacks and custom gradients."""
+"""The user's own code in a graph: kernels and Python callbacks."""
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiln import _interop, _native
+from kiln import _interop
 from kiln._jit.array import asarray
 from kiln._jit.function import internal_jit
-from kiln._jit.pickling import found_by_name
-from kiln._tracing.control import without_writes
-from kiln._tracing.refusals import TracingError
-from kiln._tracing.trace import Traced, active, current
+from kiln._tracing.trace import active, current
 from kiln._trees import Tree, as_tuple, flatten, flatten_like, unflatten
 
 Function = Callable[..., Any]
-
-_CUSTOM = "a function with a custom gradient"
 
 
 class ArrayType:
@@ -133,95 +126,3 @@ def callback(
     return unflatten(
         result_skeleton, trace.apply(trace.graph.callback, run, tuple(leaves), types, on_device)
     )
-
-
-class custom_vjp:
-    """A function with a gradient of its own, as in JAX: decorate it, then call `defvjp`."""
-
-    __module__ = "kiln"
-
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self._function = fun
-        self._fixed = tuple(nondiff_argnums)
-        self._rules: tuple[Function, Function] | None = None
-
-    def defvjp(self, fwd: Function, bwd: Function) -> None:
-        """`fwd(*args)` gives (result, residuals), and `bwd(residuals, cotangent)` a tuple with a
-        cotangent, or None, for each argument. Those of nondiff_argnums go first to `bwd` instead.
-        """
-        self._rules = fwd, bwd
-
-    def __call__(self, *args: Any, **keywords: Any) -> Tree:
-        trace = active()
-        if trace is None:
-            return self._function(*args, **keywords)
-        if keywords or self._fixed:
-            bound = inspect.signature(self._function).bind(*args, **keywords)
-            bound.apply_defaults()
-            args = bound.args
-        fixed = {position: args[position] for position in self._fixed}
-        if any(isinstance(leaf, Traced) for leaf in flatten(list(fixed.values()))[0]):
-            raise TracingError("nondiff_argnums is for Python values; give an array None in bwd")
-        leaves, skeleton = flatten(tuple(x for i, x in enumerate(args) if i not in fixed))
-        call = _CustomCall(self, fixed, skeleton, [trace.array(x).value.is_weak for x in leaves])
-        results = trace.apply(trace.graph.custom_vjp, call.forward, call.backward, tuple(leaves))
-        return unflatten(call.result_skeleton, results)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # A script's functions cannot be imported elsewhere, so cloudpickle takes those by value.
-        if self.__module__ != "__main__" and found_by_name(self) is self:
-            return vars(self)["__qualname__"]
-        return super().__reduce_ex__(protocol)
-
-
-class _CustomCall:
-    """One use of a custom_vjp. The graph keeps this, so this must not keep the graph."""
-
-    def __init__(
-        self, owner: custom_vjp, fixed: dict[int, Any], skeleton: Tree, are_weak: list[bool]
-    ) -> None:
-        self._owner = owner
-        self._fixed = fixed
-        self._skeleton = skeleton
-        self._are_weak = are_weak
-        self.result_skeleton: Tree = None
-
-    def _arguments(self, values: list[_native.Value]) -> list[Any]:
-        values = [
-            v.weakened() if weak else v for v, weak in zip(values, self._are_weak, strict=True)
-        ]
-        args = list(unflatten(self._skeleton, current().wrap(values)))
-        for position in sorted(self._fixed):
-            args.insert(position, self._fixed[position])
-        return args
-
-    def forward(self, values: list[_native.Value]) -> Any:
-        arguments = self._arguments(values)
-        with without_writes(_CUSTOM):
-            results, self.result_skeleton = flatten(self._owner._function(*arguments))
-            return [current().array(result).value for result in results]
-
-    def backward(self, values: list[_native.Value], cotangents: list[_native.Value]) -> Any:
-        with without_writes(_CUSTOM):
-            return self._pull_back(values, cotangents)
-
-    def _pull_back(self, values: list[_native.Value], cotangents: list[_native.Value]) -> Any:
-        if self._owner._rules is None:
-            raise TypeError("a kiln.custom_vjp function has no gradient until defvjp is called")
-        trace = current()
-        fwd, bwd = self._owner._rules
-        _, residuals = fwd(*self._arguments(values))
-        cotangent = unflatten(self.result_skeleton, trace.wrap(cotangents))
-        pulled = bwd(*self._fixed.values(), residuals, cotangent)
-        if not isinstance(pulled, tuple | list) or len(pulled) != len(self._skeleton):
-            raise TypeError(
-                f"bwd must return a tuple of {len(self._skeleton)}: one for each argument"
-            )
-        leaves: list[Any] = []
-        for part, tree in zip(self._skeleton, pulled, strict=True):
-            rule = "a cotangent must have the structure of its argument"
-            leaves += (
-                [None] * len(flatten(part)[0]) if tree is None else flatten_like(part, tree, rule)
-            )
-        return trace.lower(tuple(leaves))

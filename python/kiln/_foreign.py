@@ -20,9 +20,15 @@ def opts_out(item: Any) -> bool:
     return getattr(type(item), "__array_ufunc__", True) is None
 
 
+class PlainSubclass(np.ndarray):
+    """The base of Kiln's own subclasses, which compute as any ndarray does."""
+
+
 def has_own_rules(item: Any) -> bool:
     """True of what carries labels, units or a mask, as the arrays of pandas and xarray do."""
     kind = type(item)
+    if issubclass(kind, PlainSubclass):
+        return False
     if issubclass(kind, np.ndarray):
         added = kind.__mro__[: kind.__mro__.index(np.ndarray)]
         names = (name for base in added if base is not np.memmap for name in vars(base))

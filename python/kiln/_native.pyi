@@ -147,6 +147,27 @@ class Graph:
     def custom_vjp(
         self, function: Callable[..., Any], pullback: Callable[..., Any], arguments: Sequence[Any]
     ) -> list[Value]: ...
+    def custom_jvp(
+        self, function: Callable[..., Any], rule: Callable[..., Any], arguments: Sequence[Any]
+    ) -> list[Value]: ...
+    def checkpoint(self, function: Callable[..., Any]) -> list[Value]: ...
+    def jvp(
+        self, function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
+    ) -> tuple[list[Value], list[Value]]:
+        """Here and in the next two, `function` gives the values to differentiate, and others."""
+    def vjp(
+        self, function: Callable[..., Any], primals: Sequence[Any]
+    ) -> tuple[list[Value], Callable[..., list[Value]]]: ...
+    def jacobian(
+        self, function: Callable[..., Any], arguments: Sequence[Any], is_forward: bool
+    ) -> tuple[list[Value], list[Value]]: ...
+    def vmap(
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        in_axes: Sequence[int | None],
+        out_axis: Callable[[int], int | None],
+    ) -> list[Value]: ...
     def fingerprint(self) -> str: ...
 
 class Options:

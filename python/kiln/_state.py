@@ -35,7 +35,7 @@ class State(_native.StateCell):
 
     @property
     def device(self) -> str:
-        return self.get().device
+        return str(self.get().device)
 
     @property
     def value(self) -> Any:

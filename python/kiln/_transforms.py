@@ -1,4 +1,4 @@
-"""Gradients, loops and branches, with JAX's signatures. Outside a trace, each compiles itself."""
+"""Derivatives, vmap, loops and branches, as in JAX. Outside a trace, each compiles itself."""
 
 import functools
 import operator
@@ -10,8 +10,8 @@ import numpy as np
 from kiln import _native
 from kiln._jit.eager import eager
 from kiln._jit.function import internal_jit
-from kiln._tracing import control
-from kiln._tracing.gradients import differentiate
+from kiln._tracing import control, gradients, mapping
+from kiln._tracing.refusals import TracingError
 from kiln._tracing.trace import active, call
 from kiln._trees import Tree, flatten, unflatten
 
@@ -39,8 +39,8 @@ def value_and_grad(
     """A function that gives the scalar result of `fun`, and its gradient for those arguments."""
 
     def both(*args: Any, **keywords: Any) -> tuple[Any, Tree]:
-        value, gradients = differentiate(fun, _positions(argnums), has_aux, args, keywords)
-        return value, gradients[0] if isinstance(argnums, int) else gradients
+        value, trees = gradients.differentiate(fun, _positions(argnums), has_aux, args, keywords)
+        return value, trees[0] if isinstance(argnums, int) else trees
 
     return _anywhere(both, fun, argnums)
 
@@ -50,10 +50,100 @@ def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False)
     both = value_and_grad(fun, argnums, has_aux)
 
     def gradient(*args: Any, **keywords: Any) -> Tree:
-        value, gradients = both(*args, **keywords)
-        return (gradients, value[1]) if has_aux else gradients
+        value, trees = both(*args, **keywords)
+        return (trees, value[1]) if has_aux else trees
 
     return _anywhere(gradient, fun, argnums)
+
+
+def _jacobian(
+    fun: Function, argnums: int | Sequence[int], has_aux: bool, forward: bool
+) -> Function:
+    chosen = argnums if isinstance(argnums, int) else list(argnums)
+
+    def jacobian(*args: Any, **keywords: Any) -> Tree:
+        return gradients.jacobian(fun, chosen, has_aux, forward, args, keywords)
+
+    return _anywhere(jacobian, fun, argnums)
+
+
+def jacfwd(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """A function that gives the Jacobian of `fun`, at a cost that grows with the arguments."""
+    return _jacobian(fun, argnums, has_aux, forward=True)
+
+
+def jacrev(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """A function that gives the Jacobian of `fun`, at a cost that grows with the results."""
+    return _jacobian(fun, argnums, has_aux, forward=False)
+
+
+def hessian(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """A function that gives the second derivatives of `fun`."""
+    return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
+
+
+def jvp(
+    fun: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
+) -> Any:
+    """`fun(*primals)`, and its derivative in the direction of `tangents`; with has_aux, aux too."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("kiln.jvp takes tuples of primals and tangents, as in jvp(f, (x,), (v,))")
+
+    def forward(primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> Any:
+        return gradients.jvp(fun, primals, tangents, has_aux)
+
+    return (forward if active() else internal_jit(forward))(tuple(primals), tuple(tangents))
+
+
+def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> Any:
+    """`fun(*primals)`, and a function from its cotangent to theirs; with has_aux, aux too."""
+    if active():
+        return gradients.vjp(fun, primals, has_aux)
+    kept = _copied(primals)
+
+    def forward(*primals: Tree) -> Any:
+        return gradients.vjp(fun, primals, has_aux)[::2]
+
+    def backward(cotangent: Tree, primals: tuple[Tree, ...]) -> Tree:
+        return gradients.vjp(fun, primals, has_aux)[1](cotangent)
+
+    compiled, jitted_backward = internal_jit(forward), internal_jit(backward)
+    watch = compiled._watch(*primals)
+    result, *aux = compiled(*primals)
+
+    def pullback(cotangent: Tree) -> Tree:
+        # This runs `fun` again.
+        if not watch.is_unchanged():
+            raise TracingError(
+                "what the function of kiln.vjp reads has changed, or is changed by it: pass that "
+                "as an argument, or call vjp and its pullback inside one jitted function"
+            )
+        return (backward if active() else jitted_backward)(cotangent, _copied(kept))
+
+    return (result, pullback, *aux)
+
+
+def vmap(fun: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
+    """A function that calls `fun` for each position along an axis, and stacks the results.
+
+    The axes may be trees like the arguments and the results. None is for what all calls share.
+    """
+
+    def mapped(*args: Any, **keywords: Any) -> Tree:
+        return mapping.vmap(fun, in_axes, out_axes, args, keywords)
+
+    return _anywhere(mapped, fun, ())
+
+
+def checkpoint(fun: Function) -> Function:
+    """`fun`, but a gradient computes its intermediate values again in place of keeping them."""
+
+    @functools.wraps(fun, updated=())
+    def recomputed(*args: Any, **keywords: Any) -> Tree:
+        run = functools.partial(fun, *args, **keywords)
+        return gradients.checkpoint(run) if active() else run()
+
+    return recomputed
 
 
 def stop_gradient(x: Tree) -> Tree:

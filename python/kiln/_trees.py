@@ -101,8 +101,10 @@ def unflatten(skeleton: Tree, leaves: Iterable[Any]) -> Tree:
     return map_leaves(lambda leaf: next(remaining) if leaf is ... else leaf, skeleton)
 
 
-def flatten_like(skeleton: Tree, tree: Tree, rule: str) -> list[Any]:
+def flatten_like(skeleton: Tree, tree: Tree, rule: str, allows_none: bool = False) -> list[Any]:
     """The leaves of a tree that must fit a skeleton, in that one's order."""
+    if allows_none and tree is None:
+        return [None] * len(flatten(skeleton)[0])
     wanted, found = opened(skeleton), opened(tree)
     if skeleton is ... and tree is not None and (found is None or isinstance(tree, list)):
         return [tree]
@@ -115,7 +117,7 @@ def flatten_like(skeleton: Tree, tree: Tree, rule: str) -> list[Any]:
     if pairs is None:
         shown = [repr(s).replace("Ellipsis", "array") for s in (skeleton, flatten(tree)[1])]
         raise TypeError(f"{rule}: expected {shown[0]}, but got {shown[1]}")
-    return [leaf for pair in pairs for leaf in flatten_like(*pair, rule)]
+    return [leaf for pair in pairs for leaf in flatten_like(*pair, rule, allows_none)]
 
 
 def frozen(skeleton: Tree) -> Hashable:

@@ -5,6 +5,7 @@
 #include "ir/hash.h"
 #include "ir/language/registry/registry.h"
 #include "ir/scope.h"
+#include "ir/transformations.h"
 #include "kiln/custom.h"
 #include "python/native/native.h"
 
@@ -140,10 +141,57 @@ nb::object update_at(const Graph& graph, nb::handle array, nb::handle index,
       text::call(graph, attribute(graph, place, method), {{to_object(graph, values)}}));
 }
 
+// None stands for zero.
+Values to_directions(const Graph& graph, nb::handle objects) {
+  Values values;
+  for (const nb::handle item : objects)
+    values.push_back(item.is_none() ? Value() : to_value(graph, item));
+  return values;
+}
+
+Body to_body(const Graph& graph, nb::handle function) {
+  return [&graph, function](const Values& fresh) { return to_values(graph, function(fresh)); };
+}
+
+// The function returns two lists: the results to differentiate, and the others.
+ir::Differentiable to_differentiable(const Graph& graph, nb::handle function) {
+  return [&graph, function](const Values& fresh) {
+    const nb::object lists = function(fresh);
+    return ir::Results{to_values(graph, lists[0]), to_values(graph, lists[1])};
+  };
+}
+
+nb::tuple push_forward(const Graph& graph, nb::handle function, nb::handle primals,
+                       nb::handle tangents) {
+  const auto [results, moved] = ir::jvp(to_differentiable(graph, function),
+                                        to_values(graph, primals), to_directions(graph, tangents));
+  return nb::make_tuple(results, moved);
+}
+
+nb::tuple linearize(const Graph& graph, nb::handle function, nb::handle primals) {
+  const auto [results, pullback] =
+      ir::vjp(to_differentiable(graph, function), to_values(graph, primals));
+  return nb::make_tuple(results, nb::cpp_function([graph, pullback](nb::handle cotangents) {
+                          return pullback(to_directions(graph, cotangents));
+                        }));
+}
+
+nb::tuple jacobian(const Graph& graph, nb::handle function, nb::handle arguments, bool forward) {
+  const auto [results, blocks] =
+      ir::jacobian(to_differentiable(graph, function), to_values(graph, arguments),
+                   forward ? ir::Mode::Forward : ir::Mode::Reverse);
+  return nb::make_tuple(results, blocks);
+}
+
+Values map_rows(const Graph& graph, nb::handle function, nb::handle arguments,
+                const std::vector<Axis>& in_axes, nb::handle out_axis) {
+  return ir::vmap(to_body(graph, function), to_values(graph, arguments), in_axes,
+                  [&](size_t position) { return nb::cast<Axis>(out_axis(position)); });
+}
+
 nb::tuple differentiate(const Graph& graph, nb::handle function, nb::handle arguments) {
   const auto [results, gradients] =
-      value_and_grad([&](const Values& fresh) { return to_values(graph, function(fresh)); },
-                     to_values(graph, arguments));
+      value_and_grad(to_body(graph, function), to_values(graph, arguments));
   return nb::make_tuple(results, gradients);
 }
 
@@ -180,19 +228,14 @@ Values add_callback(const Graph& graph, nb::handle function, nb::handle inputs, 
   return callback(graph, call, to_values(graph, inputs), to_types(graph, outputs), on_device);
 }
 
-Values add_custom_vjp(const Graph& graph, nb::handle function, nb::handle pullback,
+template <Values (*kAdd)(const Graph&, const Body&, Pullback, const Values&)>
+Values add_derivative(const Graph& graph, nb::handle function, nb::handle rule,
                       nb::handle arguments) {
   // The graph will hold this, so this must not hold the graph.
-  const auto pull_back = [held = share(pullback)](const Values& primals, const Values& cotangents) {
-    Values pulled;
-    for (const nb::handle item : nb::handle(held.get())(primals, cotangents)) {
-      pulled.push_back(item.is_none() ? Value() : to_value(primals[0].graph(), item));
-    }
-    return pulled;
+  const auto apply = [held = share(rule)](const Values& primals, const Values& directions) {
+    return to_directions(primals[0].graph(), nb::handle(held.get())(primals, directions));
   };
-  return custom_vjp(
-      graph, [&](const Values& fresh) { return to_values(graph, function(fresh)); }, pull_back,
-      to_values(graph, arguments));
+  return kAdd(graph, to_body(graph, function), apply, to_values(graph, arguments));
 }
 
 }  // namespace
@@ -245,9 +288,18 @@ void bind_graphs(nb::module_& module) {
           "array"_a, "index"_a.none())
       .def("update_at", update_at, "array"_a, "index"_a.none(), "method"_a, "values"_a)
       .def("value_and_grad", differentiate)
+      .def("jvp", push_forward)
+      .def("vjp", linearize)
+      .def("jacobian", jacobian)
+      .def("vmap", map_rows)
       .def("kernel", add_kernel)
       .def("callback", add_callback, "function"_a, "inputs"_a, "outputs"_a, "on_device"_a = false)
-      .def("custom_vjp", add_custom_vjp)
+      .def("custom_vjp", add_derivative<custom_vjp>)
+      .def("custom_jvp", add_derivative<custom_jvp>)
+      .def("checkpoint",
+           [](const Graph& self, nb::handle function) {
+             return checkpoint(self, to_body(self, function), {});
+           })
       .def("fingerprint", [](const Graph& self) {
         const auto [high, low] = ir::fingerprint(ir::graph_of(self)).hash;
         return fmt::format("{:016x}{:016x}", high, low);

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, overload
 from kiln import _native
 from kiln._jit import effects, plain
 from kiln._jit.compiling import Compiler
+from kiln._jit.guards import Watch
 from kiln._jit.pickling import portable
 from kiln._jit.recording import Recording, Subject
 from kiln._jit.signature import Arguments, Call, Holding, Keywords, Parameters, adopt, listed
@@ -103,6 +104,10 @@ class Jit(_native.Dispatcher):
         function, settings, modules = state
         Jit.__init__(self, function, **settings)
         self._compiler.brought = modules
+
+    def _watch(self, *args: Any) -> Watch:
+        variant = self._variant(args, {})[1]
+        return Watch(variant.guards if variant.is_reusable else None, variant.sources)
 
     # The native call comes to these five for whatever it cannot do itself.
 

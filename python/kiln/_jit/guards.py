@@ -72,3 +72,21 @@ class Guards:
 
     def _add(self, kind: Kind, holder: Any, key: Hashable, expected: Any) -> None:
         self._cheap.setdefault((kind, id(holder), key), (int(kind), holder, key, expected))
+
+
+class Watch:
+    """Tells whether all that a call reads from outside is still as it was."""
+
+    def __init__(self, guards: tuple[Guard, ...] | None, sources: list[Any]) -> None:
+        """With no guards, it never is."""
+        self._guards = guards
+        self._held = [x for x in sources if isinstance(x, _native.StateCell | _native.Array)]
+        self._before = self._elements()
+
+    def _elements(self) -> list[bytes]:
+        arrays = (x.get() if isinstance(x, _native.StateCell) else x for x in self._held)
+        return [array._to_numpy().tobytes() for array in arrays]
+
+    def is_unchanged(self) -> bool:
+        is_guarded = self._guards is not None and _native.unchanged(self._guards)
+        return is_guarded and self._elements() == self._before

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln import _native
+from kiln import _foreign, _native
 from kiln._jit.recording import Subject
 from kiln._jit.signature import NUMBERS, Arguments, Holding, Keywords
 from kiln._tracing.methods import Place
@@ -65,7 +65,7 @@ def call_in_trace(subject: Subject, args: Arguments, keywords: Keywords) -> Any:
     return _call_on(subject, enter, args, keywords)
 
 
-class _WithUpdates(np.ndarray):
+class _WithUpdates(_foreign.PlainSubclass):
     """A NumPy array with `.at`, as is all that is computed from it."""
 
     @property

@@ -23,7 +23,7 @@ import numpy as np
 from kiln import _native
 from kiln._jit import known_objects as known
 from kiln._jit.bytecode import SEEDED, STORED, TALLY, WHOLE, Key, Member, Summary, Uses, summarize
-from kiln._jit.guards import Guards
+from kiln._jit.guards import Guards, Watch
 from kiln._tracing.trace import Surroundings, Traced
 
 # Past this, tracing again is cheaper than checking.
@@ -158,6 +158,8 @@ class Reads(Surroundings):
             return
         if issubclass(kind, _native.Dispatcher):
             self._pending.append((value._function, uses, name))
+        elif kind is Watch:
+            self.unchecked = "a pullback that was made outside it"
         elif issubclass(kind, known.generator_types()) and kind.__name__ != "SystemRandom":
             self._generators.append(value)
         elif issubclass(kind, ModuleType):

@@ -66,6 +66,10 @@ WRITTEN_AND_READ = (
     "this kiln.Array was written by the function, so it has no value until the function runs: "
     "use it through its operators and methods"
 )
+SHARED_WRITE = (
+    "the function of kiln.vmap can write only its own rows and the arrays that it makes, not a "
+    "shared array or a container: write to a .copy(), and return it"
+)
 DRAW_IN_LOOP = (
     "the body of {} is traced once, so a NumPy generator would give every trip the same numbers: "
     "draw them with kiln.random, or before the loop"

@@ -41,7 +41,7 @@ pytensor = require("pytensor")
 
 
 def change_class(container: Any, kind: type) -> None:
-    """Every function that uses a shared variable holds its container, so that cannot be replaced."""
+    """Each function of a shared variable holds its container, so that cannot be replaced."""
     container.__class__ = kind
 
 
