@@ -176,7 +176,8 @@ ir::Program to_program(const ir::Graph& graph, const Request& request,
   const ir::Graph placed = to_placed_graph(graph, request, observer);
   std::vector<Target> targets;
   for (const Device device : devices_of(placed)) targets.push_back(target_of(device, request));
-  return passes::to_kernels(placed, targets, request.optimize);
+  return passes::to_kernels(placed, targets, request.optimize,
+                            static_cast<passes::Nesting>(request.overrides.nesting));
 }
 
 format::Module to_source(const ir::Graph& graph, const Request& request) {

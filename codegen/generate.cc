@@ -112,6 +112,8 @@ class Generator {
         return {format::Measure{buffers[0], call.sizes[0].symbol}};
       case ir::Call::Kind::Require:
         return {format::Require{call.sizes[0], call.sizes[1], call.flags[0]}};
+      case ir::Call::Kind::Commit:
+        return {format::Commit()};
       case ir::Call::Kind::Custom:
         return {custom_call(call, buffers, program_.targets[call.device_index].device)};
     }
@@ -149,7 +151,8 @@ void weigh(const std::vector<ir::Step>& steps, const ir::Program& program, WorkB
     if (kernel == nullptr) continue;
     double work = 0;
     for (const ir::ColumnLoop& loop : kernel->loops) {
-      work += static_cast<double>(program.estimate(loop.columns)) *
+      work += static_cast<double>(loop.trips) *
+              static_cast<double>(program.estimate(loop.columns)) *
               static_cast<double>(cost_of(loop, program, ir::kRowOrColumn));
     }
     kernels.emplace(work * static_cast<double>(program.estimate(kernel->rows)), kernel->number);

@@ -75,14 +75,4 @@ Value where_rows(const Value& condition, const Value& chosen, const Value& other
   return where(reshape(condition, shape), chosen, otherwise);
 }
 
-Values step_all_rows(const Graph& body, const Values& arguments) {
-  const Value& goes_on = arguments[0];
-  Values next = inline_graph(goes_on.graph(), body, arguments);
-  for (size_t i = 0; i < next.size() && goes_on.rank() > 0; ++i) {
-    if (same(next[i], arguments[i])) continue;
-    next[i] = i == 0 ? goes_on & next[i] : where_rows(goes_on, next[i], arguments[i]);
-  }
-  return next;
-}
-
 }  // namespace kiln::ir

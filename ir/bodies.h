@@ -69,7 +69,5 @@ Values measures(const kiln::Graph& builder);
 
 // `where`, for a condition that has only the leading axes of the values.
 Value where_rows(const Value& condition, const Value& chosen, const Value& otherwise);
-// One trip of a while loop for all its rows. Those that have ended keep their values.
-Values step_all_rows(const Graph& body, const Values& arguments);
 
 }  // namespace kiln::ir

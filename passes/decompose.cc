@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/bodies.h"
 #include "ir/functions/elementary.h"
 #include "ir/kernel/cost.h"
 #include "ir/primitives.h"
@@ -205,25 +204,14 @@ Values lu_keeping_nan(const Node& node, const Value& a) {
   return {where(any(isnan(a), {-2, -1}, true), ir::kNaN, factors[0]), factors[1]};
 }
 
-// A while loop with rows goes on for as long as any of them does.
-Values in_lockstep(const kiln::Graph& builder, const Node& node, const Values& operands) {
-  if (node.loop().kind != ir::LoopKind::While || operands[0].rank() == 0) return {};
-  const size_t carries = node.loop().carries;
-  const auto with_verdict = [](const Values& rows) { return ir::joined({any(rows[0])}, rows); };
-  const auto step = [&](const Values& now) {
-    const Values arguments = ir::joined(ir::part_of(now, 1), ir::part_of(operands, carries));
-    return with_verdict(ir::step_all_rows(*node.bodies[0], arguments));
-  };
-  const Values first = with_verdict(ir::part_of(operands, 0, carries));
-  return ir::part_of(ir::emit_loop(builder, ir::LoopKind::While, {}, first, {}, step), 1);
-}
-
 // Small arrays are written out, and OpenCL, which has no libraries, takes loops for the rest.
-Values decompose_routine(const kiln::Graph& builder, const Node& node, const Values& operands) {
+Values decompose_routine(const kiln::Graph& builder, const Node& node, const Values& operands,
+                         bool is_in_loop) {
   const Value& a = operands[0];
   const Extent n = a.shape().back();
   const auto is_at_most = [&](int64_t limit) { return n.is_static() && n.factor <= limit; };
-  const bool has_library = info(node.routine()).on(node.device.backend).has_value();
+  const bool stays_in_loop = is_in_loop && is_at_most(cost::kLargestFactoredInLoop.on(node.device));
+  const bool has_library = info(node.routine()).on(node.device.backend) && !stays_in_loop;
   switch (node.routine()) {
     case Routine::Matmul:
       break;
@@ -234,7 +222,8 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
     case Routine::Lu:
       if (n == 0)
         return {a, builder.zeros(Shape(a.shape().begin(), a.shape().end() - 1), DType::I64)};
-      if (is_at_most(cost::kLargestUnrolledLu)) return unrolled_lu(a);
+      if (is_at_most(stays_in_loop ? cost::kLargestUnrolledMatrix : cost::kLargestUnrolledLu))
+        return unrolled_lu(a);
       if (!has_library) return looped_lu(a);
       break;
     case Routine::Cholesky:
@@ -255,21 +244,35 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
   return {};
 }
 
+// Small factorisations in a loop's body, which would keep it from running as one kernel.
+Values factor_in_loop(const kiln::Graph& builder, Node loop, const Values& operands) {
+  const auto rule = [](const kiln::Graph& inner, const Node& node, const Values& given) {
+    return node.op == Op::Routine ? decompose_routine(inner, node, given, true)
+                                  : indexing_rule(inner, node, given);
+  };
+  loop.bodies = {std::make_shared<ir::Graph>(ir::rewrite(*loop.bodies[0], rule))};
+  return ir::emit_all(builder, std::move(loop), operands);
+}
+
 }  // namespace
 
 ir::Graph decompose(const ir::Graph& graph) {
-  bool is_wrapped = false;  // Whether this Lu is the one inside lu_keeping_nan.
+  bool is_done = false;  // Whether this node is the one that a rule has just put in its place.
   return ir::rewrite(
       graph, [&](const kiln::Graph& builder, const Node& node, const Values& operands) -> Values {
         if (node.op == Op::Cumulative) return blocked_cumulative(node, operands[0]);
-        if (node.op == Op::Loop) return in_lockstep(builder, node, operands);
         if (node.op == Op::Determinant) return {ir::LuFactors(operands[0]).determinant()};
+        const auto is_routine = [](const Node& inner) { return inner.op == Op::Routine; };
+        if (node.op == Op::Loop && !is_done && node.bodies[0]->has(is_routine)) {
+          const ir::Override done(is_done, true);
+          return factor_in_loop(builder, node, operands);
+        }
         if (node.op != Op::Routine) return indexing_rule(builder, node, operands);
-        Values results = decompose_routine(builder, node, operands);
-        if (!results.empty() || !node.is(Routine::Lu) || node.device.is_host() || is_wrapped) {
+        Values results = decompose_routine(builder, node, operands, false);
+        if (!results.empty() || !node.is(Routine::Lu) || node.device.is_host() || is_done) {
           return results;
         }
-        const ir::Override wrapped(is_wrapped, true);
+        const ir::Override done(is_done, true);
         return lu_keeping_nan(node, operands[0]);
       });
 }

@@ -8,10 +8,11 @@
 #include "ir/verify.h"
 #include "passes/decompose.h"
 #include "passes/expand.h"
-#include "passes/hoist.h"
 #include "passes/indexing.h"
+#include "passes/loops/hoist.h"
+#include "passes/loops/prune_bodies.h"
+#include "passes/loops/sequences.h"
 #include "passes/placement.h"
-#include "passes/prune_bodies.h"
 #include "passes/relax.h"
 #include "passes/simplify.h"
 #include "passes/size_rules.h"
@@ -35,12 +36,14 @@ struct Pass {
 std::vector<Pass> pass_list() {
   return {
       {"prune", prune_bodies, &Options::optimize, {Op::Loop, Op::Branch}},
+      {"sequences", multiply_sequences, &Options::optimize, {Op::Loop}},
       {"simplify", simplify, &Options::optimize},
       {"indexing", lower_indexing, nullptr, {Op::Index, Op::IndexUpdate}},
       {"transfers", eliminate_transfers, &Options::optimize, {Op::Transfer}},
-      {"decompose", decompose, nullptr, {Op::Cumulative, Op::Routine, Op::Determinant, Op::Loop}},
+      {"decompose", decompose, nullptr, {Op::Cumulative, Op::Routine, Op::Determinant}},
       {"expand", expand},
       {"hoist", hoist, &Options::optimize, {Op::Loop, Op::Branch}},
+      {"trim", prune_bodies, &Options::optimize, {Op::Loop}},
       {"cleanup", simplify, &Options::optimize},
       {"relax", relax, &Options::relaxed},
   };

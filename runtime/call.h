@@ -73,6 +73,7 @@ class Call {
   void run(const format::LibraryCall& call);
   void run(const format::Measure& measure);
   void run(const format::Require& require);
+  void run(const format::Commit& commit);
   void run(const format::Loop& loop);
   void run(const format::Branch& branch);
   void run(const format::CustomCall& call);

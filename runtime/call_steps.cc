@@ -79,6 +79,8 @@ void Call::run(const format::Require& require) {
   executable_.raise(require.check, 0, frame());
 }
 
+void Call::run(const format::Commit& /*commit*/) { check_statuses(); }
+
 // Flushing makes each trip's launches a run of their own, which a GPU can replay.
 void Call::run(const format::Loop& loop) {
   const int64_t count = frame()(loop.count);

@@ -111,6 +111,7 @@ void Executable::study_plan() {
                          [&](const format::CustomCall& call) { load_custom(call); },
                          [&](const format::Measure&) { can_fail_late = true; },
                          [&](const format::Require&) { can_fail_late |= has_begun; },
+                         [&](const format::Commit&) { can_fail_late = false; },
                          [&](const format::Loop&) { has_long_loop = true; },
                          [](const format::Branch&) {}};
   for_each_step(module.steps, [&](const format::Step& step) {

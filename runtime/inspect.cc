@@ -122,6 +122,7 @@ class PlanPrinter {
   void print(const Measure& measure) {
     line("measure {} = b{}", symbol(measure.symbol), measure.buffer);
   }
+  void print(const Commit& /*commit*/) { line("commit"); }
   void print(const Require& require) {
     line("require {} > 0 if {} > 0", text(require.size), text(require.work));
   }

@@ -85,10 +85,16 @@ using ParallelFor = void (*)(void (*task)(void* context, int64_t i), void* conte
 // A long loop on the CPU calls this now and then, and ends the launch if it is true.
 using ShouldStop = bool (*)();
 
+// A ParallelFor for tasks that may run long. While the caller waits for them, it watches for an
+// interrupt, and then sets the status to kStopped.
+using WatchedFor = void (*)(void (*task)(void* context, int64_t i), void* context, int64_t count,
+                            Status* status);
+
 // A CPU entry point gets the addresses of all the module's buffers and the values of all its
 // symbols, by position, and reads only the buffers that its Launch lists.
 using HostEntry = void (*)(void* const* buffers, const int64_t* symbols, Status* status,
-                           ParallelFor parallel_for, ShouldStop should_stop);
+                           ParallelFor parallel_for, ShouldStop should_stop,
+                           WatchedFor watched_for);
 
 // A GPU kernel takes a pointer for each of `buffers`, an int64 for each of `symbols`, and last, if
 // `can_fail`, a pointer to the Status. A grid of zero blocks is skipped.
@@ -157,6 +163,9 @@ struct CustomCall {
   Callback callback;  // Never stored: whoever compiles the graph supplies it.
 };
 
+// Waits, and fails the call if any check has failed. No earlier step has written a state.
+struct Commit {};
+
 struct Step;
 
 // With a `condition`, a buffer holding one bool, runs while that is true. Otherwise runs `count`
@@ -174,7 +183,8 @@ struct Branch {
 };
 
 struct Step {
-  std::variant<Launch, Copy, LibraryCall, Measure, Require, Loop, Branch, CustomCall> action;
+  std::variant<Launch, Copy, LibraryCall, Measure, Require, Loop, Branch, CustomCall, Commit>
+      action;
 };
 
 struct Module {

@@ -188,6 +188,7 @@ class Validator {
     check(step.work);
     at(module_.checks, step.check, "no such check");
   }
+  void check(const Commit& /*commit*/) const {}
   void check(const Loop& loop) const {
     check(loop.count);
     if (loop.counter != -1) check_variable(loop.counter);

@@ -42,6 +42,7 @@ void fields(auto& archive, LibraryCall& x) {
 }
 void fields(auto& archive, Measure& x) { archive(x.buffer, x.symbol); }
 void fields(auto& archive, Require& x) { archive(x.size, x.work, x.check); }
+void fields(auto& /*archive*/, Commit& /*x*/) {}
 void fields(auto& archive, Loop& x) { archive(x.count, x.counter, x.condition, x.body); }
 void fields(auto& archive, Branch& x) { archive(x.condition, x.if_true, x.if_false); }
 void fields(auto& archive, CustomCall::Argument& x) { archive(x.kind, x.dtype, x.shape, x.buffer, x.bits); }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "codegen/print/control.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -18,10 +19,12 @@ using Kind = ir::Expression::Kind;
 
 class CpuKernelPrinter {
  public:
-  CpuKernelPrinter(const ir::Kernel& kernel, const Schedule& schedule, Printer& printer)
+  CpuKernelPrinter(const ir::Kernel& kernel, const Schedule& schedule, Printer& printer,
+                   InterruptPrinter& interrupts)
       : kernel_(kernel),
         schedule_(schedule),
         print_(printer),
+        interrupts_(interrupts),
         program_(printer.program),
         expressions_(*printer.program.expressions),
         unit_(printer.unit) {
@@ -42,7 +45,9 @@ class CpuKernelPrinter {
       begin = "begin";
       end = "end";
     }
-    print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
+    interrupts_.print_own_fuel(kernel_);
+    if (kernel_.nests.empty())
+      print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
     for_each_statement(
         kernel_, [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
     const bool is_static = kernel_.rows.is_static();
@@ -174,13 +179,26 @@ class CpuKernelPrinter {
       print_.out.line("{}{} {}[{}];", size > 1 ? "alignas(64) " : "", unit_.name({local.dtype}),
                       print_.buffer_name(buffer), size);
     }
-    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
+    print_nests(kernel_, print_, interrupts_,
+                {[&](size_t first, size_t last) { print_loops(first, last); },
+                 [&](BufferId condition) { return holds_for_any(condition); }});
+  }
+
+  void print_loops(size_t first, size_t end) {
+    for (size_t i = first; i < end; ++i) {
       if (schedule_.along_columns[i]) {
         print_along_columns(i);
       } else {
         print_across_rows(kernel_.loops[i]);
       }
     }
+    print_.width = 1;
+  }
+
+  std::string holds_for_any(BufferId condition) {
+    const std::string flags = print_.buffer_name(condition);
+    if (rows_ == 1) return flags + "[0]";
+    return text("__builtin_reduce_or(*(const {}*){})", unit_.name({DType::Bool, rows_}), flags);
   }
 
   void print_across_rows(const ir::ColumnLoop& original) {
@@ -333,6 +351,7 @@ class CpuKernelPrinter {
   const ir::Kernel& kernel_;
   const Schedule& schedule_;
   Printer& print_;
+  InterruptPrinter& interrupts_;
   ir::Program& program_;
   ir::Expressions& expressions_;
   TranslationUnit& unit_;
@@ -343,8 +362,9 @@ class CpuKernelPrinter {
 
 }  // namespace
 
-void print_cpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, Printer& printer) {
-  CpuKernelPrinter(kernel, schedule, printer).print();
+void print_cpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, Printer& printer,
+                      InterruptPrinter& interrupts) {
+  CpuKernelPrinter(kernel, schedule, printer, interrupts).print();
 }
 
 }  // namespace kiln::codegen

@@ -25,12 +25,13 @@ class EntryPrinter {
     SourceWriter out;
     out.open(
         text("\nextern \"C\" void {}(void* const* buffers, const i64* sizes, Status* status, "
-             "ParallelFor parallel_for, bool (*should_stop)())",
+             "ParallelFor parallel_for, bool (*should_stop)(), "
+             "void (*watched_for)(void (*)(void*, i64), void*, i64, Status*))",
              context_.entry));
     for (const int symbol : entry_.symbols) out.line("const i64 n{0} = sizes[{0}];", symbol);
     interrupts_.print_declarations(out);
     context_.unit.functions += out.source() + entry_.out.source() + "}\n";
-    return interrupts_.has_polled();
+    return interrupts_.has_polled() || has_long_kernel_;
   }
 
  private:
@@ -55,7 +56,10 @@ class EntryPrinter {
     const Schedule& schedule = context_.schedules[kernel.number];
     const ir::Footprint footprint = ir::footprint_of(context_.program, kernel);
     Printer body(context_.program, context_.unit);
-    print_cpu_kernel(kernel, schedule, body);
+    InterruptPrinter own(context_.schedules, body);
+    print_cpu_kernel(kernel, schedule, body, own);
+    const bool can_stop = own.has_polled();
+    has_long_kernel_ |= can_stop;
     std::vector<std::string> parameters;
     std::vector<std::string> arguments;
     const auto pass = [&](std::string parameter, std::string argument) {
@@ -67,10 +71,11 @@ class EntryPrinter {
       pass(buffer_parameter(buffer, footprint, body), pointer(buffer));
     }
     for (const int symbol : body.symbols) pass(text("i64 n{}", symbol), text("n{}", symbol));
-    if (footprint.can_fail) pass("Status* status", "status");
+    if (footprint.can_fail || can_stop) pass("Status* status", "status");
+    if (can_stop) pass("bool (*should_stop)()", "should_stop");
     entry_.symbols.insert(body.symbols.begin(), body.symbols.end());
 
-    const bool is_tiny = kernel.rows.is_static() &&
+    const bool is_tiny = kernel.rows.is_static() && kernel.nests.empty() &&
                          kernel.rows.factor <= cost::cpu::kMostInlinedRows &&
                          (inlined_ += footprint.operations) <= cost::cpu::kMostInlinedNodes;
     context_.unit.functions +=
@@ -79,17 +84,21 @@ class EntryPrinter {
              schedule.row_width,
              is_tiny ? context_.unit.dialect.function : "__attribute__((noinline)) static",
              kernel.number, join(parameters, ",\n    "), body.out.source());
-    const std::string call = text("kernel{}({});", kernel.number, join(arguments));
-    if (schedule.grid == 1) {
+    print_call(text("kernel{}({});", kernel.number, join(arguments)), schedule.grid, can_stop);
+    if (can_stop) entry_.out.line("if (status->check == {}) return;", format::Status::kStopped);
+  }
+
+  void print_call(const std::string& call, Extent grid, bool can_stop) {
+    if (grid == 1) {
       entry_.out.line("{}", call);
       return;
     }
     const auto scope = entry_.open();
     entry_.out.line("auto task = [=](i64 block) {{ {} }};", call);
-    const std::string chunks = entry_.size(schedule.grid);
-    if (!schedule.grid.is_static()) entry_.out.line("if ({} == 1) task(0); else", chunks);
-    entry_.out.line("parallel_for([](void* t, i64 i) {{ (*(decltype(task)*)t)(i); }}, &task, {});",
-                    chunks);
+    const std::string chunks = entry_.size(grid);
+    if (!grid.is_static()) entry_.out.line("if ({} == 1) task(0); else", chunks);
+    entry_.out.line("{}([](void* t, i64 i) {{ (*(decltype(task)*)t)(i); }}, &task, {}{});",
+                    can_stop ? "watched_for" : "parallel_for", chunks, can_stop ? ", status" : "");
   }
 
   const Sequence& sequence_;
@@ -97,6 +106,7 @@ class EntryPrinter {
   Printer entry_;
   InterruptPrinter interrupts_{context_.schedules, entry_};
   int inlined_ = 0;
+  bool has_long_kernel_ = false;
 };
 
 }  // namespace

@@ -74,6 +74,7 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   int64_t row_cost = 0;
   for (const ir::ColumnLoop& loop : kernel.loops) {
     longest = std::max(longest, program.estimate(loop.columns));
+    if (!kernel.nests.empty() && loop.trips == 1) continue;  // It is outside the loops.
     const int64_t all = cost_of(loop, program, kRowOrColumn);
     row_cost += program.estimate(loop.columns) < kShortestVectorRow
                     ? all * loop.columns.factor
@@ -93,7 +94,13 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
     across = overrides.vectorize == Vectorize::AcrossRows || longest == 1;
   }
   if (across) {
-    schedule.row_width = best_width(kernel.rows, native, longest == 1 ? row_cost : INT64_MAX,
+    // Each trip of a light loop waits for the last, so it takes as many registers as one that waits
+    // for memory.
+    const bool is_chain = !kernel.nests.empty() && row_cost <= kLatencyBoundCycles;
+    schedule.row_width = best_width(kernel.rows, native,
+                                    is_chain       ? 0
+                                    : longest == 1 ? row_cost
+                                                   : INT64_MAX,
                                     is_indirect_along(kernel.loops[0], ir::kRow));
     if (runs_along_far_rows(kernel, program))
       schedule.row_width = std::min<int>(schedule.row_width, kMostRunningRows);
@@ -141,7 +148,7 @@ void choose_prefetches(const ir::Kernel& kernel, ir::Program& program, Schedule&
   schedule.prefetching_loop = heaviest - kernel.loops.begin();
   const int64_t columns = heaviest->columns.factor;
   if (!heaviest->columns.is_static() || columns < kShortestPrefetchedRow ||
-      columns > kLongestPrefetchedRow || schedule.row_width > 1 ||
+      columns > kLongestPrefetchedRow || schedule.row_width > 1 || !kernel.nests.empty() ||
       program.estimate(kernel.rows) * columns < kSmallestPrefetchedArray ||
       cost_of(*heaviest, program, ir::bit(ir::kColumn)) < kLightestPrefetchingLoop) {
     return;
@@ -167,7 +174,7 @@ int64_t shortest_chunk(const ir::Kernel& kernel, ir::Program& program, int nativ
   int64_t rows = 1;
   for (const ir::ColumnLoop& loop : kernel.loops) {
     const int64_t columns = program.estimate(loop.columns);
-    cycles += static_cast<double>(columns) *
+    cycles += static_cast<double>(loop.trips) * static_cast<double>(columns) *
               static_cast<double>(cost_of(loop, program, kRowOrColumn)) / native;
     for (const ir::Statement& statement : loop.statements) {
       if (!statement.is_shared()) continue;

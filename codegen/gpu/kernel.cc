@@ -5,6 +5,7 @@
 
 #include "codegen/gpu/helpers.h"
 #include "codegen/gpu/statements.h"
+#include "codegen/print/control.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -19,11 +20,12 @@ using StatementKind = Statement::Kind;
 class GpuKernelPrinter {
  public:
   GpuKernelPrinter(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
-                   Printer& printer)
+                   Printer& printer, InterruptPrinter& interrupts)
       : kernel_(kernel),
         schedule_(schedule),
         shared_(shared),
         print_(printer),
+        interrupts_(interrupts),
         program_(printer.program),
         expressions_(*printer.program.expressions),
         unit_(printer.unit),
@@ -35,14 +37,18 @@ class GpuKernelPrinter {
       print_.out.line("const int member = thread % {0}, slot = thread / {0};", row_threads_);
     }
     // A kernel of one row may overwrite its input in place, so only its own thread may load that.
-    if (kernel_.rows != 1) {
+    if (kernel_.rows != 1 && kernel_.nests.empty()) {
       print_.hoist(ir::roots_of(kernel_), bit(ir::kRow) | bit(ir::kColumn) | ir::kIndirect, 1);
     }
-    for (const auto& [buffer, storage_class] : schedule_.storage) {
-      const int64_t size = program_.buffers[buffer].shape[0].factor;
-      if (storage_class == StorageClass::Shared)
-        shared_.declare(buffer, size * rows_in_block_, print_);
+    interrupts_.print_own_fuel(kernel_);
+    const int64_t base = shared_.used;
+    int64_t end = base;
+    for (const auto& [buffer, offset] : schedule_.shared_offsets) {
+      shared_.used = base + offset;
+      shared_.declare(buffer, program_.buffers[buffer].shape[0].factor * rows_in_block_, print_);
+      end = std::max(end, shared_.used);
     }
+    shared_.used = end;
     for_each_statement(
         kernel_, [&](size_t loop, const Statement& statement) { start_shared(loop, statement); });
     if (!private_copies_.empty()) barrier();
@@ -244,10 +250,7 @@ class GpuKernelPrinter {
     if (has_shared_rows()) barrier();
   }
 
-  bool has_shared_rows() const {
-    return std::ranges::any_of(
-        schedule_.storage, [](const auto& entry) { return entry.second == StorageClass::Shared; });
-  }
+  bool has_shared_rows() const { return !schedule_.shared_offsets.empty(); }
 
   void declare_row_arrays() {
     for (const auto& [buffer, storage_class] : schedule_.storage) {
@@ -260,37 +263,26 @@ class GpuKernelPrinter {
       }
       print_.out.line("{} {}[{}];", unit_.name({local.dtype}), print_.buffer_name(buffer), size);
     }
-    for_each_statement(kernel_, [&](size_t loop, const Statement& statement) {
-      if (statement.kind == StatementKind::RowTotal)
-        declare_accumulator(statement, 1, steps(loop) * schedule_.widths[loop]);
-    });
-  }
-
-  // Whether the loop touches what other threads of the row wrote since the last barrier.
-  bool must_wait(const ir::ColumnLoop& loop, std::set<BufferId>& pending) const {
-    const bool waits = std::ranges::any_of(
-        accesses_of(loop), [&](Expr access) { return pending.contains(access->buffer()); });
-    if (waits) pending.clear();
-    for (const Statement& statement : loop.statements) {
-      if (statement.destination == nullptr || statement.destination->operands.size() == 1) continue;
-      const auto storage_class = schedule_.storage.find(statement.destination->buffer());
-      if (storage_class == schedule_.storage.end() || storage_class->second == StorageClass::Shared)
-        pending.insert(statement.destination->buffer());
-    }
-    return waits && row_threads_ > 1;
   }
 
   void print_row(int row_width) {
     declare_row_arrays();
+    print_nests(kernel_, print_, interrupts_,
+                {[&](size_t first, size_t end) { print_loops(first, end, row_width); },
+                 [&](BufferId condition) { return print_.buffer_name(condition) + "[0]"; }});
+  }
+
+  void print_loops(size_t first, size_t end, int row_width) {
+    for (size_t i = first; i < end; ++i) {
+      for (const Statement& statement : kernel_.loops[i].statements) {
+        if (statement.kind == StatementKind::RowTotal)
+          declare_accumulator(statement, 1, steps(i) * schedule_.widths[i]);
+      }
+    }
     const bool may_lack_row =
         row_threads_ > 1 && ir::divisor_of(expressions_.size(kernel_.rows)) % rows_in_block_ != 0;
     std::optional<Printer::Scope> has_row;
-    std::set<BufferId> pending;
-    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
-      if (must_wait(kernel_.loops[i], pending)) {
-        has_row.reset();
-        barrier();
-      }
+    for (size_t i = first; i < end; ++i) {
       if (may_lack_row && !has_row)
         has_row.emplace(print_.open(text("if (row < {})", print_.size(kernel_.rows))));
       print_loop(i, row_width);
@@ -300,6 +292,9 @@ class GpuKernelPrinter {
         print_.store(statement.destination,
                      reduce(statement, expressions_.number(0), row_threads_, 1));
       }
+      if (!schedule_.waits_after[i]) continue;
+      has_row.reset();
+      barrier();
     }
   }
 
@@ -383,6 +378,7 @@ class GpuKernelPrinter {
   const Schedule& schedule_;
   SharedMemory& shared_;
   Printer& print_;
+  InterruptPrinter& interrupts_;
   ir::Program& program_;
   ir::Expressions& expressions_;
   TranslationUnit& unit_;
@@ -405,9 +401,9 @@ void SharedMemory::declare(BufferId buffer, int64_t elements, Printer& printer) 
 }
 
 void print_gpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
-                      Printer& printer) {
+                      Printer& printer, InterruptPrinter& interrupts) {
   const int64_t used = shared.used;
-  GpuKernelPrinter(kernel, schedule, shared, printer).print();
+  GpuKernelPrinter(kernel, schedule, shared, printer, interrupts).print();
   shared.used = used;
 }
 

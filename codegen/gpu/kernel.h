@@ -4,7 +4,7 @@
 #include <set>
 
 #include "codegen/plan/schedule.h"
-#include "codegen/print/printer.h"
+#include "codegen/print/interrupts.h"
 
 namespace kiln::codegen {
 
@@ -23,6 +23,6 @@ class SharedMemory {
 
 // The function has `thread`, and as `block` the block's number within this kernel's grid.
 void print_gpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
-                      Printer& printer);
+                      Printer& printer, InterruptPrinter& interrupts);
 
 }  // namespace kiln::codegen

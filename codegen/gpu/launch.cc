@@ -33,7 +33,7 @@ class SequencePrinter {
           schedule.row_threads == 1 ? "a thread" : text("{} threads", schedule.row_threads));
       {
         const auto scope = print_.open();
-        print_gpu_kernel(*kernel, schedule, shared_, print_);
+        print_gpu_kernel(*kernel, schedule, shared_, print_, interrupts_);
       }
       if (then_wait) barrier();
       return;

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "codegen/gpu/rereads.h"
+#include "codegen/gpu/row_memory.h"
 #include "codegen/plan/schedule.h"
 #include "codegen/plan/tiling.h"
 #include "ir/kernel/cost.h"
@@ -51,11 +52,13 @@ class GpuScheduler {
   }
 
   Schedule run() {
-    if (!overrides_.no_on_chip) keep_rereads(kernel_, kLongestThreadRow, program_);
+    if (!overrides_.no_on_chip && kernel_.nests.empty())
+      keep_rereads(kernel_, kLongestThreadRow, program_);
     classify_locals();
     choose_widths();
-    choose_row_threads();
-    assign_storage();
+    kernel_.nests.empty() ? choose_row_threads() : choose_level();
+    shared_room_ -=
+        plan_row_memory(kernel_, program_, schedule_, shared_room_, overrides_.no_on_chip);
     choose_private_copies();
     choose_grid();
     choose_residency();
@@ -179,10 +182,6 @@ class GpuScheduler {
     }
   }
 
-  static int64_t registers_of(const ir::Buffer& local, int64_t row_threads) {
-    return divide_up(local.shape[0].factor, row_threads) * divide_up(size_of(local.dtype), 4);
-  }
-
   int64_t registers(int64_t row_threads) const {
     int64_t total = 0;
     for (const auto& [buffer, storage_class] : schedule_.storage) {
@@ -245,33 +244,21 @@ class GpuScheduler {
     schedule_.row_threads = static_cast<int>(std::min<int64_t>(row_threads, schedule_.block));
   }
 
-  void assign_storage() {
-    int64_t used = 0;
-    std::vector<BufferId> spilled;
-    for (auto& [buffer, storage_class] : schedule_.storage) {
-      const ir::Buffer& local = program_.buffers[buffer];
-      if (schedule_.row_threads == 1) storage_class = StorageClass::Private;
-      if (storage_class == StorageClass::Private && local.shape[0] == 1) continue;
-      const int64_t needed = registers_of(local, schedule_.row_threads);
-      if (storage_class != StorageClass::Shared && used + needed <= kMostArrayRegisters &&
-          !overrides_.no_on_chip) {
-        used += needed;
-        continue;
-      }
-      storage_class = StorageClass::Shared;
-      const int64_t bytes =
-          divide_up(bytes_of(local) * (schedule_.block / schedule_.row_threads), 16) * 16;
-      if (bytes > shared_room_ || overrides_.no_on_chip) {
-        spilled.push_back(buffer);
-      } else {
-        shared_room_ -= bytes;
-        uses_shared_rows_ = true;
-      }
+  // A row with loops of its own has one thread or a whole block, so that all the threads that share
+  // a barrier make the same trips.
+  void choose_level() {
+    const int64_t rows_each = program_.estimate(kernel_.rows) / target_.multiprocessors;
+    bool is_alone =
+        longest_ <= kLongestThreadRow || (longest_ <= cost::kShortLoop && rows_each >= kUsualBlock);
+    int64_t threads = is_alone ? power_below(rows_each / 2) : power_above(vectors_);
+    threads = std::min<int64_t>(threads,
+                                is_alone || rows_each >= kRowsToFill ? kUsualBlock : max_block());
+    if (overrides_.row_threads > 0 && longest_ > 1) {
+      is_alone = overrides_.row_threads == 1;
+      threads = is_alone ? overrides_.block : overrides_.row_threads;
     }
-    for (const BufferId buffer : spilled) {
-      schedule_.storage.erase(buffer);
-      move_to_memory(buffer, kernel_, program_);
-    }
+    schedule_.block = static_cast<int>(std::min<int64_t>(std::max(threads, kWarp), max_block()));
+    schedule_.row_threads = is_alone ? 1 : schedule_.block;
   }
 
   // A scatter with many updates for each element gets a private copy of its buffer in each block.
@@ -302,7 +289,8 @@ class GpuScheduler {
       replicas = static_cast<int>(std::min(power_below(shared_room_ / bytes), kMostReplicas));
     }
     // Fewer, larger blocks have fewer private copies to clear and combine.
-    if (overrides_.block == 0 && !uses_shared_rows_ && registers(schedule_.row_threads) == 0) {
+    if (overrides_.block == 0 && schedule_.shared_offsets.empty() &&
+        registers(schedule_.row_threads) == 0) {
       schedule_.block = std::min(max_block(), 2 * kUsualBlock);
     }
   }
@@ -312,7 +300,7 @@ class GpuScheduler {
     const auto is_light = [&](const ir::ColumnLoop& loop) {
       return cost_of(loop, program_, kRowOrColumn) <= kLightKernelCycles;
     };
-    if (schedule_.row_threads > 1 && schedule_.block == kUsualBlock &&
+    if (schedule_.row_threads > 1 && schedule_.block == kUsualBlock && kernel_.nests.empty() &&
         registers(schedule_.row_threads) == 0 && !has_shared_ &&
         std::ranges::all_of(kernel_.loops, is_light) &&
         ir::footprint_of(program_, kernel_).can_fail) {
@@ -347,7 +335,7 @@ class GpuScheduler {
     int64_t thread_cost = 0;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       thread_cost +=
-          std::min(cost_of(loop, program_, kRowOrColumn), kCap) *
+          std::min(cost_of(loop, program_, kRowOrColumn), kCap) * std::min(loop.trips, kCap >> 8) *
           std::min(divide_up(program_.estimate(loop.columns), schedule_.row_threads), kCap);
     }
     const bool is_tiny = needed.is_static() && needed.factor <= kMostTinyRounds &&
@@ -389,7 +377,6 @@ class GpuScheduler {
   int64_t vectors_ = 1;
   int64_t largest_private_copy_ = 0;
   bool has_shared_ = false, has_wide_total_ = false;
-  bool uses_shared_rows_ = false;
   bool is_narrowed_ = false;  // Whether misalignment has cost some loop its vector accesses.
 };
 

@@ -50,6 +50,11 @@ class StatementPrinter {
   void print(const ir::ColumnLoop& loop) {
     // The threads of a row all compute its scalars, and the first writes them for the rest.
     const bool is_repeated = loop.columns == 1 && context_.schedule.row_threads > 1;
+    if (is_repeated && updates_in_place(loop)) {
+      const auto first = print_.open("if (member == 0)");
+      for (const Statement& statement : print_.compute(loop.statements)) write(statement, true);
+      return;
+    }
     for (const Statement& statement : print_.compute(loop.statements)) {
       std::optional<Printer::Scope> first;
       if (is_repeated &&
@@ -61,6 +66,14 @@ class StatementPrinter {
   }
 
  private:
+  bool updates_in_place(const ir::ColumnLoop& loop) const {
+    const std::vector<Expr> loads = ir::loads_of(ir::roots_of(loop));
+    return ir::only_stores_to_memory(print_.program, loop) &&
+           std::ranges::any_of(loop.statements, [&](const Statement& statement) {
+             return std::ranges::count(loads, statement.destination) > 0;
+           });
+  }
+
   Printer::Scope open_lanes() {
     print_.out.line("#pragma unroll");
     Printer::Scope each_lane = print_.open_loop(lane_);

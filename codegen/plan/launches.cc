@@ -91,35 +91,6 @@ class LaunchPlanner {
     return control.op != ir::Op::Branch || may_diverge(control.device_index);
   }
 
-  // Whether the loop is one kernel in which no thread touches an element that another has written
-  // in any trip. Each block can then make all the trips by itself.
-  bool keeps_threads_apart(const ir::Control& control) const {
-    if (control.op != ir::Op::Loop || control.condition >= 0 || control.bodies[0].size() != 1)
-      return false;
-    const auto* kernel = std::get_if<ir::Kernel>(&control.bodies[0][0].action);
-    if (kernel == nullptr || kernel->loops.size() != 1) return false;
-    const auto is_counter = [&](ir::Expr part) {
-      return part->kind == ir::Expression::Kind::Symbol && part->number == control.counter;
-    };
-    std::unordered_map<BufferId, ir::Expr> destinations;
-    for (const ir::Statement& statement : kernel->loops[0].statements) {
-      const ir::Expr destination = statement.destination;
-      if (destination == nullptr) continue;
-      // A carry must be at the same address in each trip. Stacked results move, but never overlap.
-      const bool is_carry = std::ranges::count(control.carries, destination->buffer(),
-                                               &std::pair<BufferId, BufferId>::first) > 0;
-      if (statement.kind != ir::Statement::Kind::Store || destination->depends_on(ir::kIndirect) ||
-          !destinations.emplace(destination->buffer(), destination).second ||
-          (is_carry && std::ranges::any_of(ir::subexpressions({&destination, 1}), is_counter))) {
-        return false;
-      }
-    }
-    return std::ranges::all_of(ir::loads_of(ir::roots_of(*kernel)), [&](ir::Expr load) {
-      const auto destination = destinations.find(load->buffer());
-      return destination == destinations.end() || destination->second == load;
-    });
-  }
-
   std::optional<Demand> demand_of(const ir::Step& step) const {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
       const Schedule& schedule = schedules_[kernel->number];
@@ -133,8 +104,8 @@ class LaunchPlanner {
     for (const auto& body : control->bodies) {
       for (const ir::Step& inner : body) {
         const std::optional<Demand> demand = demand_of(inner);
-        if (!demand || (demand->grid != 1 && !keeps_threads_apart(*control)) ||
-            demand->device_index != control->device_index || (all && all->block != demand->block)) {
+        if (!demand || demand->grid != 1 || demand->device_index != control->device_index ||
+            (all && all->block != demand->block)) {
           return std::nullopt;
         }
         all = demand;

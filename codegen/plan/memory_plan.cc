@@ -77,7 +77,8 @@ std::set<BufferId> find_mappable(ir::Program& program, const std::vector<Planned
   for (const PlannedStep& step : steps) {
     for (const Sequence& sequence : step.sequences) {
       const bool loops = std::ranges::any_of(sequence.steps, [](const ir::Step* inner) {
-        return std::holds_alternative<ir::Control>(inner->action);
+        const auto* kernel = std::get_if<ir::Kernel>(&inner->action);
+        return kernel == nullptr || !kernel->nests.empty();
       });
       written.insert(sequence.footprint.writes.begin(), sequence.footprint.writes.end());
       for (const BufferId buffer : sequence.footprint.reads) {

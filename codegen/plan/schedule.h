@@ -32,8 +32,10 @@ struct Schedule {
 
   // GPU only.
   int block = 1;
-  int row_threads = 1;        // Threads that share a row.
-  bool is_one_round = false;  // Whether the grid is known to cover every row.
+  int row_threads = 1;                             // Threads that share a row.
+  std::map<ir::BufferId, int64_t> shared_offsets;  // In bytes, of the Shared Locals.
+  std::vector<bool> waits_after;                   // For each loop, whether a barrier follows it.
+  bool is_one_round = false;                       // Whether the grid is known to cover every row.
   int resident =
       0;  // Blocks that a multiprocessor should hold at once; 0 leaves it to the compiler.
   // Scatters that go to a private copy in each block's shared memory, with the number of replicas

@@ -108,7 +108,7 @@ bool runs_across_rows(Expr access) {
 void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
   const int64_t height = cost::kTileHeight;
   const int64_t width = cost::kTileWidth.on(program.targets[kernel.device_index].device);
-  if (kernel.loops.size() != 1) return;
+  if (kernel.loops.size() != 1 || !kernel.nests.empty()) return;
   ir::ColumnLoop& loop = kernel.loops[0];
   if (program.estimate(kernel.rows) < height / 2 ||
       program.estimate(loop.columns) < cost::kShortestTiledRow ||

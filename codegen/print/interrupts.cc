@@ -7,17 +7,82 @@
 
 namespace kiln::codegen {
 
+double InterruptPrinter::cycles_of(const ir::ColumnLoop& loop) const {
+  return static_cast<double>(
+      cost_of(loop, print_.program, ir::kRowOrColumn | ir::bit(ir::kSerial)) +
+      std::ssize(ir::subexpressions(ir::roots_of(loop))));
+}
+
 void InterruptPrinter::add_work(const ir::Kernel& kernel, std::vector<Term>& terms) const {
   const Schedule& schedule = schedules_[kernel.number];
   const bool on_host = print_.unit.target.device.is_host();
   if (!on_host) terms.push_back({cost::kGpuKernelCycles, 1, 1, 1});
+  if (may_run_long(kernel)) terms.push_back({cost::kFirstGpuFuel, 1, 1, 1});
   for (const ir::ColumnLoop& loop : kernel.loops) {
-    const auto cycles =
-        static_cast<double>(cost_of(loop, print_.program, ir::kRowOrColumn | ir::bit(ir::kSerial)) +
-                            std::ssize(ir::subexpressions(ir::roots_of(loop))));
+    const double cycles = cycles_of(loop) * static_cast<double>(loop.trips);
     terms.push_back({cycles / (on_host ? 1 : schedule.block), kernel.rows, loop.columns,
                      on_host ? 1 : schedule.grid});
   }
+}
+
+// Of one thread.
+std::vector<InterruptPrinter::Term> InterruptPrinter::work_of(const ir::Kernel& kernel,
+                                                              const ir::Nest& nest) const {
+  const Schedule& schedule = schedules_[kernel.number];
+  std::vector<Term> terms;
+  for (size_t i = nest.first; i < nest.end && nest.kind == ir::Nest::Kind::Run; ++i) {
+    terms.push_back({cycles_of(kernel.loops[i]), 1, kernel.loops[i].columns, schedule.row_threads});
+    if (schedule.row_threads > 1) terms.push_back({cost::kGpuKernelCycles, 1, 1, 1});
+  }
+  const auto add = [&](const std::vector<ir::Nest>& parts) {
+    for (const ir::Nest& inner : parts) {
+      const bool is_loop = inner.kind == ir::Nest::Kind::Loop;
+      if (is_loop && (inner.condition >= 0 || !inner.count.is_static())) continue;
+      for (Term term : work_of(kernel, inner)) {
+        if (is_loop) term.factor *= static_cast<double>(inner.count.factor);
+        terms.push_back(term);
+      }
+    }
+  };
+  add(nest.test);
+  std::ranges::for_each(nest.bodies, add);
+  return terms;
+}
+
+bool InterruptPrinter::may_run_long(const ir::Kernel& kernel) const {
+  bool is_unbounded = false;
+  ir::for_each_nest(kernel.nests, [&](const ir::Nest& nest) {
+    is_unbounded |=
+        nest.kind == ir::Nest::Kind::Loop && (nest.condition >= 0 || !nest.count.is_static());
+  });
+  if (kernel.nests.empty() || is_unbounded) return is_unbounded;
+  const Schedule& schedule = schedules_[kernel.number];
+  const Target& target = print_.unit.target;
+  const int64_t at_once = target.device.is_host() ? schedule.row_width
+                                                  : int64_t{target.multiprocessors} *
+                                                        (schedule.block / schedule.row_threads);
+  double work = 0;
+  for (const auto& [factor, rows, columns, threads] :
+       work_of(kernel, {.kind = ir::Nest::Kind::Branch, .test = kernel.nests})) {
+    if (!columns.is_static() || !kernel.rows.is_static()) return true;
+    work += factor * static_cast<double>(columns.factor) / static_cast<double>(threads.factor);
+  }
+  const int64_t rounds = kernel.rows.factor / std::max<int64_t>(at_once, 1) + 1;
+  return work * static_cast<double>(rounds) > cost::kShortLoopCycles;
+}
+
+// A short inner loop leaves the polling to the one around it.
+bool InterruptPrinter::polls(const ir::Kernel& kernel, const ir::Nest& loop) const {
+  if (loop.condition >= 0 || !loop.count.is_static()) return true;
+  if (!may_run_long(kernel)) return false;
+  double work = 0;
+  for (const auto& [factor, rows, columns, threads] : work_of(kernel, loop)) {
+    work += factor * static_cast<double>(print_.program.estimate(columns)) /
+            static_cast<double>(threads.factor);
+  }
+  const auto is_it = [&](const ir::Nest& outermost) { return &outermost == &loop; };
+  return std::ranges::any_of(kernel.nests, is_it) ||
+         work * static_cast<double>(loop.count.factor) > cost::kFirstGpuFuel;
 }
 
 std::vector<InterruptPrinter::Term> InterruptPrinter::work_of(const ir::Control& control) const {
@@ -39,6 +104,7 @@ std::vector<InterruptPrinter::Term> InterruptPrinter::work_of(const ir::Control&
 
 bool InterruptPrinter::has_long_loop(const ir::Control& control) const {
   const auto is_long = [&](const ir::Step& step) {
+    if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) return may_run_long(*kernel);
     const auto* inner = std::get_if<ir::Control>(&step.action);
     return inner != nullptr &&
            (inner->op == ir::Op::Loop ? may_run_long(*inner) : has_long_loop(*inner));
@@ -59,11 +125,35 @@ bool InterruptPrinter::may_run_long(const ir::Control& loop) const {
   return work * static_cast<double>(loop.count.factor) > cost::kShortLoopCycles;
 }
 
+std::optional<Polling> InterruptPrinter::polling(const ir::Control& loop) {
+  if (!may_run_long(loop)) return std::nullopt;
+  const std::vector<Term> terms = work_of(loop);
+  const bool is_alone =
+      std::ranges::all_of(terms, [](const Term& term) { return term.blocks == 1; });
+  const Scope scope = is_alone ? Scope::LoneBlock : Scope::Block;
+  return Polling{declare_cost(terms), [this, scope] { print_poll(scope); }};
+}
+
+std::optional<Polling> InterruptPrinter::polling(const ir::Kernel& kernel, const ir::Nest& loop) {
+  if (!polls(kernel, loop)) return std::nullopt;
+  const Schedule& schedule = schedules_[kernel.number];
+  const Scope scope = schedule.row_threads == 1 ? Scope::Thread
+                      : schedule.grid == 1      ? Scope::LoneBlock
+                                                : Scope::Block;
+  return Polling{declare_cost(work_of(kernel, loop)), [this, scope] { print_poll(scope); }};
+}
+
+void InterruptPrinter::print_own_fuel(const ir::Kernel& kernel) {
+  if (!may_run_long(kernel)) return;
+  const bool on_host = print_.unit.target.device.is_host();
+  print_.out.line("i32 fuel = {};", on_host ? cost::kFuel : cost::kFirstGpuFuel);
+}
+
 // In floats, which cannot overflow.
-std::string InterruptPrinter::declare_cost(const ir::Control& loop) {
+std::string InterruptPrinter::declare_cost(const std::vector<Term>& terms) {
   double fixed = 1;
   std::string varying;
-  for (const auto& [factor, rows, columns, blocks] : work_of(loop)) {
+  for (const auto& [factor, rows, columns, blocks] : terms) {
     if (rows.is_static() && columns.is_static() && blocks.is_static()) {
       fixed += factor * static_cast<double>(rows.factor) * static_cast<double>(columns.factor) /
                static_cast<double>(std::max<int64_t>(blocks.factor, 1));
@@ -78,20 +168,19 @@ std::string InterruptPrinter::declare_cost(const ir::Control& loop) {
   return print_.let({DType::I32}, text("{0} < {1} ? (i32){0} : {1}", work, cost::kFuel));
 }
 
-// Gives all threads of a block the same answer to whether they must stop: for an interrupt, or for
-// a failed check, after which a loop's condition means nothing and might hold for ever.
-std::string InterruptPrinter::print_gpu_question(const ir::Control& loop) {
+// Gives all threads of the scope the same answer to whether they must stop: for an interrupt, or
+// for a failed check, after which a loop's condition means nothing and might hold for ever.
+std::string InterruptPrinter::print_gpu_question(Scope scope) {
   const Dialect& dialect = print_.unit.dialect;
   print_.out.line("volatile {}Status* const call = call_status;", dialect.global_pointer);
   const std::string is_over =
       text("((call->caller == {}) | (call->check != 0))", format::Status::kStopped);
+  if (scope == Scope::Thread) return text("(status->check != 0) | {}", is_over);
   if (print_.unit.target.device.backend == Backend::Cuda) {
     // If just one thread reads, the compiler makes the warps converge again in every trip. That
     // slows a lone block, while many blocks would crowd the bus if all their threads read.
-    const bool is_alone =
-        std::ranges::all_of(work_of(loop), [](const Term& term) { return term.blocks == 1; });
     return text("__syncthreads_or((status->check != 0) | ({}{}))",
-                is_alone ? "" : "thread == 0 && ", is_over);
+                scope == Scope::LoneBlock ? "" : "thread == 0 && ", is_over);
   }
   print_.out.line("if (thread == 0) is_stopping = {};", is_over);
   print_.out.line("{}", dialect.barrier);
@@ -104,16 +193,22 @@ std::string InterruptPrinter::print_gpu_question(const ir::Control& loop) {
 
 // A GPU's threads go on to what follows the loop, since later kernels may trust the range of what
 // that stores. The fuel stays spent, so each later loop ends at once.
-void InterruptPrinter::print_poll(const ir::Control& loop) {
+void InterruptPrinter::print_poll(Scope scope) {
   has_polled_ = true;
   const int stopped = format::Status::kStopped;
   const bool on_host = print_.unit.target.device.is_host();
-  const auto scope = print_.open(on_host ? "if (__builtin_expect(fuel < 0, 0))" : "if (fuel < 0)");
+  const auto spent = print_.open(on_host ? "if (__builtin_expect(fuel < 0, 0))" : "if (fuel < 0)");
   if (on_host) {
-    print_.out.line("if (should_stop()) {{ status->check = {}; return; }}", stopped);
+    // Only the calling thread learns of an interrupt. The others see it in the status.
+    print_.out.line("if (__atomic_load_n(&status->check, __ATOMIC_RELAXED) == {}) return;",
+                    stopped);
+    print_.out.line(
+        "if (should_stop()) return __atomic_store_n(&status->check, {}, __ATOMIC_RELAXED);",
+        stopped);
   } else {
-    const auto stop = print_.open(text("if ({})", print_gpu_question(loop)));
-    print_.out.line("if (thread == 0 && call->caller == {0}) call->check = {0};", stopped);
+    const auto stop = print_.open(text("if ({})", print_gpu_question(scope)));
+    print_.out.line("if ({1}call->caller == {0}) call->check = {0};", stopped,
+                    scope == Scope::Thread ? "" : "thread == 0 && ");
     print_.out.line("fuel = -1;");
     print_.out.line("break;");
   }

@@ -2,6 +2,8 @@
 // Each trip spends some, and when it runs out the loop asks whether it is to stop.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "codegen/plan/schedule.h"
@@ -9,18 +11,23 @@
 
 namespace kiln::codegen {
 
+struct Polling {
+  std::string cost;  // The work of one trip, from 1 to a whole load of fuel.
+  // Inside the loop: if the fuel has run out, leaves the loop or else refuels.
+  std::function<void()> print_poll;
+};
+
 class InterruptPrinter {
  public:
   InterruptPrinter(std::span<const Schedule> schedules, Printer& printer)
       : schedules_(schedules), print_(printer) {}
 
-  // False only if the sizes show that the loop is over within a fraction of a second.
-  bool may_run_long(const ir::Control& loop) const;
-
-  // Declares the work of one trip, from 1 to a whole load of fuel, and returns its name.
-  std::string declare_cost(const ir::Control& loop);
-  // Inside the loop: if the fuel has run out, leaves the loop or else refuels.
-  void print_poll(const ir::Control& loop);
+  // Nothing if the sizes show that the loop is over within a fraction of a second.
+  std::optional<Polling> polling(const ir::Control& loop);
+  std::optional<Polling> polling(const ir::Kernel& kernel, const ir::Nest& loop);
+  // Whether some loop within the kernel polls. It has fuel of its own, as its threads may differ.
+  bool may_run_long(const ir::Kernel& kernel) const;
+  void print_own_fuel(const ir::Kernel& kernel);
 
   // Whether the launch has a poll. It then starts with these declarations.
   bool has_polled() const { return has_polled_; }
@@ -32,11 +39,20 @@ class InterruptPrinter {
     double factor;
     Extent rows, columns, blocks;
   };
+  // Who must come to one answer.
+  enum class Scope : uint8_t { Thread, Block, LoneBlock };
+
+  bool may_run_long(const ir::Control& loop) const;
+  bool has_long_loop(const ir::Control& control) const;
+  bool polls(const ir::Kernel& kernel, const ir::Nest& loop) const;
   // Of one trip, leaving out the inner loops that spend fuel themselves.
   std::vector<Term> work_of(const ir::Control& control) const;
+  std::vector<Term> work_of(const ir::Kernel& kernel, const ir::Nest& nest) const;
   void add_work(const ir::Kernel& kernel, std::vector<Term>& terms) const;
-  std::string print_gpu_question(const ir::Control& loop);
-  bool has_long_loop(const ir::Control& control) const;
+  double cycles_of(const ir::ColumnLoop& loop) const;
+  std::string declare_cost(const std::vector<Term>& terms);
+  std::string print_gpu_question(Scope scope);
+  void print_poll(Scope scope);
 
   std::span<const Schedule> schedules_;
   Printer& print_;

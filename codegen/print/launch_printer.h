@@ -3,7 +3,7 @@
 
 #include "codegen/plan/launches.h"
 #include "codegen/plan/memory_plan.h"
-#include "codegen/print/interrupts.h"
+#include "codegen/print/control.h"
 #include "codegen/print/printer.h"
 
 namespace kiln::codegen {
@@ -21,11 +21,6 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
 // For devices and dtypes that have no library.
 format::Launch print_gpu_matmul(const ir::Call& call, const LaunchContext& context);
 std::vector<format::Step> print_gpu_sort(const ir::Call& call, const LaunchContext& context);
-
-// Prints a loop or a branch around its bodies. `condition` returns the text of its condition.
-void print_control(const ir::Control& control, Printer& printer, InterruptPrinter& interrupts,
-                   const std::function<std::string()>& condition,
-                   const std::function<void(const ir::Step&)>& print_step);
 
 // "f32* __restrict x". Only what is not both read and written is promised to have no alias.
 std::string buffer_parameter(ir::BufferId buffer, const ir::Footprint& footprint, Printer& printer);

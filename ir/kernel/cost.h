@@ -5,6 +5,7 @@
 // distinct subexpression. docs/architecture.md has a glossary of the other words.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kiln/device.h"
@@ -28,6 +29,13 @@ inline constexpr ByDevice kLongestCountingSort = {8, 32};
 inline constexpr int64_t kLeastUsesOfReciprocal = 16;
 // Elements. A larger array is not folded, since each result would be stored in the module.
 inline constexpr int64_t kMostFoldedElements = 1024;
+// Multiplications, and a factor. A smaller product over a whole sequence gains too little from
+// being one, and the results of all may take this many times the memory that the loop's sequences
+// do.
+inline constexpr int64_t kSmallestSequenceProduct = 1 << 20, kMostSequenceGrowth = 32;
+// Rows. In a loop, a smaller factorisation or solve is done by loops, which can stay in one kernel. The CPU
+// calls its library sooner.
+inline constexpr ByDevice kLargestFactoredInLoop = {0, 32};
 // Pieces. A longer concatenation is not taken apart, so that a chain of them costs linear time.
 inline constexpr size_t kMostSplitPieces = 64;
 
@@ -63,6 +71,29 @@ inline constexpr int64_t kLongestThinInnerAxis = 4, kLongestThinMiddleAxis = 8;
 // Multiplications, of each matrix on the CPU and of the whole batch on a GPU. Up to this many take
 // less time than calling the library does.
 inline constexpr ByDevice kLargestLoopedProduct = {int64_t{16} * 16 * 16, 1 << 23};
+
+// Elements, and a divisor of them. A smaller array is copied sooner than its update could wait for
+// all its readers, and so is one of which more than this share changes.
+inline constexpr int64_t kSmallestUpdatedInPlace = 256, kInPlaceShare = 4;
+// Nodes of a graph. So many may be moved ahead of an update, to read the old array in time.
+inline constexpr int64_t kMostReorderedNodes = 2000;
+
+// Elements, and nodes of a graph. So short a body with so large a carry makes two trips at once, if
+// that lets two buffers take turns in place of a copy.
+inline constexpr int64_t kSmallestAlternatingCarry = 1 << 12, kLargestDoubledBody = 300;
+// Elements. A smaller state is copied sooner than the call can wait to learn that it has not
+// failed.
+inline constexpr ByDevice kSmallestCommittedState = {1 << 10, 1 << 20};
+
+// Loops within a kernel.
+
+// Trips of a loop whose count only a call knows.
+inline constexpr int64_t kTypicalTrips = 100;
+// Nodes. A larger loop takes too long to compile as one function.
+inline constexpr int64_t kMostNestedNodes = 6000;
+// Cycles of a trip. Each row may repeat this much work that is the same for all, or as much as its
+// own.
+inline constexpr int64_t kMostRepeatedCycles = 256;
 
 // Inlining.
 
@@ -199,6 +230,12 @@ inline constexpr int kCacheLineBytes = 64;
 // Rows and columns. A smaller staged tile is no better than the cache.
 inline constexpr int64_t kSmallestStagedSide = 64;
 
+// Rows. Fewer rows that each make all the trips of a loop leave its vectors waiting on latency.
+inline constexpr int64_t kFewestNestedRows = 32;
+// Cycles for each element of a sequence. A row that makes all its trips walks down the sequence's
+// columns, and with less work than this it waits for memory.
+inline constexpr int64_t kCyclesToHideAStride = 12;
+
 // Kernels. The compiler is slow on a function that calls more.
 inline constexpr int64_t kMostKernelsInLaunch = 200;
 // Rows of a kernel, and nodes of all such in a launch. Inlined, tiny kernels pass their values on
@@ -289,6 +326,16 @@ inline constexpr int64_t kLargestGrid = 1 << 22;
 // A loop over arrays is unrolled further, as they stay in registers only then.
 inline constexpr int64_t kMostUnrolledTrips = 8, kMostUnrolledTripsOverArrays = 64;
 inline constexpr int64_t kMostUnrolledCycles = 200;
+
+// Cycles for single elements. One block does so many in the time that a launch takes.
+inline constexpr int64_t kBlockCyclesOfALaunch = 1 << 17;
+// Threads: the fewest of a block, and so of a row that has a block to make its trips in.
+inline constexpr int64_t kWarp = 32;
+// Registers for the arrays that a loop within a kernel needs at once: half of what a thread can
+// have.
+constexpr int64_t most_nested_registers(int64_t block) {
+  return std::min<int64_t>(kRegisterFile / block, 256) / 2;
+}
 
 // Nodes. A larger launch takes too long to compile.
 inline constexpr int64_t kMostLaunchNodes = 3000;

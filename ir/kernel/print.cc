@@ -24,6 +24,7 @@ std::string_view name_of(const Call& call) {
     case Call::Kind::Routine: return info(call.routine).name;
     case Call::Kind::Measure: return "measure";
     case Call::Kind::Require: return "require";
+    case Call::Kind::Commit:  return "commit";
     case Call::Kind::Custom:  return "custom";
   }
   // clang-format on
@@ -152,9 +153,40 @@ class ProgramPrinter {
     ++depth_;
     line(fmt::format("# reads {}; writes {}", buffers(footprint.reads), buffers(footprint.writes)));
     if (!kernel.reason.empty()) line("# not fused earlier: " + kernel.reason);
-    names_.clear();
     values_ = 0;
-    for (const ColumnLoop& loop : kernel.loops) {
+    print(kernel,
+          kernel.nests.empty() ? std::vector<Nest>{{.end = kernel.loops.size()}} : kernel.nests);
+  }
+
+  void print(const Kernel& kernel, const std::vector<Nest>& nests) {
+    for (const Nest& nest : nests) {
+      if (nest.kind == Nest::Kind::Run)
+        print(std::span(kernel.loops).first(nest.end).subspan(nest.first));
+      if (nest.kind == Nest::Kind::Branch) print(kernel, nest.test);
+      for (size_t i = 0; i < nest.bodies.size(); ++i) {
+        if (nest.kind == Nest::Kind::Branch) {
+          line(i == 0 ? "if " + buffer(nest.condition) : "else");
+        } else {
+          line(nest.condition >= 0 ? "repeat" : counting(nest.counter, nest.count));
+        }
+        ++depth_;
+        if (nest.kind == Nest::Kind::Loop && nest.condition >= 0) {
+          print(kernel, nest.test);
+          line("stop unless " + buffer(nest.condition));
+        }
+        print(kernel, nest.bodies[i]);
+        --depth_;
+      }
+    }
+  }
+
+  std::string counting(int counter, Extent count) const {
+    return fmt::format("for {} < {}", size(Extent::of_symbol(counter)), size(count));
+  }
+
+  void print(std::span<const ColumnLoop> loops) {
+    names_.clear();
+    for (const ColumnLoop& loop : loops) {
       const int indent = loop.columns == 1 ? 0 : 1;
       if (indent > 0) line(fmt::format("for column < {}", text(loop.count)));
       depth_ += indent;
@@ -180,8 +212,7 @@ class ProgramPrinter {
       line(
           fmt::format("{} {}", control.op == Op::Loop ? "while" : "if", buffer(control.condition)));
     } else {
-      line(fmt::format("for {} < {}", size(Extent::of_symbol(control.counter)),
-                       size(control.count)));
+      line(counting(control.counter, control.count));
     }
     print(control.bodies[0], depth + 1);
     if (control.op == Op::Loop) return;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "ir/kernel/cost.h"
+
 namespace kiln::ir {
 namespace {
 
@@ -45,6 +47,21 @@ int64_t Program::estimate(Extent extent) const {
       std::min<double>(size * std::abs(static_cast<double>(extent.factor)), kMaxElements));
 }
 
+void for_each_nest(const std::vector<Nest>& nests, const std::function<void(const Nest&)>& visit) {
+  for (const Nest& nest : nests) {
+    visit(nest);
+    for_each_nest(nest.test, visit);
+    for (const auto& body : nest.bodies) for_each_nest(body, visit);
+  }
+}
+
+int64_t estimate_trips(const Program& program, const Control& control) {
+  if (control.op == Op::Branch) return 1;
+  if (control.condition >= 0) return cost::kTypicalTrips;
+  const int64_t count = program.estimate(control.count);
+  return control.count.is_static() ? count : std::min(count, cost::kTypicalTrips);
+}
+
 bool would_drift(Reduction reduction, DType dtype, int64_t terms) {
   constexpr int64_t kLongestPlainSum = 64;
   return reduction == Reduction::Sum && dtype == DType::F32 && terms > kLongestPlainSum;
@@ -73,6 +90,13 @@ std::vector<Expr> roots_of(const Kernel& kernel) {
     std::ranges::copy(roots_of(loop), std::back_inserter(roots));
   }
   return roots;
+}
+
+bool only_stores_to_memory(const Program& program, const ColumnLoop& loop) {
+  return std::ranges::all_of(loop.statements, [&](const Statement& statement) {
+    return statement.kind == Statement::Kind::Store &&
+           program.buffers[statement.destination->buffer()].kind != Buffer::Kind::Local;
+  });
 }
 
 void rewrite(ColumnLoop& loop, Rewriter& rewriter) {
@@ -124,9 +148,10 @@ Footprint footprint_of(const Program& program, const Kernel& kernel) {
 Footprint footprint_of(const Program& program, const Step& step) {
   if (const auto* kernel = std::get_if<Kernel>(&step.action)) return footprint_of(program, *kernel);
   if (const auto* call = std::get_if<Call>(&step.action)) {
-    return sorted({.reads = call->reads,
-                   .writes = call->writes,
-                   .can_fail = call->kind == Call::Kind::Require});
+    return sorted(
+        {.reads = call->reads,
+         .writes = call->writes,
+         .can_fail = call->kind == Call::Kind::Require || call->kind == Call::Kind::Commit});
   }
   const auto& control = std::get<Control>(step.action);
   Footprint footprint;

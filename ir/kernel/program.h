@@ -1,7 +1,7 @@
 // The kernel IR: what fusion produces and every target's code is generated from.
 //
 // A kernel is one loop over independent rows, holding a sequence of loops over columns. Work done
-// once a row is a loop of one column.
+// once a row is a loop of one column. Each row may also have loops and branches around those.
 #pragma once
 
 #include <memory>
@@ -59,14 +59,33 @@ struct ColumnLoop {
   Extent columns = 1;
   Expr count = nullptr;  // `columns`, or fewer in the last segment of a long row.
   std::vector<Statement> statements;
+  int64_t trips = 1;  // About how often a row runs it.
 };
+
+// A kernel's column loops from `first` to before `end`, as they are or under control flow.
+struct Nest {
+  enum class Kind : uint8_t { Run, Loop, Branch };
+  Kind kind = Kind::Run;
+  size_t first = 0, end = 0;
+  Extent count;  // Of a Loop with no condition, and `counter` its symbol.
+  int counter = -1;
+  // A Local of one bool, which `test` sets. Where the rows that share a vector differ in it, the
+  // body runs for all, and leaves those whose condition is false as they were.
+  BufferId condition = -1;
+  std::vector<Nest> test;
+  std::vector<std::vector<Nest>> bodies;
+};
+
+// Outer ones first.
+void for_each_nest(const std::vector<Nest>& nests, const std::function<void(const Nest&)>& visit);
 
 struct Kernel {
   int device_index = 0;
   Extent rows = 1;
   std::vector<ColumnLoop> loops;
-  std::string reason;  // Why it could not join an earlier kernel.
-  int number = -1;     // Given by the code generator, which files its schedule under it.
+  std::string reason;       // Why it could not join an earlier kernel.
+  int number = -1;          // Given by the code generator, which files its schedule under it.
+  std::vector<Nest> nests;  // They cover all the loops. With none, each loop runs once.
 };
 
 // A Custom node, with the types of its operands.
@@ -87,6 +106,7 @@ struct Call {
     Routine,  // With the sizes and flags of its row.
     Measure,  // sizes {variable}.
     Require,  // sizes {size, work}; flags {check}.
+    Commit,
     Custom,
   };
   Kind kind = Kind::Copy;
@@ -116,6 +136,9 @@ struct Control {
   // Pairs (carry, next): the body ends by copying each next value into its carry.
   std::vector<std::pair<BufferId, BufferId>> carries;
   std::vector<std::vector<Step>> bodies;
+  // If its rows end one by one, the carry with a bool for each. `condition` says whether any holds.
+  BufferId row_conditions = -1;
+  std::vector<BufferId> results;  // What is read after a loop.
 };
 
 struct Step {
@@ -155,6 +178,9 @@ struct Program {
   std::vector<Step> steps;
 };
 
+// About how often its body runs.
+int64_t estimate_trips(const Program& program, const Control& control);
+
 // Whether a sum of that many terms in one accumulator should be kept in a wider type.
 bool would_drift(Reduction reduction, DType dtype, int64_t terms);
 
@@ -162,6 +188,8 @@ bool would_drift(Reduction reduction, DType dtype, int64_t terms);
 std::vector<Expr> roots_of(const Statement& statement);
 std::vector<Expr> roots_of(const ColumnLoop& loop);
 std::vector<Expr> roots_of(const Kernel& kernel);
+
+bool only_stores_to_memory(const Program& program, const ColumnLoop& loop);
 
 void rewrite(ColumnLoop& loop, Rewriter& rewriter);
 

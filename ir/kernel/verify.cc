@@ -80,6 +80,10 @@ class Verifier {
 
   void find_counters(const std::vector<Step>& steps) {
     for (const Step& step : steps) {
+      if (const auto* kernel = std::get_if<Kernel>(&step.action)) {
+        for_each_nest(kernel->nests,
+                      [&](const Nest& nest) { idle_counters_.insert(nest.counter); });
+      }
       const auto* control = std::get_if<Control>(&step.action);
       if (control == nullptr) continue;
       idle_counters_.insert(control->counter);
@@ -150,7 +154,30 @@ class Verifier {
         if (statement.is_shared()) shared_totals.insert(statement.destination->buffer());
       }
     }
-    for (const ColumnLoop& loop : kernel.loops) {
+    require(kernel.nests.empty() || shared_totals.empty(), "rows share a total inside a loop");
+    const std::vector<Nest> once = {{.end = kernel.loops.size()}};
+    const size_t end = check(kernel.nests.empty() ? once : kernel.nests, 0, kernel, shared_totals);
+    require(end == kernel.loops.size(), "the nests leave out a loop");
+  }
+
+  // Returns where they end.
+  size_t check(const std::vector<Nest>& nests, size_t next, const Kernel& kernel,
+               const std::set<BufferId>& shared_totals) {
+    for (const Nest& nest : nests) {
+      require(nest.first == next && nest.end <= kernel.loops.size(), "the nests are out of order");
+      if (nest.kind == Nest::Kind::Run) check(nest, kernel, shared_totals);
+      next =
+          check(nest.test, nest.kind == Nest::Kind::Run ? nest.end : next, kernel, shared_totals);
+      if (nest.condition >= 0) read(nest.condition);
+      idle_counters_.erase(nest.counter);
+      for (const auto& body : nest.bodies) next = check(body, next, kernel, shared_totals);
+      idle_counters_.insert(nest.counter);
+    }
+    return next;
+  }
+
+  void check(const Nest& run, const Kernel& kernel, const std::set<BufferId>& shared_totals) {
+    for (const ColumnLoop& loop : std::span(kernel.loops).first(run.end).subspan(run.first)) {
       for (const Expr expression : subexpressions(roots_of(loop))) {
         check(expression, kernel, loop);
         if (expression->kind != Kind::Load) continue;

@@ -1,10 +1,12 @@
 // The derivatives of loops and branches. The backward body computes the forward one again.
 #include <algorithm>
+#include <set>
 
 #include "ir/bodies.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
 #include "ir/transforms/cotangent.h"
+#include "ir/transforms/history.h"
 
 namespace kiln::ir {
 namespace {
@@ -76,20 +78,41 @@ std::vector<Cotangent> through_body(const Graph& body, const Values& arguments,
   return cotangents;
 }
 
-// The carries that each step starts with, stacked. A pass merges this loop with the original.
-Values carry_history(const Node& node, const Values& operands) {
-  Node recording = node;
-  auto body = std::make_shared<Graph>(*node.bodies[0]);
-  for (int64_t i = 0; i < node.loop().carries; ++i)
-    body->outputs.push_back({.node = body->inputs[i].node});
-  recording.bodies = {body};
-  const Values results = emit_all(operands[0].graph(), recording, operands);
-  return {results.end() - node.loop().carries, results.end()};
-}
+// A capture's cotangent from one trip, as the products that it sums, and the rest.
+struct Terms {
+  // `room` is in elements, which the factors of each product use up.
+  void add(const Value& term, bool is_transposed, double& room, int depth = 0) {
+    constexpr int kMostDepth = 16;
+    if (depth < kMostDepth && is(term, Function::Add)) {
+      for (const Value& part : operands_of(term)) add(part, is_transposed, room, depth + 1);
+      return;
+    }
+    if (depth < kMostDepth && is(term, Op::Transpose) && node_of(term)->axes()[0] == 1) {
+      return add(operand_of(term), !is_transposed, room, depth + 1);
+    }
+    if (is(term, Op::Matmul)) {
+      const Value a = matrix_transpose(operand_of(term, 0)), b = operand_of(term, 1);
+      Symbols& symbols = symbols_of(term);
+      const double size = symbols.estimate(symbols.product(a.shape())) +
+                          symbols.estimate(symbols.product(b.shape()));
+      if (size <= room && symbols.variables(a.shape()[0]).empty()) {
+        room -= size;
+        factors = joined(factors, is_transposed ? Values{b, a} : Values{a, b});
+        return;
+      }
+    }
+    const Value own = is_transposed ? matrix_transpose(term) : term;
+    rest = rest.defined() ? rest + own : own;
+  }
+
+  Values factors;  // Pairs, each with the axis to sum over first.
+  Value rest;
+};
 
 // A loop in the other direction. It carries the cotangents of the carries and the running sums for
 // the captures, reads the history and the cotangents of the rows, and stacks those of the
-// sequences.
+// sequences. Where a trip would add a matrix product to a sum, it stacks the factors, and one large
+// product follows the loop.
 class BackwardLoop {
  public:
   BackwardLoop(const Node& node, const Values& operands, std::vector<bool> wanted,
@@ -101,7 +124,8 @@ class BackwardLoop {
         wanted_(std::move(wanted)),
         carries_(node.loop().carries),
         first_capture_(carries_ + node.loop().sequences),
-        layouts_(operands.size()) {
+        layouts_(operands.size()),
+        history_(node, operands) {
     const bool is_deep = Access::root(operands[0].graph()).innermost->depth > kMaxRetracedDepth;
     for (size_t i = 0; i < carries_; ++i) wanted_[i] = is_float(operands[i].dtype());
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -118,11 +142,49 @@ class BackwardLoop {
     std::vector<Cotangent> pulled(operands_.size());
     auto next = results.cbegin();
     for (const size_t i : carried_) pulled[i] = layouts_[i].unpack(next);
+    next += std::ssize(history_.carries);
     for (const size_t i : stacked_) pulled[i] = layouts_[i].unpack(next);
+    for (const size_t i : deferred_) {
+      const auto rows = [](const Value& x) {
+        return reshape(x, {symbols_of(x).multiply(x.shape()[0], x.shape()[1]), x.shape()[2]});
+      };
+      const Value a = rows(*next++), b = rows(*next++);
+      const Value product = matmul(matrix_transpose(a), b);
+      pulled[i].value = wholly_deferred_.erase(i) > 0 ? product : pulled[i].value + product;
+    }
     return pulled;
   }
 
  private:
+  // Leaves in `pulled` what must still be summed in the loop, and gives the factors of the rest.
+  Values defer_products(std::vector<Cotangent>& pulled, const Values& rows) {
+    // The stacked factors may take this many times the memory of the history.
+    constexpr double kMostGrowth = 8;
+    Symbols& symbols = symbols_of(operands_[0]);
+    double room = 0;
+    for (const Value& row : rows)
+      room += kMostGrowth * symbols.estimate(symbols.product(row.shape()));
+    Values factors;
+    deferred_.clear();
+    wholly_deferred_.clear();
+    // Under vmap, a measured number of trips may be padded.
+    for (size_t i = first_capture_;
+         i < pulled.size() && symbols.variables(node_.extents[0]).empty(); ++i) {
+      Cotangent& cotangent = pulled[i];
+      if (cotangent.value.rank() != 2 || (!cotangent.is_clean && cotangent.mask.rank() > 0))
+        continue;
+      Terms terms;
+      terms.add(cotangent.value, false, room);
+      if (terms.factors.empty()) continue;
+      for (const Value& factor : terms.factors)
+        factors.push_back(cotangent.is_clean ? factor : where(cotangent.mask, factor, 0));
+      deferred_.insert(deferred_.end(), terms.factors.size() / 2, i);
+      if (!terms.rest.defined()) wholly_deferred_.insert(i);
+      cotangent.value = terms.rest.defined() ? terms.rest : zeros_like(cotangent.value);
+    }
+    return factors;
+  }
+
   Cotangent initial(size_t operand) const {
     return operand < carries_ ? cotangents_[operand] : Cotangent();
   }
@@ -132,48 +194,51 @@ class BackwardLoop {
     const kiln::Graph builder = operands_[0].graph();
     Values all;
     for (const size_t i : carried_) layouts_[i].pack(all, initial(i), operands_[i]);
-    const int64_t carries = std::ssize(all);
+    Values sequences;
     for (const Cotangent& rows : std::span(cotangents_).subspan(carries_)) {
       if (!rows.value.defined()) continue;
-      all.push_back(rows.clean());
-      if (rows.mask.rank() > 0) all.push_back(rows.mask);
+      sequences.push_back(rows.clean());
+      if (rows.mask.rank() > 0) sequences.push_back(rows.mask);
     }
-    if (history_.empty()) history_ = carry_history(node_, operands_);
-    all.insert(all.end(), history_.begin(), history_.end());
-    all.insert(all.end(), operands_.begin() + node_.loop().carries, operands_.end());
-    const int64_t sequences =
-        std::ssize(all) - carries - static_cast<int64_t>(operands_.size() - first_capture_);
+    all = joined(all, history_.carries);
+    const LoopAttributes loop{
+        std::ssize(all),
+        std::ssize(sequences) + std::ssize(history_.sequences) + node_.loop().sequences,
+        node_.loop().kind == LoopKind::Reverse ? LoopKind::Forward : LoopKind::Reverse};
+    // The captures are parameters too, since each needs a cotangent of its own.
+    all = joined(joined(all, sequences), joined(history_.sequences, part_of(operands_, carries_)));
     std::vector<Type> parameters = types_of(all);
-    for (int64_t i = carries; i < carries + sequences; ++i)
+    for (int64_t i = loop.carries; i < loop.carries + loop.sequences; ++i)
       parameters[i].shape.erase(parameters[i].shape.begin());
     has_grown_ = false;
     const Traced traced =
         trace_bodies(builder, parameters, {[&](const Values& now) { return step(now); }});
     if (has_grown_) return {};
-    const bool is_reverse = node_.loop().kind == LoopKind::Reverse;
-    all.insert(all.end(), traced.captures.begin(), traced.captures.end());
-    return emit_all(
-        builder,
-        {.op = Op::Loop,
-         .attributes =
-             LoopAttributes{carries, sequences, is_reverse ? LoopKind::Forward : LoopKind::Reverse},
-         .extents = node_.extents,
-         .bodies = traced.bodies},
-        all);
+    return emit_with_bodies(builder, {.op = Op::Loop, .attributes = loop, .extents = node_.extents},
+                            all, traced);
   }
 
   Values step(const Values& now) {
     std::vector<Cotangent> seeds(cotangents_.size()), sums(operands_.size());
     auto next = now.cbegin();
     for (const size_t i : carried_) (i < carries_ ? seeds : sums)[i] = layouts_[i].unpack(next);
+    const auto take = [&](const Values& likes) {
+      next += std::ssize(likes);
+      return Values(next - std::ssize(likes), next);
+    };
+    const Values undoing = take(history_.carries);
     for (size_t i = carries_; i < seeds.size(); ++i) {
       const Cotangent& rows = cotangents_[i];
       if (!rows.value.defined()) continue;
       seeds[i] = {*next++, rows.mask, true, rows.product_mask};
       if (rows.mask.rank() > 0) seeds[i].mask = *next++;
     }
-    const Values arguments(next, now.end());
-    const std::vector<Cotangent> pulled = through_body(body_, arguments, wanted_, seeds);
+    const Values recorded = take(history_.sequences);
+    const Values arguments =
+        joined(history_.before_trip(undoing, recorded), Values(next, now.end()));
+    std::vector<Cotangent> pulled = through_body(body_, arguments, wanted_, seeds);
+    const Values factors = defer_products(
+        pulled, joined(recorded, part_of(arguments, carries_, first_capture_ - carries_)));
     Values results;
     for (const size_t i : carried_) {
       const Cotangent total = sums[i] + pulled[i];
@@ -181,11 +246,12 @@ class BackwardLoop {
       has_grown_ = std::exchange(layouts_[i], needed) != needed || has_grown_;
       needed.pack(results, total, arguments[i]);
     }
+    results = joined(results, history_.after_trip(arguments, recorded));
     for (const size_t i : stacked_) {
       layouts_[i] = Layout::of_rows(pulled[i]);
       layouts_[i].pack(results, pulled[i], arguments[i]);
     }
-    return results;
+    return joined(results, factors);
   }
 
   const Node& node_;
@@ -196,9 +262,22 @@ class BackwardLoop {
   size_t carries_, first_capture_;
   std::vector<Layout> layouts_;            // Of each wanted operand's cotangent.
   std::vector<size_t> carried_, stacked_;  // The wanted operands, by how their cotangents leave.
-  Values history_;
+  std::vector<size_t> deferred_;           // The capture that each product after the loop adds to.
+  std::set<size_t> wholly_deferred_;
+  History history_;
   bool has_grown_ = false;
 };
+
+// One trip of a while loop for all its rows. Those that have ended keep their values.
+Values step_all_rows(const Graph& body, const Values& arguments) {
+  const Value& goes_on = arguments[0];
+  Values next = inline_graph(goes_on.graph(), body, arguments);
+  for (size_t i = 0; i < next.size() && goes_on.rank() > 0; ++i) {
+    if (same(next[i], arguments[i])) continue;
+    next[i] = i == 0 ? goes_on & next[i] : where_rows(goes_on, next[i], arguments[i]);
+  }
+  return next;
+}
 
 // The counted loop that does what a while loop does. To find the count, that runs once more.
 Node as_counted(const Node& node, const Values& operands) {

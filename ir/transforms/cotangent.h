@@ -34,6 +34,10 @@ struct Cotangent {
 
 Cotangent operator+(const Cotangent& left, const Cotangent& right);
 
+// Whether an update of `part` elements is so small that a loop's trip must not cost the `whole`.
+bool is_small_update(const Symbols& symbols, Extent part, Extent whole);
+bool is_small_update(const Value& part, const Value& whole);
+
 // The cotangent of each of `wrt`, from those of `ys`.
 std::vector<Cotangent> backpropagate(const Values& ys, const std::vector<Cotangent>& seeds,
                                      const Values& wrt);

@@ -50,11 +50,18 @@ Cotangent through_assignment(const Value& y, size_t position, Cotangent routed) 
   const Value updates = operand_of(y, 1);
   if (position == 0) {
     routed.value = at.update(routed.value, Reduction::Assign, zeros_like(updates));
+    if (routed.mask.defined() && is_small_update(updates, y)) {
+      const Value mask = at.update(builder.full(y.shape(), routed.mask), Reduction::Assign,
+                                   builder.full(updates.shape(), false));
+      return {routed.value, mask, routed.is_clean};
+    }
     return routed.only_where(at.update(builder.full(y.shape(), true), Reduction::Assign,
                                        builder.full(updates.shape(), false)),
                              Dropped::ByPlace);
   }
-  if (is(y, Op::Scatter) || std::ranges::count(updates.shape(), 0) > 0) return routed;
+  if (is(y, Op::Scatter) || symbols_of(y).product(operand_of(y, 2).shape()) == 1 ||
+      std::ranges::count(updates.shape(), 0) > 0)
+    return routed;
   const Value order = reshape(builder.arange(updates.size()), updates.shape());
   const Value last = at.update(builder.zeros(y.shape(), DType::I64), Reduction::Maximum, order);
   const Value wins = at.read(last) == order;
@@ -91,10 +98,12 @@ Cotangent pull_back_read(const Value& y, size_t /*position*/, const Cotangent& c
     return at.update(x.graph().zeros(x.shape(), g.dtype()), Reduction::Sum, g);
   };
   Cotangent result{spread(cotangent.clean())};
-  const bool has_array_mask = cotangent.mask.rank() > 0;
-  if (!has_array_mask) result.mask = cotangent.mask;
-  result = result.only_where(
-      spread(has_array_mask ? cotangent.mask : y.graph().full(y.shape(), true)), Dropped::ByPlace);
+  if (cotangent.mask.rank() > 0 || (cotangent.mask.defined() && is_small_update(y, x))) {
+    result.mask = spread(y.graph().full(y.shape(), cotangent.mask));
+  } else {
+    result.mask = cotangent.mask;
+    result = result.only_where(spread(y.graph().full(y.shape(), true)), Dropped::ByPlace);
+  }
   if (at.visit_every_row(x.shape()) && cotangent.for_products().rank() == 0) {
     result.product_mask = cotangent.for_products();
   }

@@ -28,10 +28,11 @@ class Assembler {
       const Statement& statement = operation->statement;
       if (statement.destination == nullptr || statement.is_shared()) continue;
       Written& written = written_[statement.destination->buffer()];
-      written.use = use_of(statement.destination->buffer());
+      if (written.writers == 0) written.use = use_of(statement.destination->buffer());
       written.is_total = statement.kind == StatementKind::RowTotal;
       written.is_private |= statement.kind == StatementKind::RowScatter ||
                             (operation->overwrites && written.writers > 0);
+      written.use.written_elsewhere |= operation->overwrites && written.writers == 0;
       ++written.writers;
     }
   }

@@ -161,7 +161,7 @@ class Grouper {
     const size_t index = vertices_.size();
     vertices_.emplace_back().family = {-1, static_cast<int64_t>(index), 0, 0};
     // A loop might never end on values that fail a check, so checks run before control flow.
-    if (std::holds_alternative<ir::Control>(opaque.step.action)) {
+    if (!std::holds_alternative<ir::Call>(opaque.step.action)) {
       for (const size_t assertion : assertions_)
         vertices_.back().edges.push_back({assertion, "a check comes first", 1});
     }

@@ -1,7 +1,8 @@
 #include "passes/kernel/in_place.h"
 
 #include <algorithm>
-#include <map>
+#include <ranges>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,11 +17,15 @@ using Renaming = std::unordered_map<BufferId, BufferId>;
 // When each buffer of a list of steps is last read and first written.
 class Timeline {
  public:
-  Timeline(const ir::Program& program, const std::vector<ir::Step>& steps) : steps_(steps) {
+  Timeline(ir::Program& program, const std::vector<ir::Step>& steps)
+      : program_(program), steps_(steps) {
     for (size_t i = 0; i < steps.size(); ++i) {
       const ir::Footprint footprint = ir::footprint_of(program, steps[i]);
       for (const BufferId buffer : footprint.reads) last_read_[buffer] = i;
-      for (const BufferId buffer : footprint.writes) first_write_.try_emplace(buffer, i);
+      for (const BufferId buffer : footprint.writes) {
+        first_write_.try_emplace(buffer, i);
+        last_write_[buffer] = i;
+      }
     }
   }
 
@@ -30,39 +35,64 @@ class Timeline {
     const auto read = last_read_.find(old);
     if (write == first_write_.end()) return false;
     if (read == last_read_.end() || read->second < write->second) return true;
-    const auto* kernel = std::get_if<ir::Kernel>(&steps_[write->second].action);
-    return read->second == write->second && kernel != nullptr &&
-           reads_then_writes(*kernel, old, next);
+    // The stores must write each element once, as the pieces of a concatenation do.
+    Extent stored = 0;
+    for (size_t i = write->second; i <= std::max(read->second, last_write_.at(next)); ++i) {
+      const auto* kernel = std::get_if<ir::Kernel>(&steps_[i].action);
+      if (kernel == nullptr || !kernel->nests.empty() ||
+          !reads_then_writes(*kernel, old, next, stored))
+        return false;
+    }
+    return stored == program_.elements(next) ||
+           is_stored_at_once(steps_[write->second], next, write->second);
   }
 
  private:
-  static bool reads_then_writes(const ir::Kernel& kernel, BufferId old, BufferId next) {
-    const ir::ColumnLoop* writer = nullptr;
-    Expr destination = nullptr;
-    for (const ir::ColumnLoop& loop : kernel.loops) {
+  // By a single statement, whose rows may be segments that overhang the array.
+  bool is_stored_at_once(const ir::Step& step, BufferId next, size_t position) const {
+    int stores = 0;
+    for (const ir::ColumnLoop& loop : std::get<ir::Kernel>(step.action).loops) {
       for (const Statement& statement : loop.statements) {
-        if (statement.destination == nullptr || statement.destination->buffer() != next) continue;
-        if (destination != nullptr || statement.kind != Statement::Kind::Store) return false;
-        writer = &loop;
-        destination = statement.destination;
+        stores +=
+            statement.destination != nullptr && statement.destination->buffer() == next ? 1 : 0;
       }
     }
-    if (destination == nullptr || destination->operands.size() != 1) return false;
-    // GPU threads that share a row all read its scalars, so the one that writes would race the
-    // rest.
+    return stores == 1 && last_write_.at(next) == position;
+  }
+
+  // Adds the number of elements that it stores.
+  bool reads_then_writes(const ir::Kernel& kernel, BufferId old, BufferId next,
+                         Extent& stored) const {
     const auto has_columns = [](const ir::ColumnLoop& loop) { return loop.columns != 1; };
-    if (!has_columns(*writer) && std::ranges::any_of(kernel.loops, has_columns)) return false;
-    for (const ir::ColumnLoop& loop : kernel.loops) {
+    std::set<Expr> ahead;  // The positions that this loop or a later one writes.
+    for (const ir::ColumnLoop& loop : std::views::reverse(kernel.loops)) {
+      std::set<Expr> own;
+      for (const Statement& statement : loop.statements) {
+        const Expr destination = statement.destination;
+        if (destination == nullptr || destination->buffer() != next) continue;
+        if (statement.kind != Statement::Kind::Store || destination->operands.size() != 1)
+          return false;
+        own.insert(destination->operands[0]);
+        stored = program_.symbols.add(stored, program_.symbols.multiply(kernel.rows, loop.columns));
+      }
+      // GPU threads that share a row all read its scalars, so the one that writes would race the
+      // rest, unless it runs the whole loop alone.
+      const bool is_repeated = !has_columns(loop) && std::ranges::any_of(kernel.loops, has_columns);
+      if (is_repeated && !own.empty() && !ir::only_stores_to_memory(program_, loop)) return false;
+      if (!is_repeated) ahead.merge(own);
       for (const Expr load : ir::loads_of(ir::roots_of(loop))) {
         if (load->buffer() != old) continue;
-        if (&loop > writer || load->operands != destination->operands) return false;
+        if (load->operands.size() != 1 ||
+            !(ahead.contains(load->operands[0]) || own.contains(load->operands[0])))
+          return false;
       }
     }
     return true;
   }
 
+  ir::Program& program_;
   const std::vector<ir::Step>& steps_;
-  std::unordered_map<BufferId, size_t> last_read_, first_write_;
+  std::unordered_map<BufferId, size_t> last_read_, first_write_, last_write_;
 };
 
 void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& renaming) {
@@ -82,6 +112,7 @@ void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& 
                  statement.value == statement.destination;
         });
       }
+      if (!kernel->nests.empty()) continue;
       std::erase_if(kernel->loops, [](const auto& loop) { return loop.statements.empty(); });
     } else if (auto* call = std::get_if<ir::Call>(&step.action)) {
       std::ranges::transform(call->reads, call->reads.begin(), renamed);
@@ -136,6 +167,7 @@ void update_inputs(ir::Program& program) {
       return are_alike(program.buffers[input->buffer], program.buffers[output.buffer]) &&
              timeline.may_overwrite(input->buffer, output.buffer);
     };
+    if (program.buffers[output.buffer].kind == ir::Buffer::Kind::Input) continue;
     const ir::Port* input = nullptr;
     if (output.updates >= 0) {
       if (!can_fail && suits(&program.inputs[output.updates]))

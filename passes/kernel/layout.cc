@@ -150,6 +150,15 @@ std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, 
   return layout;
 }
 
+Layout nested_layout(const Operation& operation, const Axes& row_axes, Extent rows,
+                     Context& context) {
+  Layout layout = with_row_axes(operation, row_axes, context);
+  if (layout.kind == StatementKind::Scatter) layout.kind = StatementKind::RowScatter;
+  layout.rows = rows;
+  layout.may_cut = false;
+  return layout;
+}
+
 int64_t segment_length(const Layout& layout, const Operation& operation, const Context& context) {
   const Target& target = context.target(operation);
   const bool on_host = target.device.is_host();

@@ -24,6 +24,10 @@ Layout natural_layout(const Operation& operation, Context& context);
 // to that, or if it would then be slow.
 std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, Context& context);
 
+// Within a loop that each of `rows` rows runs by itself. With no row axes, each does all of it.
+Layout nested_layout(const Operation& operation, const Axes& row_axes, Extent rows,
+                     Context& context);
+
 // The length of the segments to cut a few long rows into, to fill the device; 0 to leave them
 // whole.
 int64_t segment_length(const Layout& layout, const Operation& operation, const Context& context);

@@ -35,15 +35,22 @@ std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
     program.inputs.push_back({input.name, node.shape, buffer, input.role});
     inputs.push_back(lowering.foreign(buffer));
   }
+  for (const ir::Output& output : graph.outputs) {
+    if (output.updates >= 0) lowering.own_state(inputs[output.updates]);
+  }
   lowering.run(inputs);
   for (const ir::Output& output : graph.outputs) {
-    const BufferId buffer = lowering.claim_as_output(output.node);
-    program.buffers[buffer].name = output.name;
+    BufferId buffer = output.updates < 0 ? -1 : program.inputs[output.updates].buffer;
+    if (!lowering.has_overwritten(buffer)) {
+      buffer = lowering.claim_as_output(output.node);
+      program.buffers[buffer].name = output.name;
+    }
     program.outputs.push_back({.name = output.name,
                                .shape = graph[output.node].shape,
                                .buffer = buffer,
                                .updates = output.updates});
   }
+  lowering.finish_states();
   return lowering.take_blocks();
 }
 
@@ -52,19 +59,38 @@ Lowering::Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& c
       program_(program),
       expressions_(*program.expressions),
       checks_(checks),
-      elements_(graph.size()) {}
+      elements_(graph.size()),
+      progress_(graph.size()),
+      users_(graph.size()) {}
 
 void Lowering::run(std::span<const Expr> inputs) {
+  inputs_ = inputs;
   const std::vector<bool> live = graph_.live();
   for (ir::NodeId id = 0; id < graph_.size(); ++id) {
     if (!live[id]) continue;
-    const Node& node = graph_[id];
-    Expr element = node.op == Op::Input ? inputs[node.position()] : lower_node(node, id);
-    if (element != nullptr && element->depth > cost::kDeepestView) {
-      element = compute(node.dtype, node.shape, device_index_of(node), element);
-    }
-    elements_[id] = element;
+    for (const ir::NodeId operand : graph_[id].operands) users_[operand].push_back(id);
+    if (graph_[id].op == Op::Measure || graph_[id].op == Op::Barrier) fences_.insert(id);
   }
+  // An input may hold an owned buffer, which must be known before anything takes that.
+  for (const ir::Input& input : graph_.inputs) lower(input.node);
+  for (ir::NodeId id = 0; id < graph_.size(); ++id) {
+    if (live[id]) lower(id);
+  }
+}
+
+void Lowering::lower(ir::NodeId id) {
+  if (progress_[id] != Progress::Waiting) return;
+  progress_[id] = Progress::Begun;
+  const Node& node = graph_[id];
+  Expr element = node.op == Op::Input ? inputs_[node.position()] : lower_node(node, id);
+  if (element != nullptr && element->depth > cost::kDeepestView) {
+    element = compute(node.dtype, node.shape, device_index_of(node), element);
+  }
+  elements_[id] = element;
+  progress_[id] = Progress::Done;
+  note_holder(id);
+  if (ir::result_count(node) == 0) return;
+  for (const ir::NodeId result : users_[id]) lower(result);
 }
 
 BufferId Lowering::claim_as_output(ir::NodeId id) {
@@ -121,7 +147,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
     case Op::Gather:
       return gather(node);
     case Op::Scatter:
-      return scatter(node);
+      return scatter(node, id);
     case Op::Matmul:
       return matmul(node);
     case Op::Transfer:
@@ -134,11 +160,11 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
     case Op::Measure:
       return measure(node);
     case Op::Barrier:
-      if (!blocks_.back().items.empty()) blocks_.emplace_back();
+      begin_block();
       return elements_[node.operands[0]];
     case Op::Loop:
     case Op::Branch:
-      results_[id] = node.op == Op::Loop ? loop(node) : branch(node);
+      results_[id] = node.op == Op::Loop ? loop(node, id) : branch(node, id);
       return nullptr;
     case Op::Custom:
       results_[id] = custom_call(node);
@@ -270,32 +296,56 @@ Expr Lowering::gather(const Node& node) {
   return compute(node.dtype, node.shape, device_index_of(node), value);
 }
 
-Expr Lowering::scatter(const Node& node) {
+Expr Lowering::scatter(const Node& node, ir::NodeId id) {
   const Shape& domain = graph_[node.operands[1]].shape;
-  const Expr base = elements_[node.operands[0]];
-  if (is_empty(domain)) return base;
+  if (is_empty(domain)) return elements_[node.operands[0]];
   const int device_index = device_index_of(node);
-  const std::vector<Expr> index = checked_index(node, 2, domain);
+  const BufferId owned = owned_buffer(elements_[node.operands[0]], node.shape);
+  const auto is_narrow = [&] {  // GPUs have no atomics narrower than a word.
+    return !node.device.is_host() && size_of(node.dtype) < 4;
+  };
+  const auto may_collide = [&](std::span<const Expr> index) {
+    return node.reduction != Reduction::Assign && !is_injective(index, expressions_.axes(domain));
+  };
+  const bool is_in_place = owned >= 0 && is_small_part(domain, owned) &&
+                           !(is_narrow() && may_collide(checked_index(node, 2, domain))) &&
+                           take(owned, id, {0});
+  const Expr base = elements_[node.operands[0]];
+  std::vector<Expr> index = checked_index(node, 2, domain);
+  const bool collides = may_collide(index);
+  if (is_in_place && program_.buffers[owned].kind == ir::Buffer::Kind::Input) {
+    // The checks come before the state is touched.
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      if (!index[axis]->depends_on(ir::kCanFail)) continue;
+      const Expr position =
+          compute(DType::I64, domain, device_index, expressions_.from_index(index[axis]));
+      index[axis] = expressions_.checked(position, node.shape[axis], -1);
+    }
+  }
   Operation update{.device_index = device_index,
                    .domain = domain,
                    .value = expressions_.guarded(elements_[node.operands[1]], index),
                    .overwrites = true};
   DType dtype = node.dtype;
-  if (node.reduction != Reduction::Assign && is_injective(index, expressions_.axes(domain))) {
-    update.value = expressions_.combine(node.reduction, at(base, index), update.value);
-  } else if (node.reduction != Reduction::Assign) {
+  if (collides) {
     update.kind = Operation::Kind::Scatter;
     update.reduction = node.reduction;
-    // GPUs have no atomics narrower than a word.
-    if (!node.device.is_host() && size_of(dtype) < 4)
-      dtype = is_signed(dtype) ? DType::I32 : DType::U32;
+    if (is_narrow()) dtype = is_signed(dtype) ? DType::I32 : DType::U32;
     update.value = expressions_.cast(update.value, dtype);
+  } else if (node.reduction != Reduction::Assign) {
+    update.value = expressions_.combine(node.reduction, at(base, index), update.value);
+    if (is_in_place) update.value = compute(dtype, domain, device_index, update.value);
   }
-  const Expr result = compute(dtype, node.shape, device_index, expressions_.cast(base, dtype));
+  const Expr result =
+      is_in_place ? base : compute(dtype, node.shape, device_index, expressions_.cast(base, dtype));
   update.destination = program_.load(result->buffer(), index);
+  if (is_in_place) begin_update(owned);
   emit(std::move(update));
-  if (dtype == node.dtype) return result;
-  return compute(node.dtype, node.shape, device_index, expressions_.cast(result, node.dtype));
+  if (is_in_place) begin_block();
+  if (dtype != node.dtype)
+    return compute(node.dtype, node.shape, device_index, expressions_.cast(result, node.dtype));
+  own(result);
+  return result;
 }
 
 Expr Lowering::check(const Node& node) {

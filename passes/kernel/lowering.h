@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <set>
 
 #include "passes/kernel/operation.h"
 
@@ -23,11 +25,17 @@ class Lowering {
   // `inputs` gives the element of each of the graph's inputs.
   void run(std::span<const ir::Expr> inputs);
   ir::BufferId claim_as_output(ir::NodeId id);
+  // Lets small updates overwrite a large state, once nothing can fail any more.
+  void own_state(ir::Expr element);
+  bool has_overwritten(ir::BufferId state) const { return overwritten_states_.contains(state); }
+  // After all other outputs: gives those states their next values, where they lack them.
+  void finish_states();
   std::vector<Block> take_blocks() { return std::move(blocks_); }
   // An element of a buffer that Kiln did not write. There, any byte but 0 is a true bool.
   ir::Expr foreign(ir::BufferId buffer);
 
  private:
+  void lower(ir::NodeId id);
   ir::Expr lower_node(const ir::Node& node, ir::NodeId id);
   ir::Expr view(const ir::Node& node);
   ir::Expr reshape(ir::Expr element, const Shape& from, const Shape& to);
@@ -39,7 +47,7 @@ class Lowering {
   ir::Expr cumulative(const ir::Node& node);
   std::vector<ir::Expr> checked_index(const ir::Node& node, size_t first, const Shape& domain);
   ir::Expr gather(const ir::Node& node);
-  ir::Expr scatter(const ir::Node& node);
+  ir::Expr scatter(const ir::Node& node, ir::NodeId id);
   ir::Expr check(const ir::Node& node);
   ir::Expr measure(const ir::Node& node);
   ir::Expr transfer(const ir::Node& node);
@@ -54,10 +62,38 @@ class Lowering {
   std::vector<ir::Expr> library_call(const ir::Node& node);
   std::vector<ir::Expr> custom_call(const ir::Node& node);
 
-  std::vector<ir::Expr> loop(const ir::Node& node);
-  std::vector<ir::Expr> branch(const ir::Node& node);
+  std::vector<ir::Expr> loop(const ir::Node& node, ir::NodeId id);
+  ir::Expr start_carry(const ir::Node& node, ir::NodeId id, size_t position);
+  ir::Expr capture_for(const ir::Node& loop, size_t position);
+  // Some of a loop's trips: `count` times `at_once` of them, after the `first`.
+  struct Stretch {
+    Extent first, count;
+    int at_once = 1;
+  };
+  void emit_trips(const ir::Node& node, ir::Control control, Stretch stretch,
+                  std::span<const ir::Expr> operands, std::span<const ir::Expr> results);
+  std::vector<ir::Expr> stored_outputs(size_t count);
+  void end_trip(ir::Control& control, std::span<const ir::Expr> carries, ir::BufferId first_inner);
+  void note_if_any(ir::Expr flags, const Shape& shape, const ir::Control& control);
+  std::vector<ir::Expr> branch(const ir::Node& node, ir::NodeId id);
+  ir::Expr overwritten_operand(const ir::Node& node, ir::NodeId id, size_t result);
   void emit_control(ir::Control control, std::vector<std::vector<Block>> bodies,
                     ir::BufferId first_inner);
+
+  // Lets the buffer be overwritten once its contents are no longer needed, if it is large.
+  void own(ir::Expr element);
+  // The owned buffer that the element is the whole of, or -1.
+  ir::BufferId owned_buffer(ir::Expr element, const Shape& shape);
+  // Whether `user` may now overwrite the buffer, from a new block on. All its other readers have
+  // then been lowered, or have their own copy. It keeps its operands at those positions in place.
+  bool take(ir::BufferId buffer, ir::NodeId user, const std::set<size_t>& kept);
+  bool lower_early(ir::NodeId id);
+  void note_holder(ir::NodeId id);
+  bool is_small_part(const Shape& part, ir::BufferId buffer);
+  ir::Expr concatenate_in_place(const ir::Node& node, ir::NodeId id);
+  void begin_block();
+  void begin_update(ir::BufferId buffer);
+  void store_piece(ir::NodeId piece, ir::Expr destination);
 
   int device_index_of(const ir::Node& node) const;
   int check_number(ir::Check check);
@@ -80,6 +116,17 @@ class Lowering {
   // at most a load, since only views, constants and positions are not stored.
   std::vector<ir::Expr> elements_;
   std::map<ir::NodeId, std::vector<ir::Expr>> results_;  // Of nodes that have several.
+  std::span<const ir::Expr> inputs_;
+
+  enum class Progress : uint8_t { Waiting, Begun, Done };
+  std::vector<Progress> progress_;
+  std::vector<std::vector<ir::NodeId>> users_;
+  std::set<ir::NodeId> fences_;  // Those that end a block.
+  // The owned buffers, each with the nodes whose elements read its present contents.
+  std::map<ir::BufferId, std::vector<ir::NodeId>> holders_;
+  std::set<ir::BufferId> taking_, overwritten_states_;
+  // Of a concatenation: the block, and the range of its items that store the pieces.
+  std::map<ir::NodeId, std::array<size_t, 3>> pieces_;
 };
 
 }  // namespace kiln::passes

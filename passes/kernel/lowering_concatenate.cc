@@ -46,18 +46,38 @@ Expr Lowering::select_piece(const Node& node) {
   return value;
 }
 
+// A piece that is itself a concatenation, made for this alone, has its own pieces stored here.
+void Lowering::store_piece(ir::NodeId piece, Expr destination) {
+  const auto inner = pieces_.find(piece);
+  if (inner == pieces_.end() || inner->second[0] + 1 != blocks_.size() ||
+      users_[piece].size() > 1 ||
+      std::ranges::count(graph_.outputs, piece, &ir::Output::node) > 0) {
+    return store(destination, graph_[piece].shape, elements_[piece]);
+  }
+  for (size_t i = inner->second[1]; i < inner->second[2]; ++i) {
+    auto& operation = std::get<Operation>(blocks_.back().items[i]);
+    operation.destination = at(destination, operation.destination->operands);
+  }
+}
+
 Expr Lowering::concatenate(const Node& node, ir::NodeId id) {
+  if (const Expr updated = concatenate_in_place(node, id)) return updated;
   if (rearranges_one_array(node, id))
     return compute(node.dtype, node.shape, device_index_of(node), select_piece(node));
   const BufferId result = temporary(node.dtype, node.shape, device_index_of(node));
   const int64_t axis = node.axis();
+  const size_t first = blocks_.back().items.size();
   Extent start = 0;
   for (const ir::NodeId piece : node.operands) {
     const Shape& shape = graph_[piece].shape;
     std::vector<Expr> index = expressions_.axes(shape);
     index[axis] = expressions_.add(index[axis], expressions_.size(start));
-    store(program_.load(result, index), shape, elements_[piece]);
+    store_piece(piece, program_.load(result, index));
     start = program_.symbols.add(start, shape[axis]);
+  }
+  if (std::ranges::none_of(node.operands,
+                           [&](ir::NodeId piece) { return pieces_.contains(piece); })) {
+    pieces_[id] = {blocks_.size() - 1, first, blocks_.back().items.size()};
   }
   return whole(result);
 }

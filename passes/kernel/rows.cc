@@ -86,6 +86,53 @@ class RowChooser {
   std::set<std::pair<BufferId, Extent>> visited_;
 };
 
+// A total over a segmented row leaves a partial result for each segment. Returns the operation that
+// combines them.
+Operation combine_segments(const Operation& total, const Layout& layout, RowOperation& bound,
+                           Context& context) {
+  ir::Expressions& expressions = context.expressions();
+  const BufferId partial = context.temporary(total.value->dtype, {bound.rows}, total.device_index);
+  bound.statement.destination =
+      context.program.load(partial, {expressions.variable(ir::kRow, bound.rows)});
+  const Extent segments = context.program.symbols.divide_up(bound.cut_from, bound.columns);
+  Operation join = total;
+  join.domain = {layout.rows, segments};
+  join.reduced = ir::bit(1);
+  const std::vector<Expr> axes = expressions.axes(join.domain);
+  const Expr ordinal =
+      expressions.flatten(std::vector{axes[1], axes[0]}, Shape{segments, layout.rows});
+  join.value = context.program.load(partial, {ordinal});
+  ir::Rewriter rewriter(expressions);
+  set_group(rewriter, total, layout.row_axes, axes[0], context);
+  join.destination = rewriter(total.destination);
+  return join;
+}
+
+// Drops the fill before a shared scatter that starts from the identity. The scheduler
+// initialises such a buffer itself.
+void drop_fills(std::vector<RowItem>& items, Context& context) {
+  std::unordered_map<BufferId, size_t> first_writer;
+  std::vector<bool> dropped(items.size());
+  for (size_t i = 0; i < items.size(); ++i) {
+    auto* operation = std::get_if<RowOperation>(&items[i]);
+    if (operation == nullptr || operation->statement.destination == nullptr) continue;
+    ir::Statement& statement = operation->statement;
+    const size_t first = first_writer.try_emplace(statement.destination->buffer(), i).first->second;
+    if (statement.kind != StatementKind::Scatter || first == i) continue;
+    const Expr identity =
+        context.expressions().identity(statement.reduction, statement.value->dtype);
+    statement.fresh = std::get<RowOperation>(items[first]).statement.value == identity;
+    dropped[first] = statement.fresh;
+  }
+  std::vector<RowItem> kept;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!dropped[i]) kept.push_back(std::move(items[i]));
+  }
+  items = std::move(kept);
+}
+
+}  // namespace
+
 RowOperation bind(const Operation& operation, const Layout& layout, Context& context) {
   ir::Expressions& expressions = context.expressions();
   RowOperation bound{.device_index = operation.device_index,
@@ -129,53 +176,6 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
   }
   return bound;
 }
-
-// A total over a segmented row leaves a partial result for each segment. Returns the operation that
-// combines them.
-Operation combine_segments(const Operation& total, const Layout& layout, RowOperation& bound,
-                           Context& context) {
-  ir::Expressions& expressions = context.expressions();
-  const BufferId partial = context.temporary(total.value->dtype, {bound.rows}, total.device_index);
-  bound.statement.destination =
-      context.program.load(partial, {expressions.variable(ir::kRow, bound.rows)});
-  const Extent segments = context.program.symbols.divide_up(bound.cut_from, bound.columns);
-  Operation join = total;
-  join.domain = {layout.rows, segments};
-  join.reduced = ir::bit(1);
-  const std::vector<Expr> axes = expressions.axes(join.domain);
-  const Expr ordinal =
-      expressions.flatten(std::vector{axes[1], axes[0]}, Shape{segments, layout.rows});
-  join.value = context.program.load(partial, {ordinal});
-  ir::Rewriter rewriter(expressions);
-  set_group(rewriter, total, layout.row_axes, axes[0], context);
-  join.destination = rewriter(total.destination);
-  return join;
-}
-
-// Drops the fill before a shared scatter that starts from the identity. The scheduler
-// initialises such a buffer itself.
-void drop_fills(std::vector<RowItem>& items, Context& context) {
-  std::unordered_map<BufferId, size_t> first_writer;
-  std::vector<bool> dropped(items.size());
-  for (size_t i = 0; i < items.size(); ++i) {
-    auto* operation = std::get_if<RowOperation>(&items[i]);
-    if (operation == nullptr || operation->statement.destination == nullptr) continue;
-    ir::Statement& statement = operation->statement;
-    const size_t first = first_writer.try_emplace(statement.destination->buffer(), i).first->second;
-    if (statement.kind != StatementKind::Scatter) continue;
-    const Expr identity =
-        context.expressions().identity(statement.reduction, statement.value->dtype);
-    statement.fresh = std::get<RowOperation>(items[first]).statement.value == identity;
-    dropped[first] = statement.fresh;
-  }
-  std::vector<RowItem> kept;
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (!dropped[i]) kept.push_back(std::move(items[i]));
-  }
-  items = std::move(kept);
-}
-
-}  // namespace
 
 std::vector<RowItem> assign_rows(Block block, Context& context, bool agree) {
   std::vector<Operation*> operations;

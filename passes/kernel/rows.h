@@ -2,7 +2,7 @@
 // their rows wherever they can. This is the heuristic part of fusion.
 #pragma once
 
-#include "passes/kernel/operation.h"
+#include "passes/kernel/layout.h"
 
 namespace kiln::passes {
 
@@ -18,6 +18,8 @@ struct RowOperation {
   ir::Statement statement;
   bool overwrites = false;
 };
+
+RowOperation bind(const Operation& operation, const Layout& layout, Context& context);
 
 using RowItem = std::variant<RowOperation, Opaque>;
 

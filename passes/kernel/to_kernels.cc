@@ -9,6 +9,7 @@
 #include "passes/kernel/in_place.h"
 #include "passes/kernel/inlining.h"
 #include "passes/kernel/lowering.h"
+#include "passes/kernel/nesting.h"
 #include "passes/kernel/reductions.h"
 #include "passes/kernel/rows.h"
 
@@ -74,10 +75,21 @@ class Uses {
   Users readers_, writers_;
 };
 
+// Calls `visit` on each block, and then on those of the loops and branches that it still has.
+void for_each_block(std::vector<Block>& blocks, const std::function<void(Block&)>& visit) {
+  for (Block& block : blocks) {
+    visit(block);
+    for (Item& item : block.items) {
+      auto* opaque = std::get_if<Opaque>(&item);
+      if (opaque == nullptr) continue;
+      for (auto& body : opaque->bodies) for_each_block(body, visit);
+    }
+  }
+}
+
 std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse);
 
 void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step>& steps) {
-  if (fuse) inline_maps(block, context);
   reshape_reductions(block, context);
   std::vector<RowItem> items = assign_rows(std::move(block), context, fuse);
   const std::vector<Group> groups = group_items(items, context, fuse);
@@ -112,7 +124,8 @@ std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool
 
 }  // namespace
 
-ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse) {
+ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse,
+                       Nesting nesting) {
   Context context{.program = {.name = graph.name,
                               .targets = {targets.begin(), targets.end()},
                               .symbols = *graph.symbols,
@@ -121,6 +134,10 @@ ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, 
   context.escapes.resize(context.program.buffers.size());
   std::unordered_map<BufferId, const Block*> owners;
   find_escapes(blocks, context, owners);
+  if (fuse) {
+    for_each_block(blocks, [&](Block& block) { inline_maps(block, context); });
+    for_each_block(blocks, [&](Block& block) { nest_loops(block, context, nesting); });
+  }
   context.program.steps = to_steps(std::move(blocks), context, fuse);
   ir::verify(context.program, "assembly");
   if (fuse) {

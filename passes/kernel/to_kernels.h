@@ -9,7 +9,11 @@
 
 namespace kiln::passes {
 
+// Which loops run within a kernel. Tests force the last three.
+enum class Nesting : uint8_t { Best, Never, WhereverPossible, InOneRow };
+
 // `targets` has one entry for each device in the graph. Without `fuse`, each op is its own kernel.
-ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse);
+ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse,
+                       Nesting nesting = Nesting::Best);
 
 }  // namespace kiln::passes

@@ -71,6 +71,14 @@ class HostCode : public LoadedCode {
   std::unique_ptr<void, int (*)(void*)> library_{nullptr, dlclose};
 };
 
+void watched_for(void (*task)(void* context, int64_t i), void* context, int64_t count,
+                 format::Status* status) {
+  parallel_for_watching(task, context, count, [status] {
+    const std::atomic_ref check(status->check);
+    if (check != format::Status::kStopped && should_stop()) check = format::Status::kStopped;
+  });
+}
+
 class HostQueue : public Queue {
  public:
   using Queue::Queue;
@@ -81,7 +89,7 @@ class HostQueue : public Queue {
               const Frame& frame, void* status) override {
     reinterpret_cast<format::HostEntry>(entry)(frame.buffers.data(), frame.symbols.data(),
                                                static_cast<format::Status*>(status), parallel_for,
-                                               should_stop);
+                                               should_stop, watched_for);
   }
   void call_library(LoadedCode* /*code*/, const format::LibraryCall& call,
                     const Frame& frame) override {

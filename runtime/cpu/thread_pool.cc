@@ -73,8 +73,9 @@ class Loop {
     if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
   }
 
-  void finish() {
+  void finish(const std::function<void()>& watch) {
     while (!spin_briefly([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+      if (watch) watch();
     }
     claimed_.store(false, std::memory_order_release);
   }
@@ -103,14 +104,14 @@ class Pool {
   bool is_inherited() const { return generation_ != fork_generation(); }
 
   // False if so many loops are running already that the cores are busy anyway.
-  bool run(Task task, void* context, int64_t count) {
+  bool run(Task task, void* context, int64_t count, const std::function<void()>& watch) {
     if (!started_.load(std::memory_order_relaxed) && !started_.exchange(true)) start_workers();
     for (Loop& loop : loops_) {
       if (!loop.claim()) continue;
       loop.start(task, context, count);
       announce();
       loop.help(0);
-      loop.finish();
+      loop.finish(watch);
       return true;
     }
     return false;
@@ -203,7 +204,12 @@ Pool& pool() {
 }  // namespace
 
 void parallel_for(Task task, void* context, int64_t count) {
-  if (count > 1 && pool().threads() > 1 && pool().run(task, context, count)) return;
+  parallel_for_watching(task, context, count, {});
+}
+
+void parallel_for_watching(Task task, void* context, int64_t count,
+                           const std::function<void()>& watch) {
+  if (count > 1 && pool().threads() > 1 && pool().run(task, context, count, watch)) return;
   for (int64_t i = 0; i < count; ++i) task(context, i);
 }
 

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace kiln::runtime::cpu {
 
 // A format::ParallelFor. The caller works too. Any number of threads may call it at once, and so
 // may a task. Tasks must not throw.
 void parallel_for(void (*task)(void* context, int64_t i), void* context, int64_t count);
+// The same, but the caller calls `watch` again and again while it waits for the other threads.
+void parallel_for_watching(void (*task)(void* context, int64_t i), void* context, int64_t count,
+                           const std::function<void()>& watch);
 
 template <typename Task>
 void parallel_each(int64_t count, Task task) {

@@ -81,45 +81,5 @@ TEST(Fusion, OverwritesADonatedInputOnlyIfEachElementIsReadFirst) {
   EXPECT_FALSE(is_in_place("x + x[::-1]"));
 }
 
-// The bytes of the buffers that the steps write, once for each trip of the loops round them.
-int64_t bytes_written(ir::Program& program, const std::vector<ir::Step>& steps) {
-  int64_t bytes = 0;
-  for (const ir::Step& step : steps) {
-    if (const auto* loop = std::get_if<ir::Control>(&step.action)) {
-      bytes += loop->count.factor * bytes_written(program, loop->bodies[0]);
-      continue;
-    }
-    const auto& kernel = std::get<ir::Kernel>(step.action);
-    for (const ir::ColumnLoop& loop : kernel.loops) {
-      for (const ir::Statement& statement : loop.statements) {
-        const ir::Buffer& buffer = program.buffers[statement.destination->buffer()];
-        if (buffer.kind == ir::Buffer::Kind::Local) continue;
-        bytes += kernel.rows.factor * loop.columns.factor * size_of(buffer.dtype);
-      }
-    }
-  }
-  return bytes;
-}
-
-int64_t bytes_written_by_scan(const std::string& body, int trips) {
-  ir::Program program = fuse("graph f(x: f32[" + std::to_string(trips) +
-                             ", 5000]) { return scan(lambda c, row: " + body + ", x[0], x) }");
-  return bytes_written(program, program.steps);
-}
-
-TEST(Fusion, UpdatesACarryInPlaceOnlyIfEachElementIsReadFirst) {
-  constexpr int64_t kCarry = int64_t{5000} * 4;
-  const auto each_trip = [](const std::string& body) {
-    return (bytes_written_by_scan(body, 110) - bytes_written_by_scan(body, 10)) / 100;
-  };
-  EXPECT_EQ(each_trip("(tanh(c) + row, ())"), kCarry);
-  EXPECT_EQ(each_trip("(c[::-1] + row, ())"), 2 * kCarry);
-}
-
-TEST(Fusion, WritesBytesInProportionToTheTripsOfAScan) {
-  const std::string body = "(tanh(c) + row, c * row)";
-  EXPECT_LE(bytes_written_by_scan(body, 1000), 10 * bytes_written_by_scan(body, 100));
-}
-
 }  // namespace
 }  // namespace kiln

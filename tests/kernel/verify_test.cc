@@ -18,8 +18,8 @@ class PlantedFaults : public ::testing::Test {
   void compile(const std::string& results) {
     const Target gpu = {.device = Backend::Cuda, .architecture = "sm_90", .multiprocessors = 132};
     const ir::Graph graph = text::parse("graph f(x: f32[2000, 600]) {\n" + results + "\n}");
-    program =
-        passes::to_kernels(passes::run_pipeline(graph, {.device = gpu.device}), {&gpu, 1}, true);
+    program = passes::to_kernels(passes::run_pipeline(graph, {.device = gpu.device}), {&gpu, 1},
+                                 true, passes::Nesting::Never);
     ASSERT_EQ(fault(), "");
   }
 

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
+#include "passes/kernel/to_kernels.h"
 #include "passes/pipeline.h"
 #include "runtime/inspect.h"
 #include "tests/reference/host_arrays.h"
@@ -80,6 +81,9 @@ bool require_device(Device device) {
 api::Request OnEveryDevice::request() { return variations_for(device())[0].request; }
 
 std::vector<Variation> variations_for(Device device) {
+  constexpr int kNever = static_cast<int>(passes::Nesting::Never);
+  constexpr int kAlways = static_cast<int>(passes::Nesting::WhereverPossible);
+  constexpr int kInOneRow = static_cast<int>(passes::Nesting::InOneRow);
   std::vector<Variation> variations;
   const auto add = [&](const char* name, const ScheduleOverrides& overrides) -> api::Request& {
     api::Request request;
@@ -91,19 +95,31 @@ std::vector<Variation> variations_for(Device device) {
   add("default", {});
   add("no-optimize", {}).optimize = false;
   add("relaxed", {}).relaxed = true;
-  add("scalar", {.width = 1, .grid = 1});
-  add("off-chip", {.grid = 3, .no_on_chip = true, .no_merging = true});
+  add("scalar", {.width = 1, .grid = 1, .nesting = kInOneRow});
+  add("off-chip", {.grid = 3, .no_on_chip = true, .no_merging = true, .nesting = kAlways});
   if (device.is_host()) {
     using enum ScheduleOverrides::Vectorize;
-    add("across-rows", {.vectorize = AcrossRows});
-    add("along-columns", {.vectorize = AlongColumns});
-    add("across-rows-in-chunks", {.width = 2, .grid = 5, .vectorize = AcrossRows});
-    add("along-columns-in-chunks", {.width = 16, .grid = 7, .vectorize = AlongColumns});
+    add("across-rows", {.vectorize = AcrossRows, .nesting = kAlways});
+    add("along-columns", {.vectorize = AlongColumns, .nesting = kNever});
+    add("across-rows-in-chunks",
+        {.width = 2, .grid = 5, .vectorize = AcrossRows, .nesting = kAlways});
+    add("along-columns-in-chunks",
+        {.width = 16, .grid = 7, .vectorize = AlongColumns, .nesting = kAlways});
   } else {
-    add("thread-a-row", {.width = 2, .grid = 3, .row_threads = 1, .block = 32, .no_merging = true});
-    add("four-lanes", {.width = 4, .grid = 2, .row_threads = 4, .block = 64});
-    add("warp-a-row", {.width = 1, .grid = 5, .row_threads = 32, .block = 128, .no_merging = true});
-    add("block-a-row", {.width = 4, .row_threads = 128, .block = 128});
+    add("thread-a-row", {.width = 2,
+                         .grid = 3,
+                         .row_threads = 1,
+                         .block = 32,
+                         .no_merging = true,
+                         .nesting = kAlways});
+    add("four-lanes", {.width = 4, .grid = 2, .row_threads = 4, .block = 64, .nesting = kNever});
+    add("warp-a-row", {.width = 1,
+                       .grid = 5,
+                       .row_threads = 32,
+                       .block = 128,
+                       .no_merging = true,
+                       .nesting = kNever});
+    add("block-a-row", {.width = 4, .row_threads = 128, .block = 128, .nesting = kAlways});
     add("two-warps-a-row", {.width = 2, .grid = 1, .row_threads = 64, .block = 256});
   }
   return variations;

@@ -91,6 +91,21 @@ TEST_P(RandomGraphs, OfEvenSeedsMatchTheReference) { expect_half_to_match(0); }
 
 TEST_P(RandomGraphs, OfOddSeedsMatchTheReference) { expect_half_to_match(1); }
 
+TEST_P(RandomGraphs, OfLoopsMatchTheReference) {
+  const std::string limit = environment("KILN_TEST_MAX_ELEMENTS");
+  UndecidedCount undecided;
+  for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 30 : 150)) {
+    const reference::Case subject = limit.empty()
+                                        ? reference::random_loops(seed)
+                                        : reference::random_loops(seed, std::stoll(limit));
+    for (const Variation& variation : chosen_variations(device(), seed)) {
+      undecided.add(check(subject, variation.request,
+                          fmt::format("{}-loops-seed-{}-{}", GetParam(), seed, variation.name)));
+    }
+  }
+  EXPECT_LE(undecided.count, undecided.ceiling(10));
+}
+
 // Few random graphs raise, and it costs little to find them.
 TEST_P(RandomGraphs, RaiseWhereTheReferenceDoes) {
   const std::vector<uint64_t> all = seeds(device().is_host() ? 2000 : 600);

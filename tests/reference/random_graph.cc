@@ -20,12 +20,12 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 // Grows a pool of values, each from earlier ones. A step that the builder refuses is dropped.
 class Generator {
  public:
-  Generator(uint64_t seed, int64_t max_elements)
-      : dice_(seed), fresh_(dice_, graph_, max_elements) {}
+  Generator(uint64_t seed, int64_t max_elements, bool favours_loops)
+      : dice_(seed), fresh_(dice_, graph_, max_elements), favours_loops_(favours_loops) {}
 
   Case generate() {
     while (pool_.empty()) attempt(&Generator::input);
-    grow(dice_.between(3, 14));
+    grow(favours_loops_ ? dice_.between(2, 4) : dice_.between(3, 14));
     const int gradients = dice_.percent(35) ? dice_.pick({1, 1, 1, 2}) : 0;
     for (int i = 0; i < gradients; ++i) attempt(&Generator::gradient);
     for (size_t i = 0; i < pool_.size(); ++i) {
@@ -70,6 +70,10 @@ class Generator {
         {&Generator::mask, 1},    {&Generator::guard, 1},      {&Generator::transformation, 3}};
     std::vector<Step> table;
     for (const auto& [step, weight] : kWeights) table.insert(table.end(), weight, step);
+    if (favours_loops_ && depth_ < 3) {
+      table.insert(table.end(), depth_ == 0 ? 200 : 30, &Generator::control);
+      table.insert(table.end(), depth_ == 0 ? 120 : 10, &Generator::mapping);
+    }
     for (int i = 0; i < steps; ++i) attempt(dice_.pick(table));
   }
 
@@ -369,6 +373,7 @@ class Generator {
 
   // Builds a few steps on `parameters`, and gives a value of the type of `model`, then the last.
   Values body(const Values& parameters, const Value& model, Step first = nullptr) {
+    const ir::Override deeper(depth_, depth_ + 1);
     const size_t outer = pool_.size();
     for (const Value& parameter : parameters) add(parameter);
     if (first != nullptr) attempt(first);
@@ -381,7 +386,7 @@ class Generator {
   }
 
   Values control() {
-    if (std::exchange(has_control_, true) && !dice_.percent(30)) return binary();
+    if (std::exchange(has_control_, true) && !favours_loops_ && !dice_.percent(30)) return binary();
     return (this->*dice_.pick({&Generator::branch, &Generator::repetition, &Generator::sweep,
                                &Generator::sweep, &Generator::recurrence}))();
   }
@@ -523,14 +528,19 @@ class Generator {
   Values pool_;
   std::vector<int> uses_;
   int last_used_ = -1;
-  bool has_control_ = false;
+  bool favours_loops_, has_control_ = false;
+  int depth_ = 0;  // Of the body being built.
   Value row_choice_;
 };
 
 }  // namespace
 
 Case random_case(uint64_t seed, int64_t max_elements) {
-  return Generator(seed, max_elements).generate();
+  return Generator(seed, max_elements, false).generate();
+}
+
+Case random_loops(uint64_t seed, int64_t max_elements) {
+  return Generator(seed, max_elements, true).generate();
 }
 
 }  // namespace kiln::reference

@@ -16,5 +16,7 @@ struct Case {
 // Every op of the language, on all dtypes and awkward sizes. Indices are in range. Most graphs are
 // small, and some have tens of thousands of elements, but never more than `max_elements` a value.
 Case random_case(uint64_t seed, int64_t max_elements = 60'000);
+// The same, but mostly loops and branches: nested, mapped, and with trips that depend on the data.
+Case random_loops(uint64_t seed, int64_t max_elements = 3000);
 
 }  // namespace kiln::reference

@@ -1,4 +1,4 @@
-#include "passes/prune_bodies.h"
+#include "passes/loops/prune_bodies.h"
 
 #include <algorithm>
 #include <map>

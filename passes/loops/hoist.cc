@@ -1,8 +1,10 @@
-#include "passes/hoist.h"
+#include "passes/loops/hoist.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "ir/bodies.h"
 #include "ir/ops/table.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
@@ -94,7 +96,24 @@ Value repeated_row(const Value& sequence) {
                       Shape(sequence.shape().begin() + 1, sequence.shape().end()));
 }
 
-Values hoist_from(const kiln::Graph& builder, Node node, Values operands) {
+// In place of each result of a loop that is one of its operands, or an earlier result, that one.
+Values without_copies(const Node& loop, const Values& operands, Values results) {
+  const ir::Graph& body = *loop.bodies[0];
+  const auto [carries, sequences, kind] = loop.loop();
+  std::map<NodeId, Value> stacked;
+  for (int64_t i = carries; i < carries + sequences; ++i) stacked[body.inputs[i].node] = operands[i];
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    const NodeId output = body.outputs[i].node;
+    if (i >= carries) {
+      results[i] = stacked.try_emplace(output, results[i]).first->second;
+    } else if (output == body.inputs[i].node) {
+      results[i] = operands[i];
+    }
+  }
+  return results;
+}
+
+Values hoist_from(const kiln::Graph& builder, const Node& node, Values operands) {
   const bool is_loop = node.op == Op::Loop;
   const size_t skipped = is_loop ? 0 : 1,
                varying = is_loop ? node.loop().carries + node.loop().sequences : 0;
@@ -122,10 +141,9 @@ Values hoist_from(const kiln::Graph& builder, Node node, Values operands) {
     });
   }
   const ir::Traced traced = ir::trace_bodies(builder, parameters, functions);
-  node.bodies = traced.bodies;
   operands.resize(skipped + varying);
-  operands.insert(operands.end(), traced.captures.begin(), traced.captures.end());
-  return ir::emit_all(builder, std::move(node), operands);
+  const Values results = ir::emit_with_bodies(builder, node, operands, traced);
+  return is_loop ? without_copies(node, operands, results) : results;
 }
 
 }  // namespace

@@ -1,0 +1,319 @@
+#include "passes/kernel/loop_rows.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/kernel/cost.h"
+
+namespace kiln::passes {
+namespace {
+
+using ir::BufferId;
+using ir::Expr;
+
+// All that a loop holds, at any depth.
+struct Contents {
+  struct Work {
+    const Operation* operation;
+    double runs;  // In each trip of the outermost loop.
+    std::vector<Expr> accesses;
+  };
+
+  // `is_sure` says whether the sizes alone decide if the bodies run.
+  void add(const Opaque& opaque, const ir::Program& program, double runs, bool is_sure) {
+    const auto* control = std::get_if<ir::Control>(&opaque.step.action);
+    if (control == nullptr) {
+      const auto* call = std::get_if<ir::Call>(&opaque.step.action);
+      needs_host |= call == nullptr || call->kind != ir::Call::Kind::Require || !is_sure;
+      return;
+    }
+    if (!controls.empty()) runs *= static_cast<double>(ir::estimate_trips(program, *control));
+    controls.push_back(control);
+    for (const auto& body : opaque.bodies) {
+      for (const Block& block : body) {
+        for (const Item& item : block.items) {
+          if (const auto* operation = std::get_if<Operation>(&item)) {
+            add(*operation, runs);
+          } else {
+            add(std::get<Opaque>(item), program, runs, is_sure && control->condition < 0);
+          }
+        }
+      }
+    }
+  }
+
+  void add(const Operation& operation, double runs) {
+    std::vector<Expr> accesses = operation.loads();
+    for (const Expr load : accesses) read.insert(load->buffer());
+    if (operation.destination != nullptr) {
+      accesses.push_back(operation.destination);
+      written.insert(operation.destination->buffer());
+    }
+    for (const Expr access : accesses) users[access->buffer()].push_back(works.size());
+    works.push_back({&operation, runs, std::move(accesses)});
+  }
+
+  std::vector<Work> works;
+  std::vector<const ir::Control*> controls;  // The outermost first.
+  std::set<BufferId> read, written;
+  std::map<BufferId, std::vector<size_t>> users;
+  bool needs_host = false;
+};
+
+// Spreads a division into rows from a loop's results to all that shares their rows.
+class Divider {
+ public:
+  Divider(const Contents& contents, Extent rows, Context& context)
+      : contents_(contents), program_(context.program), result_{.rows = rows} {}
+
+  std::optional<LoopRows> run() {
+    if (result_.rows == 1) return std::move(result_);
+    for (const ir::Control* control : contents_.controls) {
+      if (control->row_conditions >= 0) result_.spare_conditions.insert(control->condition);
+    }
+    const ir::Control& loop = *contents_.controls[0];
+    std::vector<BufferId> seeds = loop.results;
+    if (loop.row_conditions >= 0) seeds.insert(seeds.begin(), loop.row_conditions);
+    for (const BufferId buffer : seeds) {
+      if (result_.buffers.contains(buffer) || !contents_.written.contains(buffer)) continue;
+      // The first axis of a stacked result counts the trips.
+      const size_t first = contents_.read.contains(buffer) ? 0 : 1;
+      const std::optional<RowAxes> axes = axes_from(buffer, first);
+      if (!axes || !spread(buffer, *axes)) return std::nullopt;
+    }
+    return settle_conditions() ? std::optional(std::move(result_)) : std::nullopt;
+  }
+
+ private:
+  std::optional<RowAxes> axes_from(BufferId buffer, size_t first) {
+    const Shape& shape = program_.buffers[buffer].shape;
+    Extent product = 1;
+    for (size_t last = first; last < shape.size(); ++last) {
+      product = program_.symbols.multiply(product, shape[last]);
+      if (product == result_.rows) return RowAxes{first, last + 1 - first};
+    }
+    return std::nullopt;
+  }
+
+  Expr row_of(Expr access, RowAxes axes) {
+    const Shape& shape = program_.buffers[access->buffer()].shape;
+    return program_.expressions->flatten(
+        std::span(access->operands).subspan(axes.first, axes.count),
+        std::span(shape).subspan(axes.first, axes.count));
+  }
+
+  bool spread(BufferId seed, RowAxes axes) {
+    result_.buffers[seed] = axes;
+    std::vector<BufferId> pending = {seed};
+    while (!pending.empty()) {
+      const BufferId buffer = pending.back();
+      pending.pop_back();
+      for (const size_t user : contents_.users.at(buffer)) {
+        const Contents::Work& work = contents_.works[user];
+        if (result_.is_spare(*work.operation)) continue;
+        const Expr row = row_of(*std::ranges::find(work.accesses, buffer, &ir::Expression::buffer),
+                                result_.buffers.at(buffer));
+        if (!divide(*work.operation, row)) return false;
+        for (const Expr access : work.accesses) {
+          if (!agrees(access, row, access == work.operation->destination, pending)) return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  // Whether `row` is the position in some of the operation's own axes, which it does not reduce.
+  bool divide(const Operation& operation, Expr row) {
+    Axes axes = axes_of(operation);
+    std::erase_if(axes, [&](int axis) { return !row->depends_on(ir::bit(axis)); });
+    std::vector<Expr> index;
+    for (const int axis : axes) {
+      index.push_back(program_.expressions->variable(axis, operation.domain[axis]));
+    }
+    const Shape shape = shape_of(operation, axes);
+    return only(operation, axes, true).empty() && program_.symbols.product(shape) == result_.rows &&
+           program_.expressions->flatten(index, shape) == row &&
+           result_.operations.try_emplace(&operation, axes).first->second == axes;
+  }
+
+  bool agrees(Expr access, Expr row, bool is_written, std::vector<BufferId>& pending) {
+    const BufferId buffer = access->buffer();
+    if (!contents_.written.contains(buffer)) return true;
+    if (const auto known = result_.buffers.find(buffer); known != result_.buffers.end()) {
+      return row_of(access, known->second) == row;
+    }
+    for (size_t first = 0; first < access->operands.size(); ++first) {
+      const std::optional<RowAxes> axes = axes_from(buffer, first);
+      if (!axes || row_of(access, *axes) != row) continue;
+      result_.buffers[buffer] = *axes;
+      pending.push_back(buffer);
+      return true;
+    }
+    return !is_written;
+  }
+
+  // A while loop's rows must be those of the kernel, or else all lie within each of those.
+  bool settle_conditions() {
+    return std::ranges::all_of(contents_.controls, [&](const ir::Control* control) {
+      if (control->row_conditions < 0) return true;
+      if (result_.buffers.contains(control->row_conditions)) {
+        return program_.elements(control->row_conditions) == result_.rows;
+      }
+      result_.spare_conditions.erase(control->condition);
+      return contents_.written.contains(control->row_conditions);
+    });
+  }
+
+  const Contents& contents_;
+  ir::Program& program_;
+  LoopRows result_;
+};
+
+// Of one row in one trip of the outermost loop.
+struct Estimate {
+  double own_cycles = 0, repeated_cycles = 0;  // The second is work that every row does alike.
+  double operations = 0;
+  double strided = 0;  // Elements of sequences, in which a row's trips lie far apart.
+  int64_t nodes = 0;
+};
+
+bool has_trip_before_row(Expr access, int counter, ir::Dependence row) {
+  bool has_trip = false;
+  for (const Expr entry : access->operands) {
+    if (entry->depends_on(row)) return has_trip;
+    for (const auto& [atom, coefficient] : ir::terms_of(entry)) {
+      has_trip |= atom->kind == ir::Expression::Kind::Symbol && atom->number == counter;
+    }
+  }
+  return false;
+}
+
+Estimate estimate(const Contents& contents, const LoopRows& division, Context& context) {
+  Estimate total;
+  std::unordered_set<Expr> nodes;
+  for (const auto& [operation, runs, accesses] : contents.works) {
+    if (division.is_spare(*operation)) continue;
+    const auto divided = division.operations.find(operation);
+    Shape inner = operation->domain;
+    ir::Dependence row = 0;
+    for (const int axis : divided == division.operations.end() ? Axes() : divided->second) {
+      inner[axis] = 1;
+      row |= ir::bit(axis);
+    }
+    const double elements = runs * static_cast<double>(context.size(inner));
+    double cycles = 1;
+    for (const Expr part : ir::subexpressions({&operation->value, 1})) {
+      cycles += ir::cost_of(part);
+      nodes.insert(part);
+    }
+    (row != 0 || division.rows == 1 ? total.own_cycles : total.repeated_cycles) +=
+        elements * cycles;
+    total.operations += runs;
+    for (const Expr access : accesses) {
+      const bool is_far = has_trip_before_row(access, contents.controls[0]->counter, row);
+      if (is_far && context.size(inner) < cost::kShortLoop) total.strided += elements;
+    }
+  }
+  total.nodes = std::ssize(nodes);
+  return total;
+}
+
+bool is_faster(const Contents& contents, const LoopRows& division, const Estimate& work,
+               Context& context) {
+  const ir::Control& loop = *contents.controls[0];
+  const Target& target = context.program.targets[loop.device_index];
+  const int64_t rows = context.program.estimate(division.rows);
+  if (work.repeated_cycles > std::max<double>(work.own_cycles, cost::kMostRepeatedCycles))
+    return false;
+  if (!target.device.is_host()) {
+    return rows >= target.multiprocessors ||
+           work.own_cycles <= work.operations * cost::gpu::kBlockCyclesOfALaunch;
+  }
+  if (rows > 1 && !division.spare_conditions.empty()) return true;
+  return rows >= cost::cpu::kFewestNestedRows &&
+         work.own_cycles >= cost::cpu::kCyclesToHideAStride * work.strided;
+}
+
+// Whether one kernel has room for it, and each row can keep what it needs apart from the others.
+bool is_possible(const Opaque& loop, const Contents& contents, const LoopRows& division,
+                 const Estimate& work, Context& context) {
+  ir::Program& program = context.program;
+  int64_t parameters = ir::kReservedParameters;
+  for (const auto& [buffer, users] : contents.users) {
+    const bool escapes = std::ranges::count(loop.writes, buffer) > 0;
+    const bool is_own = contents.written.contains(buffer) && !escapes;
+    if (!is_own || program.symbols.product(division.inner_shape(program, buffer)) != 1)
+      ++parameters;
+    if (!escapes || division.rows == 1 || division.spare_conditions.contains(buffer)) continue;
+    const auto axes = division.buffers.find(buffer);
+    if (!contents.read.contains(buffer) && axes != division.buffers.end()) continue;
+    if (!division.fits_on_chip(program, buffer) &&
+        (axes == division.buffers.end() || axes->second.first > 0)) {
+      return false;
+    }
+  }
+  const Target& target = program.targets[contents.controls[0]->device_index];
+  const auto is_branch = [](const ir::Control* control) { return control->op == ir::Op::Branch; };
+  return work.nodes <= cost::kMostNestedNodes &&
+         parameters <= std::min<int64_t>(target.max_parameters, cost::kMostKernelParameters) &&
+         (target.has_conditional_barriers || std::ranges::none_of(contents.controls, is_branch));
+}
+
+// The leading axes of the largest result, from all of them to none.
+std::vector<Extent> candidates(const Contents& contents, Context& context) {
+  const ir::Control& loop = *contents.controls[0];
+  Shape largest;
+  for (const BufferId buffer :
+       loop.row_conditions >= 0 ? std::vector{loop.row_conditions} : loop.results) {
+    if (!contents.written.contains(buffer)) continue;
+    Shape shape = context.program.buffers[buffer].shape;
+    if (!contents.read.contains(buffer) && !shape.empty()) shape.erase(shape.begin());
+    if (context.size(shape) > context.size(largest)) largest = shape;
+  }
+  std::vector<Extent> rows;
+  for (size_t rank = largest.size() + 1; rank-- > 0;) {
+    const Extent count = context.program.symbols.product(std::span(largest).first(rank));
+    if (count != 0 && (rows.empty() || rows.back() != count)) rows.push_back(count);
+  }
+  return rows;
+}
+
+}  // namespace
+
+Shape LoopRows::inner_shape(const ir::Program& program, BufferId buffer) const {
+  Shape shape = program.buffers[buffer].shape;
+  if (const auto axes = buffers.find(buffer); axes != buffers.end()) {
+    std::fill_n(shape.begin() + static_cast<int>(axes->second.first), axes->second.count, 1);
+  }
+  return shape;
+}
+
+bool LoopRows::fits_on_chip(ir::Program& program, BufferId buffer) const {
+  const ir::Buffer& whole = program.buffers[buffer];
+  const Extent size = program.symbols.product(inner_shape(program, buffer));
+  return size.is_static() && size.factor > 0 &&
+         size.factor * size_of(whole.dtype) <=
+             cost::kLargestLocal.on(program.targets[whole.device_index].device);
+}
+
+std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, Nesting nesting) {
+  const auto* control = std::get_if<ir::Control>(&loop.step.action);
+  if (control == nullptr || control->op != ir::Op::Loop || nesting == Nesting::Never)
+    return std::nullopt;
+  Contents contents;
+  contents.add(loop, context.program, 1, true);
+  if (contents.needs_host || contents.works.empty()) return std::nullopt;
+  for (const Extent rows : candidates(contents, context)) {
+    if (nesting == Nesting::InOneRow && rows != 1) continue;
+    std::optional<LoopRows> division = Divider(contents, rows, context).run();
+    if (!division) continue;
+    const Estimate work = estimate(contents, *division, context);
+    if (is_possible(loop, contents, *division, work, context) &&
+        (nesting != Nesting::Best || is_faster(contents, *division, work, context))) {
+      return division;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln::passes

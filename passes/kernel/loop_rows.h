@@ -1,0 +1,40 @@
+// Whether a loop can run inside one kernel, with each row making all the trips by itself. It can if
+// no row ever reads what another wrote, which is always so with just one row.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "passes/kernel/operation.h"
+#include "passes/kernel/to_kernels.h"
+
+namespace kiln::passes {
+
+// Neighbouring axes of a buffer, whose row-major position is the row.
+struct RowAxes {
+  size_t first = 0, count = 0;
+};
+
+// What is listed here is divided among the rows. Each row has its own copy of all else that the
+// loop computes.
+struct LoopRows {
+  Extent rows = 1;
+  std::map<ir::BufferId, RowAxes> buffers;
+  std::map<const Operation*, Axes> operations;
+  // The conditions of the while loops whose rows each end alone. Nothing needs to compute these.
+  std::set<ir::BufferId> spare_conditions;
+
+  bool is_spare(const Operation& operation) const {
+    return operation.destination != nullptr &&
+           spare_conditions.contains(operation.destination->buffer());
+  }
+  // The shape of one row's part.
+  Shape inner_shape(const ir::Program& program, ir::BufferId buffer) const;
+  bool fits_on_chip(ir::Program& program, ir::BufferId buffer) const;
+};
+
+// Nothing if the loop cannot run so, or would be slower.
+std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, Nesting nesting);
+
+}  // namespace kiln::passes
