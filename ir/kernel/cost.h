@@ -33,8 +33,8 @@ inline constexpr int64_t kMostFoldedElements = 1024;
 // being one, and the results of all may take this many times the memory that the loop's sequences
 // do.
 inline constexpr int64_t kSmallestSequenceProduct = 1 << 20, kMostSequenceGrowth = 32;
-// Rows. In a loop, a smaller factorisation or solve is done by loops, which can stay in one kernel. The CPU
-// calls its library sooner.
+// Rows. In a loop, a smaller factorisation or solve is done by loops, which can stay in one kernel.
+// The CPU calls its library sooner.
 inline constexpr ByDevice kLargestFactoredInLoop = {0, 32};
 // Pieces. A longer concatenation is not taken apart, so that a chain of them costs linear time.
 inline constexpr size_t kMostSplitPieces = 64;

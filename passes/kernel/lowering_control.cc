@@ -43,8 +43,8 @@ bool suits_two_trips(const Node& loop, ir::Program& program) {
       for (int64_t i = 0; i < loop.loop().carries; ++i)
         is_shifted |= body.outputs[i].node == id && i != node.position();
     }
-    is_shifted |= node.op == ir::Op::Slice && !node.shape.empty() && node.shape[0] != body[node.operands[0]].shape[0] &&
-                  2 * elements(node) >= largest;
+    is_shifted |= node.op == ir::Op::Slice && !node.shape.empty() &&
+                  node.shape[0] != body[node.operands[0]].shape[0] && 2 * elements(node) >= largest;
   }
   return is_shifted && program.estimate(loop.extents[0]) >= 4;
 }

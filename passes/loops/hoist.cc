@@ -101,7 +101,8 @@ Values without_copies(const Node& loop, const Values& operands, Values results) 
   const ir::Graph& body = *loop.bodies[0];
   const auto [carries, sequences, kind] = loop.loop();
   std::map<NodeId, Value> stacked;
-  for (int64_t i = carries; i < carries + sequences; ++i) stacked[body.inputs[i].node] = operands[i];
+  for (int64_t i = carries; i < carries + sequences; ++i)
+    stacked[body.inputs[i].node] = operands[i];
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     const NodeId output = body.outputs[i].node;
     if (i >= carries) {

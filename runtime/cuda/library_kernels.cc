@@ -14,9 +14,52 @@ extern "C" __global__ void kiln_library_pointers(long long count, char** pointer
   KILN_EACH(i, count) pointers[i] = first + i * stride;
 }
 
+// cuBLAS leaves a matrix unfinished after a zero pivot, so a block factors such a one again.
+template <typename T>
+__device__ void kiln_library_factor_again(T* m, const T* a, long long* order, long long n) {
+  for (long long i = threadIdx.x; i < n * n; i += 256) m[i] = a[i];
+  for (long long i = threadIdx.x; i < n; i += 256) order[i] = i;
+  for (long long j = 0; j < n; ++j) {
+    __syncthreads();
+    long long best = j;
+    for (long long i = j + 1; i < n; ++i) {
+      if (fabs(m[i * n + j]) > fabs(m[best * n + j])) best = i;
+    }
+    const T pivot = m[best * n + j];
+    __syncthreads();
+    for (long long k = threadIdx.x; k <= n; k += 256) {
+      if (k == n) {
+        const long long held = order[j];
+        order[j] = order[best], order[best] = held;
+      } else {
+        const T held = m[j * n + k];
+        m[j * n + k] = m[best * n + k], m[best * n + k] = held;
+      }
+    }
+    __syncthreads();
+    for (long long i = j + 1 + threadIdx.x; i < n && pivot != 0; i += 256) {
+      const T factor = m[i * n + j] /= pivot;
+      for (long long k = j + 1; k < n; ++k) m[i * n + k] -= factor * m[j * n + k];
+    }
+  }
+}
+
+// Stored modules have their own copy of this, which may take only the first four parameters.
 extern "C" __global__ void kiln_library_rows(long long count, long long* rows, const int* pivots,
-                                             long long n) {
+                                             long long n, const int* unfinished, char* factors,
+                                             const char* matrices, long long bytes) {
+  for (long long matrix = blockIdx.x; matrix < count && unfinished; matrix += gridDim.x) {
+    if (unfinished[matrix] == 0) continue;
+    const long long first = matrix * n * n;
+    long long* order = rows + matrix * n;
+    if (bytes == 4) {
+      kiln_library_factor_again((float*)factors + first, (const float*)matrices + first, order, n);
+    } else {
+      kiln_library_factor_again((double*)factors + first, (const double*)matrices + first, order, n);
+    }
+  }
   KILN_EACH(matrix, count) {
+    if (unfinished && unfinished[matrix] != 0) continue;
     long long* order = rows + matrix * n;
     for (long long row = 0; row < n; ++row) order[row] = row;
     for (long long row = 0; row < n; ++row) {

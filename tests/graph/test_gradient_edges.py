@@ -147,10 +147,12 @@ def test_the_gradient_of_any_determinant(runner, n):
     a[:4] *= 1 - np.eye(n)
     a[10:20] = random.permutation(a[10:20], axis=1)
     a[20:25, -1], a[25:30, :, 0], a[30] = 2 * a[20:25, 0], 0, 0
-    (found,) = runner.evaluate(["grad(sum(det(a)), a)"], {"a": a})
+    alone = "grad(det(a[12]) + det(a[25]), a)[[12, 25]]"
+    found, singly = runner.evaluate(["grad(sum(det(a)), a)", alone], {"a": a})
     expected = cofactors(a)
     scale = 1 + abs(expected).max((1, 2), keepdims=True)
     np.testing.assert_allclose(found / scale, expected / scale, atol=1e-11)
+    np.testing.assert_allclose(singly / scale[[12, 25]], (expected / scale)[[12, 25]], atol=1e-11)
 
 
 def test_a_failed_solve_has_no_gradient(runner):

@@ -70,11 +70,17 @@ def test_lean_rewrites_lose_nothing_in_the_tails(name):
     point = point_of(model)
     modes = kiln.pytensor.mode("cpu"), pytensor.compile.Mode(AllRewrites("cpu"), "fast_run")
     lean, full = (compile_density(model, point, mode) for mode in modes)
+    finite = compared = 0
     for scale in [3, 30, 300] * 5:
         far = flattened(point) + scale * rng.normal(size=flattened(point).size)
         found, expected = np.append(*lean(far)), np.append(*full(far))
-        is_finite = np.isfinite(expected)
-        np.testing.assert_allclose(found[is_finite], expected[is_finite], rtol=1e-8, atol=1e-8)
+        # An element that moves with the last bit of the point is rounding noise in both.
+        nearby = (np.append(*full(np.nextafter(far, side))) for side in (-np.inf, np.inf))
+        is_steady = np.all([np.isclose(y, expected, 1e-9, 1e-9) for y in nearby], axis=0)
+        is_known = np.isfinite(expected) & is_steady
+        np.testing.assert_allclose(found[is_known], expected[is_known], rtol=1e-8, atol=1e-8)
+        finite, compared = finite + np.isfinite(expected).sum(), compared + is_known.sum()
+    assert compared > 2 / 3 * finite
 
 
 @pytest.mark.parametrize(

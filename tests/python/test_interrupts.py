@@ -62,6 +62,15 @@ LOOPS = {
         (),
     ),
     "while in a scan": (lambda s, x: repeat(3, lambda c: count_to(1 + s * FOREVER, c), x), (4,)),
+    "mapped while": (lambda s, x: kiln.vmap(count_to)(3 + s * FOREVER + x.astype(int), x), (999,)),
+    "the last of many rows": (
+        lambda s, x: kiln.vmap(count_to)(3 + s * FOREVER * (np.arange(99_999) == 99_998), x),
+        (99_999,),
+    ),
+    "scan of long rows": (
+        lambda s, x: repeat(3 + s * FOREVER, lambda c: c[:, ::-1] + 1, x),
+        (300, 300),
+    ),
     "scan of library calls": (
         lambda s, x: repeat(3 + s * FOREVER, lambda c: c @ np.eye(128) + 1, x),
         (128, 128),

@@ -1,6 +1,7 @@
 """Writes, views and copies, on traced arrays, kiln.Arrays and states, beside NumPy's."""
 
 import copy
+import re
 import dataclasses
 
 import kiln
@@ -84,10 +85,14 @@ def random_program(seed, length=14):
     lines, arrays = [], run_lines([], *inputs)
     while len(lines) < length:
         longer = [*lines, random_line(random, arrays)]
+        copying = [*lines, re.sub(r"\] = (.*)", r"] = np.copy(\1)", longer[-1])]
         try:
-            arrays, lines = run_lines(longer, *map(np.copy, inputs)), longer
+            after, if_copied = (run_lines(x, *map(np.copy, inputs)) for x in (longer, copying))
         except (ValueError, IndexError, TypeError):
-            pass
+            continue
+        # In a[:, 2] = a[1], NumPy reads an element that it has just written, and Kiln does not.
+        if all(np.array_equal(after[name], if_copied[name]) for name in after):
+            arrays, lines = after, longer
     return lines, inputs
 
 
