@@ -109,6 +109,9 @@ struct Launch {
   Extent bytes_moved;  // By the compiler's model: each buffer read once and written once.
   // It has a loop that may run long, and so watches for an interrupt. It can then fail, too.
   bool can_stop = false;
+  // CUDA only. Its blocks wait for each other, so it gets only as many as can run at once, and at
+  // most `grid`. Its last buffer holds two words, which are first set to zero.
+  bool is_cooperative = false;
 };
 
 // Within a device, or between any two.

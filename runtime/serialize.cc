@@ -34,7 +34,7 @@ void fields(auto& archive, Output& x) { archive(x.name, x.dtype, x.shape, x.buff
 void fields(auto& archive, Check& x) { archive(x.kind, x.message, x.size, x.origin); }
 void fields(auto& archive, Launch& x) {
   archive(x.unit, x.entry, x.buffers, x.symbols, x.can_fail, x.grid, x.block, x.bytes_moved);
-  if (archive.version >= 2) archive(x.can_stop);
+  if (archive.version >= 2) archive(x.can_stop, x.is_cooperative);
 }
 void fields(auto& archive, Copy& x) { archive(x.from, x.to, x.bytes); }
 void fields(auto& archive, LibraryCall& x) {

@@ -94,6 +94,24 @@ std::string declare_total(TranslationUnit& unit, Reduction reduction, DType dtyp
   return name;
 }
 
+void declare_grid_barrier(TranslationUnit& unit) {
+  if (!unit.declares("grid_barrier")) return;
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{} void grid_barrier(u32* arrived, u32& expected)", unit.dialect.function));
+  out.line("expected += gridDim.x;");
+  out.line("__syncthreads();");
+  out.open("if (threadIdx.x == 0)");
+  out.line("u32 seen;");
+  out.line(R"(asm volatile("red.release.gpu.add.u32 [%0], 1;" :: "l"(arrived) : "memory");)");
+  out.open("do");
+  out.line(R"(asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(arrived) : "memory");)");
+  out.close();
+  out.line("while ((i32)(seen - expected) < 0);");
+  out.close();
+  out.line("__syncthreads();");
+  out.close();
+}
+
 std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dtype,
                            bool in_shared) {
   std::string name = helper_name(in_shared ? "shared" : "global", reduction, dtype);

@@ -1,8 +1,10 @@
 // A GPU function: each of its sequences has a range of blocks, and runs its kernels with a barrier
-// between them.
+// between them. In a cooperative launch, the blocks take turns at those of each kernel.
 #include <optional>
 
+#include "codegen/gpu/helpers.h"
 #include "codegen/gpu/kernel.h"
+#include "codegen/plan/grid_barriers.h"
 #include "codegen/print/launch_printer.h"
 
 namespace kiln::codegen {
@@ -22,8 +24,23 @@ class SequencePrinter {
     for (const ir::Step* step : sequence.steps) print(*step, step != sequence.steps.back());
   }
 
+  void print_cooperative(const ir::Control& loop) {
+    declare_grid_barrier(context_.unit);
+    is_cooperative_ = true;
+    const std::vector<bool> waits = plan_grid_barriers(loop, context_.program, context_.schedules);
+    const auto condition = [&] { return print_.let({DType::Bool}, print_.buffer_name(loop.condition) + "[0]"); };
+    print_control(loop, print_, interrupts_, condition, [&](const ir::Step& step) {
+      const auto position = static_cast<size_t>(&step - loop.bodies[0].data());
+      if (waits[position]) barrier();
+      print(step, false);
+      if (position + 2 == waits.size() && waits.back()) barrier();
+    });
+  }
+
  private:
-  void barrier() { print_.out.line("{}", context_.unit.dialect.barrier); }
+  void barrier() {
+    print_.out.line("{}", is_cooperative_ ? InterruptPrinter::kGridBarrier : context_.unit.dialect.barrier);
+  }
 
   void print(const ir::Step& step, bool then_wait) {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
@@ -32,8 +49,10 @@ class SequencePrinter {
           "// Kernel {}: {} rows, {} to a row", kernel->number, print_.size(kernel->rows),
           schedule.row_threads == 1 ? "a thread" : text("{} threads", schedule.row_threads));
       {
-        const auto scope = print_.open();
+        const std::string blocks = is_cooperative_ ? print_.size(schedule.grid) : "";
+        const auto scope = print_.open(is_cooperative_ ? text("for (int block = blockIdx.x; block < {}; block += gridDim.x)", blocks) : "");
         print_gpu_kernel(*kernel, schedule, shared_, print_, interrupts_);
+        if (is_cooperative_) print_.out.line("{}", context_.unit.dialect.barrier);
       }
       if (then_wait) barrier();
       return;
@@ -53,6 +72,7 @@ class SequencePrinter {
   SharedMemory& shared_;
   Printer& print_;
   InterruptPrinter& interrupts_;
+  bool is_cooperative_ = false;
 };
 
 std::string residency(const PlannedStep& launch, Extent grid, const LaunchContext& context) {
@@ -84,12 +104,19 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
       own_blocks.emplace(printer.open(
           text("{}if ({} < {})", first == 0 ? "" : "else ", dialect.block, result.grid.factor)));
     }
+    if (launch.barrier >= 0) {
+      interrupts.share_among_blocks();
+      printer.out.line("u32 *const arrived = {}, expected = 0;", printer.buffer_name(launch.barrier));
+      SequencePrinter(context, shared, printer, interrupts).print_cooperative(std::get<ir::Control>(sequence.steps[0]->action));
+      continue;
+    }
     printer.out.line("const int block = {}{};", dialect.block,
                      first == 0 ? "" : text(" - {}", first));
     SequencePrinter(context, shared, printer, interrupts).print(sequence);
   }
 
   std::vector<std::string> parameters;
+  // The barrier is the newest buffer, and so comes last.
   for (const ir::BufferId buffer : footprint.buffers()) {
     if (context.memory.slots[buffer] < 0) continue;
     parameters.push_back(buffer_parameter(buffer, footprint, printer));
@@ -97,6 +124,7 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
   }
   result.symbols = {printer.symbols.begin(), printer.symbols.end()};
   for (const int symbol : result.symbols) parameters.push_back(text("i64 n{}", symbol));
+  result.is_cooperative = launch.barrier >= 0;
   result.can_stop = interrupts.has_polled();
   result.can_fail = footprint.can_fail || result.can_stop;
   SourceWriter head(1);

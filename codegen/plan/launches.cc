@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "codegen/plan/grid_barriers.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -15,7 +16,7 @@ using ir::BufferId;
 struct Demand {
   int device_index = 0;
   int block = 1;
-  Extent grid = 1;
+  Extent grid = 1;  // Of a loop, the largest of its kernels'.
 };
 
 class LaunchPlanner {
@@ -30,7 +31,7 @@ class LaunchPlanner {
       Sequence own{.steps = {&step}, .footprint = ir::footprint_of(program_, step)};
       const std::optional<Demand> demand = demand_of(step);
       const bool is_kernel = std::holds_alternative<ir::Kernel>(step.action);
-      if (!demand || !(is_kernel || fits(own.footprint, demand->device_index))) {
+      if (!demand || !(is_kernel || (fits(own.footprint, demand->device_index) && (demand->grid == 1 || may_cooperate(std::get<ir::Control>(step.action)))))) {
         PlannedStep runtime_step{.step = &step};
         if (const auto* control = std::get_if<ir::Control>(&step.action)) {
           for (const auto& body : control->bodies) runtime_step.bodies.push_back(plan(body));
@@ -39,7 +40,9 @@ class LaunchPlanner {
         continue;
       }
       own.grid = demand->grid;
-      if (planned.empty() || !join(planned.back(), own, *demand)) {
+      if (!is_kernel && own.grid != 1) {
+        planned.push_back(cooperative(std::move(own), *demand));
+      } else if (planned.empty() || !join(planned.back(), own, *demand)) {
         planned.push_back({.device_index = demand->device_index,
                            .block = demand->block,
                            .sequences = {std::move(own)}});
@@ -91,6 +94,33 @@ class LaunchPlanner {
     return control.op != ir::Op::Branch || may_diverge(control.device_index);
   }
 
+  // Whether all its blocks can wait for each other, and that saves enough of the time of a trip.
+  bool may_cooperate(const ir::Control& control) const {
+    if (control.op != ir::Op::Loop || program_.targets[control.device_index].device.backend != Backend::Cuda) return false;
+    int64_t bytes = 0;
+    for (const ir::Step& step : control.bodies[0]) {
+      for (const BufferId buffer : ir::footprint_of(program_, step).reads) {
+        const int64_t size = program_.estimate(program_.elements(buffer)) * size_of(program_.buffers[buffer].dtype);
+        // A trip reads one row of a sequence.
+        if (program_.buffers[buffer].shape.empty() || control.condition >= 0 || program_.estimate(program_.buffers[buffer].shape[0]) != program_.estimate(control.count)) bytes += size;
+      }
+    }
+    return ir::estimate_trips(program_, control) >= cost::gpu::kFewestCooperativeTrips &&
+           bytes <= cost::gpu::kMostCooperativeBytes * std::ssize(control.bodies[0]);
+  }
+
+  PlannedStep cooperative(Sequence loop, const Demand& demand) {
+    const BufferId barrier = program_.add({.dtype = DType::U32, .shape = {2}, .device_index = demand.device_index});
+    loop.footprint.merge({.reads = {barrier}, .writes = {barrier}});
+    loop.grid = program_.symbols.maximum(loop.grid, 1);
+    return {.device_index = demand.device_index, .block = demand.block, .barrier = barrier, .sequences = {std::move(loop)}};
+  }
+
+  bool must_follow(const Sequence& earlier, const Sequence& later) const {
+    if (!earlier.footprint.conflicts_with(later.footprint)) return false;
+    return earlier.steps.size() > 1 || codegen::must_follow(*earlier.steps[0], *later.steps[0], program_);
+  }
+
   std::optional<Demand> demand_of(const ir::Step& step) const {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
       const Schedule& schedule = schedules_[kernel->number];
@@ -104,11 +134,12 @@ class LaunchPlanner {
     for (const auto& body : control->bodies) {
       for (const ir::Step& inner : body) {
         const std::optional<Demand> demand = demand_of(inner);
-        if (!demand || demand->grid != 1 || demand->device_index != control->device_index ||
+        if (!demand || demand->device_index != control->device_index ||
             (all && all->block != demand->block)) {
           return std::nullopt;
         }
-        all = demand;
+        const Extent grid = all ? program_.symbols.maximum(all->grid, demand->grid) : demand->grid;
+        all = {demand->device_index, demand->block, grid};
       }
     }
     return all;
@@ -120,7 +151,7 @@ class LaunchPlanner {
   }
 
   bool join(PlannedStep& launch, const Sequence& own, const Demand& demand) const {
-    if (launch.step != nullptr || launch.device_index != demand.device_index ||
+    if (launch.step != nullptr || launch.barrier >= 0 || launch.device_index != demand.device_index ||
         launch.block != demand.block)
       return false;
     if (overrides_.no_merging) return false;
@@ -140,7 +171,7 @@ class LaunchPlanner {
     std::vector<Sequence> others;
     for (const Sequence& sequence : launch.sequences) {
       all.merge(sequence.footprint);
-      if (may_diverge(launch.device_index) && !sequence.footprint.conflicts_with(own.footprint)) {
+      if (may_diverge(launch.device_index) && !must_follow(sequence, own)) {
         others.push_back(sequence);
       } else if (sequence.grid == 1 && own.grid == 1) {
         append(joined, sequence);

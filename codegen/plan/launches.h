@@ -23,6 +23,9 @@ struct PlannedStep {
 
   int device_index = 0;
   int block = 1;
+  // Of a cooperative launch, which is one loop whose kernels share all its blocks: two words for
+  // the barriers between them.
+  ir::BufferId barrier = -1;
   std::vector<Sequence> sequences;  // Independent of each other.
 };
 

@@ -31,6 +31,7 @@ class Lifetimes {
           }
         }
       }
+      if (step.barrier >= 0) touch(step.barrier);
       if (step.step == nullptr) continue;
       const auto* control = std::get_if<ir::Control>(&step.step->action);
       if (control != nullptr && control->condition >= 0) touch(control->condition);

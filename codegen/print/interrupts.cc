@@ -130,7 +130,7 @@ std::optional<Polling> InterruptPrinter::polling(const ir::Control& loop) {
   const std::vector<Term> terms = work_of(loop);
   const bool is_alone =
       std::ranges::all_of(terms, [](const Term& term) { return term.blocks == 1; });
-  const Scope scope = is_alone ? Scope::LoneBlock : Scope::Block;
+  const Scope scope = is_cooperative_ ? Scope::Grid : is_alone ? Scope::LoneBlock : Scope::Block;
   return Polling{declare_cost(terms), [this, scope] { print_poll(scope); }};
 }
 
@@ -175,6 +175,13 @@ std::string InterruptPrinter::print_gpu_question(Scope scope) {
   print_.out.line("volatile {}Status* const call = call_status;", dialect.global_pointer);
   const std::string is_over =
       text("((call->caller == {}) | (call->check != 0))", format::Status::kStopped);
+  if (scope == Scope::Grid) {
+    print_.out.line("if (status->check != 0 || (thread == 0 && blockIdx.x == 0 && {})) arrived[1] = 1;", is_over);
+    print_.out.line("{}", kGridBarrier);
+    std::string answer = print_.let({DType::U32}, "arrived[1]");
+    print_.out.line("{}", kGridBarrier);
+    return answer;
+  }
   if (scope == Scope::Thread) return text("(status->check != 0) | {}", is_over);
   if (print_.unit.target.device.backend == Backend::Cuda) {
     // If just one thread reads, the compiler makes the warps converge again in every trip. That

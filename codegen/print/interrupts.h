@@ -29,6 +29,10 @@ class InterruptPrinter {
   bool may_run_long(const ir::Kernel& kernel) const;
   void print_own_fuel(const ir::Kernel& kernel);
 
+  // For a cooperative launch, whose loops all blocks must leave together.
+  void share_among_blocks() { is_cooperative_ = true; }
+  static constexpr std::string_view kGridBarrier = "grid_barrier(arrived, expected);";
+
   // Whether the launch has a poll. It then starts with these declarations.
   bool has_polled() const { return has_polled_; }
   void print_declarations(SourceWriter& head) const;
@@ -40,7 +44,7 @@ class InterruptPrinter {
     Extent rows, columns, blocks;
   };
   // Who must come to one answer.
-  enum class Scope : uint8_t { Thread, Block, LoneBlock };
+  enum class Scope : uint8_t { Thread, Block, LoneBlock, Grid };
 
   bool may_run_long(const ir::Control& loop) const;
   bool has_long_loop(const ir::Control& control) const;
@@ -56,7 +60,7 @@ class InterruptPrinter {
 
   std::span<const Schedule> schedules_;
   Printer& print_;
-  bool has_polled_ = false;
+  bool has_polled_ = false, is_cooperative_ = false;
 };
 
 }  // namespace kiln::codegen

@@ -337,6 +337,10 @@ constexpr int64_t most_nested_registers(int64_t block) {
   return std::min<int64_t>(kRegisterFile / block, 256) / 2;
 }
 
+// Trips, and bytes that a kernel reads on average. A shorter loop does not repay a cooperative
+// launch, and beside larger kernels the launches that it saves are little.
+inline constexpr int64_t kFewestCooperativeTrips = 4, kMostCooperativeBytes = 64 << 20;
+
 // Nodes. A larger launch takes too long to compile.
 inline constexpr int64_t kMostLaunchNodes = 3000;
 // Blocks on each multiprocessor. Only kernels this small are merged: a merged launch needs as many

@@ -91,7 +91,14 @@ class Grouper {
       kernels[{vertex.stage, order, vertex.family}].push_back(i);
     }
     std::vector<Group> groups;
-    for (const auto& [key, members] : kernels) cut_to_budget(members, groups);
+    const int first_stage = context_.stages;
+    for (const auto& [key, members] : kernels) {
+      const size_t first = groups.size();
+      cut_to_budget(members, groups);
+      const Vertex& vertex = vertices_[members[0]];
+      context_.stages = first_stage + vertex.stage + 1;
+      if (groups.size() == first + 1 && !vertex.is_scalar()) groups.back().stage = first_stage + vertex.stage;
+    }
     return groups;
   }
 

@@ -11,7 +11,8 @@ namespace kiln::passes {
 // Operations for one kernel, in an order that respects their edges, or else one opaque item.
 struct Group {
   std::vector<size_t> items;
-  std::string reason;  // As in ir::Kernel.
+  std::string reason;  // As in ir::Kernel, as is `stage`.
+  int stage = -1;
 };
 
 // In the order to run. Without `fuse`, each item is a group.

@@ -76,6 +76,7 @@ struct Context {
   ir::Program program;
   // Of each buffer: whether anything but the operations of a single block touches it.
   std::vector<bool> escapes;
+  int stages = 0;  // Of all the blocks so far.
 };
 
 }  // namespace kiln::passes

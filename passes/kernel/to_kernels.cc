@@ -112,6 +112,7 @@ void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step
       return use;
     });
     kernel.reason = group.reason;
+    kernel.stage = group.stage;
     if (!kernel.loops.empty()) steps.emplace_back(std::move(kernel));
   }
 }

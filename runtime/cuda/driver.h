@@ -63,6 +63,9 @@ struct Driver {
   KILN_IMPORT(cuFuncGetAttribute);
   KILN_IMPORT(cuFuncSetAttribute);
   KILN_IMPORT(cuLaunchKernel);
+  KILN_IMPORT(cuLaunchCooperativeKernel);
+  KILN_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  KILN_IMPORT(cuMemsetD32Async);
   KILN_IMPORT(cuGraphCreate);
   KILN_IMPORT(cuGraphDestroy);
   KILN_IMPORT(cuGraphAddKernelNode);

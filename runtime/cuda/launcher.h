@@ -20,6 +20,8 @@ class Launcher {
   size_t waiting() const { return run_.launches.size(); }
   // Needs the context to be current.
   void send(CUstream stream);
+  // In its place, for the one launch that waits, as format::Launch::is_cooperative describes.
+  void send_cooperatively(CUstream stream, CUdeviceptr barrier, int multiprocessors);
 
  private:
   struct Launch {

@@ -140,12 +140,17 @@ void StreamQueue::launch(LoadedCode& code, void* entry, const format::Launch& la
   has_long_loop_ |= launch.can_stop;
   idle_ = false;
   mapped_in_use_ = true;
+  if (launch.is_cooperative) flush();
   launcher_.add(code, static_cast<CUfunction>(entry), frame(launch.grid), launch.block);
   for (const int buffer : launch.buffers) {
     launcher_.add_argument(device_address(frame.buffers[buffer]));
   }
   for (const int symbol : launch.symbols) launcher_.add_argument(frame.symbols[symbol]);
   if (launch.can_fail) launcher_.add_argument(device_address(status));
+  if (launch.is_cooperative) {
+    const Current current(gpu_.context());
+    launcher_.send_cooperatively(stream_, device_address(frame.buffers[launch.buffers.back()]), gpu_.target().multiprocessors);
+  }
   if (launcher_.waiting() == kLongestRun) flush();
 }
 

@@ -1,0 +1,17 @@
+// Where the blocks of a cooperative launch must all wait for each other.
+#pragma once
+
+#include "codegen/plan/schedule.h"
+
+namespace kiln::codegen {
+
+// Whether the second step must wait for the first. Kernels of one stage that write one buffer write
+// different pieces of it.
+bool must_follow(const ir::Step& first, const ir::Step& second, const ir::Program& program);
+
+// For each step of the loop's body, and last for the reading of its condition, whether a barrier
+// comes before it.
+std::vector<bool> plan_grid_barriers(const ir::Control& loop, const ir::Program& program,
+                                     std::span<const Schedule> schedules);
+
+}  // namespace kiln::codegen
