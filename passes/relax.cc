@@ -130,10 +130,7 @@ ir::Graph fuse_products(const ir::Graph& graph) {
 ir::Graph relax(const ir::Graph& graph) {
   return fuse_products(mark_summed_quotients(
       ir::rewrite(graph, [](const kiln::Graph&, const Node& node, const Values& operands) {
-        // A GPU's own division of floats is as fast.
-        const bool is_slow = node.device.is_host() ||
-                             (node.device.backend == Backend::Cuda && node.dtype == DType::F64);
-        if (node.op == Op::Pointwise && node.function == Function::Divide && is_slow)
+        if (node.op == Op::Pointwise && node.function == Function::Divide && node.device.is_host())
           return use_reciprocal(operands[0], operands[1]);
         const bool is_sum =
             node.op == Op::Reduce && node.reduction == ir::Reduction::Sum && is_float(node.dtype);

@@ -96,7 +96,10 @@ class PlanPrinter {
     const bool on_host = module_.units[launch.unit].target.device.is_host();
     line("launch {}({}) on {}{}, moving {} bytes{}", launch.entry,
          operands(launch.buffers, launch.symbols), device_of(module_, launch.unit),
-         on_host ? "" : fmt::format(", {}{} blocks of {}", launch.is_cooperative ? "cooperative, up to " : "", text(launch.grid), launch.block),
+         on_host ? ""
+                 : fmt::format(", {}{} blocks of {}",
+                               launch.is_cooperative ? "cooperative, up to " : "",
+                               text(launch.grid), launch.block),
          text(launch.bytes_moved),
          launch.can_stop   ? ", interruptible"
          : launch.can_fail ? ", checked"

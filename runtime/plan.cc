@@ -147,7 +147,8 @@ class Validator {
     require(launch.block > 0, "an empty block");
     require(launch.can_fail || !launch.can_stop, "a launch can stop but has no status");
     if (!launch.is_cooperative) return;
-    require(!launch.buffers.empty() && unit(launch.unit).target.device.backend == Backend::Cuda, "a launch cannot be cooperative");
+    require(!launch.buffers.empty() && unit(launch.unit).target.device.backend == Backend::Cuda,
+            "a launch cannot be cooperative");
     check_holds(launch.buffers.back(), 2 * sizeof(uint32_t));
   }
   void check(const Copy& copy) const {

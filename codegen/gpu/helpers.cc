@@ -104,7 +104,8 @@ void declare_grid_barrier(TranslationUnit& unit) {
   out.line("u32 seen;");
   out.line(R"(asm volatile("red.release.gpu.add.u32 [%0], 1;" :: "l"(arrived) : "memory");)");
   out.open("do");
-  out.line(R"(asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(arrived) : "memory");)");
+  out.line(
+      R"(asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(arrived) : "memory");)");
   out.close();
   out.line("while ((i32)(seen - expected) < 0);");
   out.close();

@@ -25,8 +25,8 @@ std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType
 std::string declare_scatter(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
                             bool in_shared);
 
-// `void grid_barrier(u32* arrived, u32& expected)`, for CUDA: returns once all the blocks have called
-// it, and their writes can be read. Both numbers start from zero.
+// `void grid_barrier(u32* arrived, u32& expected)`, for CUDA: returns once all the blocks have
+// called it, and their writes can be read. Both numbers start from zero.
 void declare_grid_barrier(TranslationUnit& unit);
 
 // A union of `at[width]`, and `raw[words]` of the type `word`, which move in one access each.

@@ -4,7 +4,7 @@
 
 #include "codegen/gpu/helpers.h"
 #include "codegen/gpu/kernel.h"
-#include "codegen/plan/grid_barriers.h"
+#include "codegen/plan/cooperation.h"
 #include "codegen/print/launch_printer.h"
 
 namespace kiln::codegen {
@@ -28,7 +28,9 @@ class SequencePrinter {
     declare_grid_barrier(context_.unit);
     is_cooperative_ = true;
     const std::vector<bool> waits = plan_grid_barriers(loop, context_.program, context_.schedules);
-    const auto condition = [&] { return print_.let({DType::Bool}, print_.buffer_name(loop.condition) + "[0]"); };
+    const auto condition = [&] {
+      return print_.let({DType::Bool}, print_.buffer_name(loop.condition) + "[0]");
+    };
     print_control(loop, print_, interrupts_, condition, [&](const ir::Step& step) {
       const auto position = static_cast<size_t>(&step - loop.bodies[0].data());
       if (waits[position]) barrier();
@@ -39,7 +41,8 @@ class SequencePrinter {
 
  private:
   void barrier() {
-    print_.out.line("{}", is_cooperative_ ? InterruptPrinter::kGridBarrier : context_.unit.dialect.barrier);
+    print_.out.line(
+        "{}", is_cooperative_ ? InterruptPrinter::kGridBarrier : context_.unit.dialect.barrier);
   }
 
   void print(const ir::Step& step, bool then_wait) {
@@ -50,7 +53,10 @@ class SequencePrinter {
           schedule.row_threads == 1 ? "a thread" : text("{} threads", schedule.row_threads));
       {
         const std::string blocks = is_cooperative_ ? print_.size(schedule.grid) : "";
-        const auto scope = print_.open(is_cooperative_ ? text("for (int block = blockIdx.x; block < {}; block += gridDim.x)", blocks) : "");
+        const auto scope = print_.open(
+            is_cooperative_
+                ? text("for (int block = blockIdx.x; block < {}; block += gridDim.x)", blocks)
+                : "");
         print_gpu_kernel(*kernel, schedule, shared_, print_, interrupts_);
         if (is_cooperative_) print_.out.line("{}", context_.unit.dialect.barrier);
       }
@@ -106,8 +112,10 @@ format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& 
     }
     if (launch.barrier >= 0) {
       interrupts.share_among_blocks();
-      printer.out.line("u32 *const arrived = {}, expected = 0;", printer.buffer_name(launch.barrier));
-      SequencePrinter(context, shared, printer, interrupts).print_cooperative(std::get<ir::Control>(sequence.steps[0]->action));
+      printer.out.line("u32 *const arrived = {}, expected = 0;",
+                       printer.buffer_name(launch.barrier));
+      SequencePrinter(context, shared, printer, interrupts)
+          .print_cooperative(std::get<ir::Control>(sequence.steps[0]->action));
       continue;
     }
     printer.out.line("const int block = {}{};", dialect.block,

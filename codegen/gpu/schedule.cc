@@ -34,12 +34,14 @@ int64_t stride_across_threads(Expr access, const ir::ColumnLoop& loop) {
 
 class GpuScheduler {
  public:
-  GpuScheduler(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides)
+  GpuScheduler(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides,
+               bool may_cooperate)
       : kernel_(kernel),
         program_(program),
         expressions_(*program.expressions),
         target_(program.targets[kernel.device_index]),
         overrides_(overrides),
+        may_cooperate_(may_cooperate),
         shared_room_(target_.shared_bytes - kScratchBytes - cost::kOnChipTemporaryBytes.gpu) {
     for (const ir::ColumnLoop& loop : kernel.loops) {
       longest_ = std::max(longest_, program_.estimate(loop.columns));
@@ -220,8 +222,10 @@ class GpuScheduler {
         if (storage_class == StorageClass::Shared) shared += bytes_of(program_.buffers[buffer]);
       }
       const auto leaves_device_idle = [&] {
-        return elements() > kTinyKernel && program_.estimate(kernel_.rows) * row_threads <
-                                               kThreadsToFill * target_.multiprocessors;
+        return elements() > kTinyKernel &&
+               program_.estimate(kernel_.rows) * row_threads <
+                   (may_cooperate_ ? kCooperativeThreadsToFill : kThreadsToFill) *
+                       target_.multiprocessors;
       };
       while (row_threads < usual && ((row_threads < vectors_ && leaves_device_idle()) ||
                                      usual / row_threads * shared > shared_room_ / 2))
@@ -238,7 +242,10 @@ class GpuScheduler {
     }
     if (overrides_.row_threads > 0 && longest_ > 1) row_threads = overrides_.row_threads;
     // Fewer, larger blocks have fewer partial results to write and combine.
-    const int64_t block = std::max(has_wide_total_ ? 2 * usual : usual, row_threads);
+    const int64_t block = std::max(may_cooperate_    ? kCooperativeBlock
+                                   : has_wide_total_ ? 2 * usual
+                                                     : usual,
+                                   row_threads);
     schedule_.block =
         std::min(overrides_.block > 0 ? overrides_.block : static_cast<int>(block), max_block());
     schedule_.row_threads = static_cast<int>(std::min<int64_t>(row_threads, schedule_.block));
@@ -355,6 +362,7 @@ class GpuScheduler {
                         (schedule_.block * (registers(schedule_.row_threads) + kBaseRegisters))),
             kBlocksForLargePartials);
       }
+      if (may_cooperate_) each = std::min(each, kCooperativeBlocks);
       int64_t most = target_.multiprocessors * each;
       if (largest_private_copy_ > 0 && kernel_.rows.is_static()) {
         most = std::clamp<int64_t>(elements() / (kLeastUpdatesPerBlock * largest_private_copy_), 1,
@@ -371,6 +379,7 @@ class GpuScheduler {
   ir::Expressions& expressions_;
   const Target& target_;
   const ScheduleOverrides& overrides_;
+  const bool may_cooperate_;
   Schedule schedule_;
   int64_t shared_room_;
   int64_t longest_ = 1;  // Columns of the longest loop, and `vectors_` its vector accesses.
@@ -383,8 +392,8 @@ class GpuScheduler {
 }  // namespace
 
 Schedule schedule_for_gpu(ir::Kernel& kernel, ir::Program& program,
-                          const ScheduleOverrides& overrides) {
-  return GpuScheduler(kernel, program, overrides).run();
+                          const ScheduleOverrides& overrides, bool may_cooperate) {
+  return GpuScheduler(kernel, program, overrides, may_cooperate).run();
 }
 
 }  // namespace kiln::codegen

@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "codegen/plan/grid_barriers.h"
+#include "codegen/plan/cooperation.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -31,7 +31,10 @@ class LaunchPlanner {
       Sequence own{.steps = {&step}, .footprint = ir::footprint_of(program_, step)};
       const std::optional<Demand> demand = demand_of(step);
       const bool is_kernel = std::holds_alternative<ir::Kernel>(step.action);
-      if (!demand || !(is_kernel || (fits(own.footprint, demand->device_index) && (demand->grid == 1 || may_cooperate(std::get<ir::Control>(step.action)))))) {
+      if (!demand ||
+          !(is_kernel || (fits(own.footprint, demand->device_index) &&
+                          (demand->grid == 1 ||
+                           suits_cooperation(std::get<ir::Control>(step.action), program_))))) {
         PlannedStep runtime_step{.step = &step};
         if (const auto* control = std::get_if<ir::Control>(&step.action)) {
           for (const auto& body : control->bodies) runtime_step.bodies.push_back(plan(body));
@@ -94,31 +97,21 @@ class LaunchPlanner {
     return control.op != ir::Op::Branch || may_diverge(control.device_index);
   }
 
-  // Whether all its blocks can wait for each other, and that saves enough of the time of a trip.
-  bool may_cooperate(const ir::Control& control) const {
-    if (control.op != ir::Op::Loop || program_.targets[control.device_index].device.backend != Backend::Cuda) return false;
-    int64_t bytes = 0;
-    for (const ir::Step& step : control.bodies[0]) {
-      for (const BufferId buffer : ir::footprint_of(program_, step).reads) {
-        const int64_t size = program_.estimate(program_.elements(buffer)) * size_of(program_.buffers[buffer].dtype);
-        // A trip reads one row of a sequence.
-        if (program_.buffers[buffer].shape.empty() || control.condition >= 0 || program_.estimate(program_.buffers[buffer].shape[0]) != program_.estimate(control.count)) bytes += size;
-      }
-    }
-    return ir::estimate_trips(program_, control) >= cost::gpu::kFewestCooperativeTrips &&
-           bytes <= cost::gpu::kMostCooperativeBytes * std::ssize(control.bodies[0]);
-  }
-
   PlannedStep cooperative(Sequence loop, const Demand& demand) {
-    const BufferId barrier = program_.add({.dtype = DType::U32, .shape = {2}, .device_index = demand.device_index});
+    const BufferId barrier =
+        program_.add({.dtype = DType::U32, .shape = {2}, .device_index = demand.device_index});
     loop.footprint.merge({.reads = {barrier}, .writes = {barrier}});
     loop.grid = program_.symbols.maximum(loop.grid, 1);
-    return {.device_index = demand.device_index, .block = demand.block, .barrier = barrier, .sequences = {std::move(loop)}};
+    return {.device_index = demand.device_index,
+            .block = demand.block,
+            .barrier = barrier,
+            .sequences = {std::move(loop)}};
   }
 
   bool must_follow(const Sequence& earlier, const Sequence& later) const {
     if (!earlier.footprint.conflicts_with(later.footprint)) return false;
-    return earlier.steps.size() > 1 || codegen::must_follow(*earlier.steps[0], *later.steps[0], program_);
+    return earlier.steps.size() > 1 ||
+           codegen::must_follow(*earlier.steps[0], *later.steps[0], program_);
   }
 
   std::optional<Demand> demand_of(const ir::Step& step) const {
@@ -151,8 +144,8 @@ class LaunchPlanner {
   }
 
   bool join(PlannedStep& launch, const Sequence& own, const Demand& demand) const {
-    if (launch.step != nullptr || launch.barrier >= 0 || launch.device_index != demand.device_index ||
-        launch.block != demand.block)
+    if (launch.step != nullptr || launch.barrier >= 0 ||
+        launch.device_index != demand.device_index || launch.block != demand.block)
       return false;
     if (overrides_.no_merging) return false;
     if (on_host(launch.device_index)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "codegen/plan/cooperation.h"
 #include "codegen/plan/tiling.h"
 #include "ir/kernel/cost.h"
 #include "ir/kernel/verify.h"
@@ -36,7 +37,10 @@ class Scheduler {
         continue;
       }
       if (auto* control = std::get_if<ir::Control>(&step.action)) {
+        const bool outer = may_cooperate_;
+        may_cooperate_ = outer || suits_cooperation(*control, program_);
         for (auto& body : control->bodies) body = schedule(std::move(body));
+        may_cooperate_ = outer;
       }
       scheduled.push_back(std::move(step));
     }
@@ -53,8 +57,9 @@ class Scheduler {
   Schedule schedule(ir::Kernel& kernel, int position) {
     const auto tuned = tuning_.find(position);
     const ScheduleOverrides& overrides = tuned == tuning_.end() ? overrides_ : tuned->second;
-    Schedule schedule = on_host(kernel) ? schedule_for_cpu(kernel, program_, overrides)
-                                        : schedule_for_gpu(kernel, program_, overrides);
+    Schedule schedule = on_host(kernel)
+                            ? schedule_for_cpu(kernel, program_, overrides)
+                            : schedule_for_gpu(kernel, program_, overrides, may_cooperate_);
     schedule.position = position;
     return schedule;
   }
@@ -147,6 +152,7 @@ class Scheduler {
   const ScheduleOverrides& overrides_;
   const Tuning& tuning_;
   int kernels_seen_ = 0;
+  bool may_cooperate_ = false;
 };
 
 }  // namespace

@@ -49,8 +49,9 @@ struct Schedule {
 // These may change the kernel, as by moving a Local to memory.
 Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
                           const ScheduleOverrides& overrides);
+// `may_cooperate` says that it is in a loop which could become one cooperative launch.
 Schedule schedule_for_gpu(ir::Kernel& kernel, ir::Program& program,
-                          const ScheduleOverrides& overrides);
+                          const ScheduleOverrides& overrides, bool may_cooperate);
 
 // Schedules every kernel, and adds those that fill and combine shared totals. Returns the
 // schedules by Kernel::number.

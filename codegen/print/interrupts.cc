@@ -176,7 +176,9 @@ std::string InterruptPrinter::print_gpu_question(Scope scope) {
   const std::string is_over =
       text("((call->caller == {}) | (call->check != 0))", format::Status::kStopped);
   if (scope == Scope::Grid) {
-    print_.out.line("if (status->check != 0 || (thread == 0 && blockIdx.x == 0 && {})) arrived[1] = 1;", is_over);
+    print_.out.line(
+        "if (status->check != 0 || (thread == 0 && blockIdx.x == 0 && {})) arrived[1] = 1;",
+        is_over);
     print_.out.line("{}", kGridBarrier);
     std::string answer = print_.let({DType::U32}, "arrived[1]");
     print_.out.line("{}", kGridBarrier);

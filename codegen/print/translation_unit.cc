@@ -34,19 +34,6 @@ std::string scalar_types(const Target& target) {
   return types.append(target.has_f64 ? "typedef double f64;\n" : kFloatPairs);
 }
 
-// Of doubles. One correction of x * reciprocal rounds as x / y does, if that is of moderate size.
-std::string declare_gpu_quotient(TranslationUnit& unit) {
-  if (unit.declares("quotient_f64")) {
-    SourceWriter& out = unit.helpers;
-    out.open(text("\n{} f64 quotient_f64(f64 x, f64 y, f64 reciprocal)", unit.dialect.function));
-    out.line("const f64 estimate = x * reciprocal;");
-    out.line("if (((__double2hiint(estimate) + (1u << 29)) & (1u << 30)) == 0) return x / y;");
-    out.line("return fma(fma(-estimate, y, x), reciprocal, estimate);");
-    out.close();
-  }
-  return "quotient_f64";
-}
-
 }  // namespace
 
 std::string TranslationUnit::name(Type type) {
@@ -150,8 +137,6 @@ std::string TranslationUnit::apply(Function function, Type from, DType to,
       return text("{}({})", library_function("fma", from, 3), join(operands));
     case Function::DivideByReciprocal:
     case Function::QuotientForSum:
-      if (!target.device.is_host())
-        return text("{}({})", declare_gpu_quotient(*this), join(operands));
       if (!target.has_fma || from.width == 1) return text("{} / {}", a, operands[1]);
       return text("{}({})", declare_host_quotient(*this, function, from), join(operands));
     default:

@@ -328,7 +328,7 @@ inline constexpr int64_t kMostUnrolledTrips = 8, kMostUnrolledTripsOverArrays = 
 inline constexpr int64_t kMostUnrolledCycles = 200;
 
 // Cycles for single elements. One block does so many in the time that a launch takes.
-inline constexpr int64_t kBlockCyclesOfALaunch = 1 << 17;
+inline constexpr int64_t kBlockCyclesOfALaunch = 1 << 18;
 // Threads: the fewest of a block, and so of a row that has a block to make its trips in.
 inline constexpr int64_t kWarp = 32;
 // Registers for the arrays that a loop within a kernel needs at once: half of what a thread can
@@ -337,9 +337,14 @@ constexpr int64_t most_nested_registers(int64_t block) {
   return std::min<int64_t>(kRegisterFile / block, 256) / 2;
 }
 
-// Trips, and bytes that a kernel reads on average. A shorter loop does not repay a cooperative
+// Trips, and bytes that a kernel goes over on average. A shorter loop does not repay a cooperative
 // launch, and beside larger kernels the launches that it saves are little.
 inline constexpr int64_t kFewestCooperativeTrips = 4, kMostCooperativeBytes = 64 << 20;
+
+// Threads, blocks on each multiprocessor, and threads on each. A grid's barrier takes longer the
+// more blocks meet at it, so the kernels of such a loop have few and large ones.
+inline constexpr int kCooperativeBlock = 512;
+inline constexpr int64_t kCooperativeBlocks = 2, kCooperativeThreadsToFill = 256;
 
 // Nodes. A larger launch takes too long to compile.
 inline constexpr int64_t kMostLaunchNodes = 3000;

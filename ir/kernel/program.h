@@ -83,8 +83,8 @@ struct Kernel {
   int device_index = 0;
   Extent rows = 1;
   std::vector<ColumnLoop> loops;
-  std::string reason;       // Why it could not join an earlier kernel.
-  int number = -1;          // Given by the code generator, which files its schedule under it.
+  std::string reason;  // Why it could not join an earlier kernel.
+  int number = -1;     // Given by the code generator, which files its schedule under it.
   // If it is not -1, the kernels that share it need none of each other's results.
   int stage = -1;
   std::vector<Nest> nests;  // They cover all the loops. With none, each loop runs once.

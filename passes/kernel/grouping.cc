@@ -97,7 +97,8 @@ class Grouper {
       cut_to_budget(members, groups);
       const Vertex& vertex = vertices_[members[0]];
       context_.stages = first_stage + vertex.stage + 1;
-      if (groups.size() == first + 1 && !vertex.is_scalar()) groups.back().stage = first_stage + vertex.stage;
+      if (groups.size() == first + 1 && !vertex.is_scalar())
+        groups.back().stage = first_stage + vertex.stage;
     }
     return groups;
   }

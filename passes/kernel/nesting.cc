@@ -6,6 +6,7 @@
 #include "passes/kernel/assembly.h"
 #include "passes/kernel/layout.h"
 #include "passes/kernel/loop_rows.h"
+#include "passes/kernel/reductions.h"
 
 namespace kiln::passes {
 namespace {
@@ -272,29 +273,36 @@ class Nester {
   std::map<BufferId, std::set<size_t>> readers_, writers_;  // The runs.
 };
 
+// `earlier` is what comes before the loop in its block.
+void nest(Opaque& loop, std::vector<Item>& earlier, Context& context, Nesting nesting) {
+  Opaque candidate = loop;
+  for (auto& body : candidate.bodies) {
+    for_each_block(body, [&](Block& block) { cut_for_one_block(block, context); });
+  }
+  const std::optional<LoopRows> division = choose_loop_rows(candidate, context, nesting);
+  if (!division) return;
+  Nester nester(candidate, *division, context);
+  ir::Kernel kernel = nester.run();
+  kernel.reason = "it holds a loop";
+  if (!division->spare_conditions.empty()) {
+    std::erase_if(earlier, [&](const Item& item) {
+      const auto* operation = std::get_if<Operation>(&item);
+      return operation != nullptr && division->is_spare(*operation);
+    });
+  }
+  for (ir::Call& call : nester.requirements)
+    earlier.emplace_back(Opaque{.step = {std::move(call)}});
+  loop.step.action = std::move(kernel);
+  loop.bodies.clear();
+}
+
 }  // namespace
 
 void nest_loops(Block& block, Context& context, Nesting nesting) {
   std::vector<Item> items;
   for (Item& item : block.items) {
     auto* loop = std::get_if<Opaque>(&item);
-    const std::optional<LoopRows> division =
-        loop == nullptr ? std::nullopt : choose_loop_rows(*loop, context, nesting);
-    if (division) {
-      Nester nester(*loop, *division, context);
-      ir::Kernel kernel = nester.run();
-      kernel.reason = "it holds a loop";
-      if (!division->spare_conditions.empty()) {
-        std::erase_if(items, [&](const Item& earlier) {
-          const auto* operation = std::get_if<Operation>(&earlier);
-          return operation != nullptr && division->is_spare(*operation);
-        });
-      }
-      for (ir::Call& call : nester.requirements)
-        items.emplace_back(Opaque{.step = {std::move(call)}});
-      loop->step.action = std::move(kernel);
-      loop->bodies.clear();
-    }
+    if (loop != nullptr && !loop->bodies.empty()) nest(*loop, items, context, nesting);
     items.push_back(std::move(item));
   }
   block.items = std::move(items);

@@ -40,4 +40,15 @@ bool is_injective(std::span<const ir::Expr> index, std::span<const ir::Expr> axe
   });
 }
 
+void for_each_block(std::vector<Block>& blocks, const std::function<void(Block&)>& visit) {
+  for (Block& block : blocks) {
+    visit(block);
+    for (Item& item : block.items) {
+      auto* opaque = std::get_if<Opaque>(&item);
+      if (opaque == nullptr) continue;
+      for (auto& body : opaque->bodies) for_each_block(body, visit);
+    }
+  }
+}
+
 }  // namespace kiln::passes

@@ -59,6 +59,9 @@ struct Block {
   std::vector<Item> items;
 };
 
+// Calls `visit` on each block, and then on those of the loops and branches that it still has.
+void for_each_block(std::vector<Block>& blocks, const std::function<void(Block&)>& visit);
+
 // The state that the steps of fusion share.
 struct Context {
   ir::Expressions& expressions() const { return *program.expressions; }

@@ -136,26 +136,12 @@ bool reduce_in_turn(const Operation& operation, Context& context, std::vector<It
   return true;
 }
 
-// A GPU with a thread for each result may be left mostly idle. The reduced axis is then cut into
-// segments, and a second reduction joins them.
-bool cut_serial_loop(const Operation& operation, Context& context, std::vector<Item>& items) {
-  const Target& target = context.target(operation);
-  if (target.device.is_host()) return false;
-  const Layout layout = natural_layout(operation, context);
-  if (layout.kind != ir::Statement::Kind::Store || layout.serial_axes.empty() ||
-      std::ssize(operation.domain) == ir::kRow) {
-    return false;
-  }
-  const int axis = layout.serial_axes[0];
+// Makes it two reductions: of each of up to `most` segments of an axis, and then of those.
+void cut_axis(const Operation& operation, int axis, int64_t most, Context& context,
+              std::vector<Item>& items) {
   const int64_t length = operation.domain[axis].factor;
-  const int64_t results = context.size({layout.rows, layout.columns});
-  const int64_t wanted =
-      std::min(cost::gpu::kThreadsForSerialLoops * target.multiprocessors / results,
-               length / cost::kShortLoop);
-  if (!operation.domain[axis].is_static() || length < cost::gpu::kLongSerialLoop || wanted < 2)
-    return false;
-  const auto most = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::min(wanted, cost::gpu::kMostSerialSegments)));
+  most = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::min(most, cost::gpu::kMostSerialSegments)));
   const int64_t segment = (length + most - 1) / most, segments = (length + segment - 1) / segment;
 
   ir::Expressions& e = context.expressions();
@@ -175,17 +161,61 @@ bool cut_serial_loop(const Operation& operation, Context& context, std::vector<I
   partial.destination = new_destination(partial, context);
 
   Operation join = operation;
-  for (const int reduced : layout.serial_axes)
+  for (const int reduced : only(operation, axes_of(operation), true))
     join.domain[reduced] = reduced == axis ? segments : 1;
   join.reduced = ir::bit(axis);
   index = e.axes(join.domain);
   index.insert(index.begin() + axis + 1, e.number(0));
   join.value = ir::Rewriter(e).set_axes(index)(partial.destination);
   items.insert(items.end(), {std::move(partial), std::move(join)});
+}
+
+// A GPU with a thread for each result may be left mostly idle. The reduced axis is then cut into
+// segments, and a second reduction joins them.
+bool cut_serial_loop(const Operation& operation, Context& context, std::vector<Item>& items) {
+  const Target& target = context.target(operation);
+  if (target.device.is_host()) return false;
+  const Layout layout = natural_layout(operation, context);
+  if (layout.kind != ir::Statement::Kind::Store || layout.serial_axes.empty() ||
+      std::ssize(operation.domain) == ir::kRow) {
+    return false;
+  }
+  const int axis = layout.serial_axes[0];
+  const int64_t length = operation.domain[axis].factor;
+  const int64_t results = context.size({layout.rows, layout.columns});
+  const int64_t wanted =
+      std::min(cost::gpu::kThreadsForSerialLoops * target.multiprocessors / results,
+               length / cost::kShortLoop);
+  if (!operation.domain[axis].is_static() || length < cost::gpu::kLongSerialLoop || wanted < 2)
+    return false;
+  cut_axis(operation, axis, wanted, context, items);
   return true;
 }
 
 }  // namespace
+
+void cut_for_one_block(Block& block, Context& context) {
+  std::vector<Item> items;
+  for (Item& item : block.items) {
+    const auto* operation = std::get_if<Operation>(&item);
+    const Axes axes = operation == nullptr ? Axes() : axes_of(*operation);
+    const Axes reduced = operation == nullptr ? Axes() : only(*operation, axes, true);
+    if (reduced.size() == 1 && reduced[0] != axes.back() &&
+        operation->kind == Operation::Kind::Reduce && std::ssize(operation->domain) < ir::kRow) {
+      const Extent length = operation->domain[reduced[0]];
+      const int64_t columns =
+          context.size(Shape(operation->domain.begin() + reduced[0] + 1, operation->domain.end()));
+      const int64_t wanted = std::min(context.target(*operation).max_block / columns,
+                                      length.factor / cost::kShortLoop);
+      if (length.is_static() && wanted >= 2 && !context.target(*operation).device.is_host()) {
+        cut_axis(*operation, reduced[0], wanted, context, items);
+        continue;
+      }
+    }
+    items.push_back(std::move(item));
+  }
+  block.items = std::move(items);
+}
 
 void reshape_reductions(Block& block, Context& context) {
   std::vector<Item> items;

@@ -8,4 +8,8 @@ namespace kiln::passes {
 // Orders a reduction's axes as they lie in memory, and splits those that would run badly whole.
 void reshape_reductions(Block& block, Context& context);
 
+// For a loop in which each row has a GPU block: cuts the long serial loops that would leave most of
+// its threads idle.
+void cut_for_one_block(Block& block, Context& context);
+
 }  // namespace kiln::passes

@@ -75,18 +75,6 @@ class Uses {
   Users readers_, writers_;
 };
 
-// Calls `visit` on each block, and then on those of the loops and branches that it still has.
-void for_each_block(std::vector<Block>& blocks, const std::function<void(Block&)>& visit) {
-  for (Block& block : blocks) {
-    visit(block);
-    for (Item& item : block.items) {
-      auto* opaque = std::get_if<Opaque>(&item);
-      if (opaque == nullptr) continue;
-      for (auto& body : opaque->bodies) for_each_block(body, visit);
-    }
-  }
-}
-
 std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse);
 
 void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step>& steps) {

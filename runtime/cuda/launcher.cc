@@ -65,12 +65,15 @@ void Launcher::send_cooperatively(CUstream stream, CUdeviceptr barrier, int mult
   const Run sent = std::exchange(run_, {});  // It holds the arguments.
   check(driver().cuMemsetD32Async(barrier, 0, 2, stream), "clear a barrier");
   int each = 0;
-  check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, launch.func, static_cast<int>(launch.blockDimX), 0), "size a launch");
+  check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, launch.func,
+                                                             static_cast<int>(launch.blockDimX), 0),
+        "size a launch");
   unsigned grid = std::min<unsigned>(launch.gridDimX, each * multiprocessors);
   CUresult result = CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
   // A process may have been given only a part of the GPU.
   for (; grid > 0 && result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE; grid /= 2) {
-    result = driver().cuLaunchCooperativeKernel(launch.func, grid, 1, 1, launch.blockDimX, 1, 1, 0, stream, launch.kernelParams);
+    result = driver().cuLaunchCooperativeKernel(launch.func, grid, 1, 1, launch.blockDimX, 1, 1, 0,
+                                                stream, launch.kernelParams);
   }
   check(result, "launch a kernel");
 }

@@ -149,7 +149,8 @@ void StreamQueue::launch(LoadedCode& code, void* entry, const format::Launch& la
   if (launch.can_fail) launcher_.add_argument(device_address(status));
   if (launch.is_cooperative) {
     const Current current(gpu_.context());
-    launcher_.send_cooperatively(stream_, device_address(frame.buffers[launch.buffers.back()]), gpu_.target().multiprocessors);
+    launcher_.send_cooperatively(stream_, device_address(frame.buffers[launch.buffers.back()]),
+                                 gpu_.target().multiprocessors);
   }
   if (launcher_.waiting() == kLongestRun) flush();
 }

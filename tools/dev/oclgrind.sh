@@ -18,18 +18,15 @@ simulate() {
 }
 
 export KILN_REQUIRE_GPU=1 KILN_TEST_MAX_ELEMENTS=${KILN_TEST_MAX_ELEMENTS:-1000}
-expect_no_faults() {
-  simulate "$1"
-  [[ -s $log ]] || return 0
+# Oclgrind cannot run some of what its optimiser makes: saturating subtractions, and comparisons of
+# whole vectors. Without that it also sees every access that the source has.
+export OCLGRIND_BUILD_OPTIONS=-cl-opt-disable
+simulate 'Schedules.*/opencl:RandomGraphs.*/opencl'
+if [[ -s $log ]]; then
   cat "$log"
   echo "Oclgrind found the faults above." >&2
   exit 1
-}
-
-# Oclgrind's optimiser makes a clamped index a saturating subtraction, which it then cannot run.
-clamping='Schedules.WorkOnShifts*/opencl'
-expect_no_faults "Schedules.*/opencl:RandomGraphs.*/opencl-$clamping"
-OCLGRIND_BUILD_OPTIONS=-cl-opt-disable expect_no_faults "$clamping"
+fi
 
 simulate 'Oclgrind.DISABLED_RunsAKernelWithNoBarriers'
 if ! grep -q 'data race' "$log"; then

@@ -1,9 +1,12 @@
-// Where the blocks of a cooperative launch must all wait for each other.
+// Which loops become one cooperative launch, and where its blocks must all wait for each other.
 #pragma once
 
 #include "codegen/plan/schedule.h"
 
 namespace kiln::codegen {
+
+// Whether the device can make its blocks wait, and the launches saved are enough of a trip's time.
+bool suits_cooperation(const ir::Control& control, const ir::Program& program);
 
 // Whether the second step must wait for the first. Kernels of one stage that write one buffer write
 // different pieces of it.
