@@ -74,14 +74,28 @@ void mark_edges(const std::vector<ir::Nest>& nests, bool is_body, std::set<size_
   if (is_body && !nests.empty()) ends.insert(nests.back().end);
 }
 
+// The buffers that a kernel both reads and writes, such as a carry that starts where it ends.
+std::set<BufferId> overwritten_by(const ir::Kernel& kernel) {
+  std::set<BufferId> read, overwritten;
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    for (const Expr load : ir::loads_of(ir::roots_of(loop))) read.insert(load->buffer());
+    for (const ir::Statement& statement : loop.statements) {
+      if (statement.destination != nullptr && read.contains(statement.destination->buffer()))
+        overwritten.insert(statement.destination->buffer());
+    }
+  }
+  return overwritten;
+}
+
 // A loop waits if it touches what other threads of the row wrote, or overwrites what they read.
 std::vector<bool> plan_barriers(const ir::Kernel& kernel, const Schedule& schedule) {
   std::vector<bool> waits_after(kernel.loops.size());
   std::set<size_t> edges;
   mark_edges(kernel.nests, false, edges);
+  const std::set<BufferId> overwritten = overwritten_by(kernel);
   const auto is_common = [&](Expr access) {
     const auto storage = schedule.storage.find(access->buffer());
-    return access->operands.size() == 2 &&
+    return (access->operands.size() == 2 || overwritten.contains(access->buffer())) &&
            (storage == schedule.storage.end() || storage->second == StorageClass::Shared);
   };
   std::set<BufferId> written, touched;
