@@ -42,6 +42,7 @@ format::Module every_step(const std::string& architecture) {
   sketch.add({format::Copy{x, head, sketch.module.buffers[head].bytes}});
   sketch.add({format::LibraryCall{
       Routine::ArgSort, 0, DType::I64, {head, sketch.output(size)}, {1, size}}});
+  sketch.add({format::Commit{}});
   sketch.add(
       {format::Loop{3, counter.symbol, -1, {sketch.kernel({total}, 1, "a[0] += k;", counter)}}});
   sketch.add({format::Branch{

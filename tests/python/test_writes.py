@@ -1,8 +1,8 @@
 """Writes, views and copies, on traced arrays, kiln.Arrays and states, beside NumPy's."""
 
 import copy
-import re
 import dataclasses
+import re
 
 import kiln
 import numpy as np
