@@ -18,7 +18,6 @@ simulate() {
 }
 
 export KILN_REQUIRE_GPU=1 KILN_TEST_MAX_ELEMENTS=${KILN_TEST_MAX_ELEMENTS:-1000}
-export KILN_TEST_SEEDS=${KILN_TEST_SEEDS:-0:60}
 # Oclgrind cannot run some of what its optimiser makes: saturating subtractions, and comparisons of
 # whole vectors. Without that it also sees every access that the source has.
 export OCLGRIND_BUILD_OPTIONS=-cl-opt-disable
