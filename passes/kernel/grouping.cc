@@ -85,9 +85,12 @@ class Grouper {
     std::map<std::tuple<int, int64_t, Family>, std::vector<size_t>> kernels;
     for (size_t i = 0; i < vertices_.size(); ++i) {
       const Vertex& vertex = vertices_[i];
-      const int64_t order = vertex.operation == nullptr
-                                ? kMaxElements + 1
-                                : context_.program.estimate(vertex.operation->rows);
+      int64_t order = kMaxElements + 1;
+      if (vertex.is_scalar()) {
+        order = -1;  // Not by the estimate, since that of a run-time size can be 1 as well.
+      } else if (vertex.operation != nullptr) {
+        order = context_.program.estimate(vertex.operation->rows);
+      }
       kernels[{vertex.stage, order, vertex.family}].push_back(i);
     }
     std::vector<Group> groups;

@@ -127,6 +127,42 @@ def test_many_random_programs():
     assert check_programs("cpu", range(1000, 2000)) <= 50
 
 
+def test_random_writes_to_arrays_of_a_dynamic_length(every_device):
+    """An end such as `a[:1]` then has a length that is usually 1, yet is no constant."""
+    forms = [
+        "{a}[k] = {b}[-1] + 1",
+        "{a}[k] += {b}.sum()",
+        "{a}[-1] = {b}[k]",
+        "{a}[1:-1] = 7",
+        "{a}[:1] += 2 * {b}[:1]",
+        "{a}[-1:] = {b}[0]",
+        "{a}[1:-1] = {b}[2:] + 1",
+        "{a}[1:] -= {b}[:-1]",
+        "{a}[:2] *= 2",
+        "{a} = np.concatenate([{b}[:1], -{b}[1:]])",
+        "{a} = {b}.copy()",
+    ]
+
+    def run(lines, x, y, k):
+        arrays = {"x": x.copy(), "y": y.copy(), "k": k}
+        exec("\n".join(lines), {"np": np}, arrays)
+        return arrays["x"], arrays["y"]
+
+    for seed in seeds(40 if every_device != "opencl" else 4):
+        random = np.random.default_rng(seed)
+        lines = [
+            form.format(a=random.choice(["x", "y"]), b=random.choice(["x", "y"]))
+            for form in random.choice(forms, 6)
+        ]
+        jitted = kiln.jit(
+            lambda *x, lines=lines: run(lines, *x), device=every_device, dynamic_argnums=(0, 1)
+        )
+        for length, k in (9, 0), (9, -1), (2, 1), (300, 0):
+            x, y = random.integers(-5, 6, (2, length)) * 1.0
+            for actual, expected in zip(jitted(x, y, k), run(lines, x, y, k), strict=True):
+                same(actual, expected, (lines, length, k))
+
+
 @pytest.mark.parametrize("seed", seeds(4))
 def test_random_programs_on_kiln_arrays(device, seed):
     lines, inputs = random_program(seed)
