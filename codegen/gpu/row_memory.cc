@@ -11,8 +11,6 @@ namespace {
 using ir::BufferId;
 using ir::Expr;
 
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The first and last of some points in time.
 struct Span {
   size_t first = 0, last = 0;

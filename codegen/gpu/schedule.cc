@@ -22,7 +22,6 @@ using StatementKind = Statement::Kind;
 
 using namespace cost::gpu;
 
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
 int64_t power_below(int64_t n) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(n, 1)));

@@ -63,7 +63,6 @@ class Lowering {
   std::vector<ir::Expr> custom_call(const ir::Node& node);
 
   std::vector<ir::Expr> loop(const ir::Node& node, ir::NodeId id);
-  ir::Expr start_carry(const ir::Node& node, ir::NodeId id, size_t position);
   ir::Expr capture_for(const ir::Node& loop, size_t position);
   // Some of a loop's trips: `count` times `at_once` of them, after the `first`.
   struct Stretch {
@@ -87,6 +86,9 @@ class Lowering {
   // Whether `user` may now overwrite the buffer, from a new block on. All its other readers have
   // then been lowered, or have their own copy. It keeps its operands at those positions in place.
   bool take(ir::BufferId buffer, ir::NodeId user, const std::set<size_t>& kept);
+  // The operand's element if `user` may have its buffer for a result, and otherwise null.
+  ir::Expr take_operand(ir::NodeId user, size_t position);
+  bool is_whole(ir::Expr element, const Shape& shape);
   bool lower_early(ir::NodeId id);
   void note_holder(ir::NodeId id);
   bool is_small_part(const Shape& part, ir::BufferId buffer);

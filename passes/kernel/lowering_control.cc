@@ -51,17 +51,6 @@ bool suits_two_trips(const Node& loop, ir::Program& program) {
 
 }  // namespace
 
-Expr Lowering::start_carry(const Node& node, ir::NodeId id, size_t position) {
-  const Node& first = graph_[node.operands[position]];
-  const BufferId buffer = owned_buffer(elements_[node.operands[position]], first.shape);
-  if (buffer >= 0 && program_.buffers[buffer].kind != ir::Buffer::Kind::Input &&
-      take(buffer, id, {position})) {
-    begin_block();
-    return elements_[node.operands[position]];
-  }
-  return nullptr;
-}
-
 // Whether any of the rows goes on.
 void Lowering::note_if_any(Expr flags, const Shape& shape, const ir::Control& control) {
   Operation any{.kind = Operation::Kind::Reduce,
@@ -86,9 +75,7 @@ void Lowering::end_trip(ir::Control& control, std::span<const Expr> carries, Buf
           expressions_.apply(ir::Function::Where, output.dtype, {carries[0], value, carries[i]});
     }
     if (value != carries[i]) {
-      const bool is_own = value->kind == ir::Expression::Kind::Load &&
-                          value->buffer() >= first_inner && value == whole(value->buffer()) &&
-                          program_.buffers[value->buffer()].shape == output.shape;
+      const bool is_own = is_whole(value, output.shape) && value->buffer() >= first_inner;
       value = next[i] =
           is_own ? value : compute(output.dtype, output.shape, control.device_index, value);
     }
@@ -108,11 +95,9 @@ std::vector<Expr> Lowering::stored_outputs(size_t count) {
   for (const ir::Output& output : std::span(graph_.outputs).first(count)) {
     const Node& node = graph_[output.node];
     const Expr value = elements_[output.node];
-    const bool is_whole = value->kind == ir::Expression::Kind::Load &&
-                          value == whole(value->buffer()) &&
-                          program_.buffers[value->buffer()].shape == node.shape;
-    values.push_back(is_whole ? value
-                              : compute(node.dtype, node.shape, device_index_of(node), value));
+    values.push_back(is_whole(value, node.shape)
+                         ? value
+                         : compute(node.dtype, node.shape, device_index_of(node), value));
   }
   return values;
 }
@@ -202,7 +187,7 @@ std::vector<Expr> Lowering::loop(const Node& node, ir::NodeId id) {
   ir::Control control{.op = ir::Op::Loop, .device_index = device_index_of(node)};
   // Taking a buffer may give other operands new elements, so that comes first.
   std::vector<Expr> operands(node.operands.size());
-  for (size_t i = 0; i < carries; ++i) operands[i] = start_carry(node, id, i);
+  for (size_t i = 0; i < carries; ++i) operands[i] = take_operand(id, i);
   for (size_t i = 0; i < operands.size(); ++i) {
     const Node& operand = graph_[node.operands[i]];
     const Expr element = elements_[node.operands[i]];
@@ -253,14 +238,8 @@ Expr Lowering::overwritten_operand(const Node& node, ir::NodeId id, size_t resul
     while (source->op == ir::Op::Scatter) source = &(*body)[source->operands[0]];
     if (source->op != ir::Op::Input) continue;
     const size_t position = source->position() + 1;
-    const Expr element = elements_[node.operands[position]];
-    if (std::ranges::count(results_[id], element) > 0) continue;
-    const BufferId buffer = owned_buffer(element, source->shape);
-    if (buffer >= 0 && program_.buffers[buffer].kind != ir::Buffer::Kind::Input &&
-        take(buffer, id, {position})) {
-      begin_block();
-      return element;
-    }
+    if (std::ranges::count(results_[id], elements_[node.operands[position]]) > 0) continue;
+    if (const Expr element = take_operand(id, position)) return element;
   }
   return nullptr;
 }

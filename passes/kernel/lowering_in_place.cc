@@ -64,13 +64,13 @@ bool Lowering::is_small_part(const Shape& part, BufferId buffer) {
          symbols.estimate(program_.elements(buffer));
 }
 
+bool Lowering::is_whole(Expr element, const Shape& shape) {
+  return element->kind == ir::Expression::Kind::Load &&
+         program_.buffers[element->buffer()].shape == shape && element == whole(element->buffer());
+}
+
 BufferId Lowering::owned_buffer(Expr element, const Shape& shape) {
-  const bool is_owned =
-      element->kind == ir::Expression::Kind::Load && holders_.contains(element->buffer());
-  return is_owned && program_.buffers[element->buffer()].shape == shape &&
-                 element == whole(element->buffer())
-             ? element->buffer()
-             : -1;
+  return is_whole(element, shape) && holders_.contains(element->buffer()) ? element->buffer() : -1;
 }
 
 // Lowers a later node now, with all that it needs, unless that includes one which is under way.
@@ -122,6 +122,18 @@ bool Lowering::take(BufferId buffer, NodeId user, const std::set<size_t>& kept) 
   }
   holders.clear();
   return true;
+}
+
+Expr Lowering::take_operand(NodeId user, size_t position) {
+  const NodeId operand = graph_[user].operands[position];
+  const Expr element = elements_[operand];
+  const BufferId buffer = owned_buffer(element, graph_[operand].shape);
+  if (buffer < 0 || program_.buffers[buffer].kind == ir::Buffer::Kind::Input ||
+      !take(buffer, user, {position})) {
+    return nullptr;
+  }
+  begin_block();
+  return element;
 }
 
 void Lowering::begin_block() {
