@@ -13,6 +13,7 @@ import kiln
 import numpy as np
 import pytest
 import scipy.special
+from kiln._library.table import Kind, Row, rows_of
 from kiln._tracing import functions, ufuncs
 from kiln._tracing.trace import Traced
 from kiln_tools import seeds
@@ -263,7 +264,6 @@ def test_each_parameter_often(name):
     ],
 )
 def test_the_sweep_finds_a_planted_fault(function, fault, monkeypatch):
-    monkeypatch.setitem(functions._TABLE, function, fault)
-    monkeypatch.setattr(functions, "_accepted", functions._accepted.__wrapped__)
+    monkeypatch.setitem(rows_of("numpy"), f"numpy.{function.__name__}", Row(fault, Kind.PURE))
     with pytest.raises(AssertionError):
         sweep([f"numpy.{function.__name__}"], 0, 8, "cpu")

@@ -18,12 +18,10 @@ from kiln import _foreign, _interop, _native
 from kiln._array import Buffer
 from kiln._jit.eager import eager
 from kiln._tracing import functions, ufuncs
-from kiln._tracing.compositions import WRITERS
 from kiln._tracing.methods import Methods, Writing
 from kiln._tracing.steps import Index, Reshape, Step, WritableStep, dense_strides, reshape_shares
 from kiln._tracing.trace import Traced, active, call, current, switched_to
 from kiln._tracing.tracer import as_items, gives_view, operate
-from kiln._tracing.view_functions import VIEW_FUNCTIONS
 
 Function = Callable[..., Any]
 
@@ -185,16 +183,16 @@ class Array(_Base):
         if function in _OF_TYPES:
             return function._implementation(*map(_type_only, args), **keywords)
         is_ours = bool(args) and type(args[0]) is Array
-        is_written = function in WRITERS or type(keywords.get("out")) is Array
+        is_written = functions.writes(function) or type(keywords.get("out")) is Array
         is_written |= function is np.nan_to_num and not keywords.get("copy", [*args, True][1])
-        is_kept = is_ours and (function in VIEW_FUNCTIONS or function in _ON_DEVICE)
+        is_kept = is_ours and (functions.gives_views(function) or function in _ON_DEVICE)
         if (active() or is_written or is_kept) and functions.is_traceable(function):
             return self._apply(function, *args, **keywords)
         args, keywords = _native.map_leaves(_on_host, (args, keywords))
         return function(*args, **keywords)
 
     def _apply(self, function: Function, /, *args: Any, **keywords: Any) -> Any:
-        if active() or function in VIEW_FUNCTIONS:
+        if active() or functions.gives_views(function):
             return functions.apply_function(function, args, keywords)
         slots = (*enumerate(args), *keywords.items())
         layout = tuple((slot, _setting(item)) for slot, item in slots)

@@ -2,21 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
+from kiln._library.table import Kind, Row, row_named
 from kiln._tracing import refusals
-from kiln._tracing.compositions import COMPOSITIONS, WRITERS
 from kiln._tracing.trace import call
 from kiln._tracing.ufuncs import builder_parameters, deliver, row_major
-from kiln._tracing.view_functions import VIEW_FUNCTIONS
 
 Function = Callable[..., Any]
 
-_TABLE = VIEW_FUNCTIONS | COMPOSITIONS | WRITERS
 _LINEAR_ALGEBRA = {"cholesky", "solve", "inv", "det", "matmul"}
 _SAME_AS = {"amin": "min", "amax": "max", "around": "round"}
 # Parameters that cannot change the values, and values of others that ask for nothing.
@@ -35,8 +33,22 @@ def _builder_name(function: Function) -> str | None:
     return name if function.__module__ == "numpy" and name in builder_parameters() else None
 
 
+def _row_of(function: Function) -> Row | None:
+    return row_named(f"{function.__module__}.{function.__name__}")
+
+
 def is_traceable(function: Function) -> bool:
-    return function in _TABLE or _builder_name(function) is not None
+    return _row_of(function) is not None or _builder_name(function) is not None
+
+
+def gives_views(function: Function) -> bool:
+    row = _row_of(function)
+    return row is not None and row.kind is Kind.VIEW
+
+
+def writes(function: Function) -> bool:
+    row = _row_of(function)
+    return row is not None and row.kind is Kind.WRITER
 
 
 @functools.cache
@@ -49,11 +61,9 @@ def _numpys_signature(function: Function) -> inspect.Signature | None:
 
 
 @functools.cache
-def _accepted(function: Function) -> frozenset[str] | None:
-    """The names of the parameters that Kiln's form of a function has. None stands for all."""
-    if function not in _TABLE:
-        return frozenset(builder_parameters()[_builder_name(function) or ""])
-    parameters = inspect.signature(_TABLE[function]).parameters
+def _accepted(form: Function) -> frozenset[str] | None:
+    """The names of its parameters. None stands for all."""
+    parameters = inspect.signature(form).parameters
     is_open = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
     return None if is_open else frozenset(parameters)
 
@@ -90,20 +100,33 @@ def _plain_sizes(name: str, given: Any) -> Any:
     return given.tolist() if name in _SIZES and type(given) is np.ndarray else given
 
 
-def apply_function(function: Function, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    title = f"{function.__module__}.{function.__name__}"
-    if not is_traceable(function):
-        raise refusals.unsupported(title)
-    required, named = _bind(function, args, keywords)
-    target = named.pop("out", None)
-    accepted = _accepted(function)
+def _keep_only(accepted: Collection[str] | None, title: str, named: dict[str, Any]) -> None:
     for key in [key for key in named if accepted is not None and key not in accepted]:
         is_neutral = key in _NEUTRAL and named[key] is _NEUTRAL[key]
         if key not in _IGNORED and not is_neutral:
             raise refusals.unsupported(f"{title} with {key}=")
         del named[key]
-    if function in _TABLE:
-        return deliver(title, _TABLE[function](*required, **named), target)
-    name = _builder_name(function) or ""
+
+
+def apply_form(
+    title: str, original: Function, form: Function, args: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    """Calls `form` with the arguments of a call of `original`."""
+    required, named = _bind(original, args, keywords)
+    target = named.pop("out", None)
+    _keep_only(_accepted(form), title, named)
+    return deliver(title, form(*required, **named), target)
+
+
+def apply_function(function: Function, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    title = f"{function.__module__}.{function.__name__}"
+    if row := _row_of(function):
+        return apply_form(title, function, row.form, args, keywords)
+    name = _builder_name(function)
+    if name is None:
+        raise refusals.unsupported(title)
+    required, named = _bind(function, args, keywords)
+    target = named.pop("out", None)
+    _keep_only(builder_parameters()[name], title, named)
     result = call(name, *required, **named)
     return deliver(title, row_major(result) if name in _ROW_MAJOR else result, target)

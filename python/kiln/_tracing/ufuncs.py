@@ -1,7 +1,6 @@
 """The ufuncs of NumPy and SciPy, which the builder mostly has under the same names."""
 
 import functools
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from kiln import _native
+from kiln._library.table import row_named
 from kiln._tracing import refusals
-from kiln._tracing.scipy_functions import SCIPYS
 from kiln._tracing.trace import Traced, call, current
 
 Function = Callable[..., Any]
@@ -54,28 +53,19 @@ def row_major(result: Any) -> Any:
     return result
 
 
-def _vecdot(x: Any, y: Any, axis: int = -1) -> Any:
-    x, y = (np.moveaxis(current().array(side), operator.index(axis), -1) for side in (x, y))
-    return call("matmul", x[..., None, :], y[..., None])[..., 0, 0][()]
+def _module_of(ufunc: np.ufunc) -> str | None:
+    names = ("numpy", "scipy.special")
+    return next((n for n in names if getattr(sys.modules.get(n), ufunc.__name__, 0) is ufunc), None)
 
 
-# These get operands of the dtypes that the ufunc's own loop takes.
-COMPOSED: dict[str, Function] = {
-    "conjugate": lambda x: x,
-    "divmod": lambda x, y: (call("floor_divide", x, y), call("remainder", x, y)),
-    "float_power": lambda x, y: call("real_power", x, y),
-    "vecdot": _vecdot,
-    "matvec": lambda a, x: call("matmul", a[..., :, :], x[..., :, None])[..., 0],
-    "vecmat": lambda x, a: call("matmul", x[..., None, :], a[..., :, :])[..., 0, :],
-    **SCIPYS,
-}
+def _form_of(ufunc: np.ufunc) -> Function | None:
+    row = row_named(f"{_module_of(ufunc)}.{ufunc.__name__}")
+    return row.form if row else None
 
 
 def is_traceable(ufunc: np.ufunc) -> bool:
-    name = ufunc.__name__
-    owners = (np, sys.modules.get("scipy.special"))
-    is_known = name in COMPOSED or name in builder_parameters()
-    return is_known and any(getattr(module, name, None) is ufunc for module in owners)
+    is_built = ufunc.__name__ in builder_parameters() and _module_of(ufunc) is not None
+    return is_built or _form_of(ufunc) is not None
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -107,7 +97,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dic
 def _compute(
     ufunc: np.ufunc, args: Sequence[Any], casting: Any, keywords: dict[str, Any]
 ) -> tuple[Any, ...]:
-    trace, name = current(), ufunc.__name__
+    trace, name, form = current(), ufunc.__name__, _form_of(ufunc)
     dtype = keywords.pop("dtype", None)
     keywords.pop("subok", None)
     if keywords.get("order") in ("K", "C"):
@@ -116,12 +106,12 @@ def _compute(
         raise refusals.unsupported(f"{name} with {min(unknown)}=")
     args = [trace.operand(x) for x in args]
     is_stricter = getattr(np, name, None) is not ufunc or name in ("gcd", "lcm")
-    if dtype is not None or is_stricter or name in COMPOSED or casting != "same_kind":
+    if dtype is not None or is_stricter or form or casting != "same_kind":
         args = _converted(ufunc, [trace.array(x) for x in args], dtype, casting)
-    if name not in COMPOSED:
+    if form is None:
         result = call(name, *args)
         return (row_major(result) if name == "matmul" and result.ndim == 2 else result,)
-    results = COMPOSED[name](*args, **keywords)
+    results = form(*args, **keywords)
     return tuple(call("asarray", x) for x in (results if ufunc.nout > 1 else (results,)))
 
 

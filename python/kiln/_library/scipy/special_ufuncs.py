@@ -1,14 +1,11 @@
-"""SciPy's ufuncs that the builder lacks, or that have values of their own at the domain's edge.
-
-Each gets operands of the dtypes that the ufunc's loop takes.
-"""
+"""SciPy's ufuncs that the builder lacks, or that have their own values at the domain's edge."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from kiln._library.table import scipy_special
 from kiln._tracing.trace import call
 
 
@@ -41,14 +38,14 @@ def _bessel(name: str, x: Any) -> Any:
     return np.where(np.isinf(x), np.nan, call(name, x))[()]
 
 
-SCIPYS: dict[str, Callable[..., Any]] = {
-    "log_expit": lambda x: -call("softplus", -x),
-    "exp10": lambda x: call("real_power", 10.0, x),
-    "entr": lambda x: call("where", x < 0, -np.inf, -call("xlogy", x, x)),
-    "erfcinv": lambda x: call("ndtri", 0.5 * x) * -(0.5**0.5),
-    "gammaln": lambda x: call("where", x == -np.inf, x, call("gammaln", x)),
-    "betainc": _betainc,
-    "betaln": _betaln,
-    "i0": functools.partial(_bessel, "i0"),
-    "i1": functools.partial(_bessel, "i1"),
-}
+scipy_special.add(
+    log_expit=lambda x: -call("softplus", -x),
+    exp10=lambda x: call("real_power", 10.0, x),
+    entr=lambda x: call("where", x < 0, -np.inf, -call("xlogy", x, x)),
+    erfcinv=lambda x: call("ndtri", 0.5 * x) * -(0.5**0.5),
+    gammaln=lambda x: call("where", x == -np.inf, x, call("gammaln", x)),
+    betainc=_betainc,
+    betaln=_betaln,
+    i0=functools.partial(_bessel, "i0"),
+    i1=functools.partial(_bessel, "i1"),
+)

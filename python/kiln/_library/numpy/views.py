@@ -4,30 +4,25 @@ An array makes its views by `_view(step)`, and by `_reshaped`, which may have to
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kiln import _native
+from kiln._library.common import sizes
+from kiln._library.table import Function, Kind, Namespace
 from kiln._tracing import refusals
 from kiln._tracing.steps import Broadcast, Diagonal, Index, Transpose
 from kiln._tracing.trace import Traced, active, call, current
 
-Function = Callable[..., Any]
+view = Namespace("numpy", Kind.VIEW)
 
 _ALL = slice(None)
 
 
 def _own(x: Any) -> Any:
     return current().array(x) if active() else x
-
-
-def sizes(given: Any) -> tuple[Any, ...]:
-    """One size or several, as ints and traced integers."""
-    listed = given if isinstance(given, tuple | list) or np.ndim(given) else (given,)
-    return tuple(size if isinstance(size, Traced) else operator.index(size) for size in listed)
 
 
 def _permuting(function: Function) -> Function:
@@ -148,29 +143,27 @@ def _of_first(function: Function) -> Function:
     return apply
 
 
-_OF_ONE_ARRAY: dict[Function, Function] = {
-    np.transpose: _permuting(np.transpose),
-    np.swapaxes: _permuting(np.swapaxes),
-    np.moveaxis: _permuting(np.moveaxis),
-    np.matrix_transpose: _permuting(np.matrix_transpose),
-    np.linalg.matrix_transpose: _permuting(np.matrix_transpose),
-    np.reshape: _reshape,
-    np.ravel: _ravel,
-    np.squeeze: _squeeze,
-    np.expand_dims: _expand_dims,
-    np.flip: _flip,
-    np.fliplr: lambda m: m[:, ::-1],
-    np.flipud: lambda m: m[::-1],
-    np.split: _split,
-    np.unstack: _unstack,
-    np.broadcast_to: _broadcast_to,
-    np.diagonal: _diagonal,
-    np.real: lambda val: val,
+_OF_ONE_ARRAY: dict[str, Function] = {
+    "transpose": _permuting(np.transpose),
+    "swapaxes": _permuting(np.swapaxes),
+    "moveaxis": _permuting(np.moveaxis),
+    "matrix_transpose": _permuting(np.matrix_transpose),
+    "reshape": _reshape,
+    "ravel": _ravel,
+    "squeeze": _squeeze,
+    "expand_dims": _expand_dims,
+    "flip": _flip,
+    "fliplr": lambda m: m[:, ::-1],
+    "flipud": lambda m: m[::-1],
+    "split": _split,
+    "unstack": _unstack,
+    "broadcast_to": _broadcast_to,
+    "diagonal": _diagonal,
+    "real": lambda val: val,
 }
 
-VIEW_FUNCTIONS: dict[Function, Function] = {
-    **{function: _of_first(written) for function, written in _OF_ONE_ARRAY.items()},
-    np.atleast_1d: _at_least(1),
-    np.atleast_2d: _at_least(2),
-    np.broadcast_arrays: _broadcast_arrays,
-}
+view.add(**{name: _of_first(form) for name, form in _OF_ONE_ARRAY.items()})
+view.add(atleast_1d=_at_least(1), atleast_2d=_at_least(2), broadcast_arrays=_broadcast_arrays)
+Namespace("numpy.linalg", Kind.VIEW).add(
+    matrix_transpose=_of_first(_permuting(np.matrix_transpose))
+)

@@ -1,0 +1,1 @@
+"""The forms of NumPy's functions, a file for each subject."""

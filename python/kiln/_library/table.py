@@ -1,0 +1,68 @@
+"""Kiln's form of each function, by its public name, such as "numpy.linalg.eigh".
+
+A function's form takes the required parameters of the original in order, and the others by their
+names. An optional parameter that it lacks is refused. A ufunc's form gets operands of the dtypes
+that the ufunc's own loop takes.
+"""
+
+import enum
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Function = Callable[..., Any]
+
+
+class Kind(enum.Enum):
+    PURE = enum.auto()
+    VIEW = enum.auto()  # It also takes a kiln.Array outside a trace, and gives views of that.
+    WRITER = enum.auto()  # It changes its first argument.
+
+
+class Row(NamedTuple):
+    form: Function
+    kind: Kind
+
+
+_rows: dict[str, dict[str, Row]] = {"numpy": {}, "scipy": {}}
+
+
+@functools.cache
+def rows_of(package: str) -> dict[str, Row]:
+    """They are imported when first needed, which keeps `import kiln` short."""
+    if package not in _rows:
+        return {}
+    subjects = importlib.import_module(f"kiln._library.{package}")
+    for subject in pkgutil.iter_modules(subjects.__path__):
+        importlib.import_module(f"{subjects.__name__}.{subject.name}")
+    return _rows[package]
+
+
+def row_named(name: str) -> Row | None:
+    return rows_of(name.partition(".")[0]).get(name)
+
+
+class Namespace:
+    """Adds rows for one module. As a decorator it takes the function's name, less underscores."""
+
+    def __init__(self, module: str, kind: Kind = Kind.PURE) -> None:
+        self._module = module
+        self._kind = kind
+
+    def __call__[F: Function](self, form: F) -> F:
+        self.add(**{form.__name__.lstrip("_"): form})
+        return form
+
+    def add(self, **forms: Function) -> None:
+        rows = _rows[self._module.partition(".")[0]]
+        for name, form in forms.items():
+            assert f"{self._module}.{name}" not in rows, name
+            rows[f"{self._module}.{name}"] = Row(form, self._kind)
+
+
+numpy = Namespace("numpy")
+numpy_linalg = Namespace("numpy.linalg")
+scipy_linalg = Namespace("scipy.linalg")
+scipy_special = Namespace("scipy.special")
