@@ -61,6 +61,14 @@ class Draw:
         arrays = [self.first(), *(self.other() for _ in range(self.pick(0, 1, 1, 2)))]
         return self.pick(arrays, tuple(arrays), [self.first(), self.first()], self.first())
 
+    def like(self, shape):
+        return Operand(self.elements(shape, self.pick(self.dtype, self.pick(*DTYPES))))
+
+    def array_of(self, *shapes):
+        """A first array."""
+        self.shape = self.pick(*shapes)
+        return self.like(self.shape)
+
     def mask(self):
         return Operand(self.elements(self.pick(self.shape, self.shape[-1:]), np.dtype(bool)))
 
@@ -122,11 +130,24 @@ VALUES = {
     for name in names.split()
 }
 
+
+def _pad(
+    array,
+    pad_width,
+    mode="constant",
+    *,
+    constant_values=0,
+    stat_length=0,
+    end_values=0,
+    reflect_type="",
+): ...
+
+
 # The parameters of functions whose signatures do not show them.
 SIGNATURES = {
     np.einsum: lambda subscripts, a, b=None, /, *, out=None, optimize=False, dtype=None: None,
     np.arange: lambda start, stop=None, step=1, /, dtype=None: None,
-    np.pad: lambda array, pad_width, mode="constant", *, constant_values=0: None,
+    np.pad: _pad,
 }
 VALUES["subscripts"] = among(
     *"i i-> ij->ji ii ii->i ij->j ... i,i ij,jk ...i,...i->... i,j".split()
@@ -151,31 +172,41 @@ METHODS = {
         None
     ),
     "accumulate": lambda a, /, axis=0, dtype=None, out=None: None,
+    "reduceat": lambda a, indices, /, axis=0, dtype=None, out=None: None,
     "outer": lambda a, b, /, *, dtype=None: None,
     "at": lambda a, indices, b, /: None,
 }
 
 
-def draw_call(function, random, tried, has_edges):
-    """The arguments and keywords of a call that gives the optional parameter `tried`, if any."""
+def draw_call(function, random, tried, has_edges, own):
+    """The arguments and keywords of a call that gives the optional parameter `tried`, if any.
+
+    `own` adds to VALUES for this function.
+    """
+    values = VALUES | own
     draw, args, keywords = Draw(random, has_edges), [], {}
     by_position, skipped, is_first = random.random() < 0.5, [], True
     parameters = list(signature_of(function).parameters.values())
     for position, parameter in enumerate(parameters):
         name, kind = parameter.name, parameter.kind
         if kind is Parameter.VAR_POSITIONAL:
-            args += [draw.first(), draw.other()][: draw.pick(1, 2)]
+            args += (
+                own[name](draw) if name in own else [draw.first(), draw.other()][: draw.pick(1, 2)]
+            )
             continue
-        is_required = parameter.default is Parameter.empty and kind is not Parameter.VAR_KEYWORD
+        if kind is Parameter.VAR_KEYWORD:
+            continue
+        is_required = parameter.default is Parameter.empty
         is_usual = name in ("axis", "x", "y", "b", "a_min", "a_max") and random.random() < 0.6
         if not (is_required or is_usual or name == tried):
             skipped.append(parameter)
             continue
-        value = VALUES.get(name, Draw.first if is_first else Draw.other)(draw)
-        is_first &= name in VALUES and VALUES[name] is not Draw.several
+        value = values.get(name, Draw.first if is_first else Draw.other)(draw)
+        is_first &= name in values and values[name] is not Draw.several
         needs_position = any(
             p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters[position:]
         )
+        by_position &= not any(type(p.default) is object for p in skipped)  # A copy is another.
         if kind is not Parameter.KEYWORD_ONLY and (needs_position or position == 0 or by_position):
             args += [*(p.default for p in skipped), value]
             skipped = []

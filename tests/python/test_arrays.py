@@ -40,7 +40,7 @@ def test_methods_and_reductions_run_on_the_device(every_device, counted):
     for actual, expected in zip((*results, np.median(x)), (*use(host), 2.5), strict=True):
         np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
     with pytest.raises(ValueError, match="read-only"):
-        np.putmask(x, host > 1, 0)
+        np.median(x, overwrite_input=True)
 
 
 def test_operators_defer_as_numpys_do():

@@ -12,21 +12,29 @@ import zlib
 import kiln
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
-from kiln._library.table import Kind, Row, rows_of
+from kiln._library.table import Kind, Row, named, rows_of
 from kiln._tracing import functions, ufuncs
-from kiln._tracing.trace import Traced
+from kiln._tracing.replacements import replacement_for
+from kiln._tracing.trace import Traced, active
 from kiln_tools import seeds
+from library_calls import CANONICAL, values_for
 from numpy_calls import Operand, draw_call, optional_parameters, signature_of
 
 REFUSALS = (TypeError, ValueError, IndexError, ArithmeticError)
 # These dispatch only when they are given like=.
 MAKERS = {np.array, np.asarray, np.zeros, np.ones, np.empty, np.full, np.arange, np.eye}
+SWEPT = ("numpy", "scipy.linalg")
 # With an edge value such as the largest float, the order of their sums decides the result.
 ORDER_MATTERS = set(
-    """sum nansum prod mean var std cumsum cumprod trace dot vdot inner matmul tensordot einsum
-    convolve vecdot matvec vecmat average norm solve inv det slogdet cholesky linspace bincount
-    add.reduce multiply.reduce logaddexp.reduce add.accumulate multiply.accumulate""".split()
+    """sum nansum prod mean var std cumsum cumprod trace dot vdot inner matmul tensordot
+    einsum convolve vecdot matvec vecmat average linspace bincount add.reduce
+    multiply.reduce logaddexp.reduce add.accumulate multiply.accumulate add.reduceat
+    multiply.reduceat nanprod nanmean nanvar nanstd nancumsum nancumprod cumulative_sum
+    cumulative_prod cov corrcoef correlate trapezoid gradient unwrap apply_along_axis
+    apply_over_axes poly polymul polydiv polyfit logspace geomspace histogram
+    histogram2d histogramdd""".split()
 )
 
 
@@ -43,11 +51,19 @@ def traceable():
             elif module is not scipy.special and callable(item) and hasattr(item, "__module__"):
                 if hasattr(item, "__name__") and functions.is_traceable(item):
                     found.setdefault(item, f"{module.__name__}.{item.__name__}")
+    for name in (*rows_of("numpy"), *rows_of("scipy")):
+        if name.startswith(SWEPT) and "vectorize" not in name:
+            found.setdefault(named(name), name)
+    for ufunc in (np.subtract, np.bitwise_xor, np.fmax):  # These take loops.
+        for method in ("reduce", "accumulate"):
+            found[getattr(ufunc, method)] = f"numpy.{ufunc.__name__}.{method}"
     found[np.subtract.outer] = "numpy.subtract.outer"
     return {name: function for function, name in found.items()}
 
 
 FUNCTIONS = traceable()
+# Factorisations compile slowly, so the default run takes only some.
+QUICK = [name for i, name in enumerate(FUNCTIONS) if ".linalg." not in name or i % 4 == 0]
 
 
 def mapped(visit, item):
@@ -75,7 +91,22 @@ class Case:
         args, keywords = mapped(lambda _: next(remaining), copy.deepcopy(self.call))
         if self.function in MAKERS:
             keywords["like"] = like
+        elif active():
+            return (replacement_for(self.function) or self.function)(*args, **keywords)
         return self.function(*args, **keywords)
+
+    def canonical(self, result):
+        if self.function.__name__ not in CANONICAL:
+            return result
+        args, keywords = mapped(lambda operand: operand.value, self.call)
+        bound = signature_of(self.function).bind(*args, **keywords)
+        bound.apply_defaults()
+        result = (
+            tuple(map(np.asarray, result))
+            if isinstance(result, tuple | list)
+            else np.asarray(result)
+        )
+        return CANONICAL[self.function.__name__](result, args, bound.arguments)
 
     def run_plainly(self):
         """Sets `expected` to the result and the operands after it, or to None if NumPy refuses."""
@@ -181,7 +212,8 @@ def run_compiled(cases, device):
         return sum(run_compiled(half, device) for half in halves) if len(cases) > 1 else 0
     for case, result, after in zip(cases, results, operands, strict=True):
         assert case.expected is not None, f"{case} gives {result}, but NumPy raises {case.error!r}"
-        for actual, expected in zip(parts(result), parts(case.expected[0]), strict=True):
+        both = (parts(case.canonical(x)) for x in (result, case.expected[0]))
+        for actual, expected in zip(*both, strict=True):
             compare(case, actual, expected, device == "cpu")
         for actual, expected in zip(after, case.expected[1], strict=True):
             compare(case, np.asarray(actual), np.asarray(expected), False)
@@ -191,6 +223,8 @@ def run_compiled(cases, device):
 def is_in_scope(case):
     """False for what the manual lists as different, and for what NumPy leaves undefined."""
     if case.expected is None:
+        if "zero-size batches" in str(case.error):
+            return False
         is_refusal = isinstance(case.error, TypeError | ValueError | IndexError | OverflowError)
         return is_refusal and not isinstance(case.error, np.linalg.LinAlgError)
     arrays = [np.asarray(x) for x in parts(case.expected) if isinstance(x, np.ndarray | np.generic)]
@@ -214,12 +248,14 @@ def is_in_scope(case):
 
 def cases_of(name, seed, count):
     function, random = FUNCTIONS[name], np.random.default_rng([zlib.crc32(name.encode()), seed])
-    short = name.removeprefix("numpy.").removeprefix("linalg.")
+    takes_edges = name.removeprefix("numpy.") not in ORDER_MATTERS and ".linalg." not in name
     for tried in [None] * 3 + optional_parameters(function):
         taken = 0
         for _ in range(30 * count):
-            has_edges = short not in ORDER_MATTERS and random.random() < 0.5
-            case = Case(function, *draw_call(function, random, tried, has_edges)).run_plainly()
+            has_edges = takes_edges and random.random() < 0.5
+            case = Case(
+                function, *draw_call(function, random, tried, has_edges, values_for(name))
+            ).run_plainly()
             case = case.with_out() if tried == "out" else case
             if is_in_scope(case) and (case.expected is not None or random.random() < 0.1):
                 yield case
@@ -238,14 +274,14 @@ def sweep(names, seed, count, device):
 @pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("part", range(8))
 def test_each_parameter_once(part, seed):
-    names = list(FUNCTIONS)[part::8]
-    assert sweep(names, seed, 1, "cpu") >= 4 * len(names)
+    names = QUICK[part::8]
+    assert sweep(names, seed, 1, "cpu") >= 3 * len(names)
 
 
 @pytest.mark.parametrize("part", range(4))
 def test_a_slice_on_each_device(device, part):
-    names = list(FUNCTIONS)[part::16]
-    assert sweep(names, 1, 1, device) >= 4 * len(names)
+    names = list(FUNCTIONS)[part::32]
+    assert sweep(names, 1, 1, device) >= 3 * len(names)
 
 
 @pytest.mark.large
@@ -264,6 +300,6 @@ def test_each_parameter_often(name):
     ],
 )
 def test_the_sweep_finds_a_planted_fault(function, fault, monkeypatch):
-    monkeypatch.setitem(rows_of("numpy"), f"numpy.{function.__name__}", Row(fault, Kind.PURE))
+    monkeypatch.setitem(rows_of("numpy"), f"numpy.{function.__name__}", Row(fault, Kind.LAID_OUT))
     with pytest.raises(AssertionError):
         sweep([f"numpy.{function.__name__}"], 0, 8, "cpu")

@@ -9,6 +9,7 @@ import enum
 import functools
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ Function = Callable[..., Any]
 
 
 class Kind(enum.Enum):
-    PURE = enum.auto()
+    NEW = enum.auto()  # Its results are new arrays, whose layout in NumPy is taken as unknown.
+    LAID_OUT = enum.auto()  # The form itself follows NumPy's layout, and its sharing of memory.
     VIEW = enum.auto()  # It also takes a kiln.Array outside a trace, and gives views of that.
     WRITER = enum.auto()  # It changes its first argument.
 
@@ -44,10 +46,20 @@ def row_named(name: str) -> Row | None:
     return rows_of(name.partition(".")[0]).get(name)
 
 
+def named(name: str) -> Any:
+    """The object of a dotted name, or None if its module has not been imported or lacks it."""
+    parts = name.split(".")
+    depth = 2 if parts[0] == "scipy" else 1
+    found: Any = sys.modules.get(".".join(parts[:depth]))
+    for part in parts[depth:]:
+        found = getattr(found, part, None)
+    return found
+
+
 class Namespace:
     """Adds rows for one module. As a decorator it takes the function's name, less underscores."""
 
-    def __init__(self, module: str, kind: Kind = Kind.PURE) -> None:
+    def __init__(self, module: str, kind: Kind = Kind.NEW) -> None:
         self._module = module
         self._kind = kind
 
@@ -63,6 +75,7 @@ class Namespace:
 
 
 numpy = Namespace("numpy")
+laid_out = Namespace("numpy", Kind.LAID_OUT)
 numpy_linalg = Namespace("numpy.linalg")
 scipy_linalg = Namespace("scipy.linalg")
 scipy_special = Namespace("scipy.special")

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from kiln import _native
 from kiln._library.table import Kind, Row, row_named
 from kiln._tracing import refusals
-from kiln._tracing.trace import call
+from kiln._tracing.trace import Traced, call, current
 from kiln._tracing.ufuncs import builder_parameters, deliver, row_major
 
 Function = Callable[..., Any]
 
-_LINEAR_ALGEBRA = {"cholesky", "solve", "inv", "det", "matmul"}
-_SAME_AS = {"amin": "min", "amax": "max", "around": "round"}
+_LINEAR_ALGEBRA = {"solve", "inv", "det", "matmul"}
+_SAME_AS = {"around": "round"}
 # Parameters that cannot change the values, and values of others that ask for nothing.
-_IGNORED = {"subok", "optimize", "like", "device"}
+_IGNORED = {"subok", "optimize", "like", "device", "lwork", "driver", "check_finite"}
+_IGNORED |= {f"overwrite_{name}" for name in ("a", "ab", "b", "data", "input")}
 _NEUTRAL = {"where": True, "dtype": None, "out": None}
 # These are sizes or axes, even if they come as a NumPy array.
 _SIZES = {"axis", "axes", "pad_width", "reps", "shift"}
 # Whatever the layout of their operands, NumPy gives these results in row-major order.
-_ROW_MAJOR = {"outer", "take", "repeat", "cholesky", "solve", "inv"}
+_ROW_MAJOR = {"outer", "repeat", "solve", "inv"}
 
 
 def _builder_name(function: Function) -> str | None:
@@ -108,20 +110,29 @@ def _keep_only(accepted: Collection[str] | None, title: str, named: dict[str, An
         del named[key]
 
 
-def apply_form(
-    title: str, original: Function, form: Function, args: Sequence[Any], keywords: dict[str, Any]
+def _new_array(result: Any) -> Any:
+    if not isinstance(result, Traced) or result.storage is None:
+        return result
+    return current().allocate(result.value, is_dense=False)
+
+
+def apply_row(
+    title: str, original: Function, row: Row, args: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    """Calls `form` with the arguments of a call of `original`."""
+    """Calls the row's form with the arguments of a call of `original`."""
     required, named = _bind(original, args, keywords)
     target = named.pop("out", None)
-    _keep_only(_accepted(form), title, named)
-    return deliver(title, form(*required, **named), target)
+    _keep_only(_accepted(row.form), title, named)
+    result = row.form(*required, **named)
+    if row.kind is Kind.NEW:
+        result = _native.map_leaves(_new_array, result)
+    return deliver(title, result, target)
 
 
 def apply_function(function: Function, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     title = f"{function.__module__}.{function.__name__}"
     if row := _row_of(function):
-        return apply_form(title, function, row.form, args, keywords)
+        return apply_row(title, function, row, args, keywords)
     name = _builder_name(function)
     if name is None:
         raise refusals.unsupported(title)

@@ -83,6 +83,8 @@ class Methods:
     mean, min, nonzero, prod, ravel = _methods("mean min nonzero prod ravel")
     repeat, round, searchsorted, squeeze = _methods("repeat round searchsorted squeeze")
     std, sum, swapaxes, take, trace, var = _methods("std sum swapaxes take trace var")
+    argpartition, choose = _methods("argpartition choose")
+    imag = property(_method(np.imag))
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
 
@@ -143,6 +145,9 @@ class Methods:
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return self._apply(np.clip, self, min, max, out=out)
 
+    def compress(self, condition: Any, *args: Any, **keywords: Any) -> Any:
+        return self._apply(np.compress, condition, self, *args, **keywords)
+
     def view(self: Any, dtype: Any = None) -> Any:
         return self._view(Reinterpret(self.dtype if dtype is None else np.dtype(dtype)))
 
@@ -183,8 +188,41 @@ class Writing:
             raise ValueError("fill takes a scalar")
         self[...] = value
 
-    def sort(self: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-        self[...] = self._apply(np.sort, self, operator.index(axis), kind, stable=stable)
+    def sort(self: Any, axis: int = -1, kind: Any = None, **keywords: Any) -> None:
+        self[...] = self._apply(np.sort, self, operator.index(axis), kind, **keywords)
+
+    def partition(self: Any, kth: Any, axis: int = -1, kind: Any = "introselect") -> None:
+        self[...] = self._apply(np.partition, self, kth, operator.index(axis), kind)
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        Flat(self)[:] = values
+
+
+class Flat:
+    """`x.flat`: the elements in row-major order, which reads copy and writes change."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return operator.index(self._array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._array.flatten()[index]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        flat = self._array.flatten()
+        if np.ndim(values) and np.ndim(flat[index]):  # NumPy repeats or drops values to fit.
+            values = np.resize(values, np.shape(flat[index]))
+        self._array[...] = flat.at[index].set(values).reshape(self._array.shape)
 
 
 class Place:

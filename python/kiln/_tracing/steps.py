@@ -166,8 +166,25 @@ class Diagonal(NamedTuple):
         return (*others, strides[axes[0]] + strides[axes[1]])
 
 
+class Windows(NamedTuple):
+    """Each run of `width` elements of an axis, along a new last one. It has no `write`."""
+
+    axis: int
+    width: int
+
+    def read(self, graph: Graph, whole: Value) -> Value:
+        starts = graph.call("arange", whole.shape[self.axis] - self.width + 1)
+        offsets = graph.call("arange", self.width)
+        positions = graph.operator("+", graph.call("expand_dims", starts, 1), offsets)
+        taken = graph.call("take", whole, positions, self.axis)
+        return graph.call("moveaxis", taken, self.axis + 1, -1)  # type: ignore[no-any-return]
+
+    def strides(self, before: Shape, strides: Strides, after: Shape) -> Strides | None:
+        return (*strides, strides[self.axis])
+
+
 WritableStep = Index | Transpose | Reshape | Reinterpret
-Step = WritableStep | Broadcast | Diagonal
+Step = WritableStep | Broadcast | Diagonal | Windows
 
 
 def reshape_shares(

@@ -8,22 +8,13 @@ from typing import Any
 import numpy as np
 
 from kiln import _native
+from kiln._library.common import as_mask
 from kiln._library.table import row_named
-from kiln._tracing import refusals
+from kiln._tracing import folds, refusals
 from kiln._tracing.trace import Traced, call, current
 
 Function = Callable[..., Any]
 
-_REDUCTIONS = {
-    "add": "sum",
-    "multiply": "prod",
-    "minimum": "min",
-    "maximum": "max",
-    "logical_and": "all",
-    "logical_or": "any",
-    "logaddexp": "logsumexp",
-}
-_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod", "minimum": "cummin", "maximum": "cummax"}
 _UPDATES = {
     "add": "add",
     "subtract": "add",
@@ -31,8 +22,14 @@ _UPDATES = {
     "minimum": "min",
     "maximum": "max",
 }
-METHODS = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS, "at": _UPDATES}
-_OTHER_NAMES = {"absolute", "psi", "radians", "degrees", "amin", "amax", "around"}
+# The ufuncs for which each method has a form of its own.
+METHODS = {
+    "reduce": folds.REDUCTIONS,
+    "accumulate": folds.ACCUMULATIONS,
+    "reduceat": folds.SEGMENTED,
+    "at": _UPDATES,
+}
+_OTHER_NAMES = {"absolute", "psi", "radians", "degrees", "around"}
 
 
 @functools.cache
@@ -76,8 +73,8 @@ def apply_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], keywords: dic
     if method == "at":
         return _update_at(name, *args)
     targets = keywords.pop("out", (None,) * ufunc.nout)
-    if method in ("reduce", "accumulate"):
-        return deliver(name, _fold(ufunc, method, *args, **keywords), targets[0])
+    if method in ("reduce", "accumulate", "reduceat"):
+        return deliver(name, getattr(folds, method)(ufunc, *args, **keywords), targets[0])
     if method == "outer":
         first, second = (call("asarray", side) for side in args)
         args = (first[(..., *(None,) * second.ndim)] if first.ndim else first, second)
@@ -129,27 +126,6 @@ def _usable(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def _fold(
-    ufunc: np.ufunc, method: str, array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any
-) -> Any:
-    name, table = ufunc.__name__, METHODS[method]
-    if name not in table:
-        raise refusals.unsupported(f"{name}.{method}")
-    if keywords.get("where") is True:
-        del keywords["where"]
-    if unknown := keywords.keys() - {"keepdims"}:
-        raise refusals.unsupported(f"{name}.{method} with {min(unknown)}=")
-    array = current().array(array)
-    chosen = _usable(ufunc.reduce(np.zeros(1, array.dtype), dtype=dtype).dtype)
-    if method == "reduce" and array.ndim == 0 and axis in (0, -1):
-        axis = None
-    elif method == "accumulate" and (array.ndim == 0 or (axis is None and array.ndim > 1)):
-        raise ValueError("accumulate works along one axis")
-    return call(
-        "asarray", call(table[name], call("asarray", array, chosen), axis, **keywords), chosen
-    )
-
-
 def writable(target: Any) -> Any:
     """The traced array that a function is to write."""
     if not isinstance(target, Traced | _native.Array):
@@ -174,9 +150,7 @@ def _store(ufunc: np.ufunc, result: Any, target: Any, where: Any, casting: Any) 
     # Unlike an assignment, this drops no leading axis of length 1.
     result = call("broadcast_to", call("asarray", result, array.dtype), array.shape)
     if where is not True:
-        if (mask := current().array(where)).dtype != bool:
-            raise TypeError(f"where= takes a Boolean array, not one of {mask.dtype}")
-        result = call("where", call("broadcast_to", mask, array.shape), result, array)
+        result = call("where", as_mask(where, array.shape), result, array)
     array.storage.write(result.value)
     return target
 

@@ -13,7 +13,7 @@ from kiln import _native
 from kiln._library.common import sizes
 from kiln._library.table import Function, Kind, Namespace
 from kiln._tracing import refusals
-from kiln._tracing.steps import Broadcast, Diagonal, Index, Transpose
+from kiln._tracing.steps import Broadcast, Diagonal, Index, Transpose, Windows
 from kiln._tracing.trace import Traced, active, call, current
 
 view = Namespace("numpy", Kind.VIEW)
@@ -91,6 +91,49 @@ def _flip(m: Any, axis: Any = None) -> Any:
     return m[tuple(slice(None, None, -1) if i in axes else _ALL for i in range(m.ndim))]
 
 
+def _atleast_3d(*arrays: Any) -> Any:
+    results = [x if x.ndim > 2 else np.atleast_2d(x)[..., None] for x in map(_own, arrays)]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    for _ in range(k % 4):
+        m = np.swapaxes(_flip(m, second), first, second)
+    return m[...]
+
+
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    widths = tuple(map(operator.index, sizes(window_shape)))
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    if len(axes) != len(widths):
+        raise ValueError("a window needs one size for each of its axes")
+    for own, width in zip(axes, widths, strict=True):
+        if not 0 <= width <= x.shape[own]:
+            raise ValueError(f"a window of {width} does not fit in an axis of {x.shape[own]}")
+        x = x._view(Windows(own, width))
+    return x[...]
+
+
+def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if isinstance(indices_or_sections, tuple | list) or np.ndim(indices_or_sections):
+        return _split(ary, indices_or_sections, axis)
+    count = operator.index(indices_or_sections)
+    if count <= 0:
+        raise ValueError("an array must be split into at least one part")
+    each, longer = divmod(operator.index(ary.shape[axis]), count)
+    return _split(ary, [each * i + min(i, longer) for i in range(1, count)], axis)
+
+
+def _splitting(axis: int, least_rank: int) -> Function:
+    def split(ary: Any, indices_or_sections: Any) -> list[Any]:
+        if ary.ndim < least_rank:
+            raise ValueError(f"this split needs an array of at least {least_rank} axes")
+        return _split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+    return split
+
+
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     before = (_ALL,) * normalize_axis_index(axis, ary.ndim)
     if isinstance(indices_or_sections, tuple | list) or np.ndim(indices_or_sections):
@@ -155,7 +198,14 @@ _OF_ONE_ARRAY: dict[str, Function] = {
     "flip": _flip,
     "fliplr": lambda m: m[:, ::-1],
     "flipud": lambda m: m[::-1],
+    "rot90": _rot90,
+    "rollaxis": _permuting(np.rollaxis),
     "split": _split,
+    "array_split": _array_split,
+    "vsplit": _splitting(0, 2),
+    "hsplit": _splitting(1, 1),
+    "dsplit": _splitting(2, 3),
+    "lib.stride_tricks.sliding_window_view": _sliding_window_view,
     "unstack": _unstack,
     "broadcast_to": _broadcast_to,
     "diagonal": _diagonal,
@@ -163,7 +213,13 @@ _OF_ONE_ARRAY: dict[str, Function] = {
 }
 
 view.add(**{name: _of_first(form) for name, form in _OF_ONE_ARRAY.items()})
-view.add(atleast_1d=_at_least(1), atleast_2d=_at_least(2), broadcast_arrays=_broadcast_arrays)
+view.add(
+    atleast_1d=_at_least(1),
+    atleast_2d=_at_least(2),
+    atleast_3d=_atleast_3d,
+    broadcast_arrays=_broadcast_arrays,
+)
 Namespace("numpy.linalg", Kind.VIEW).add(
-    matrix_transpose=_of_first(_permuting(np.matrix_transpose))
+    diagonal=_of_first(lambda x, offset=0: _diagonal(x, offset, -2, -1)),
+    matrix_transpose=_of_first(_permuting(np.matrix_transpose)),
 )

@@ -1,0 +1,1 @@
+"""Factorisations and functions of matrices. All take floats, with any leading axes."""

@@ -1,0 +1,112 @@
+"""Gaussian elimination with row exchanges, for dense and banded matrices."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from kiln._custom import ArrayType
+from kiln._custom_derivatives import custom_jvp
+from kiln._library.common import arange, placed, where, zeros
+from kiln._library.loops import count_up, over_rows
+from kiln._library.matrices.basics import constant, eye, on_host, solve_triangular, suits_lapack
+from kiln._library.table import named
+from kiln._tracing import control
+
+
+def _exchanged(rows: Any, first: Any, second: Any) -> Any:
+    own = placed(arange(rows.shape[0]), 0, rows.ndim)
+    return where(own == first, rows[second], where(own == second, rows[first], rows))
+
+
+def _eliminate(k: Any, state: Any) -> Any:
+    a, exchanges = state
+    rows, columns = arange(a.shape[0])[:, None], arange(a.shape[1])
+    best = np.argmax(where(rows[:, 0] < k, -1, abs(a[:, k])))
+    a = _exchanged(a, k, best)
+    multipliers = a[:, k, None] / where(a[k, k] == 0, 1, a[k, k])
+    below = where(columns == k, multipliers, a - multipliers * a[k])
+    return where((rows > k) & (columns >= k), below, a), exchanges.at[k].set(best)
+
+
+def row_order(exchanges: Any, count: Any) -> Any:
+    """Where each row comes from, after row k has been exchanged with `exchanges[k]` for each k."""
+
+    def of_one(own: Any) -> Any:
+        def exchange(k: Any, order: Any) -> Any:
+            order[k], order[own[k]] = order[own[k]], order[k]
+            return order
+
+        return count_up(own.shape[0], exchange, arange(count)) if own.shape[0] else arange(count)
+
+    return over_rows(of_one, exchanges.ndim - 1, exchanges)
+
+
+@custom_jvp
+def _as_factors_of(ordered: Any, packed: Any) -> Any:
+    return packed
+
+
+@_as_factors_of.defjvp
+def _slope(primals: Any, tangents: Any) -> Any:
+    packed = _as_factors_of(*primals)
+    (rows, columns), count = packed.shape[-2:], min(packed.shape[-2:])
+    batch = [(0, 0)] * (packed.ndim - 2)
+    lower = np.pad(np.tril(packed[..., :count], -1), [*batch, (0, 0), (0, rows - count)])
+    lower = lower + eye(rows)
+    upper = np.pad(np.triu(packed[..., :count, :]), [*batch, (0, columns - count), (0, 0)])
+    upper = upper + (eye(columns) & (arange(columns) >= count))
+    inner = solve_triangular(upper.mT, solve_triangular(lower, tangents[0], True, True).mT, True).mT
+    return packed, lower @ np.tril(inner, -1) + np.triu(inner) @ upper
+
+
+def _lu_on_host(a: np.ndarray) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # A singular matrix has factors too.
+        return named("scipy.linalg.lu_factor")(a)
+
+
+def lu(a: Any) -> tuple[Any, Any]:
+    """Both factors in one matrix, and the exchanges of rows, as LAPACK gives them."""
+    count = min(a.shape[-2:])
+    if count == 0:
+        return a, zeros((*a.shape[:-2], 0), np.int32)
+    if suits_lapack(a):
+        types = a.shape[-2:], ArrayType((count,), np.int32)
+        packed, exchanges = on_host(_lu_on_host, constant(a), *types)
+    else:
+        packed, exchanges = over_rows(
+            lambda one: count_up(count, _eliminate, (one, zeros((count,), np.int32))),
+            a.ndim - 2,
+            constant(a),
+        )
+    ordered = np.take_along_axis(a, row_order(exchanges, a.shape[-2])[..., None], -2)
+    return _as_factors_of(ordered, constant(packed)), exchanges
+
+
+def solve_banded(below: int, above: int, bands: Any, b: Any) -> Any:
+    """For one matrix, in LAPACK's storage, and a matrix `b`. The work is linear in their length."""
+    size, width = b.shape[0], below + above + 1
+    own, offsets = arange(size)[:, None], arange(width)
+    columns = own - below + offsets
+    is_inside = (columns >= 0) & (columns < size)
+    rows = where(is_inside, bands[width - 1 - offsets, np.clip(columns, 0, size - 1)], 0)
+    rows = np.pad(np.concatenate([rows, b], 1), ((0, below), (0, 0)))
+
+    def shifted(part: Any, count: int) -> Any:
+        """The same rows, seen from `count` columns further on."""
+        band = np.pad(part[:, count:width], ((0, 0), (0, count)))
+        return np.concatenate([band, part[:, width:]], 1)
+
+    def eliminate(waiting: Any, row: Any) -> Any:
+        window = np.concatenate([waiting, row[None]])
+        window = _exchanged(window, 0, np.argmax(abs(window[:, 0])))
+        return shifted(window[1:] - window[1:, :1] / window[0, 0] * window[0], 1), window[0]
+
+    def substitute(later: Any, row: Any) -> Any:
+        x = (row[width:] - np.sum(row[1:width, None] * later, 0)) / row[0]
+        return np.concatenate([x[None], later])[:-1], x
+
+    first = np.concatenate([rows[:0], *(shifted(rows[i : i + 1], below - i) for i in range(below))])
+    upper = control.scan(eliminate, first, rows[below:], None, False)[1]
+    x = control.scan(substitute, zeros((width - 1, b.shape[1]), b.dtype), upper, None, True)[1]
+    return x * where(np.any(upper[:, 0] == 0), np.nan, 1).astype(x.dtype)

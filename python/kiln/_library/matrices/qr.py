@@ -1,0 +1,99 @@
+"""QR factorisation by Householder's reflections, with LAPACK's signs."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from kiln._custom_derivatives import custom_jvp
+from kiln._library.common import (
+    arange,
+    where,
+    zeros,
+)
+from kiln._library.loops import count_up, over_rows
+from kiln._library.matrices.basics import (
+    constant,
+    eye,
+    on_host,
+    scale_of,
+    solve_triangular,
+    suits_lapack,
+)
+
+
+def _reflect_column(k: Any, state: Any) -> Any:
+    columns, factors = state
+    x, positions = columns[k], arange(columns.shape[1])
+    scale = constant(scale_of(where(positions >= k, x, 0)))
+    head, tail = x[k] / scale, where(positions > k, x / scale, 0)
+    squares = np.sum(tail * tail)
+    is_done = ~np.any(tail != 0)
+    pivot = where(is_done, head, -np.copysign(np.sqrt(head * head + squares), head))
+    factor = where(is_done, 0, (pivot - head) / pivot)
+    vector = where(positions == k, 1, tail / where(is_done, 1, head - pivot))
+    reflected = columns - (factor * np.sum(columns * vector, 1))[:, None] * vector
+    packed = where(positions < k, x, where(positions == k, pivot * scale, vector))
+    own = arange(columns.shape[0])[:, None]
+    columns = where(own == k, packed, where((own > k) & (positions >= k), reflected, columns))
+    return columns, where(arange(factors.shape[0]) == k, factor, factors)
+
+
+def reflections(a: Any) -> tuple[Any, Any]:
+    """Of one matrix, as LAPACK packs them but transposed; and their factors."""
+    count = min(a.shape)
+    start = a.T, zeros((count,), a.dtype)
+    return count_up(count, _reflect_column, start) if count else start
+
+
+def factor_one(a: Any, width: Any) -> tuple[Any, Any]:
+    """The first `width` columns of Q, and as many rows of R."""
+    packed, factors = reflections(a)
+    positions = arange(a.shape[0])
+
+    def reflect(k: Any, columns: Any) -> Any:
+        vector = where(positions > k, packed[k], positions == k)
+        return columns - (factors[k] * np.sum(columns * vector, 1))[:, None] * vector
+
+    q = eye(width, a.shape[0], a.dtype)
+    q = count_up(factors.size, reflect, q, reverse=True) if factors.size else q
+    return q.T, np.triu(packed.T[:width])
+
+
+def _factors(a: Any, is_complete: bool) -> Any:
+    rows, columns = a.shape[-2:]
+    width = rows if is_complete else min(rows, columns)
+    if suits_lapack(a):
+        function = functools.partial(np.linalg.qr, mode="complete" if is_complete else "reduced")
+        return on_host(function, a, (rows, width), (width, columns))
+    return over_rows(lambda one: factor_one(one, width), a.ndim - 2, a)
+
+
+def complement_slope(basis: Any, slope: Any) -> Any:
+    """For all of an orthogonal matrix, from that of its first columns. The rest turn least."""
+    count = slope.shape[-1]
+    if count == basis.shape[-1]:
+        return slope
+    return np.concatenate([slope, -basis[..., :count] @ (slope.mT @ basis[..., count:])], -1)
+
+
+@custom_jvp
+def _as_factors_of(a: Any, q: Any, r: Any) -> Any:
+    return q, r
+
+
+@_as_factors_of.defjvp
+def _slopes(primals: Any, tangents: Any) -> Any:
+    (whole_q, whole_r), da = _as_factors_of(*primals), tangents[0]
+    count = min(da.shape[-2:])
+    q, r = whole_q[..., :count], whole_r[..., :count, :]
+    divided = solve_triangular(r[..., :count].mT, da[..., :count].mT, lower=True).mT
+    inner = q.mT @ divided
+    turn = np.tril(inner, -1) - np.tril(inner, -1).mT
+    dr = np.triu(q.mT @ da - turn @ r)
+    dr = np.pad(dr, [(0, 0)] * (da.ndim - 2) + [(0, whole_r.shape[-2] - count), (0, 0)])
+    return (whole_q, whole_r), (complement_slope(whole_q, q @ (turn - inner) + divided), dr)
+
+
+def qr(a: Any, is_complete: bool = False) -> Any:
+    return _as_factors_of(a, *constant(_factors(constant(a), is_complete)))

@@ -1,0 +1,151 @@
+"""Eigenvalues of symmetric matrices and singular values, with their vectors and derivatives.
+
+The values and the vectors get their derivatives apart, since only the vectors lack one at a tie.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from kiln._custom_derivatives import custom_jvp
+from kiln._library.common import (
+    as_array,
+    where,
+    zeros,
+)
+from kiln._library.loops import over_rows
+from kiln._library.matrices import jacobi
+from kiln._library.matrices.basics import (
+    constant,
+    eye,
+    on_host,
+    suits_lapack,
+)
+from kiln._library.matrices.qr import complement_slope
+from kiln._tracing.trace import call
+
+
+def _inverse_gaps(values: Any) -> Any:
+    is_own = eye(values.shape[-1])
+    return where(is_own, 0, 1 / where(is_own, 1, values[..., None, :] - values[..., None]))
+
+
+@custom_jvp
+def _eigenvalues(a: Any, values: Any, vectors: Any) -> Any:
+    return values
+
+
+@custom_jvp
+def _eigenvectors(a: Any, values: Any, vectors: Any) -> Any:
+    return vectors
+
+
+@_eigenvalues.defjvp
+def _eigenvalue_slopes(primals: Any, tangents: Any) -> Any:
+    v = _eigenvectors(*primals)
+    return _eigenvalues(*primals), np.sum(v * (tangents[0] @ v), -2)
+
+
+@_eigenvectors.defjvp
+def _eigenvector_slopes(primals: Any, tangents: Any) -> Any:
+    v = _eigenvectors(*primals)
+    return v, v @ (_inverse_gaps(_eigenvalues(*primals)) * (v.mT @ tangents[0] @ v))
+
+
+def eigh(a: Any) -> tuple[Any, Any]:
+    """Of matrices that are symmetric."""
+    size = operator.index(a.shape[-1])
+    if size == 0:
+        return zeros(a.shape[:-1], a.dtype), a
+    if suits_lapack(a):
+        found = on_host(np.linalg.eigh, constant(a), (size,), (size, size))
+    else:
+        found = over_rows(jacobi.eigh_of_one, a.ndim - 2, constant(a))
+    found = constant(found)
+    return _eigenvalues(a, *found), _eigenvectors(a, *found)
+
+
+@custom_jvp
+def _singular_values(a: Any, u: Any, values: Any, v: Any) -> Any:
+    return values
+
+
+@custom_jvp
+def _singular_vectors(a: Any, u: Any, values: Any, v: Any) -> Any:
+    return u, v
+
+
+@_singular_values.defjvp
+def _singular_value_slopes(primals: Any, tangents: Any) -> Any:
+    u, v = _singular_vectors(*primals)
+    return _singular_values(*primals), np.sum(u[..., : v.shape[-1]] * (tangents[0] @ v), -2)
+
+
+@_singular_vectors.defjvp
+def _singular_vector_slopes(primals: Any, tangents: Any) -> Any:
+    (whole_u, v), values = _singular_vectors(*primals), _singular_values(*primals)
+    u, row, column = whole_u[..., : v.shape[-1]], values[..., None, :], values[..., None]
+    moved = tangents[0] @ v
+    inner = u.mT @ moved
+    stretch = (inner + inner.mT) * (0.5 * _inverse_gaps(values))
+    turn = (inner - inner.mT) * (0.5 / where(eye(v.shape[-1]), 1, row + column))
+    if u.shape[-2] == u.shape[-1]:
+        du = u @ (stretch + turn)
+    else:
+        du = u @ (stretch + turn - inner / row) + moved / row
+    return (whole_u, v), (complement_slope(whole_u, du), v @ (stretch - turn))
+
+
+def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
+    rows, columns = map(operator.index, a.shape[-2:])
+    if rows < columns:
+        u, values, vh = svd(a.mT, is_full)
+        return vh.mT, values, u.mT
+    batch, width = a.shape[:-2], rows if is_full else columns
+    if columns == 0:
+        u = call("broadcast_to", eye(rows, width, a.dtype), (*batch, rows, width))
+        return u, zeros((*batch, 0), a.dtype), zeros((*batch, 0, 0), a.dtype)
+    if suits_lapack(a):
+        function = functools.partial(np.linalg.svd, full_matrices=is_full)
+        u, values, vh = on_host(function, constant(a), (rows, width), (columns,), (columns,) * 2)
+        found = u, values, vh.mT
+    else:
+        found = over_rows(lambda one: jacobi.svd_of_one(one, width), len(batch), constant(a))
+    found = constant(found)
+    u, v = _singular_vectors(a, *found)
+    return u, _singular_values(a, *found), v.mT
+
+
+@custom_jvp
+def _as_pseudoinverse_of(a: Any, inverse: Any) -> Any:
+    return inverse
+
+
+@_as_pseudoinverse_of.defjvp
+def _pseudoinverse_slope(primals: Any, tangents: Any) -> Any:
+    """For a constant rank. Unlike that of the vectors, it holds where singular values are equal."""
+    a, p, da = primals[0], _as_pseudoinverse_of(*primals), tangents[0]
+    inner = p @ da
+    across = p @ p.mT @ (da.mT - (da.mT @ a) @ p) + (inner.mT - p @ a @ inner.mT) @ p
+    return p, across - inner @ p
+
+
+def pseudoinverse(a: Any, relative: Any, absolute: Any = 0) -> tuple[Any, Any, Any]:
+    """With the rank and the singular values. Those up to the tolerance count as zero."""
+    if a.shape[-2] < a.shape[-1]:
+        inverse, rank, values = pseudoinverse(a.mT, relative, absolute)
+        return inverse.mT, rank, values
+    u, values, vh = svd(a)
+    is_kept = ~(values <= absolute + as_array(relative)[..., None] * values[..., :1])
+    inverse = vh.mT * where(is_kept, 1 / values, 0)[..., None, :] @ u.mT
+    return _as_pseudoinverse_of(a, constant(inverse)), is_kept.sum(-1), values
+
+
+def least_squares(a: Any, b: Any, relative: Any) -> tuple[Any, Any, Any, Any]:
+    """The solution of least norm, its sums of squared residuals, the rank and singular values."""
+    inverse, rank, values = pseudoinverse(a, relative)
+    x = inverse @ b
+    x = x + inverse @ (b - a @ x)  # This recovers the digits that forming the inverse loses.
+    return x, np.sum((a @ x - b) ** 2, 0 if b.ndim == 1 else -2), rank, values
