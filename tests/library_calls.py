@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.linalg
-from numpy_calls import Draw, Operand, among
+from numpy_calls import DTYPES, Draw, Operand, among
 
 FLAG = among(True, False)
 SQUARE = [(1, 1), (2, 2), (3, 3), (3, 3), (6, 6), (2, 3, 3), (0, 0)]
@@ -76,6 +76,18 @@ RANGE = among((0, 2), (-1.0, 1.5), (1, 1), (Operand(-1.0), Operand(3.0)))
 TOLERANCE = among(1e-3, 0.6, Operand(0.6))
 POSITIONS = among(0, -1, Operand(1), [0, 1], [1, 1, 0], slice(0, 2), Operand(np.array([1, 0])), [])
 SMALL = among(0, 1, 2, 3)
+
+# SciPy's values at the poles and limits of these follow no one rule.
+FOR_POSITIVE_OPERANDS = """jv yv iv kv ive kve yn kn expn beta binom poch comb zeta polygamma
+    gammaincinv gammainccinv betaincinv hyp1f1 hyp2f1 voigt_profile stdtr boxcox boxcox1p
+    inv_boxcox fresnel j0 j1 y0 y1""".split()
+
+
+def positive_operand(draw):
+    shape, dtype = draw.pick(draw.shape, ()), draw.pick(draw.dtype, draw.pick(*DTYPES))
+    values = draw.random.uniform(0.1, 0.9, shape) * draw.pick(1, 1, 5)
+    return Operand(np.array(values if dtype.kind == "f" else np.ceil(values), dtype))
+
 
 # For each group of functions, what to pass for some parameters. A later row adds to an earlier one.
 _ROWS = {
@@ -233,6 +245,23 @@ _ROWS = {
     "schur": {"output": among("real"), "lwork": among(None), "sort": among(None)},
     "hankel poly": dict.fromkeys(("c", "r", "seq_of_zeros"), vector),
     "spacing": {"x0": lambda draw: Operand(draw.elements(draw.shape, np.dtype(draw.pick(*"fdi"))))},
+    " ".join(FOR_POSITIVE_OPERANDS): dict.fromkeys("x0 x1 x2 x3 x q".split(), positive_operand),
+    "comb factorial": {
+        "exact": among(False),
+        "repetition": FLAG,
+        "extend": among("zero"),
+        "k": Draw.other,
+    },
+    "comb": {"N": Draw.first},
+    "factorial": {
+        "n": lambda draw: Operand(draw.elements(draw.shape, np.dtype(draw.pick(*"dil"))))
+    },
+    "polygamma": {
+        "n": among(0, 1, 3, Operand(np.array(2))),
+        "x": lambda draw: Operand(draw.random.uniform(0.1, 5, draw.shape)),
+    },
+    "multigammaln": {"d": among(1, 2)},
+    "logsumexp": {"return_sign": FLAG},
     "polar": {"side": among("left", "right")},
 }
 _FLAGS = """return_index return_inverse return_counts return_indices invert density right rowvar

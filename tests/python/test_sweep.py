@@ -19,13 +19,13 @@ from kiln._tracing import functions, ufuncs
 from kiln._tracing.replacements import replacement_for
 from kiln._tracing.trace import Traced, active
 from kiln_tools import seeds
-from library_calls import CANONICAL, values_for
+from library_calls import CANONICAL, FOR_POSITIVE_OPERANDS, values_for
 from numpy_calls import Operand, draw_call, optional_parameters, signature_of
 
 REFUSALS = (TypeError, ValueError, IndexError, ArithmeticError)
 # These dispatch only when they are given like=.
 MAKERS = {np.array, np.asarray, np.zeros, np.ones, np.empty, np.full, np.arange, np.eye}
-SWEPT = ("numpy", "scipy.linalg")
+SWEPT = ("numpy", "scipy.linalg", "scipy.special")
 # With an edge value such as the largest float, the order of their sums decides the result.
 ORDER_MATTERS = set(
     """sum nansum prod mean var std cumsum cumprod trace dot vdot inner matmul tensordot
@@ -52,7 +52,7 @@ def traceable():
                 if hasattr(item, "__name__") and functions.is_traceable(item):
                     found.setdefault(item, f"{module.__name__}.{item.__name__}")
     for name in (*rows_of("numpy"), *rows_of("scipy")):
-        if name.startswith(SWEPT) and "vectorize" not in name:
+        if name.startswith(SWEPT):
             found.setdefault(named(name), name)
     for ufunc in (np.subtract, np.bitwise_xor, np.fmax):  # These take loops.
         for method in ("reduce", "accumulate"):
@@ -62,8 +62,14 @@ def traceable():
 
 
 FUNCTIONS = traceable()
-# Factorisations compile slowly, so the default run takes only some.
-QUICK = [name for i, name in enumerate(FUNCTIONS) if ".linalg." not in name or i % 4 == 0]
+
+
+def is_costly(name):
+    """These have tests of their own for hard values, and compile slowly."""
+    return ".linalg." in name or name.removeprefix("scipy.special.") in FOR_POSITIVE_OPERANDS
+
+
+QUICK = [name for i, name in enumerate(FUNCTIONS) if not is_costly(name) or i % 6 == 0]
 
 
 def mapped(visit, item):
@@ -248,7 +254,7 @@ def is_in_scope(case):
 
 def cases_of(name, seed, count):
     function, random = FUNCTIONS[name], np.random.default_rng([zlib.crc32(name.encode()), seed])
-    takes_edges = name.removeprefix("numpy.") not in ORDER_MATTERS and ".linalg." not in name
+    takes_edges = name.removeprefix("numpy.") not in ORDER_MATTERS and not is_costly(name)
     for tried in [None] * 3 + optional_parameters(function):
         taken = 0
         for _ in range(30 * count):

@@ -1,5 +1,6 @@
 """What the forms of many functions need."""
 
+import functools
 import math
 import operator
 import warnings
@@ -64,6 +65,13 @@ def as_mask(mask: Any, shape: Any) -> Any:
 def where(condition: Any, x: Any, y: Any) -> Any:
     """Unlike np.where, this is traced whatever its operands are, and can give a scalar."""
     return call("where", condition, x, y)
+
+
+def select(*cases: Any) -> Any:
+    """Pairs of a condition and a value, of which the first that holds counts; then a default."""
+    return functools.reduce(
+        lambda rest, case: where(case[0], case[1], rest), cases[-2::-1], cases[-1]
+    )
 
 
 def arange(*bounds: Any) -> Any:

@@ -29,6 +29,7 @@ class Row(NamedTuple):
 
 
 _rows: dict[str, dict[str, Row]] = {"numpy": {}, "scipy": {}}
+_finders: dict[str, list[Function]] = {"numpy": [], "scipy": []}
 
 
 @functools.cache
@@ -44,6 +45,19 @@ def rows_of(package: str) -> dict[str, Row]:
 
 def row_named(name: str) -> Row | None:
     return rows_of(name.partition(".")[0]).get(name)
+
+
+def finder(package: str) -> Function:
+    """A decorator, for the callables that have no public name, such as an object's methods.
+
+    The function gets one that belongs to `package`, and gives what to call in its place, or None.
+    """
+    return _finders[package].append
+
+
+def found_for(package: str, function: Function) -> Function | None:
+    rows_of(package)
+    return next(filter(None, (find(function) for find in _finders[package])), None)
 
 
 def named(name: str) -> Any:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kiln._library.table import Function, Row, named, rows_of
+from kiln._library.table import Function, Row, found_for, named, rows_of
 from kiln._tracing.functions import apply_function, apply_row, is_traceable
 
 _MODULES = {
     "numpy": ("numpy",),
-    "scipy": tuple(f"scipy.{name}" for name in "linalg ndimage signal special stats".split()),
+    "scipy": tuple(
+        f"scipy.{name}" for name in "linalg ndimage signal sparse special stats".split()
+    ),
 }
 _DISPATCHER = type(np.sum)
 
@@ -36,11 +38,10 @@ def replacement_for(function: Any) -> Function | None:
     if type(function) is _DISPATCHER:  # It looks for traced arrays in only some of its arguments.
         is_ours = is_traceable(function)
         return (lambda *args, **given: apply_function(function, args, given)) if is_ours else None
-    if type(function) is np.vectorize:
-        return functools.partial(rows_of("numpy")["numpy.vectorize.__call__"].form, function)
-    module = getattr(function, "__module__", None)
+    is_vectorized = type(function) is np.vectorize  # It takes the module of its function.
+    module = "numpy" if is_vectorized else getattr(function, "__module__", None)
     package = module.partition(".")[0] if type(module) is str else ""
     if package not in _MODULES or type(function).__hash__ is None:
         return None
     imported = tuple(name in sys.modules for name in _MODULES[package])
-    return _replacements(package, imported).get(function)
+    return _replacements(package, imported).get(function) or found_for(package, function)

@@ -1,5 +1,6 @@
 """The functions that call the user's own, on rows or on elements."""
 
+import functools
 import re
 from typing import Any
 
@@ -14,7 +15,7 @@ from kiln._library.common import (
     zeros,
 )
 from kiln._library.loops import over_rows
-from kiln._library.table import Function, laid_out, numpy
+from kiln._library.table import Function, finder, laid_out, numpy
 from kiln._tracing.trace import call, current
 
 
@@ -71,4 +72,6 @@ def _call_vectorized(vectorized: Any, /, *args: Any, **keywords: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-numpy.add(**{"vectorize.__call__": _call_vectorized})
+@finder("numpy")
+def _find_vectorized(function: Any) -> Function | None:
+    return functools.partial(_call_vectorized, function) if type(function) is np.vectorize else None
