@@ -46,7 +46,7 @@ namespace {
 using Polynomial = Symbols::Polynomial;
 
 constexpr double kHugeSize = 0x1p32;
-constexpr size_t kMaxTerms = 10'000;
+constexpr size_t kMaxTerms = 10'000, kMaxProvedTerms = 100;
 constexpr int64_t kMaxLength = 100'000;
 constexpr int kMaxDepth = 200;
 
@@ -82,6 +82,9 @@ Extent Symbols::append(const Symbol& symbol) {
   const int position = static_cast<int>(symbols_.size());
   Facts facts{.polynomial = {{{position}, 1}}, .estimates = {kTypicalSize, kHugeSize}, .length = 1};
   if (symbol.kind == Kind::Variable) facts.variables = {position};
+  for (size_t scale = 0; scale < 2 && symbol.kind == Kind::Variable && symbol.left != 0; ++scale) {
+    facts.estimates[scale] = std::floor(estimate(symbol.left, scale) / 2);
+  }
   if (symbol.is_derived()) {
     std::ranges::set_union(variables(symbol.left), variables(symbol.right),
                            std::back_inserter(facts.variables));
@@ -121,7 +124,23 @@ Extent Symbols::dim(const std::string& name) {
   return Extent::of_symbol(static_cast<int>(position));
 }
 
-Extent Symbols::variable() { return append({.kind = Kind::Variable}); }
+Extent Symbols::variable(std::optional<Extent> most) {
+  const Extent variable = append({.kind = Kind::Variable, .left = most ? add(*most, 1) : 0});
+  facts_.back().most = most.value_or(0);
+  return variable;
+}
+
+std::optional<Extent> Symbols::most(int variable) const {
+  const Symbol& symbol = symbols_[variable];
+  return symbol.kind == Kind::Variable && symbol.left != 0 ? std::optional(facts_[variable].most)
+                                                           : std::nullopt;
+}
+
+Extent Symbols::last_of(Extent count) {
+  const bool is_clamped =
+      !count.is_static() && count.factor == 1 && symbols_[count.symbol].kind == Kind::Maximum;
+  return add(is_clamped ? symbols_[count.symbol].left : count, -1);
+}
 
 Extent Symbols::derive(Kind kind, Extent left, Extent right) {
   const auto known = derived_.find({kind, left, right});
@@ -253,13 +272,46 @@ Extent Symbols::product(std::span<const Extent> extents) {
   return result;
 }
 
-// Replaces the newest maximum or quotient by its bounds, at most `effort` times over.
+// The terms with a bounded variable at whichever end makes each least, where that can be told.
+Polynomial Symbols::at_worst(const Polynomial& terms, int variable) const {
+  const auto is_plain = [&](int factor) { return facts_[factor].nonnegative; };
+  Polynomial result;
+  for (const auto& [all, coefficient] : terms) {
+    std::vector<int> factors = all;
+    const auto own = std::ranges::find(factors, variable);
+    if (own == factors.end() || !std::ranges::all_of(factors, is_plain)) {
+      add_term(result, factors, coefficient);
+    } else if (coefficient < 0) {
+      factors.erase(own);
+      for (const auto& [others, scale] : polynomial(facts_[variable].most)) {
+        std::vector<int> merged;
+        std::ranges::merge(factors, others, std::back_inserter(merged));
+        add_term(result, merged, apply(Kind::Product, coefficient, scale));
+      }
+    }
+  }
+  return result;
+}
+
+// Replaces the newest bounded variable by its bounds, and likewise a maximum or quotient, at most
+// `effort` times over.
 bool Symbols::is_nonnegative(const Polynomial& terms, int effort) const {
   const auto is_plain = [&](const auto& term) {
     return term.second > 0 &&
            std::ranges::all_of(term.first, [&](int factor) { return facts_[factor].nonnegative; });
   };
   if (std::ranges::all_of(terms, is_plain)) return true;
+  int newest = -1;
+  for (const auto& [factors, coefficient] : terms) {
+    for (const int factor : factors) {
+      if (most(factor) || (factors.size() == 1 && symbols_[factor].is_derived()))
+        newest = std::max(newest, factor);
+    }
+  }
+  if (newest >= 0 && most(newest)) {
+    const Polynomial worst = at_worst(terms, newest);
+    return worst != terms && worst.size() <= kMaxProvedTerms && is_nonnegative(worst, effort);
+  }
   if (effort == 0) return false;
   for (const auto& [factors, coefficient] : terms | std::views::reverse) {
     if (factors.size() != 1 || !symbols_[factors[0]].is_derived()) continue;
@@ -302,6 +354,10 @@ double Symbols::estimate(Extent extent, size_t scale) const {
 const std::vector<int>& Symbols::variables(Extent extent) const {
   static const std::vector<int> kNone;
   return extent.is_static() ? kNone : facts_[extent.symbol].variables;
+}
+
+bool Symbols::has_bounded_variable(Extent extent) const {
+  return std::ranges::any_of(variables(extent), [&](int id) { return most(id).has_value(); });
 }
 
 std::string Symbols::factor_to_string(int position) const {

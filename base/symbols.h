@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -22,7 +23,8 @@ struct Symbol {
   // The numbers are stored in modules: append only.
   enum class Kind : uint8_t {
     Dim,       // Read from the shape of an argument.
-    Variable,  // Set while the plan runs: a loop counter, or a size that depends on data.
+    Variable,  // Set while the plan runs: a loop counter, or a size that depends on data. It is
+               // below `left`, unless that is 0.
     Sum,       // The rest are `left OP right`, over earlier symbols.
     Product,
     Quotient,  // Rounded down; 0 if `right` is 0.
@@ -46,7 +48,11 @@ int64_t apply(Symbol::Kind kind, int64_t left, int64_t right);
 class Symbols {
  public:
   Extent dim(const std::string& name);
-  Extent variable();
+  // With `most`, it is never more than that. So it means something only where that is not negative.
+  Extent variable(std::optional<Extent> most = {});
+  std::optional<Extent> most(int variable) const;
+  // The number of the last of `count` trips, where there is one: for max(n, 0) that is n - 1.
+  Extent last_of(Extent count);
 
   Extent add(Extent left, Extent right);
   Extent subtract(Extent left, Extent right) { return add(left, multiply(right, -1)); }
@@ -61,12 +67,14 @@ class Symbols {
 
   // Whether left <= right for certain; false also means "cannot tell".
   bool at_most(Extent left, Extent right) const;
-  // The value if every dim and variable were kTypicalSize, for choices that affect only speed.
+  // The value if every dim and variable were kTypicalSize, or half its bound, for choices that
+  // affect only speed.
   double estimate(Extent extent) const;
   // The same if they were huge, which shows whether the extent has a bound, as min(n, 4) has.
   double estimate_if_huge(Extent extent) const;
   // The variables that it depends on.
   const std::vector<int>& variables(Extent extent) const;
+  bool has_bounded_variable(Extent extent) const;
 
   // Terms by their sorted factors, none of which is a Sum or a Product; no coefficient is zero.
   using Polynomial = std::map<std::vector<int>, int64_t>;
@@ -84,6 +92,7 @@ class Symbols {
     int64_t length;                   // Of its expression, written out in full.
     int depth = 0;                    // Of the maxima and quotients in it.
     bool nonnegative = true;          // Of a symbol that can be a factor.
+    Extent most;                      // Of a variable that has a bound.
   };
 
   double estimate(Extent extent, size_t scale) const;
@@ -92,6 +101,7 @@ class Symbols {
   Extent intern(const Polynomial& terms);
   Extent positive_part(Extent extent);
   bool is_nonnegative(const Polynomial& terms, int effort = 6) const;
+  Polynomial at_worst(const Polynomial& terms, int variable) const;
   std::string factor_to_string(int position) const;
 
   std::vector<Symbol> symbols_;

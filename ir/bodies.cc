@@ -1,5 +1,6 @@
 #include "ir/bodies.h"
 
+#include "base/fail.h"
 #include "ir/scope.h"
 
 namespace kiln::ir {
@@ -13,6 +14,19 @@ std::vector<Type> types_of(const Values& values) {
 Values materialized(const kiln::Graph& builder, Values values) {
   for (Value& value : values) value = materialize(builder, value);
   return values;
+}
+
+Values next_carries(Values next, const Values& carries) {
+  if (next.size() != carries.size()) {
+    fail(ErrorKind::Value, "a loop has {} carries, but its body returns {}", carries.size(),
+         next.size());
+  }
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (next[i].is_weak() && result_type({next[i], carries[i]}) == carries[i].dtype()) {
+      next[i] = full_like(carries[i], next[i]);
+    }
+  }
+  return next;
 }
 
 Values emit_with_bodies(const kiln::Graph& builder, Node node, const Values& operands,
@@ -30,6 +44,22 @@ Values emit_loop(const kiln::Graph& builder, LoopKind kind, const Shape& count,
   const LoopAttributes loop{std::ssize(carries), std::ssize(sequences), kind};
   return emit_with_bodies(builder, {.op = Op::Loop, .attributes = loop, .extents = count},
                           joined(carries, sequences), trace_bodies(builder, parameters, {step}));
+}
+
+const Node* counter_of(const Node& loop, const std::function<const Node&(size_t)>& operand) {
+  const Graph& body = *loop.bodies[0];
+  for (NodeId id = 0; id < body.size(); ++id) {
+    if (body[id].op != Op::Measure || body[body[id].operands[0]].op != Op::Input) continue;
+    const int64_t position = body[body[id].operands[0]].position();
+    const int64_t sequence = position - loop.loop().carries;
+    if (sequence >= 0 && sequence < loop.loop().sequences && operand(position).op == Op::Iota)
+      return &body[id];
+  }
+  return nullptr;
+}
+
+const Node* counter_of(const Node& loop, const Values& operands) {
+  return counter_of(loop, [&](size_t i) -> const Node& { return *node_of(operands[i]); });
 }
 
 Values emit_if(const Value& condition, const kiln::Graph& builder, const Node& node,

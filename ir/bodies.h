@@ -44,12 +44,17 @@ std::vector<T> walk(const Graph& graph, const std::vector<T>& arguments, auto&& 
 std::vector<Type> types_of(const Values& values);
 Values materialized(const kiln::Graph& builder, Values values);
 
+// What a body returns for its carries. A weak number takes the type of the one that it stands for.
+Values next_carries(Values next, const Values& carries);
 // Adds a Loop or Branch with these bodies, whose captures follow `operands`.
 Values emit_with_bodies(const kiln::Graph& builder, Node node, const Values& operands,
                         const Traced& traced);
 // `step` gets the carries and a row of each sequence. `count` is empty for LoopKind::While.
 Values emit_loop(const kiln::Graph& builder, LoopKind kind, const Shape& count,
                  const Values& carries, const Values& sequences, const Body& step);
+// The Measure that makes a row of an Iota the counter of a loop, or null.
+const Node* counter_of(const Node& loop, const std::function<const Node&(size_t)>& operand);
+const Node* counter_of(const Node& loop, const Values& operands);
 // The results of a node if `condition` holds or is undefined, and otherwise zeros.
 Values emit_if(const Value& condition, const kiln::Graph& builder, const Node& node,
                const Values& operands);

@@ -139,14 +139,16 @@ Value emit(const kiln::Graph& builder, Node node, const Values& operands) {
   return emit_all(builder, std::move(node), operands).front();
 }
 
-Extent measure(const Value& size) {
+Extent measure(const Value& size, std::optional<Extent> most) {
   if (const auto known = size.as_extent()) return *known;
   const kiln::Graph builder = size.graph();
   const Value local = materialize(builder, size);
   const auto [entry, is_new] = Access::scope(local)->measured.try_emplace(Access::id(local));
   if (is_new) {
-    entry->second = symbols_of(builder).variable();
-    emit(builder, {.op = Op::Measure, .extents = {entry->second}}, {local});
+    entry->second = symbols_of(builder).variable(most);
+    Node node{.op = Op::Measure, .extents = {entry->second}};
+    if (most) node.extents.push_back(*most);
+    emit(builder, std::move(node), {local});
   }
   return entry->second;
 }
@@ -195,24 +197,29 @@ Value constant(const kiln::Graph& builder, Scalar scalar) {
 }
 
 Traced trace_bodies(const kiln::Graph& builder, const std::vector<Type>& parameters,
-                    const std::vector<Body>& functions) {
+                    const std::vector<Body>& functions, size_t count) {
   Scope& root = Access::root(builder);
   Scope& outer = *root.innermost;
   if (outer.depth >= kMaxNesting) {
     fail(ErrorKind::Value, "loops and branches may be nested at most {} deep", kMaxNesting);
   }
-  std::vector<std::shared_ptr<Scope>> scopes;
-  std::vector<NodeId> captures;
-  for (const Body& function : functions) {
-    Scope& body = *scopes.emplace_back(std::make_shared<Scope>(Graph("body", root.graph.symbols)));
+  std::vector<std::shared_ptr<Scope>> scopes(count > 0 ? count : functions.size());
+  std::vector<Values> arguments(scopes.size());
+  for (size_t i = 0; i < scopes.size(); ++i) {
+    Scope& body = *(scopes[i] = std::make_shared<Scope>(Graph("body", root.graph.symbols)));
     body.parent = outer.shared_from_this();
     body.root = &root;
     body.depth = outer.depth + 1;
+    for (const Type& type : parameters)
+      arguments[i].push_back(add_input(body, {}, type, root.device));
+  }
+  std::vector<NodeId> captures;
+  for (size_t turn = 0; turn < functions.size(); ++turn) {
+    Scope& body = *scopes[turn % scopes.size()];
     const Override innermost(root.innermost, &body);
-    Values arguments;
-    for (const Type& type : parameters) arguments.push_back(add_input(body, {}, type, root.device));
     for (const NodeId earlier : captures) capture(body, earlier);
-    for (const Value& result : function(arguments)) {
+    body.graph.outputs.clear();
+    for (const Value& result : functions[turn](arguments[turn % scopes.size()])) {
       body.graph.outputs.push_back({.node = Access::id(materialize(builder, result))});
     }
     captures = body.captures;

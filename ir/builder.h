@@ -60,8 +60,10 @@ struct Traced {
   std::vector<std::shared_ptr<const Graph>> bodies;
   Values captures;
 };
+// There is a body for each function, or else `count` of them, in which the functions run by turns.
+// A body returns what its last function does.
 Traced trace_bodies(const kiln::Graph& builder, const std::vector<Type>& parameters,
-                    const std::vector<Body>& functions);
+                    const std::vector<Body>& functions, size_t count = 0);
 
 // Adds a copy of the live nodes of `graph`, which shares the builder's symbols, on `arguments`.
 Values inline_graph(const kiln::Graph& builder, const Graph& graph, const Values& arguments);

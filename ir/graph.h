@@ -61,8 +61,9 @@ enum class Op : uint8_t {
 
   Transfer,  // (x), to the node's device.
   Check,     // (x, bool array): x, or an error if any is false. CheckAttributes; bytes: text.
-  Measure,   // (i64 scalar): the same scalar. extents {v}: it also sets the variable v, and is
-             // live whenever a live node's extents depend on v.
+  Measure,   // (i64 scalar): the same scalar. extents {v} or {v, its bound}: it also sets the
+             // variable v, clipped to that, and is live whenever a live node's extents depend on v.
+             // A loop's counter is the Measure of its row of an Iota.
   Barrier,   // (x): x. What is computed from it is computed anew, and after all earlier nodes.
 
   // (carries..., sequences..., captures...); LoopAttributes; bodies {body}.

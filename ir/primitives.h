@@ -17,6 +17,16 @@ std::pair<Value, int> along(const Value& x, Axis axis);
 
 Shape with_extent(Shape shape, int axis, Extent extent);
 Shape broadcast_shapes(const Symbols& symbols, const std::vector<Shape>& shapes);
+// Whether a length depends on data, and so may yet equal the other, which only a call can tell.
+bool may_match(const Symbols& symbols, Extent left, Extent right);
+// `x` with that length on an axis if its own may match that, which the call then checks.
+Value with_length(const Value& x, int axis, Extent length);
+// Gives two axes one length in that way: the one that is surer.
+void match_lengths(Value& x, int x_axis, Value& y, int y_axis);
+// Whether it is the Check that Python's integers get for a sum.
+bool checks_overflow(const Node& node);
+// `start` plus each row of `terms`, which are Python's integers, and with that check.
+Value checked_total(const Value& start, const Value& terms);
 // As `astype`, but a weak integer must fit.
 Value convert(const Value& x, DType dtype);
 // Promotes and broadcasts, as kiln::pointwise does.

@@ -22,6 +22,9 @@ struct Scope : std::enable_shared_from_this<Scope> {
   // Of each node that was built twice: the first id that could use it through its second name.
   std::unordered_map<NodeId, NodeId> merged_at;
 
+  // Of an array that a loop started from: the same elements, as that loop's gradient restored them.
+  std::unordered_map<NodeId, NodeId> restored;
+
   // The rest is used in the root only.
   Scope* innermost = this;
   int32_t origin = -1;
@@ -86,6 +89,7 @@ bool are_sizes(const Values& operands);
 std::optional<Extent> size_arithmetic(std::string_view name, const Values& operands);
 
 // The variable that an i64 scalar, known to be a valid size, sets: the same one each time.
-Extent measure(const Value& size);
+// It is known to be no more than `most`.
+Extent measure(const Value& size, std::optional<Extent> most = {});
 
 }  // namespace kiln::ir

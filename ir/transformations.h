@@ -29,4 +29,17 @@ Derived jacobian(const Differentiable& function, const Values& arguments, Mode m
 Values vmap(const Body& function, const Values& arguments, const std::vector<Axis>& in_axes,
             const std::function<Axis(size_t)>& out_axis);
 
+// Whether the trips of a for_loop run as rows, and if not, why.
+struct Verdict {
+  std::string reason;  // Empty if they do. "{}" stands for the carry, if it names one.
+  int carry = -1;
+};
+// As kiln::for_loop. `is_inner` says that it stands in another loop.
+Values for_loop(const Value& count, const CountedBody& body, const Values& initial, bool is_inner,
+                Verdict& verdict);
+
+// As kiln::cond, but the functions run by turns, as for trace_bodies, and light work on scalars is
+// done on both sides in place of branching.
+Values choose(const Value& predicate, const std::vector<Body>& functions);
+
 }  // namespace kiln::ir

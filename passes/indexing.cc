@@ -4,62 +4,25 @@
 #include <set>
 
 #include "ir/primitives.h"
+#include "ir/ramps.h"
 
 namespace kiln::passes {
 namespace {
 
-using ir::Function;
 using ir::is;
 using ir::Node;
 using ir::Op;
 using ir::Reduction;
 
-// An index array that holds start + step * i at position i of one axis, whatever the others are.
-struct Ramp {
-  int axis;
-  Extent start = 0;
-  int64_t step = 1;
-};
-
 Value unbroadcast(const Value& x) { return is(x, Op::Broadcast) ? ir::operand_of(x) : x; }
 
-// Follows a line of elements back to an Iota, through at most `budget` ops.
-bool trace_ramp(const Value& line, Ramp& ramp, int budget = 6) {
-  Symbols& symbols = ir::symbols_of(line);
-  if (is(line, Op::Iota)) return true;
-  if (budget == 0 || !is_integer(line.dtype())) return false;
-  if (is(line, Op::Reshape)) return trace_ramp(ir::operand_of(line), ramp, budget - 1);
-  if (is(line, Function::Cast)) {
-    const auto highest =
-        std::min<__int128>(identity_of(Reduction::Minimum, line.dtype()).exact(), kMaxElements);
-    return trace_ramp(ir::operand_of(line), ramp, budget - 1) && ramp.start == 0 &&
-           ramp.step == 1 &&
-           symbols.at_most(symbols.product(line.shape()), static_cast<int64_t>(highest));
-  }
-  const bool adds = is(line, Function::Add);
-  if (line.dtype() != DType::I64 || !(adds || is(line, Function::Multiply))) return false;
-  for (size_t side = 0; side < 2; ++side) {
-    const std::optional<Extent> amount = unbroadcast(ir::operand_of(line, side)).as_extent();
-    if (!amount) continue;
-    // With these bounds no element overflows.
-    const int64_t limit = adds ? kMaxElements : 1 << 12;
-    if (amount->factor > limit || amount->factor < -limit) return false;
-    if (!trace_ramp(ir::operand_of(line, 1 - side), ramp, budget - 1)) return false;
-    if (adds) ramp.start = symbols.add(ramp.start, *amount);
-    if (adds || !amount->is_static() || ramp.step != 1 || ramp.start != 0) return adds;
-    ramp.step = amount->factor;
-    return true;
-  }
-  return false;
-}
-
-std::optional<Ramp> as_ramp(const Value& array) {
-  const Value line = unbroadcast(array);
-  if (std::ranges::count(line.shape(), 1) != line.rank() - 1) return std::nullopt;
-  const auto varying =
-      std::ranges::find_if(line.shape(), [](Extent extent) { return extent != 1; });
-  Ramp ramp{.axis = array.rank() - static_cast<int>(line.shape().end() - varying)};
-  return trace_ramp(line, ramp) ? std::optional(ramp) : std::nullopt;
+// The axis along which the array holds 0, 1, 2 and so on, whatever the positions on the others.
+std::optional<int> counted_axis(const Value& array) {
+  const std::optional<ir::Ramp> ramp = ir::ramp_of(array);
+  if (!ramp || ramp->start != 0 || std::ranges::count(ramp->steps, 0) + 1 != array.rank())
+    return std::nullopt;
+  const auto axis = std::ranges::find(ramp->steps, 1) - ramp->steps.begin();
+  return axis < array.rank() ? std::optional(static_cast<int>(axis)) : std::nullopt;
 }
 
 class Lowering {
@@ -81,9 +44,8 @@ class Lowering {
       if (const auto found = std::ranges::find(axes_, axis); found == axes_.end()) {
         leading.push_back(ir::iota(builder_, shape, carried + (carried < position_ ? 0 : rank)));
         ++carried;
-      } else if (const auto ramp = as_ramp(arrays_[found - axes_.begin()]);
-                 ramp && ramp->start == 0 && ramp->step == 1) {
-        leading.push_back(ir::iota(builder_, shape, position_ + ramp->axis));
+      } else if (const auto own = counted_axis(arrays_[found - axes_.begin()])) {
+        leading.push_back(ir::iota(builder_, shape, position_ + *own));
       } else {
         const Value source = unbroadcast(arrays_[found - axes_.begin()]);
         Shape aligned = source.shape();
@@ -98,20 +60,7 @@ class Lowering {
                     leading);
   }
 
-  bool are_distinct() const {
-    Shape uncovered = arrays_[0].shape();
-    for (const Value& array : arrays_) {
-      const std::optional<Ramp> ramp = as_ramp(array);
-      if (!ramp || ramp->step == 0) continue;
-      // A negative index could wrap onto another.
-      const Extent span =
-          symbols_.multiply(symbols_.add(array.shape()[ramp->axis], -1), ramp->step);
-      if (symbols_.at_most(0, ramp->step > 0 ? ramp->start : symbols_.add(ramp->start, span)))
-        uncovered[ramp->axis] = 1;
-    }
-    const Extent count = symbols_.product(uncovered);
-    return symbols_.at_most(count, 1) || constants_are_distinct();
-  }
+  bool are_distinct() const { return ir::are_distinct(arrays_) || constants_are_distinct(); }
 
   // Finds the last update of each element with a scatter of their positions, then gathers it.
   Value set_last(const Value& updates) const {

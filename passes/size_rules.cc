@@ -12,31 +12,36 @@ using ir::Op;
 
 class Finder {
  public:
-  explicit Finder(const ir::Graph& graph) : symbols_(*graph.symbols) {
+  Finder(Symbols& symbols, bool is_local) : symbols_(symbols), is_local_(is_local) {}
+
+  void trust_inputs(const ir::Graph& graph) {
     for (const ir::Input& input : graph.inputs) {
       const Shape& shape = graph[input.node].shape;
       std::ranges::for_each(shape, [&](Extent length) { is_newly_bounded(length); });
       is_newly_bounded(symbols_.product(shape));
     }
-    visit(graph);
+  }
+
+  void visit(const ir::Graph& graph) {
+    for (ir::NodeId id = 0; id < graph.size(); ++id) {
+      visit(graph, graph[id]);
+      for (const auto& body : graph[id].bodies) visit(*body);
+    }
+  }
+
+  void visit(const ir::Graph& graph, const ir::Node& node) {
+    origin_ = node.origin;
+    if (node.op != Op::Input && node.op != Op::Pointwise) check_shape(node);
+    if (node.op == Op::Slice) check_slice(node, graph[node.operands[0]].shape);
+    if (node.op == Op::Loop && !node.extents.empty()) check_length(node.extents[0]);
+    // Kernels let a product wrap. This step only evaluates it, which reports an overflow.
+    if (node.op == Op::Size && node.extents[0].factor != 1 && !is_local_)
+      require(node.extents[0], 0, {});
   }
 
   std::vector<ir::SizeRule> rules;
 
  private:
-  void visit(const ir::Graph& graph) {
-    for (ir::NodeId id = 0; id < graph.size(); ++id) {
-      const ir::Node& node = graph[id];
-      origin_ = node.origin;
-      if (node.op != Op::Input && node.op != Op::Pointwise) check_shape(node);
-      if (node.op == Op::Slice) check_slice(node, graph[node.operands[0]].shape);
-      if (node.op == Op::Loop && !node.extents.empty()) check_length(node.extents[0]);
-      // Kernels let a product wrap. This step only evaluates it, which reports an overflow.
-      if (node.op == Op::Size && node.extents[0].factor != 1) require(node.extents[0], 0, {});
-      for (const auto& body : node.bodies) visit(*body);
-    }
-  }
-
   void check_length(Extent length) {
     if (length.is_static() || !lengths_.insert(length).second || symbols_.at_most(0, length))
       return;
@@ -46,6 +51,7 @@ class Finder {
 
   void check_shape(const ir::Node& node) {
     for (const Extent length : node.shape) check_length(length);
+    if (is_local_) return;
     const Extent count = symbols_.product(node.shape);
     // A slice is no larger than its operand.
     if (!is_newly_bounded(count) || node.op == Op::Slice) return;
@@ -77,12 +83,18 @@ class Finder {
   }
 
   void require(Extent size, Extent work, ir::Check error) {
-    if ((size.is_static() && work.is_static()) || !seen_.emplace(size, work).second) return;
+    const bool is_local =
+        symbols_.has_bounded_variable(size) || symbols_.has_bounded_variable(work);
+    if ((size.is_static() && work.is_static()) || is_local != is_local_ ||
+        !seen_.emplace(size, work).second) {
+      return;
+    }
     error.origin = origin_;
     rules.push_back({size, work, std::move(error)});
   }
 
   Symbols& symbols_;
+  bool is_local_;
   std::set<Extent> lengths_;
   std::map<std::pair<int, bool>, int64_t> bounded_;  // The largest factor, by symbol and sign.
   std::set<std::pair<Extent, Extent>> seen_;
@@ -93,7 +105,16 @@ class Finder {
 
 std::vector<ir::SizeRule> find_size_rules(const ir::Graph& graph) {
   if (graph.symbols->all().empty()) return {};
-  return Finder(graph).rules;
+  Finder finder(*graph.symbols, false);
+  finder.trust_inputs(graph);
+  finder.visit(graph);
+  return finder.rules;
+}
+
+std::vector<ir::SizeRule> local_size_rules(const ir::Graph& graph, const ir::Node& node) {
+  Finder finder(*graph.symbols, true);
+  finder.visit(graph, node);
+  return finder.rules;
 }
 
 }  // namespace kiln::passes

@@ -86,7 +86,10 @@ void Call::run(const format::Loop& loop) {
   const int64_t count = frame()(loop.count);
   flush();
   for (int64_t i = 0; loop.condition >= 0 ? read<uint8_t>(loop.condition) != 0 : i < count; ++i) {
-    if (loop.counter >= 0) frame().symbols[loop.counter] = i;
+    if (loop.counter >= 0) {
+      frame().symbols[loop.counter] = i;
+      derive_symbols();
+    }
     run(loop.body);
     end_trip();
   }

@@ -172,7 +172,7 @@ struct Commit {};
 struct Step;
 
 // With a `condition`, a buffer holding one bool, runs while that is true. Otherwise runs `count`
-// times, with the variable `counter` going up from zero; no symbol is derived from a counter.
+// times, with the variable `counter` going up from zero; no buffer's size depends on a counter.
 struct Loop {
   Extent count;
   int counter = -1;

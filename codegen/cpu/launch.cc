@@ -28,7 +28,7 @@ class EntryPrinter {
              "ParallelFor parallel_for, bool (*should_stop)(), "
              "void (*watched_for)(void (*)(void*, i64), void*, i64, Status*))",
              context_.entry));
-    for (const int symbol : entry_.symbols) out.line("const i64 n{0} = sizes[{0}];", symbol);
+    for (const int symbol : entry_.symbols) out.line("i64 n{0} = sizes[{0}];", symbol);
     interrupts_.print_declarations(out);
     context_.unit.functions += out.source() + entry_.out.source() + "}\n";
     return interrupts_.has_polled() || has_long_kernel_;
@@ -46,10 +46,25 @@ class EntryPrinter {
       print(*kernel);
       return;
     }
+    if (const auto* call = std::get_if<ir::Call>(&step.action)) {
+      print(*call);
+      return;
+    }
     const auto& control = std::get<ir::Control>(step.action);
     print_control(
         control, entry_, interrupts_, [&] { return "*" + pointer(control.condition); },
         [&](const ir::Step& inner) { print(inner); });
+  }
+
+  void print(const ir::Call& call) {
+    if (call.kind == ir::Call::Kind::Measure) {
+      entry_.out.line("if (status->check != 0) return;");
+      print_measure(call, "*" + pointer(call.reads[0]), entry_);
+      return;
+    }
+    const std::string size = entry_.size(call.sizes[0]), work = entry_.size(call.sizes[1]);
+    entry_.out.line("if ({} <= 0 && {} > 0) return report(status, {}, 0);", size, work,
+                    call.flags[0] + 1);
   }
 
   void print(const ir::Kernel& kernel) {

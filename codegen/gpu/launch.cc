@@ -63,6 +63,11 @@ class SequencePrinter {
       if (then_wait) barrier();
       return;
     }
+    if (const auto* measure = std::get_if<ir::Call>(&step.action)) {
+      print_measure(*measure, print_.buffer_name(measure->reads[0]) + "[0]", print_);
+      if (then_wait) barrier();
+      return;
+    }
     const auto& control = std::get<ir::Control>(step.action);
     const auto condition = [&] {
       // All threads must have read it before the body writes it again.

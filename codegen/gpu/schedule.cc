@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/fail.h"
+#include "base/variables.h"
 #include "codegen/gpu/rereads.h"
 #include "codegen/gpu/row_memory.h"
 #include "codegen/plan/schedule.h"
@@ -336,7 +337,9 @@ class GpuScheduler {
     Symbols& symbols = program_.symbols;
     const int64_t rows_at_once =
         int64_t{schedule_.block} / schedule_.row_threads * schedule_.row_width;
-    const Extent needed = symbols.divide_up(kernel_.rows, rows_at_once);
+    Extent needed = symbols.divide_up(kernel_.rows, rows_at_once);
+    const Extent ever = widest(symbols, needed);
+    if (ever.is_static() && ever.factor <= kMostTinyRounds) needed = ever;
     constexpr int64_t kCap = 1 << 20;  // Keeps the sum from overflowing.
     int64_t thread_cost = 0;
     for (const ir::ColumnLoop& loop : kernel_.loops) {

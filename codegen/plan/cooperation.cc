@@ -13,7 +13,10 @@ std::optional<std::pair<double, int>> work_of(const ir::Control& control,
   std::pair<double, int> total;
   for (const auto& body : control.bodies) {
     for (const ir::Step& step : body) {
-      if (std::holds_alternative<ir::Call>(step.action)) return std::nullopt;
+      if (const auto* call = std::get_if<ir::Call>(&step.action)) {
+        if (call->kind == ir::Call::Kind::Measure) continue;
+        return std::nullopt;
+      }
       if (const auto* inner = std::get_if<ir::Control>(&step.action)) {
         const auto work = work_of(*inner, program);
         if (!work) return std::nullopt;

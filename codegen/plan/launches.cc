@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "codegen/plan/cooperation.h"
+#include "codegen/plan/variables.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -97,6 +98,13 @@ class LaunchPlanner {
     return control.op != ir::Op::Branch || may_diverge(control.device_index);
   }
 
+  // Of a step in a body. A GPU cannot end a launch early, since later ones trust what it stores.
+  bool may_print(const ir::Step& step, int device_index) const {
+    const auto* call = std::get_if<ir::Call>(&step.action);
+    return call != nullptr && (call->kind == ir::Call::Kind::Measure ||
+                               (call->kind == ir::Call::Kind::Require && on_host(device_index)));
+  }
+
   PlannedStep cooperative(Sequence loop, const Demand& demand) {
     const BufferId barrier =
         program_.add({.dtype = DType::U32, .shape = {2}, .device_index = demand.device_index});
@@ -126,6 +134,7 @@ class LaunchPlanner {
     std::optional<Demand> all;
     for (const auto& body : control->bodies) {
       for (const ir::Step& inner : body) {
+        if (may_print(inner, control->device_index)) continue;
         const std::optional<Demand> demand = demand_of(inner);
         if (!demand || demand->device_index != control->device_index ||
             (all && all->block != demand->block)) {
@@ -135,6 +144,12 @@ class LaunchPlanner {
         all = {demand->device_index, demand->block, grid};
       }
     }
+    if (!all || !can_set_variables(step, ir::footprint_of(program_, step), program_))
+      return std::nullopt;
+    const std::optional<Extent> grid = room_for(all->grid, variables_set_in(step, true), program_);
+    // A kernel that is printed for a grid of any size cannot run in the one block of a sequence.
+    if (!grid || (*grid == 1 && all->grid != 1)) return std::nullopt;
+    all->grid = *grid;
     return all;
   }
 

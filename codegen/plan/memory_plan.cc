@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/fail.h"
+#include "codegen/plan/variables.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -26,6 +28,7 @@ class Lifetimes {
         for (const ir::Step* inner : sequence.steps) {
           // The kernels of a GPU launch may overlap, and share one list of pointers.
           if (program_.targets[step.device_index].device.is_host()) ++now_;
+          unseen.merge(variables_set_in(*inner, true));
           for (const BufferId buffer : ir::footprint_of(program_, *inner).buffers()) {
             if (!sequence.on_chip.contains(buffer)) touch(buffer);
           }
@@ -34,6 +37,7 @@ class Lifetimes {
       if (step.barrier >= 0) touch(step.barrier);
       if (step.step == nullptr) continue;
       const auto* control = std::get_if<ir::Control>(&step.step->action);
+      if (control != nullptr) unseen.insert(control->counter);
       if (control != nullptr && control->condition >= 0) touch(control->condition);
       for (const auto& body : step.bodies) walk(body);
       // A buffer that was written before a loop and is used in it must live through every trip.
@@ -47,6 +51,7 @@ class Lifetimes {
   }
 
   std::map<BufferId, Lifetime> lifetimes;
+  std::set<int> unseen;  // The variables that change with no step to allocate for them.
 
  private:
   void touch(BufferId buffer) {
@@ -126,12 +131,18 @@ MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& ste
   walker.walk(steps);
   MemoryPlan plan{.slots = std::vector<int>(program.buffers.size(), -1)};
   const std::set<BufferId> mapped = find_mappable(program, steps);
+  const auto room = [&](BufferId id) {
+    const std::optional<Extent> bytes =
+        room_for(size_in_bytes(program, id), walker.unseen, program);
+    if (!bytes)
+      fail(ErrorKind::Value, "the size of an array follows a counter in too complicated a way");
+    return *bytes;
+  };
   const auto add = [&](BufferId id) {
     const ir::Buffer& buffer = program.buffers[id];
     plan.slots[id] = static_cast<int>(plan.buffers.size());
-    plan.buffers.push_back({kind_in_module(buffer.kind), buffer.device_index,
-                            size_in_bytes(program, id), buffer.data ? *buffer.data : "",
-                            mapped.contains(id)});
+    plan.buffers.push_back({kind_in_module(buffer.kind), buffer.device_index, room(id),
+                            buffer.data ? *buffer.data : "", mapped.contains(id)});
   };
   std::vector<std::pair<int, BufferId>> temporaries;  // By when they are first needed.
   for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
@@ -155,7 +166,7 @@ MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& ste
       idle.emplace(Key(slot.unit, slot.bytes.symbol, slot.bytes.factor), in_use.begin()->second);
       in_use.erase(in_use.begin());
     }
-    const Extent bytes = size_in_bytes(program, id);
+    const Extent bytes = room(id);
     const int device_index = program.buffers[id].device_index;
     const auto fit = idle.lower_bound({device_index, bytes.symbol, bytes.factor});
     if (fit != idle.end() && fit->first <= Key(device_index, bytes.symbol, INT64_MAX)) {

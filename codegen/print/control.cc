@@ -106,6 +106,12 @@ void print_control(const ir::Control& control, Printer& printer, InterruptPrinte
   }
 }
 
+void print_measure(const ir::Call& measure, const std::string& value, Printer& printer) {
+  const std::string size = printer.let({DType::I64}, value);
+  printer.out.line("{0} = {1} < 0 || {1} > {2} ? 0 : {1};", printer.size(measure.sizes[0]), size,
+                   kMaxElements);
+}
+
 void print_nests(const ir::Kernel& kernel, Printer& printer, InterruptPrinter& interrupts,
                  const NestParts& parts) {
   if (kernel.nests.empty()) return parts.print_column_loops(0, kernel.loops.size());

@@ -19,4 +19,7 @@ struct NestParts {
 void print_nests(const ir::Kernel& kernel, Printer& printer, InterruptPrinter& interrupts,
                  const NestParts& parts);
 
+// Sets the variable of a Measure to `value`, which after a failed check may be anything.
+void print_measure(const ir::Call& measure, const std::string& value, Printer& printer);
+
 }  // namespace kiln::codegen

@@ -153,7 +153,15 @@ void InterruptPrinter::print_own_fuel(const ir::Kernel& kernel) {
 std::string InterruptPrinter::declare_cost(const std::vector<Term>& terms) {
   double fixed = 1;
   std::string varying;
-  for (const auto& [factor, rows, columns, blocks] : terms) {
+  // The loop may itself set a variable, so each counts at its estimate.
+  const auto steady = [&](Extent extent) {
+    const bool varies = !print_.program.symbols.variables(extent).empty();
+    return varies ? print_.program.estimate(extent) : extent;
+  };
+  for (const Term& term : terms) {
+    const double factor = term.factor;
+    const Extent rows = steady(term.rows), columns = steady(term.columns),
+                 blocks = steady(term.blocks);
     if (rows.is_static() && columns.is_static() && blocks.is_static()) {
       fixed += factor * static_cast<double>(rows.factor) * static_cast<double>(columns.factor) /
                static_cast<double>(std::max<int64_t>(blocks.factor, 1));

@@ -71,8 +71,7 @@ std::string Printer::operator()(Expr expression) {
     case Kind::Constant:
       return unit.literal(expression);
     case Kind::Symbol:
-      symbols.insert(static_cast<int>(expression->number));
-      return text("n{}", expression->number);
+      return symbol(static_cast<int>(expression->number));
     case Kind::Guarded:
       for (const Expr index : std::span(expression->operands).subspan(1)) (*this)(index);
       bind(expression, as(expression->operands[0], type_of(expression)));

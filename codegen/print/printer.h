@@ -84,6 +84,7 @@ class Printer {
   std::string under_guard(ir::Expr value, int guard, Type type);
   // Writes the parts of `roots` that `is_ready` accepts, looking inside the others.
   void write_parts(std::span<const ir::Expr> roots, const std::function<bool(ir::Expr)>& is_ready);
+  std::string symbol(int position);
   std::string affine(ir::Expr index, Type type);
   std::string divided(ir::Expr index);
   std::string checked(ir::Expr index);

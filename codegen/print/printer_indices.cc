@@ -64,7 +64,36 @@ std::string declare_checked(TranslationUnit& unit, Type type) {
   return helper;
 }
 
+// As `apply` in base/symbols.h.
+void declare_size_functions(TranslationUnit& unit) {
+  if (!unit.declares("size_quotient")) return;
+  unit.helpers.line("\n{} i64 size_maximum(i64 a, i64 b) {{ return a > b ? a : b; }}",
+                    unit.dialect.function);
+  unit.helpers.open(text("{} i64 size_quotient(i64 a, i64 b)", unit.dialect.function));
+  unit.helpers.line("return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);");
+  unit.helpers.close();
+}
+
 }  // namespace
+
+// Generated code sets variables itself, so it computes what follows from them where that is used.
+std::string Printer::symbol(int position) {
+  const Symbol& own = program.symbols.all()[position];
+  if (!own.is_derived() || program.symbols.variables(Extent::of_symbol(position)).empty()) {
+    symbols.insert(position);
+    return text("n{}", position);
+  }
+  const auto operand = [&](Extent extent) {
+    if (extent.is_static()) return std::to_string(extent.factor);
+    return (extent.factor == 1 ? "" : text("{} * ", extent.factor)) + symbol(extent.symbol);
+  };
+  const std::string left = operand(own.left), right = operand(own.right);
+  if (own.kind == Symbol::Kind::Sum || own.kind == Symbol::Kind::Product)
+    return text("({} {} {})", left, own.kind == Symbol::Kind::Sum ? '+' : '*', right);
+  declare_size_functions(unit);
+  return text("size_{}({}, {})", own.kind == Symbol::Kind::Maximum ? "maximum" : "quotient", left,
+              right);
+}
 
 Type Printer::type_of(Expr expression) const {
   const int lanes = is_vector(expression) ? width : 1;

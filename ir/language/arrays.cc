@@ -52,6 +52,13 @@ Value concatenate(const Values& arrays, Axis axis) {
     std::tie(pieces.emplace_back(), position) =
         ir::along(ir::convert(graph.number(array), dtype), axis);
   }
+  for (int other = 0; other < pieces[0].rank(); ++other) {
+    // The first piece gets the surest length in one round, and passes it on in another.
+    for (size_t i = 0; i < 2 * pieces.size() && other != position; ++i) {
+      Value& piece = pieces[i % pieces.size()];
+      if (piece.rank() == pieces[0].rank()) ir::match_lengths(pieces[0], other, piece, other);
+    }
+  }
   const ir::Node node{.op = ir::Op::Concatenate, .attributes = ir::AxisAttributes{position}};
   // An empty piece is left out only if the others show that its shape is right.
   const Shape empty = ir::with_extent(pieces.back().shape(), position, 0);

@@ -8,21 +8,8 @@ namespace kiln {
 namespace {
 
 using ir::LoopKind;
+using ir::next_carries;
 using ir::Op;
-
-// A weak number takes the type of the carry that it stands for.
-Values next_carries(Values next, const Values& carries) {
-  if (next.size() != carries.size()) {
-    fail(ErrorKind::Value, "a loop has {} carries, but its body returns {}", carries.size(),
-         next.size());
-  }
-  for (size_t i = 0; i < next.size(); ++i) {
-    if (next[i].is_weak() && result_type({next[i], carries[i]}) == carries[i].dtype()) {
-      next[i] = full_like(carries[i], next[i]);
-    }
-  }
-  return next;
-}
 
 Value as_condition(const Value& value) {
   if (value.rank() > 0)

@@ -1,9 +1,13 @@
 // NumPy's indexing. Every index is one slice, one Index node for the arrays, and a reshape that
-// adds the new axes and drops those of plain integers.
+// adds the new axes and drops those of plain integers. A slice that moves from trip to trip, or
+// stands beside a position that does, becomes index arrays too, so that updating it costs no more
+// than its own size.
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/bodies.h"
 #include "ir/primitives.h"
+#include "ir/ramps.h"
 #include "ir/scope.h"
 #include "ir/verify.h"
 
@@ -31,7 +35,7 @@ Extent slice_bound(const Graph& graph, const Value& bound, Extent length, int sh
   const std::optional<Extent> known = bound.as_extent();
   if (!known) {
     const Value n = graph.size(length), wide = clip(bound, {}, kMaxElements).astype(DType::I64);
-    return ir::measure(clip(where(wide < 0, wide + n, wide) + shift, 0, n));
+    return ir::measure(clip(where(wide < 0, wide + n, wide) + shift, 0, n), length);
   }
   Extent position = *known;
   if (position.is_static())
@@ -65,6 +69,22 @@ void check_constant_indices(const Value& indices, int axis, Extent length) {
   }
 }
 
+// If `next` is `old` combined with something, as after `x[i] += y`: how, and with what.
+std::pair<Reduction, Value> change_from(const Value& old, const Value& next) {
+  using ir::Function;
+  const bool is_exact = !is_float(old.dtype());
+  for (size_t side = 0; side < 2 && ir::is(next, ir::Op::Pointwise); ++side) {
+    if (ir::node_of(next)->operands.size() != 2 || !ir::same(ir::operand_of(next, side), old))
+      continue;
+    const Value other = ir::operand_of(next, 1 - side);
+    if (ir::is(next, Function::Add)) return {Reduction::Sum, other};
+    if (ir::is(next, Function::Subtract) && side == 0) return {Reduction::Sum, -other};
+    if (ir::is(next, Function::Maximum) && is_exact) return {Reduction::Maximum, other};
+    if (ir::is(next, Function::Minimum) && is_exact) return {Reduction::Minimum, other};
+  }
+  return {};
+}
+
 class Selection {
  public:
   Selection(const Value& x, const Index& index);
@@ -76,7 +96,9 @@ class Selection {
   void add_slice(const Slice& slice, Extent length);
   void add_array(const Value& array, Extent length);
   void add_integers(const Value& indices, int axis);
-  void add_mask(const Value& mask, int axis);
+  void add_mask(Value mask, int axis);
+  bool moves(Extent extent) const;
+  void slices_to_arrays();
   Value basic() const { return ir::slice(reshape(x_, expanded_), starts_, steps_, sliced_); }
   Value selected() const {
     return arrays_.empty() ? basic() : ir::index(basic(), arrays_, array_axes_, position_);
@@ -124,10 +146,57 @@ Selection::Selection(const Value& x, const Index& index)
       for (int rest = x.rank() - taken; rest > 0; --rest) add_slice({}, x.shape()[axis++]);
     }
   }
-  if (arrays_.empty()) return;
-  arrays_ = broadcast_arrays(arrays_);
-  result_.insert(result_.begin() + result_position, arrays_[0].shape().begin(),
-                 arrays_[0].shape().end());
+  if (!arrays_.empty()) {
+    arrays_ = broadcast_arrays(arrays_);
+    result_.insert(result_.begin() + result_position, arrays_[0].shape().begin(),
+                   arrays_[0].shape().end());
+  }
+  const auto is_moving = [&](Extent extent) { return moves(extent); };
+  if (arrays_.empty() ? std::ranges::any_of(ir::joined(starts_, sliced_), is_moving)
+                      : arrays_[0].rank() == 0) {
+    slices_to_arrays();
+  }
+}
+
+// Whether it depends on a variable that the array's own size does not.
+bool Selection::moves(Extent extent) const {
+  return !std::ranges::includes(symbols_.variables(symbols_.product(x_.shape())),
+                                symbols_.variables(extent));
+}
+
+// The whole axes at either end stay as they are. Any array so far is a scalar.
+void Selection::slices_to_arrays() {
+  const auto is_whole = [&](int64_t axis) {
+    return sliced_[axis] == expanded_[axis] && starts_[axis] == 0 && steps_[axis] == 1 &&
+           std::ranges::count(array_axes_, axis) == 0;
+  };
+  if (std::ranges::count(result_, 0) > 0) return;
+  int64_t first = 0, end = std::ssize(sliced_);
+  while (first < end && is_whole(first)) ++first;
+  while (first < end && is_whole(end - 1)) --end;
+  if (first == end) return;
+  const auto is_kept = [&](int64_t axis) {
+    return sliced_[axis] != 1 && std::ranges::count(array_axes_, axis) == 0;
+  };
+  Shape shape;
+  for (int64_t axis = first; axis < end; ++axis) {
+    if (is_kept(axis)) shape.push_back(sliced_[axis]);
+  }
+  Values arrays;
+  auto scalar = arrays_.begin();
+  for (int64_t axis = first, own = 0; axis < end; ++axis) {
+    ir::Ramp ramp{starts_[axis], Shape(shape.size(), 0)};
+    if (is_kept(axis)) ramp.steps[own++] = steps_[axis];
+    arrays.push_back(std::ranges::count(array_axes_, axis) > 0
+                         ? broadcast_to(*scalar++, shape)
+                         : ir::from_ramp(graph_, ramp, shape));
+  }
+  arrays_ = arrays;
+  array_axes_ = ir::part_of(ir::normalize_axes({}, static_cast<int>(end)), first);
+  position_ = static_cast<int>(first);
+  sliced_ = expanded_;
+  starts_.assign(starts_.size(), 0);
+  steps_.assign(steps_.size(), 1);
 }
 
 void Selection::add_axis(Extent length, Extent start, Extent count, int64_t step) {
@@ -174,16 +243,18 @@ void Selection::add_integers(const Value& indices, int axis) {
   if (std::optional<Extent> position = indices.as_extent()) {
     if (symbols_.at_most(*position, -1)) position = symbols_.add(*position, length);
     if (symbols_.at_most(0, *position) && symbols_.at_most(*position, symbols_.add(length, -1))) {
-      return add_axis(length, *position, 1);
+      return moves(*position) ? add_array(graph_.size(*position), length)
+                              : add_axis(length, *position, 1);
     }
   }
   add_array(indices, length);
 }
 
-void Selection::add_mask(const Value& mask, int axis) {
+void Selection::add_mask(Value mask, int axis) {
   if (mask.rank() == 0)
     return add_array(nonzero(ravel(graph_.number(mask).astype(DType::Bool)))[0], 1);
   const Shape covered(x_.shape().begin() + axis, x_.shape().begin() + axis + mask.rank());
+  for (int i = 0; i < mask.rank(); ++i) mask = ir::with_length(mask, i, covered[i]);
   if (mask.shape() != covered) {
     fail(ErrorKind::Index, "the mask {} does not match {} from axis {}", ir::describe(mask),
          ir::describe(x_), axis);
@@ -198,6 +269,10 @@ Value Selection::update(Reduction reduction, const Value& updates) const {
   Value fitted = ir::convert(graph_.number(updates), x_.dtype());
   while (fitted.rank() > std::ssize(result_) && fitted.shape()[0] == 1) fitted = squeeze(fitted, 0);
   fitted = reshape(broadcast_to(fitted, result_), old.shape());
+  if (reduction == Reduction::Assign && !arrays_.empty()) {
+    const auto [kind, change] = change_from(old, fitted);
+    if (change.defined() && ir::are_distinct(arrays_)) reduction = kind, fitted = change;
+  }
   const Value part = arrays_.empty() ? ir::combine(reduction, old, fitted)
                                      : ir::index_update(basic(), reduction, fitted, arrays_,
                                                         array_axes_, position_);
@@ -232,7 +307,8 @@ Value flat_nonzero(const Value& x) {
   const Value sorted = ir::emit(
       graph, {.op = ir::Op::Scatter, .attributes = ir::AxesAttributes{{0}}},
       {zeros_like(positions), positions, where(mask, seen - 1, n - 1 - (positions - seen))});
-  return ir::slice_axis(sorted, 0, 0, mask.shape()[0] == 0 ? 0 : ir::measure(sum(mask)));
+  const Extent length = mask.shape()[0];
+  return ir::slice_axis(sorted, 0, 0, length == 0 ? 0 : ir::measure(sum(mask), length));
 }
 
 }  // namespace

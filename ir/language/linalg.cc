@@ -29,7 +29,9 @@ Value unless_singular(const Value& x, const Value& pivots) {
 // Gives `solver` the matrices in one dtype, and a vector as a column.
 template <typename Solver>
 Value solve_with(const Value& a, const Value& b, Solver solver) {
-  const Value columns = b.rank() == 1 ? expand_dims(b, 1) : b;
+  Value columns = b.rank() == 1 ? expand_dims(b, 1) : b;
+  if (a.rank() > 0 && b.rank() > 0)
+    columns = ir::with_length(columns, columns.rank() - 2, a.shape().back());
   if (b.rank() == 0 || square_matrices(a).shape().back() != columns.shape()[columns.rank() - 2]) {
     fail(ErrorKind::Value, "cannot solve {} for {}: the row counts differ", ir::describe(a),
          ir::describe(b));

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/variables.h"
 #include "ir/functions/table.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
@@ -156,6 +157,12 @@ Value run_time_integers(std::string_view name, const Values& operands) {
   // A negative count and a zero divisor have their own errors, which no other may hide.
   if (is_among(name, {"power", "left_shift"})) converted[1] = maximum(converted[1], 0);
   Value result = pointwise(name, converted);
+  if (dtype == DType::I64 && is_among(name, {"add", "subtract"})) {
+    // It has wrapped if it lies on the wrong side of its first operand.
+    const Value x = converted[0], y = converted[1];
+    return check(result, (name == "add" ? result < x : result > x) == (y < 0),
+                 overflow_message(name));
+  }
   const Value rough = rough_result(name, converted);
   if (!rough.defined()) return result;
   Value fits = fabs(rough - result.astype(DType::F32)) < 0x1p62;
@@ -163,11 +170,51 @@ Value run_time_integers(std::string_view name, const Values& operands) {
   return check(result, fits, overflow_message(name));
 }
 
+// The answer to a comparison of sizes, if their bounds settle it.
+std::optional<bool> compare_sizes(std::string_view name, const Values& operands) {
+  Symbols& symbols = symbols_of(builder_of(operands));
+  Extent x = Access::number(operands.front()), y = Access::number(operands.back());
+  if (std::max(std::abs(static_cast<double>(x.factor)), std::abs(static_cast<double>(y.factor))) >
+      kMaxElements) {
+    return std::nullopt;
+  }
+  if (is_among(name, {"greater", "greater_equal"})) std::swap(x, y);
+  const bool is_below = symbols.at_most(symbols.add(x, 1), y);
+  const bool is_above = symbols.at_most(symbols.add(y, 1), x);
+  if (is_among(name, {"equal", "not_equal"}) && (x == y || is_below || is_above))
+    return (x == y) == (name == "equal");
+  if (is_among(name, {"less", "greater"}) && (is_below || symbols.at_most(y, x))) return is_below;
+  if (is_among(name, {"less_equal", "greater_equal"}) && (is_above || symbols.at_most(x, y)))
+    return !is_above;
+  return std::nullopt;
+}
+
+// Whether the result is a size too. One that follows a counter is so only while it stays small,
+// since nothing checks it for overflow.
+bool gives_size(std::string_view name, const Values& operands) {
+  if (!are_sizes(operands)) return false;
+  Symbols& symbols = symbols_of(builder_of(operands));
+  double magnitude = 1;
+  bool follows_variable = false;
+  for (const Value& operand : operands) {
+    const Extent size = Access::number(operand);
+    if (size.factor == INT64_MIN) return false;
+    follows_variable |= symbols.has_bounded_variable(size);
+    const double own =
+        std::max(std::abs(symbols.estimate(widest(symbols, size))),
+                 std::abs(symbols.estimate(widest(symbols, symbols.subtract(0, size)))));
+    magnitude = name == "multiply" ? magnitude * own : magnitude + own;
+  }
+  return (!follows_variable || magnitude <= kMaxElements) && size_arithmetic(name, operands);
+}
+
 Value on_numbers(const Row& row, Values operands) {
   const std::string_view name = row.info.name;
   const Value x = operands.front(), y = operands.back();
   const bool has_float = is_float(x.dtype()) || is_float(y.dtype());
   if (row.typing == Typing::Test) {
+    if (const auto known = are_sizes(operands) ? compare_sizes(name, operands) : std::nullopt)
+      return *known;
     return is_float(x.dtype()) == is_float(y.dtype()) ? pointwise(name, operands)
                                                       : compare_exactly(name, x, y);
   }
@@ -176,7 +223,7 @@ Value on_numbers(const Row& row, Values operands) {
   }
   const Value second = valid_second(name, x, y);
   // A dynamic divisor of a size goes unchecked, so that the quotient can be a shape.
-  if (are_sizes(operands) && size_arithmetic(name, operands)) return pointwise(name, operands);
+  if (gives_size(name, operands)) return pointwise(name, operands);
   operands.back() = second;
   if (has_float || name == "divide" || x.dtype() == DType::Bool) return pointwise(name, operands);
   return std::ranges::all_of(operands, is_constant) ? constant_integers(name, operands)
@@ -184,6 +231,18 @@ Value on_numbers(const Row& row, Values operands) {
 }
 
 }  // namespace
+
+bool checks_overflow(const Node& node) {
+  return node.op == Op::Check &&
+         (*node.bytes == overflow_message("add") || *node.bytes == overflow_message("subtract"));
+}
+
+Value checked_total(const Value& start, const Value& terms) {
+  const Value total = start + reduce(terms, Reduction::Sum, {0});
+  const Value rough =
+      start.astype(DType::F32) + reduce(terms.astype(DType::F32), Reduction::Sum, {0});
+  return check(total, fabs(rough - total.astype(DType::F32)) < 0x1p62, overflow_message("add"));
+}
 
 Value call_operator(std::string_view name, const Values& operands) {
   if (!std::ranges::all_of(operands, &Value::is_weak)) return pointwise(name, operands);

@@ -58,6 +58,8 @@ Factor contract(Factor a, Factor b, const Labels& kept) {
   b = sum_others(b, kept, a.labels);
   Labels batch, rows, inner, columns;
   for (const int label : a.labels) {
+    if (has(b.labels, label))
+      ir::match_lengths(a.value, axis_of(a, label), b.value, axis_of(b, label));
     if (has(b.labels, label) && lengths_of(a, {label}) != lengths_of(b, {label})) {
       fail(ErrorKind::Value, "a product pairs axes of different lengths, in {} and {}",
            ir::describe(a.value), ir::describe(b.value));
@@ -184,7 +186,10 @@ Value contract_all(std::vector<Factor> factors, const Labels& output) {
 
 }  // namespace
 
-Value matmul(const Value& a, const Value& b) {
+Value matmul(const Value& left, const Value& right) {
+  Value a = left, b = right;
+  if (a.rank() > 0 && b.rank() > 0)
+    ir::match_lengths(a, a.rank() - 1, b, std::max(b.rank() - 2, 0));
   if (a.rank() == 0 || b.rank() == 0 || a.shape().back() != b.shape()[std::max(b.rank() - 2, 0)]) {
     fail(ErrorKind::Value, "matmul of {} and {}: the inner sizes differ, or one is a scalar",
          ir::describe(a), ir::describe(b));

@@ -12,21 +12,19 @@ using ir::Op;
 
 namespace {
 
-// A length that depends on data may yet equal another, which only a call can tell.
-bool may_match(const Symbols& symbols, Extent left, Extent right) {
-  return !symbols.variables(left).empty() || !symbols.variables(right).empty();
-}
+constexpr const char* kLengthsDiffer = "two arrays differ in a length that depends on data";
 
+// A length of 1 is stretched.
 Value with_checked_length(const Value& x, int axis, Extent length) {
   const Graph graph = x.graph();
   const Value n = x.size(axis), matches = (n == graph.size(length)) | (n == 1);
-  const char* const message = "two arrays differ in a length that depends on data";
   if (x.shape()[axis] == 0)
     return check(graph.zeros(ir::with_extent(x.shape(), axis, length), x.dtype()), matches,
-                 message);
-  // The gather has the right gradient whether or not a length of 1 is stretched.
-  return ir::index(x, {check(ir::iota(graph, {length}, 0) * (n != 1), matches, message)}, {axis},
-                   axis);
+                 kLengthsDiffer);
+  // The gather has the right gradient whether or not a length of 1 is stretched. Its indices stay
+  // in range, so that the error is this one.
+  const Value positions = where(matches & (n != 1), ir::iota(graph, {length}, 0), 0);
+  return ir::index(x, {check(positions, matches, kLengthsDiffer)}, {axis}, axis);
 }
 
 Value permute(const Value& x, const std::vector<int64_t>& order) {
@@ -35,6 +33,25 @@ Value permute(const Value& x, const std::vector<int64_t>& order) {
 }
 
 }  // namespace
+
+bool ir::may_match(const Symbols& symbols, Extent left, Extent right) {
+  return !symbols.variables(left).empty() || !symbols.variables(right).empty();
+}
+
+Value ir::with_length(const Value& x, int axis, Extent length) {
+  const Extent own = x.shape()[axis];
+  if (own == length || !may_match(symbols_of(x), own, length)) return x;
+  const Value same = x.size(axis) == x.graph().size(length);
+  return with_checked_length(check(x, same, kLengthsDiffer), axis, length);
+}
+
+void ir::match_lengths(Value& x, int x_axis, Value& y, int y_axis) {
+  if (symbols_of(x).variables(y.shape()[y_axis]).empty()) {
+    x = with_length(x, x_axis, y.shape()[y_axis]);
+  } else {
+    y = with_length(y, y_axis, x.shape()[x_axis]);
+  }
+}
 
 Value reshape(const Value& x, Shape shape) {
   if (shape == x.shape()) return x;
@@ -46,7 +63,7 @@ Value reshape(const Value& x, Shape shape) {
     }
     const Extent count = symbols.product(x.shape()), known = symbols.product(shape);
     *unknown = symbols.cancel(count, known);
-    if (symbols.multiply(*unknown, known) != count) {
+    if (symbols.multiply(*unknown, known) != count && !ir::may_match(symbols, count, known)) {
       fail(ErrorKind::Value, "cannot reshape {} with a -1: {} {} a multiple of {}", ir::describe(x),
            symbols.to_string(count),
            count.is_static() && known.is_static() ? "is not" : "need not be",
@@ -54,7 +71,10 @@ Value reshape(const Value& x, Shape shape) {
     }
     if (shape == x.shape()) return x;
   }
-  return ir::emit(x.graph(), {.op = Op::Reshape, .shape = std::move(shape)}, {x});
+  const Extent have = symbols.product(x.shape()), want = symbols.product(shape);
+  const bool is_checked = have != want && ir::may_match(symbols, have, want);
+  return ir::emit(x.graph(), {.op = Op::Reshape, .shape = std::move(shape)},
+                  {is_checked ? ir::with_length(reshape(x, {have}), 0, want) : x});
 }
 
 Value ravel(const Value& x) { return reshape(x, {-1}); }
@@ -114,7 +134,7 @@ Value broadcast_to(const Value& x, const Shape& shape) {
   Value source = x;
   for (int axis = 0; axis < x.rank() && x.rank() <= std::ssize(shape); ++axis) {
     const Extent have = x.shape()[axis], want = shape[shape.size() - x.rank() + axis];
-    if (have != want && have != 1 && may_match(ir::symbols_of(x), have, want)) {
+    if (have != want && have != 1 && ir::may_match(ir::symbols_of(x), have, want)) {
       source = with_checked_length(source, axis, want);
     }
   }
@@ -125,7 +145,7 @@ Value broadcast_to(const Value& x, const Shape& shape) {
 Values broadcast_arrays(const Values& arrays) {
   if (arrays.empty()) return {};
   const Graph graph = ir::builder_of(arrays);
-  const Symbols& symbols = ir::symbols_of(graph);
+  Symbols& symbols = ir::symbols_of(graph);
   Values results;
   std::vector<Shape> shapes;
   for (const Value& array : arrays) {
@@ -139,9 +159,10 @@ Values broadcast_arrays(const Values& arrays) {
       Extent& want = *next++;
       if (have == want || have == 1) continue;
       if (!symbols.variables(want).empty()) {  // Either may turn out to be 1.
-        want = ir::measure(where(graph.size(want) == 1, graph.size(have), graph.size(want)));
+        want = ir::measure(where(graph.size(want) == 1, graph.size(have), graph.size(want)),
+                           symbols.maximum(have, want));
       }
-      if (may_match(symbols, have, want)) continue;
+      if (ir::may_match(symbols, have, want)) continue;
       std::string types;
       for (const Value& array : arrays) {
         const std::string type = ir::describe(array);  // Its dtype may be a promoted one.

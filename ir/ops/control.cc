@@ -85,12 +85,15 @@ Type infer_check(const Checker& checker) {
 }
 
 Type infer_measure(const Checker& checker) {
-  checker.expect(1, 1);
+  const Shape& extents = checker.node.extents;
+  checker.expect(1, extents.size() == 2 ? 2 : 1);
   checker.require(is_scalar(checker.operand(0), DType::I64), "needs an i64 scalar");
-  const Extent size = checker.node.extents[0];
+  const Extent size = extents[0];
   checker.require(!size.is_static() && size.factor == 1 &&
                       checker.symbols.all()[size.symbol].kind == Symbol::Kind::Variable,
                   "must set a variable");
+  const std::optional<Extent> most = checker.symbols.most(size.symbol);
+  checker.require(!most || *most == extents.back(), "must give the bound of its variable");
   return type_of(checker.operand(0));
 }
 

@@ -239,10 +239,11 @@ class Parser {
                            field = integer<Field>(take_one(keyword, Kind::Literal), scope);
                          }
                        });
-    for (const Expression& size : take(row.extents)) {
-      if (node.op == ir::Op::Measure) declare_variable(size);
-      node.extents.push_back(extent(size));
+    const std::span sizes = take(row.extents);
+    if (node.op == ir::Op::Measure && !sizes.empty()) {
+      declare_variable(sizes[0], sizes.size() > 1 ? std::optional(extent(sizes[1])) : std::nullopt);
     }
+    for (const Expression& size : sizes) node.extents.push_back(extent(size));
     if (row.has_reduction) {
       const std::string_view token = take_one(kReductionKeyword, Kind::String).text;
       const auto* name = std::ranges::find(kReductionNames, unquote(token));
@@ -311,12 +312,12 @@ class Parser {
   }
 
   // Copies of a body may share a variable, but each sees it only after measuring it.
-  void declare_variable(const Expression& size) {
+  void declare_variable(const Expression& size, std::optional<Extent> most) {
     if (size.kind != Kind::Name || sizes_.contains(unquote(size.text))) {
       source_.fail(size.text, "expected a new name for a size");
     }
     const auto [entry, is_new] = variables_.try_emplace(unquote(size.text));
-    if (is_new) entry->second = symbols_.variable();
+    if (is_new) entry->second = symbols_.variable(most);
     sizes_.insert(*entry);
   }
 

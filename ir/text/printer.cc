@@ -149,7 +149,8 @@ class Listing {
     }
     std::vector<std::string> extents;
     for (const Extent extent : node.extents) extents.push_back(graph_.symbols->to_string(extent));
-    if (!extents.empty()) add(row.extents, node.op == Op::Slice ? list(extents) : extents[0]);
+    const bool is_list = node.op == Op::Slice || extents.size() > 1;
+    if (!extents.empty()) add(row.extents, is_list ? list(extents) : extents[0]);
     ir::for_each_field(node.attributes, [&](std::string_view keyword, const auto& field) {
       if constexpr (ir::kIsList<decltype(field)>) {
         add(keyword, list(field));

@@ -1,10 +1,11 @@
-// The sweep of vmap, and its rules for all but loops, branches and the user's own code.
+// The sweep of vmap, and its rules for all but indexing, control flow and the user's own code.
 #include "ir/transforms/batch.h"
 
 #include "base/fail.h"
 #include "ir/bodies.h"
 #include "ir/ops/table.h"
 #include "ir/primitives.h"
+#include "ir/ramps.h"
 #include "ir/scope.h"
 #include "ir/transforms/rules.h"
 #include "ir/verify.h"
@@ -12,63 +13,57 @@
 namespace kiln::ir {
 namespace {
 
-Shape without_ones(Shape shape) {
-  std::erase(shape, Extent(1));
-  return shape;
-}
-
-// Whether the op leaves the padding of an axis apart from its elements.
-bool tolerates_padding(const Graph& graph, const Node& node) {
-  if (node.op == Op::Reshape) {
-    return without_ones(node.shape) == without_ones(graph[node.operands[0]].shape);
+MappedValues same_for_all(const Batch& batch, const Node& node, const MappedValues& operands,
+                          bool can_fail) {
+  Values values;
+  for (const Mapped& operand : operands) values.push_back(operand.value);
+  Value runs;
+  if (can_fail && batch.may_all_rest) {
+    runs = any(batch.running);
+  } else if (can_fail && batch.is_loop && !symbols_of(batch.builder).at_most(1, batch.size)) {
+    runs = batch.builder.size(batch.size) > 0;
   }
-  constexpr Op kOps[] = {Op::Iota,      Op::Size,    Op::Pointwise, Op::Transpose,
-                         Op::Broadcast, Op::Barrier, Op::Loop,      Op::Branch};
-  return std::ranges::count(kOps, node.op) > 0;
+  MappedValues shared;
+  for (const Value& result : emit_if(runs, batch.builder, node, values)) shared.push_back({result});
+  return shared;
 }
 
-[[noreturn]] void refuse_ragged() {
-  fail(ErrorKind::Value,
-       "under vmap, an array's size cannot differ from row to row: in place of x[mask] use where, "
-       "and in place of x[i:i + 3] write x[i + arange(3)]");
-}
-
-bool differs(const Batch& batch, Extent extent) {
-  return std::ranges::any_of(symbols_of(batch.builder).variables(extent),
-                             [&](int variable) { return batch.lengths.contains(variable); });
-}
-
-// Whether a size of the node differs from row to row. Only a number of trips may, with the arrays
-// that have a row for each trip. Those are padded to the largest.
-bool is_ragged(const Batch& batch, const Graph& graph, const Node& node) {
-  if (batch.lengths.empty() || node.op == Op::Measure) return false;
-  Shape own = joined(node.shape, node.extents);
-  for (const NodeId operand : node.operands) own = joined(own, graph[operand].shape);
-  for (const Extent extent : own) {
-    const bool is_plain = extent.factor == 1 && batch.lengths.contains(extent.symbol);
-    if (differs(batch, extent) && !(is_plain && tolerates_padding(graph, node))) refuse_ragged();
-  }
+// Whether a node needs its rule even if no operand has rows.
+bool is_affected(const Batch& batch, const Node& node, const MappedValues& operands) {
+  const bool updates = node.op == Op::IndexUpdate || node.op == Op::Check || !node.bodies.empty();
+  if (updates && std::ranges::any_of(operands, [](const Mapped& x) { return x.shared >= 0; }))
+    return true;
+  const auto changes = [&](Extent extent) {
+    return std::ranges::any_of(symbols_of(batch.builder).variables(extent), [&](int variable) {
+      return batch.lengths.contains(variable) ||
+             (!node.bodies.empty() && batch.renamed.contains(variable));
+    });
+  };
+  const bool indexes = node.op != Op::Check && node.op != Op::Custom && info(node.op).can_fail;
+  if (indexes && node.bodies.empty()) return std::ranges::any_of(operands.back().shape, changes);
   bool is_found = false;
-  for_each_extent(node, [&](Extent extent) { is_found = is_found || differs(batch, extent); });
+  if (node.op == Op::Size || node.op == Op::Slice || !node.bodies.empty())
+    for_each_extent(node, [&](Extent extent) { is_found = is_found || changes(extent); });
   return is_found;
 }
 
-MappedValues measure_largest(Batch& batch, const Node& node, const Mapped& size) {
-  const Value lengths = batch.if_running(size, 0);
-  batch.lengths[node.extents[0].symbol] = lengths;
-  emit(batch.builder, node, {largest_size(lengths)});
-  return {size};
-}
-
-MappedValues same_for_all(const Batch& batch, const Node& node, const MappedValues& operands) {
-  Values values;
-  for (const Mapped& operand : operands) values.push_back(operand.value);
-  const bool is_guarded = batch.may_all_rest && info(node.op).can_fail;
-  const Values results =
-      emit_if(is_guarded ? any(batch.running) : Value(), batch.builder, node, values);
-  MappedValues shared;
-  for (const Value& result : results) shared.push_back({result});
-  return shared;
+MappedValues run_node(Batch& batch, const Graph& graph, const Node& node, MappedValues operands) {
+  if (node.op == Op::Measure) return {batch.measure(node, operands[0])};
+  for (size_t i = 0; i < operands.size(); ++i) operands[i].shape = graph[node.operands[i]].shape;
+  batch.hide_padding(graph, node, operands);
+  const bool is_plain =
+      !is_affected(batch, node, operands) && std::ranges::none_of(operands, &Mapped::has_rows);
+  Node own = node;
+  // These rules need the sizes of each row.
+  if (is_plain || (node.op != Op::Size && node.op != Op::Slice && node.op != Op::Loop)) {
+    for (Shape* extents : {&own.shape, &own.extents}) {
+      for (Extent& extent : *extents) extent = batch.padded(extent);
+    }
+  }
+  if (is_plain) return same_for_all(batch, own, operands, may_fail(graph, node));
+  BatchRule* const rule = rules_of(node).batch;
+  ensure(rule != nullptr, "rows have reached an op that has no rule for them");
+  return rule(batch, own, operands);
 }
 
 MappedValues emit_spread(const Batch& batch, const Node& node, const MappedValues& operands) {
@@ -85,6 +80,11 @@ std::vector<int64_t> shifted(std::vector<int64_t> axes) {
 }
 
 }  // namespace
+
+Value neutral(const kiln::Graph& builder, Reduction reduction, DType dtype) {
+  const bool is_zero = reduction == Reduction::Sum && is_float(dtype);
+  return constant(builder, is_zero ? Scalar::of(-0.0).cast(dtype) : identity_of(reduction, dtype));
+}
 
 Shape Batch::with_rows(Shape shape) const { return joined({size}, shape); }
 
@@ -111,20 +111,12 @@ MappedValues Batch::run(const Graph& graph, const MappedValues& arguments) const
   MappedValues results = walk(graph, arguments, [&](NodeId id, const MappedValues& operands) {
     const Node& node = graph[id];
     const Override origin(root.origin, node.origin < 0 ? root.origin : node.origin);
-    const bool counts =
-        is_ragged(batch, graph, node) && (node.op == Op::Size || !node.bodies.empty());
-    if (!counts && std::ranges::none_of(operands, &Mapped::has_rows)) {
-      return same_for_all(batch, node, operands);
-    }
-    if (node.op == Op::Measure) return measure_largest(batch, node, operands[0]);
-    BatchRule* const rule = rules_of(node).batch;
-    ensure(rule != nullptr, "rows have reached an op that has no rule for them");
-    return rule(batch, node, operands);
+    return run_node(batch, graph, node, operands);
   });
   std::erase_if(batch.lengths, [&](const auto& entry) { return lengths.contains(entry.first); });
-  for (const Mapped& y : results) {
-    if (std::ranges::any_of(y.value.shape(), [&](Extent n) { return differs(batch, n); }))
-      refuse_ragged();
+  for (const Output& output : graph.outputs) {
+    if (std::ranges::any_of(graph[output.node].shape, [&](Extent n) { return batch.differs(n); }))
+      throw Ragged();
   }
   return results;
 }
@@ -132,9 +124,9 @@ MappedValues Batch::run(const Graph& graph, const MappedValues& arguments) const
 MappedValues Batch::run(const Body& function, const MappedValues& arguments) const {
   std::vector<Type> parameters;
   MappedValues all;
-  for (const auto& [value, has_rows] : arguments) {
-    parameters.push_back({value.dtype(), part_of(value.shape(), has_rows ? 1 : 0)});
-    all.push_back({materialize(builder, value), has_rows});
+  for (const Mapped& x : arguments) {
+    parameters.push_back({x.value.dtype(), part_of(x.value.shape(), x.has_rows ? 1 : 0)});
+    all.push_back({materialize(builder, x.value), x.has_rows});
   }
   const Traced traced = trace_bodies(builder, parameters, {function});
   for (const Value& capture : traced.captures) all.push_back({capture});
@@ -160,12 +152,6 @@ MappedValues batch_broadcast(const Batch& batch, const Node& node, const MappedV
   return {{broadcast_to(reshape(operands[0].value, aligned), batch.with_rows(node.shape)), true}};
 }
 
-MappedValues batch_slice(const Batch& batch, const Node& node, const MappedValues& operands) {
-  return {{slice(operands[0].value, joined({0}, node.extents), joined({1}, node.steps()),
-                 batch.with_rows(node.shape)),
-           true}};
-}
-
 MappedValues batch_along_axis(const Batch& batch, const Node& node, const MappedValues& operands) {
   Node wide = node;
   wide.attributes = AxisAttributes{node.axis() + 1};
@@ -174,35 +160,6 @@ MappedValues batch_along_axis(const Batch& batch, const Node& node, const Mapped
 
 MappedValues batch_reduce(const Batch& /*batch*/, const Node& node, const MappedValues& operands) {
   return {{reduce(operands[0].value, node.reduction, shifted(node.axes())), true}};
-}
-
-MappedValues batch_indexing(const Batch& batch, const Node& node, const MappedValues& operands) {
-  const bool reads = node.op == Op::Index || node.op == Op::Gather;
-  const Mapped& x = operands[0];
-  const auto* general = std::get_if<IndexAttributes>(&node.attributes);
-  const int rank = x.value.rank() - (x.has_rows ? 1 : 0);
-  std::vector<int64_t> axes = general != nullptr ? general->axes : normalize_axes({}, rank);
-  const int position = general != nullptr ? static_cast<int>(general->position) : 0;
-  const MappedValues indices = part_of(operands, reads ? 1 : 2);
-  const bool differ = std::ranges::any_of(indices, &Mapped::has_rows);
-  Values arrays;
-  for (const Mapped& array : indices) {
-    const Mapped safe{batch.if_running(array, 0), array.has_rows};
-    arrays.push_back(differ ? batch.spread(safe) : safe.value);
-  }
-  if (differ && reads && !x.has_rows) {
-    return {{moveaxis(index(x.value, arrays, axes, position), position, 0), true}};
-  }
-  axes = shifted(axes);
-  if (differ) {
-    arrays.insert(arrays.begin(), iota(batch.builder, arrays[0].shape(), 0));
-    axes.insert(axes.begin(), 0);
-  }
-  // Among the selected elements, the rows stand first, or else with the arrays' own axes.
-  const int rows = differ ? position : 0, own = differ ? position : position + 1;
-  if (reads) return {{moveaxis(index(x.value, arrays, axes, own), rows, 0), true}};
-  const Value updates = moveaxis(batch.spread(operands[1]), 0, rows);
-  return {{index_update(batch.spread(x), node.reduction, updates, arrays, axes, own), true}};
 }
 
 // With one matrix for all the rows, they make one large product.
@@ -224,11 +181,13 @@ MappedValues batch_solve(const Batch& batch, const Node& node, const MappedValue
 
 MappedValues batch_check(const Batch& batch, const Node& node, const MappedValues& operands) {
   const Value holds = batch.if_running(operands[1], true);
-  return {{emit(batch.builder, node, {operands[0].value, holds}), operands[0].has_rows}};
+  Mapped checked = operands[0];
+  checked.value = emit(batch.builder, node, {checked.value, holds});
+  return {checked};
 }
 
 MappedValues batch_size(const Batch& batch, const Node& node, const MappedValues& /*operands*/) {
-  return {{batch.lengths.at(node.extents[0].symbol), true}};
+  return {{batch.of_each_row(node.extents[0]), true}};
 }
 
 }  // namespace kiln::ir

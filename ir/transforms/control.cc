@@ -60,17 +60,35 @@ struct Layout {
   Mask mask = Mask::None, for_products = Mask::None;
 };
 
-// For each parameter of the body, its cotangent if it is `wanted`.
+// Whether the bodies of a loop or branch only index that operand. Its cotangent then gains a few
+// elements at a time, so the sum so far is handed to them, rather than zeros of its whole size.
+bool is_only_indexed(const Node& owner, size_t operand) {
+  const size_t position = operand - (owner.op == Op::Branch ? 1 : 0);
+  return std::ranges::all_of(owner.bodies, [&](const auto& body) {
+    const NodeId input = body->inputs[position].node;
+    for (NodeId id = 0; id < body->size(); ++id) {
+      const Node& node = (*body)[id];
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        if (node.operands[i] != input || node.op == Op::Index) continue;
+        if (node.bodies.empty() || !is_only_indexed(node, i)) return false;
+      }
+    }
+    return !(*body)[input].shape.empty();
+  });
+}
+
+// For each parameter of the body, its cotangent if it is `wanted`, added to any in `sums`.
 std::vector<Cotangent> through_body(const Graph& body, const Values& arguments,
-                                    const std::vector<bool>& wanted,
-                                    const std::vector<Cotangent>& seeds) {
+                                    const std::vector<bool>& wanted, std::vector<Cotangent> seeds,
+                                    const std::vector<Cotangent>& sums = {}) {
   Values wrt;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (wanted[i]) wrt.push_back(arguments[i]);
   }
   if (wrt.empty()) return std::vector<Cotangent>(arguments.size());
+  const Values ys = inline_graph(wrt[0].graph(), body, arguments);
   const std::vector<Cotangent> found =
-      backpropagate(inline_graph(wrt[0].graph(), body, arguments), seeds, wrt);
+      backpropagate(joined(part_of(arguments, 0, sums.size()), ys), joined(sums, seeds), wrt);
   std::vector<Cotangent> cotangents(arguments.size());
   for (size_t i = 0, next = 0; i < arguments.size(); ++i) {
     if (wanted[i]) cotangents[i] = found[next++];
@@ -116,11 +134,12 @@ struct Terms {
 class BackwardLoop {
  public:
   BackwardLoop(const Node& node, const Values& operands, std::vector<bool> wanted,
-               const std::vector<Cotangent>& cotangents)
+               const std::vector<Cotangent>& cotangents, const std::vector<Cotangent>& sums)
       : node_(node),
         body_(*node.bodies[0]),
         operands_(operands),
         cotangents_(cotangents),
+        sums_(sums),
         wanted_(std::move(wanted)),
         carries_(node.loop().carries),
         first_capture_(carries_ + node.loop().sequences),
@@ -142,6 +161,7 @@ class BackwardLoop {
     std::vector<Cotangent> pulled(operands_.size());
     auto next = results.cbegin();
     for (const size_t i : carried_) pulled[i] = layouts_[i].unpack(next);
+    history_.note_restored(Values(next, next + std::ssize(history_.carries)));
     next += std::ssize(history_.carries);
     for (const size_t i : stacked_) pulled[i] = layouts_[i].unpack(next);
     for (const size_t i : deferred_) {
@@ -151,6 +171,9 @@ class BackwardLoop {
       const Value a = rows(*next++), b = rows(*next++);
       const Value product = matmul(matrix_transpose(a), b);
       pulled[i].value = wholly_deferred_.erase(i) > 0 ? product : pulled[i].value + product;
+    }
+    for (size_t i = 0; i < pulled.size(); ++i) {
+      if (!continues(i)) pulled[i] = sums_[i] + pulled[i];
     }
     return pulled;
   }
@@ -186,7 +209,14 @@ class BackwardLoop {
   }
 
   Cotangent initial(size_t operand) const {
-    return operand < carries_ ? cotangents_[operand] : Cotangent();
+    return operand < carries_   ? cotangents_[operand]
+           : continues(operand) ? sums_[operand]
+                                : Cotangent();
+  }
+
+  // Whether each trip adds to the operand's whole cotangent so far.
+  bool continues(size_t operand) const {
+    return operand >= first_capture_ && wanted_[operand] && is_only_indexed(node_, operand);
   }
 
   // Gives nothing if a layout had to grow.
@@ -234,9 +264,12 @@ class BackwardLoop {
       if (rows.mask.rank() > 0) seeds[i].mask = *next++;
     }
     const Values recorded = take(history_.sequences);
-    const Values arguments =
-        joined(history_.before_trip(undoing, recorded), Values(next, now.end()));
-    std::vector<Cotangent> pulled = through_body(body_, arguments, wanted_, seeds);
+    const Values arguments = history_.before_trip(undoing, recorded, Values(next, now.end()));
+    std::vector<Cotangent> continued(sums.size());
+    for (const size_t i : carried_) {
+      if (continues(i)) std::swap(continued[i], sums[i]);
+    }
+    std::vector<Cotangent> pulled = through_body(body_, arguments, wanted_, seeds, continued);
     const Values factors = defer_products(
         pulled, joined(recorded, part_of(arguments, carries_, first_capture_ - carries_)));
     Values results;
@@ -257,7 +290,7 @@ class BackwardLoop {
   const Node& node_;
   const Graph& body_;
   const Values& operands_;
-  const std::vector<Cotangent>& cotangents_;
+  const std::vector<Cotangent>&cotangents_, &sums_;
   std::vector<bool> wanted_;
   size_t carries_, first_capture_;
   std::vector<Layout> layouts_;            // Of each wanted operand's cotangent.
@@ -328,16 +361,21 @@ std::vector<Cotangent> pull_back_recomputed(const Graph& graph, const Values& ar
 
 std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands,
                                         const std::vector<bool>& wanted,
-                                        const std::vector<Cotangent>& cotangents) {
+                                        const std::vector<Cotangent>& cotangents,
+                                        std::vector<Cotangent> sums) {
   // A value used only by the branch not taken gets a masked zero, which NaN does not change.
   const Layout layout = Layout::full();
   const kiln::Graph builder = operands[0].graph();
   const Values captures(operands.begin() + 1, operands.end());
   const std::vector<bool> wanted_captures(wanted.begin() + 1, wanted.end());
+  std::vector<Cotangent> continued(captures.size());
+  for (size_t i = 1; i < operands.size(); ++i) {
+    if (wanted[i] && is_only_indexed(node, i)) std::swap(continued[i - 1], sums[i]);
+  }
   std::vector<Body> functions;
   for (const auto& body : node.bodies) {
     functions.emplace_back([&](const Values& arguments) {
-      const auto pulled = through_body(*body, arguments, wanted_captures, cotangents);
+      const auto pulled = through_body(*body, arguments, wanted_captures, cotangents, continued);
       Values results;
       for (size_t i = 0; i < captures.size(); ++i) {
         if (wanted_captures[i]) layout.pack(results, pulled[i], captures[i]);
@@ -349,19 +387,19 @@ std::vector<Cotangent> pull_back_branch(const Node& node, const Values& operands
   Values all = operands;
   all.insert(all.end(), traced.captures.begin(), traced.captures.end());
   const Values results = emit_all(builder, {.op = Op::Branch, .bodies = traced.bodies}, all);
-  std::vector<Cotangent> pulled(operands.size());
   auto next = results.cbegin();
   for (size_t i = 1; i < operands.size(); ++i) {
-    if (wanted[i]) pulled[i] = layout.unpack(next);
+    if (wanted[i]) sums[i] = sums[i] + layout.unpack(next);
   }
-  return pulled;
+  return sums;
 }
 
 std::vector<Cotangent> pull_back_loop(const Node& node, const Values& operands,
                                       const std::vector<bool>& wanted,
-                                      const std::vector<Cotangent>& cotangents) {
+                                      const std::vector<Cotangent>& cotangents,
+                                      std::vector<Cotangent> sums) {
   const Node counted = node.loop().kind == LoopKind::While ? as_counted(node, operands) : node;
-  return BackwardLoop(counted, operands, wanted, cotangents).run();
+  return BackwardLoop(counted, operands, wanted, cotangents, sums).run();
 }
 
 }  // namespace kiln::ir

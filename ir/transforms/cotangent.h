@@ -60,7 +60,13 @@ OperandVjp pull_back_pointwise, pull_back_reshape, pull_back_transpose, pull_bac
 using ResultsVjp = std::vector<Cotangent>(const Node& node, const Values& operands,
                                           const std::vector<bool>& wanted,
                                           const std::vector<Cotangent>& cotangents);
-ResultsVjp pull_back_loop, pull_back_branch, pull_back_custom;
+ResultsVjp pull_back_custom;
+// The same, added to `sums`, which are the operands' cotangents so far.
+using BodiesVjp = std::vector<Cotangent>(const Node& node, const Values& operands,
+                                         const std::vector<bool>& wanted,
+                                         const std::vector<Cotangent>& cotangents,
+                                         std::vector<Cotangent> sums);
+BodiesVjp pull_back_loop, pull_back_branch;
 // The same for a graph's inputs. It is run again for this, once the cotangents are known.
 std::vector<Cotangent> pull_back_recomputed(const Graph& graph, const Values& arguments,
                                             const std::vector<bool>& wanted,

@@ -136,8 +136,15 @@ void Sweep::visit_owner(NodeId id) {
     operands.push_back(Access::value(scope, operand));
     wanted.push_back(is_active_[operand]);
   }
-  const std::vector<Cotangent> pulled =
-      std::get<ResultsVjp*>(rules_of(node).vjp)(node, operands, wanted, of_results_[id]);
+  const Vjp rule = rules_of(node).vjp;
+  std::vector<Cotangent> pulled;
+  if (const auto* of_bodies = std::get_if<BodiesVjp*>(&rule)) {
+    for (const NodeId operand : node.operands)
+      pulled.push_back(std::exchange(cotangents_[operand], {}));
+    pulled = (*of_bodies)(node, operands, wanted, of_results_[id], std::move(pulled));
+  } else {
+    pulled = std::get<ResultsVjp*>(rule)(node, operands, wanted, of_results_[id]);
+  }
   for (size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
 }
 

@@ -1,7 +1,9 @@
 // The derivatives of reading and updating by integer arrays.
 #include <algorithm>
 
+#include "ir/bodies.h"
 #include "ir/primitives.h"
+#include "ir/ramps.h"
 #include "ir/transforms/cotangent.h"
 
 namespace kiln::ir {
@@ -59,7 +61,7 @@ Cotangent through_assignment(const Value& y, size_t position, Cotangent routed) 
                                        builder.full(updates.shape(), false)),
                              Dropped::ByPlace);
   }
-  if (is(y, Op::Scatter) || symbols_of(y).product(operand_of(y, 2).shape()) == 1 ||
+  if (is(y, Op::Scatter) || are_distinct(part_of(operands_of(y), 2)) ||
       std::ranges::count(updates.shape(), 0) > 0)
     return routed;
   const Value order = reshape(builder.arange(updates.size()), updates.shape());

@@ -14,7 +14,7 @@ enum class SweepVjp : uint8_t { Slice, Concatenate, Transfer, Result };
 struct NoVjp {
   std::string_view reason;
 };
-using Vjp = std::variant<OperandVjp*, ResultsVjp*, SweepVjp, NoVjp>;
+using Vjp = std::variant<OperandVjp*, ResultsVjp*, BodiesVjp*, SweepVjp, NoVjp>;
 
 // A null rule is never asked for: nothing reaches the op's operands, or the sweep itself has it.
 struct Rules {

@@ -24,7 +24,9 @@ struct Contents {
     const auto* control = std::get_if<ir::Control>(&opaque.step.action);
     if (control == nullptr) {
       const auto* call = std::get_if<ir::Call>(&opaque.step.action);
-      needs_host |= call == nullptr || call->kind != ir::Call::Kind::Require || !is_sure;
+      const auto may_vary = [&](Extent size) { return program.symbols.has_bounded_variable(size); };
+      needs_host |= call == nullptr || call->kind != ir::Call::Kind::Require || !is_sure ||
+                    std::ranges::any_of(call->sizes, may_vary);
       return;
     }
     if (!controls.empty()) runs *= static_cast<double>(ir::estimate_trips(program, *control));
@@ -35,7 +37,9 @@ struct Contents {
           if (const auto* operation = std::get_if<Operation>(&item)) {
             add(*operation, runs);
           } else {
-            add(std::get<Opaque>(item), program, runs, is_sure && control->condition < 0);
+            add(std::get<Opaque>(item), program, runs,
+                is_sure && control->condition < 0 &&
+                    !program.symbols.has_bounded_variable(control->count));
           }
         }
       }

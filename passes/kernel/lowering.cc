@@ -5,7 +5,9 @@
 
 #include "base/fail.h"
 #include "ir/kernel/cost.h"
+#include "ir/ramps.h"
 #include "ir/verify.h"
+#include "passes/size_rules.h"
 
 namespace kiln::passes {
 namespace {
@@ -17,11 +19,21 @@ using ir::Op;
 using ir::Reduction;
 using Kind = ir::Expression::Kind;
 
+ir::Graph with_symbols(const ir::Graph& graph, const std::shared_ptr<Symbols>& symbols) {
+  ir::Graph copy = graph.pruned([&](ir::NodeId, Node& node) {
+    for (auto& body : node.bodies) body = std::make_shared<ir::Graph>(with_symbols(*body, symbols));
+  });
+  copy.symbols = symbols;
+  return copy;
+}
+
 }  // namespace
 
-std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
+std::vector<Block> lower(const ir::Graph& original, ir::Program& program) {
+  // Analyses of the graph make new symbols, which must be the program's.
+  const ir::Graph graph = with_symbols(original, {std::shared_ptr<void>(), &program.symbols});
   Lowering::CheckNumbers checks;
-  Lowering lowering(graph, program, checks);
+  Lowering lowering(graph, program, checks, false);
   std::vector<Expr> inputs;
   for (const ir::Input& input : graph.inputs) {
     const Node& node = graph[input.node];
@@ -54,12 +66,13 @@ std::vector<Block> lower(const ir::Graph& graph, ir::Program& program) {
   return lowering.take_blocks();
 }
 
-Lowering::Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks)
+Lowering::Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks, bool is_body)
     : graph_(graph),
       program_(program),
       expressions_(*program.expressions),
       checks_(checks),
       elements_(graph.size()),
+      is_body_(is_body),
       progress_(graph.size()),
       users_(graph.size()) {}
 
@@ -82,6 +95,8 @@ void Lowering::lower(ir::NodeId id) {
   if (progress_[id] != Progress::Waiting) return;
   progress_[id] = Progress::Begun;
   const Node& node = graph_[id];
+  for (const ir::SizeRule& rule : local_size_rules(graph_, node))
+    require(rule, device_index_of(node));
   Expr element = node.op == Op::Input ? inputs_[node.position()] : lower_node(node, id);
   if (element != nullptr && element->depth > cost::kDeepestView) {
     element = compute(node.dtype, node.shape, device_index_of(node), element);
@@ -113,14 +128,10 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
           {ir::Buffer::Kind::Constant, node.dtype, node.shape, device_index_of(node), node.bytes}));
     case Op::Iota:
       return expressions_.from_index(expressions_.axes(node.shape)[0]);
-    case Op::Size: {
-      const Extent size = node.extents[0];
-      const Expr atom = size.is_static()
-                            ? expressions_.number(1)
-                            : expressions_.symbol(size.symbol, -kMaxElements, kMaxElements);
-      return expressions_.from_index(expressions_.scale(atom, size.factor));
-    }
+    case Op::Size:
+      return expressions_.from_index(index_of(node.extents[0]));
     case Op::Pointwise: {
+      if (const Expr positions = ramp(id)) return positions;
       ensure(!ir::is_composite(node.function), "composite functions have been expanded");
       std::vector<Expr> operands;
       for (const ir::NodeId operand : node.operands) operands.push_back(elements_[operand]);
@@ -271,19 +282,19 @@ std::vector<Expr> Lowering::checked_index(const Node& node, size_t first, const 
   std::vector<Expr> index;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const std::string where = "axis " + std::to_string(node.axes()[axis]) + " with size {size}";
-    const int check = check_number({ErrorKind::Index, "index {value} is out of bounds for " + where,
-                                    shape[axis], node.origin});
-    index.push_back(
-        expressions_.checked(elements_[node.operands[first + axis]], shape[axis], check));
-    if (shape[axis].is_static() || index.back()->kind != Kind::Checked) continue;
+    const ir::NodeId array = node.operands[first + axis];
+    const int check =
+        ir::is_within(graph_, array, shape[axis])
+            ? -1
+            : check_number({ErrorKind::Index, "index {value} is out of bounds for " + where,
+                            shape[axis], node.origin});
+    index.push_back(expressions_.checked(elements_[array], shape[axis], check));
+    if (check < 0 || shape[axis].is_static() || index.back()->kind != Kind::Checked) continue;
     // A bad index is replaced by 0, which an empty axis does not have.
-    const int empty =
-        check_number({ErrorKind::Index, "cannot index " + where, shape[axis], node.origin});
-    ir::Call require{.kind = ir::Call::Kind::Require,
-                     .device_index = device_index_of(node),
-                     .sizes = {shape[axis], program_.symbols.product(domain)},
-                     .flags = {empty}};
-    emit(std::move(require));
+    require({shape[axis],
+             program_.symbols.product(domain),
+             {ErrorKind::Index, "cannot index " + where, shape[axis], node.origin}},
+            device_index_of(node));
   }
   return index;
 }
@@ -358,16 +369,6 @@ Expr Lowering::check(const Node& node) {
   return elements_[node.operands[0]];
 }
 
-Expr Lowering::measure(const Node& node) {
-  const BufferId size = in_memory(node.operands[0]);
-  emit(ir::Call{.kind = ir::Call::Kind::Measure,
-                .device_index = device_index_of(node),
-                .reads = {size},
-                .sizes = node.extents});
-  blocks_.emplace_back();
-  return elements_[node.operands[0]];
-}
-
 Expr Lowering::transfer(const Node& node) {
   const BufferId from = in_memory(node.operands[0]);
   const BufferId to = temporary(node.dtype, node.shape, device_index_of(node));
@@ -387,6 +388,12 @@ int Lowering::device_index_of(const Node& node) const {
 
 // Equal checks share a number, so that a gather and the scatter of its gradient share the work.
 int Lowering::check_number(ir::Check check) {
+  // The host, which words the error, does not learn of what a body sets.
+  constexpr std::string_view kSize = "{size}";
+  if (const size_t at = check.message.find(kSize);
+      is_body_ && at != std::string::npos && !program_.symbols.variables(check.size).empty()) {
+    check.message.replace(at, kSize.size(), "(not known)");
+  }
   const auto [entry, is_new] =
       checks_.try_emplace({check.kind, check.message, check.size}, program_.checks.size());
   if (is_new) program_.checks.push_back(std::move(check));

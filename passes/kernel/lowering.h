@@ -13,14 +13,14 @@ namespace kiln::passes {
 inline bool is_empty(const Shape& shape) { return std::ranges::count(shape, Extent(0)) > 0; }
 
 // Fills in the program's buffers, ports and checks, and returns its work.
-std::vector<Block> lower(const ir::Graph& graph, ir::Program& program);
+std::vector<Block> lower(const ir::Graph& original, ir::Program& program);
 
 // One graph or body being lowered. Its methods are in the files lowering*.cc.
 class Lowering {
  public:
   using CheckNumbers = std::map<std::tuple<ErrorKind, std::string, Extent>, int>;
 
-  Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks);
+  Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks, bool is_body = true);
 
   // `inputs` gives the element of each of the graph's inputs.
   void run(std::span<const ir::Expr> inputs);
@@ -49,8 +49,12 @@ class Lowering {
   ir::Expr gather(const ir::Node& node);
   ir::Expr scatter(const ir::Node& node, ir::NodeId id);
   ir::Expr check(const ir::Node& node);
-  ir::Expr measure(const ir::Node& node);
   ir::Expr transfer(const ir::Node& node);
+
+  ir::Expr measure(const ir::Node& node);
+  ir::Expr index_of(Extent extent);
+  ir::Expr ramp(ir::NodeId id);
+  void require(const ir::SizeRule& rule, int device_index);
 
   ir::Expr matmul(const ir::Node& node);
   ir::Expr inline_matmul(const ir::Node& node);
@@ -63,6 +67,7 @@ class Lowering {
   std::vector<ir::Expr> custom_call(const ir::Node& node);
 
   std::vector<ir::Expr> loop(const ir::Node& node, ir::NodeId id);
+  const ir::Node* counter_of(const ir::Node& loop) const;
   ir::Expr capture_for(const ir::Node& loop, size_t position);
   // Some of a loop's trips: `count` times `at_once` of them, after the `first`.
   struct Stretch {
@@ -119,6 +124,7 @@ class Lowering {
   std::vector<ir::Expr> elements_;
   std::map<ir::NodeId, std::vector<ir::Expr>> results_;  // Of nodes that have several.
   std::span<const ir::Expr> inputs_;
+  bool is_body_;
 
   enum class Progress : uint8_t { Waiting, Begun, Done };
   std::vector<Progress> progress_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/bodies.h"
 #include "ir/kernel/cost.h"
+#include "ir/specialize.h"
 #include "passes/kernel/lowering.h"
 
 namespace kiln::passes {
@@ -17,13 +19,15 @@ namespace {
 // Whether a large carry must be copied in each trip, since the next value cannot overwrite it: it
 // is passed on as another carry, or some rows of the next value read its other rows. With two trips
 // in the body, two buffers take turns.
-bool suits_two_trips(const Node& loop, ir::Program& program) {
+bool suits_two_trips(const Node& loop, const Node* counter, ir::Program& program) {
   const ir::Graph& body = *loop.bodies[0];
   const auto elements = [&](const Node& node) {
     return program.estimate(program.symbols.product(node.shape));
   };
   if (loop.loop().kind == ir::LoopKind::While || body.size() > cost::kLargestDoubledBody ||
-      body.has([](const Node& node) { return !node.bodies.empty(); })) {
+      body.has([&](const Node& node) {
+        return !node.bodies.empty() || (node.op == ir::Op::Measure && &node != counter);
+      })) {
     return false;
   }
   std::vector<bool> is_carried(body.size());
@@ -49,7 +53,30 @@ bool suits_two_trips(const Node& loop, ir::Program& program) {
   return is_shifted && program.estimate(loop.extents[0]) >= 4;
 }
 
+// The position of the input of a body that a result is, perhaps with some updates.
+std::optional<size_t> updated_input(const ir::Graph& body, size_t result) {
+  const Node* source = &body[body.outputs[result].node];
+  while (source->op != ir::Op::Input) {
+    std::optional<size_t> operand;
+    const Node* user = source->op == ir::Op::Result ? &body[source->operands[0]] : source;
+    if (user->op == ir::Op::Scatter || user->op == ir::Op::Check) operand = 0;
+    if (user->op == ir::Op::Loop && source->position() < user->loop().carries)
+      operand = source->position();
+    for (size_t side = 0; side < 2 && user->op == ir::Op::Branch && !operand; ++side) {
+      if (const auto inner = updated_input(*user->bodies[side], source->position()))
+        operand = *inner + 1;
+    }
+    if (!operand) return std::nullopt;
+    source = &body[user->operands[*operand]];
+  }
+  return source->position();
+}
+
 }  // namespace
+
+const Node* Lowering::counter_of(const Node& loop) const {
+  return ir::counter_of(loop, [&](size_t i) -> const Node& { return graph_[loop.operands[i]]; });
+}
 
 // Whether any of the rows goes on.
 void Lowering::note_if_any(Expr flags, const Shape& shape, const ir::Control& control) {
@@ -104,30 +131,31 @@ std::vector<Expr> Lowering::stored_outputs(size_t count) {
 
 void Lowering::emit_trips(const Node& node, ir::Control control, Stretch stretch,
                           std::span<const Expr> operands, std::span<const Expr> results) {
-  const ir::Graph& body = *node.bodies[0];
+  Symbols& symbols = program_.symbols;
   const size_t carries = node.loop().carries;
-  Expr trip = nullptr;
+  const Node* counter = counter_of(node);
+  Extent trip = 0;
   if (node.loop().kind != ir::LoopKind::While) {
     if (stretch.count == 0) return;
     control.count = stretch.count;
-    control.counter = program_.symbols.variable().symbol;
-    const Expr counter = expressions_.symbol(
-        control.counter, 0, std::max<int64_t>(expressions_.size(stretch.count)->high - 1, 0));
-    trip = expressions_.add(expressions_.size(stretch.first),
-                            expressions_.scale(counter, stretch.at_once));
+    const Extent own = symbols.variable(symbols.last_of(stretch.count));
+    control.counter = own.symbol;
+    trip = symbols.add(stretch.first, symbols.multiply(own, stretch.at_once));
   }
-  const auto row_index = [&](const Shape& shape) {
+  const auto row = [&] {
     const bool is_reverse = node.loop().kind == ir::LoopKind::Reverse;
-    const Expr last = expressions_.add(expressions_.size(node.extents[0]), expressions_.number(-1));
-    std::vector<Expr> index = expressions_.axes(shape);
-    index.insert(index.begin(),
-                 is_reverse ? expressions_.add(last, expressions_.scale(trip, -1)) : trip);
-    return index;
+    return is_reverse ? symbols.subtract(symbols.last_of(node.extents[0]), trip) : trip;
+  };
+  const auto row_index = [&](const Shape& shape) {
+    return ir::joined({index_of(row())}, expressions_.axes(shape));
   };
   const auto first_inner = static_cast<BufferId>(program_.buffers.size());
   std::vector<Expr> inputs(operands.begin(), operands.end());
   std::vector<Block> blocks;
   for (int left = stretch.at_once - 1; left >= 0; --left) {
+    const ir::Graph body =
+        counter == nullptr ? *node.bodies[0]
+                           : ir::with_variable(*node.bodies[0], counter->extents[0].symbol, row());
     for (size_t i = carries; i < carries + node.loop().sequences; ++i) {
       inputs[i] = at(operands[i], row_index(body[body.inputs[i].node].shape));
     }
@@ -146,7 +174,7 @@ void Lowering::emit_trips(const Node& node, ir::Control control, Stretch stretch
       inner.end_trip(control, operands.first(carries), first_inner);
     } else {
       std::ranges::copy(inner.stored_outputs(carries), inputs.begin());
-      trip = expressions_.add(trip, expressions_.number(1));
+      trip = symbols.add(trip, 1);
     }
     std::ranges::move(inner.take_blocks(), std::back_inserter(blocks));
   }
@@ -214,7 +242,7 @@ std::vector<Expr> Lowering::loop(const Node& node, ir::NodeId id) {
   for (const ir::NodeId result : users_[id])
     control.results.push_back(results[graph_[result].position()]->buffer());
   Extent done = 0;
-  if (suits_two_trips(node, program_)) {
+  if (suits_two_trips(node, counter_of(node), program_)) {
     const Extent pairs = program_.symbols.divide(count, 2);
     done = program_.symbols.multiply(pairs, 2);
     ir::Control earlier = control;
@@ -234,10 +262,9 @@ std::vector<Expr> Lowering::loop(const Node& node, ir::NodeId id) {
 // have its buffer. Otherwise null.
 Expr Lowering::overwritten_operand(const Node& node, ir::NodeId id, size_t result) {
   for (const auto& body : node.bodies) {
-    const Node* source = &(*body)[body->outputs[result].node];
-    while (source->op == ir::Op::Scatter) source = &(*body)[source->operands[0]];
-    if (source->op != ir::Op::Input) continue;
-    const size_t position = source->position() + 1;
+    const std::optional<size_t> input = updated_input(*body, result);
+    if (!input) continue;
+    const size_t position = *input + 1;
     if (std::ranges::count(results_[id], elements_[node.operands[position]]) > 0) continue;
     if (const Expr element = take_operand(id, position)) return element;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/variables.h"
 #include "passes/kernel/assembly.h"
 #include "passes/kernel/layout.h"
 #include "passes/kernel/loop_rows.h"
@@ -74,6 +75,8 @@ class Nester {
   }
 
   BufferId new_stage(DType dtype, Shape inner, bool is_local) {
+    // The rows may be at different trips, so each has room for the largest.
+    for (Extent& extent : inner) extent = widest(program_.symbols, extent);
     inner.insert(inner.begin(), division_.rows);
     const BufferId buffer = context_.temporary(dtype, std::move(inner), kernel_.device_index);
     stages_[buffer] = is_local;

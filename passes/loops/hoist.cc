@@ -7,6 +7,7 @@
 #include "ir/bodies.h"
 #include "ir/ops/table.h"
 #include "ir/primitives.h"
+#include "ir/ramps.h"
 #include "ir/scope.h"
 
 namespace kiln::passes {
@@ -17,11 +18,14 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
-// An outer value for use in a body. Views and constants cost nothing, so they are made again there.
+// An outer value for use in a body. Views, constants and ramps cost nothing, so they are made again
+// there.
 Value sunk(const Value& value, int budget = 4) {
   const Node& node = *ir::node_of(value);
   if (node.op == Op::Constant || node.op == Op::Iota || node.op == Op::Size)
     return ir::emit(value.graph(), node);
+  if (const auto ramp = node.dtype == DType::I64 ? ir::ramp_of(value) : std::nullopt)
+    return ir::from_ramp(value.graph(), *ramp, node.shape);
   if (!is_view(node.op) || budget == 0) return value;
   return ir::emit(value.graph(), node, {sunk(ir::operand_of(value), budget - 1)});
 }
@@ -58,7 +62,7 @@ void make_invariants(const kiln::Graph& builder, const Node& loop, Copies& outsi
     const Node& node = body[id];
     if (node.op == Op::Measure) measured.insert(node.extents[0].symbol);
     bool is_invariant =
-        node.op != Op::Input && (always_runs || !ir::info(node.op).can_fail) &&
+        node.op != Op::Input && (always_runs || !ir::may_fail(body, node)) &&
         std::ranges::all_of(node.operands, [&](NodeId operand) { return outside.has(operand); });
     ir::for_each_extent(node, [&](Extent extent) {
       for (const int variable : symbols.variables(extent))

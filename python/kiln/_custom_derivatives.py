@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kiln._imperative.calls import callee
 from kiln._jit.pickling import found_by_name
 from kiln._native import Value
 from kiln._tracing.control import without_writes
@@ -42,13 +43,18 @@ class _Call:
 
     def forward(self, values: list[Value]) -> Any:
         arguments = self.arguments(values)
-        with without_writes(_CUSTOM):
-            results, self.result_skeleton = flatten(self._owner._function(*arguments))
+
+        def run() -> list[Value]:
+            results, self.result_skeleton = flatten(callee(self._owner._function)(*arguments))
             return [current().array(result).value for result in results]
 
+        return without_writes(_CUSTOM, run)
+
     def derive(self, values: list[Value], seeds: list[Value]) -> Any:
-        with without_writes(_CUSTOM):
-            return current().lower(tuple(self._owner._derive(self, values, seeds)))
+        def run() -> list[Value]:
+            return list(map(current().lower, self._owner._derive(self, values, seeds)))
+
+        return tuple(without_writes(_CUSTOM, run))
 
 
 class _WithRule:
@@ -102,7 +108,7 @@ class custom_vjp(_WithRule):
     def _derive(self, call: _Call, values: list[Value], seeds: list[Value]) -> list[Any]:
         if not self._rules:
             raise TypeError("a kiln.custom_vjp function has no gradient until defvjp is called")
-        fwd, bwd = self._rules
+        fwd, bwd = map(callee, self._rules)
         _, residuals = fwd(*call.arguments(values))
         cotangent = unflatten(call.result_skeleton, current().wrap(seeds))
         pulled = bwd(*call.fixed.values(), residuals, cotangent)
@@ -135,7 +141,7 @@ class custom_jvp(_WithRule):
         def jvp(primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
             result = self(*primals)
             pairs = zip(jvps, tangents, strict=True)
-            terms = [flatten(rule(tangent, result, *primals))[0] for rule, tangent in pairs if rule]
+            terms = [flatten(callee(rule)(tangent, result, *primals))[0] for rule, tangent in pairs if rule]
             totals = [sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True)]
             return result, unflatten(flatten(result)[1], totals) if terms else None
 
@@ -144,7 +150,7 @@ class custom_jvp(_WithRule):
     def _derive(self, call: _Call, values: list[Value], seeds: list[Value]) -> list[Any]:
         if not self._rules:
             raise TypeError("a kiln.custom_jvp function has no derivative until defjvp is called")
-        pair = self._rules[0](*call.fixed.values(), call.varying(values), call.varying(seeds))
+        pair = callee(self._rules[0])(*call.fixed.values(), call.varying(values), call.varying(seeds))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError("the rule of a kiln.custom_jvp must return a pair (result, tangent)")
         rule = "a tangent must have the structure of its result"

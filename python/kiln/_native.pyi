@@ -99,11 +99,16 @@ class Value:
     @property
     def constant(self) -> Any:
         """The Python number that every element is, or None."""
+    @property
+    def size_text(self) -> str: ...  # This and the next are of a size.
+    @property
+    def newest_variable(self) -> int: ...  # Among the graph's symbols, or -1.
     def weakened(self) -> Value: ...
     def same_size(self, other: Value) -> bool: ...
 
 class Graph:
     origin: int
+    symbol_count: int
     def __init__(self, name: str = "main") -> None: ...
     def dim(self, name: str) -> Value: ...
     def input(
@@ -168,6 +173,12 @@ class Graph:
         in_axes: Sequence[int | None],
         out_axis: Callable[[int], int | None],
     ) -> list[Value]: ...
+    def for_loop(
+        self, count: Any, function: Callable[..., Any], initial: Sequence[Any], is_inner: bool
+    ) -> tuple[list[Value], str, int]:
+        """Also why the trips do not run as rows, and the carry that "{}" stands for there."""
+    def choose(self, predicate: Any, functions: Sequence[Callable[..., Any]]) -> list[Value]:
+        """A branch, in whose two sides the functions run by turns."""
     def fingerprint(self) -> str: ...
 
 class Options:

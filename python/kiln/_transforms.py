@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kiln import _native
+from kiln._imperative.calls import callee
 from kiln._jit.eager import eager
 from kiln._jit.function import internal_jit
 from kiln._tracing import control, gradients, mapping
@@ -39,7 +40,7 @@ def value_and_grad(
     """A function that gives the scalar result of `fun`, and its gradient for those arguments."""
 
     def both(*args: Any, **keywords: Any) -> tuple[Any, Tree]:
-        value, trees = gradients.differentiate(fun, _positions(argnums), has_aux, args, keywords)
+        value, trees = gradients.differentiate(callee(fun), _positions(argnums), has_aux, args, keywords)
         return value, trees[0] if isinstance(argnums, int) else trees
 
     return _anywhere(both, fun, argnums)
@@ -62,7 +63,7 @@ def _jacobian(
     chosen = argnums if isinstance(argnums, int) else list(argnums)
 
     def jacobian(*args: Any, **keywords: Any) -> Tree:
-        return gradients.jacobian(fun, chosen, has_aux, forward, args, keywords)
+        return gradients.jacobian(callee(fun), chosen, has_aux, forward, args, keywords)
 
     return _anywhere(jacobian, fun, argnums)
 
@@ -90,7 +91,7 @@ def jvp(
         raise TypeError("kiln.jvp takes tuples of primals and tangents, as in jvp(f, (x,), (v,))")
 
     def forward(primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> Any:
-        return gradients.jvp(fun, primals, tangents, has_aux)
+        return gradients.jvp(callee(fun), primals, tangents, has_aux)
 
     return (forward if active() else internal_jit(forward))(tuple(primals), tuple(tangents))
 
@@ -98,14 +99,14 @@ def jvp(
 def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> Any:
     """`fun(*primals)`, and a function from its cotangent to theirs; with has_aux, aux too."""
     if active():
-        return gradients.vjp(fun, primals, has_aux)
+        return gradients.vjp(callee(fun), primals, has_aux)
     kept = _copied(primals)
 
     def forward(*primals: Tree) -> Any:
-        return gradients.vjp(fun, primals, has_aux)[::2]
+        return gradients.vjp(callee(fun), primals, has_aux)[::2]
 
     def backward(cotangent: Tree, primals: tuple[Tree, ...]) -> Tree:
-        return gradients.vjp(fun, primals, has_aux)[1](cotangent)
+        return gradients.vjp(callee(fun), primals, has_aux)[1](cotangent)
 
     compiled, jitted_backward = internal_jit(forward), internal_jit(backward)
     watch = compiled._watch(*primals)
@@ -130,7 +131,7 @@ def vmap(fun: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     """
 
     def mapped(*args: Any, **keywords: Any) -> Tree:
-        return mapping.vmap(fun, in_axes, out_axes, args, keywords)
+        return mapping.vmap(callee(fun), in_axes, out_axes, args, keywords)
 
     return _anywhere(mapped, fun, ())
 
@@ -140,7 +141,7 @@ def checkpoint(fun: Function) -> Function:
 
     @functools.wraps(fun, updated=())
     def recomputed(*args: Any, **keywords: Any) -> Tree:
-        run = functools.partial(fun, *args, **keywords)
+        run = functools.partial(callee(fun), *args, **keywords)
         return gradients.checkpoint(run) if active() else run()
 
     return recomputed
@@ -175,7 +176,7 @@ def scan(
     """Runs `carry, y = f(carry, x)` on each row of `xs`; gives the last carry and the ys."""
 
     def traced(init: Tree, xs: Tree) -> Any:
-        return control.scan(f, init, xs, length, reverse)
+        return control.scan(callee(f), init, xs, length, reverse)
 
     def plain(carry: Tree, xs: Tree) -> Any:
         sequences, skeleton = flatten(xs)
@@ -200,7 +201,7 @@ def while_loop(
     """Repeats `value = body_fun(value)` while `cond_fun(value)` holds."""
 
     def looped(value: Tree) -> Tree:
-        return control.while_loop(cond_fun, body_fun, value)
+        return control.while_loop(callee(cond_fun), callee(body_fun), value)
 
     def plain(value: Tree) -> Tree:
         while cond_fun(_copied(value)):
@@ -216,7 +217,7 @@ def cond(
     """`true_fun(*operands)` if `pred`, and otherwise `false_fun(*operands)`. Only one runs."""
 
     def branched(pred: Any, operands: tuple[Tree, ...]) -> Tree:
-        return control.cond(pred, (true_fun, false_fun), operands)
+        return control.cond(pred, (callee(true_fun), callee(false_fun)), operands)
 
     def plain(pred: Any, operands: tuple[Tree, ...]) -> Tree:
         return (true_fun if pred else false_fun)(*operands)

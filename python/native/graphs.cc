@@ -195,6 +195,24 @@ nb::tuple differentiate(const Graph& graph, nb::handle function, nb::handle argu
   return nb::make_tuple(results, gradients);
 }
 
+// Gives the last carries, why the trips do not run as rows, and the carry that the reason names.
+nb::tuple count_trips(const Graph& graph, nb::handle count, nb::handle function, nb::handle initial,
+                      bool is_inner) {
+  const auto trip = [&](const Value& counter, const Values& carries) {
+    return to_values(graph, function(counter, carries));
+  };
+  ir::Verdict verdict;
+  const Values last =
+      ir::for_loop(to_value(graph, count), trip, to_values(graph, initial), is_inner, verdict);
+  return nb::make_tuple(last, verdict.reason, verdict.carry);
+}
+
+Values choose(const Graph& graph, nb::handle predicate, nb::handle functions) {
+  std::vector<Body> turns;
+  for (const nb::handle function : functions) turns.push_back(to_body(graph, function));
+  return ir::choose(to_value(graph, predicate), turns);
+}
+
 // From pairs of a dtype and a shape.
 std::vector<ArrayType> to_types(const Graph& graph, nb::handle pairs) {
   std::vector<ArrayType> types;
@@ -252,6 +270,16 @@ void bind_graphs(nb::module_& module) {
                      const std::optional<ir::Scalar> scalar = ir::uniform_value(self);
                      return scalar ? from_scalar(*scalar) : nb::none();
                    })
+      .def_prop_ro("size_text",
+                   [](const Value& self) {
+                     return ir::symbols_of(self.graph()).to_string(self.as_extent().value());
+                   })
+      .def_prop_ro("newest_variable",
+                   [](const Value& self) {
+                     const auto all =
+                         ir::symbols_of(self.graph()).variables(self.as_extent().value());
+                     return all.empty() ? -1 : all.back();
+                   })
       .def("weakened", ir::Access::weakened)
       .def("same_size",
            [](const Value& self, const Value& other) {
@@ -262,6 +290,8 @@ void bind_graphs(nb::module_& module) {
       .def(nb::init<std::string>(), "name"_a = "main")
       .def_prop_rw(
           "origin", [](const Graph& self) { return ir::Access::root(self).origin; }, ir::set_origin)
+      .def_prop_ro("symbol_count",
+                   [](const Graph& self) { return ir::symbols_of(self).all().size(); })
       .def("dim",
            [](const Graph& self, const std::string& name) { return self.size(self.dim(name)); })
       .def("input", input, "name"_a, "dtype"_a, "shape"_a, "device"_a = nb::none(),
@@ -292,6 +322,8 @@ void bind_graphs(nb::module_& module) {
       .def("vjp", linearize)
       .def("jacobian", jacobian)
       .def("vmap", map_rows)
+      .def("for_loop", count_trips)
+      .def("choose", choose)
       .def("kernel", add_kernel)
       .def("callback", add_callback, "function"_a, "inputs"_a, "outputs"_a, "on_device"_a = false)
       .def("custom_vjp", add_derivative<custom_vjp>)

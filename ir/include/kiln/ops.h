@@ -90,7 +90,7 @@ Value argsort(const Value& x, Axis axis = -1);
 Value searchsorted(const Value& sorted, const Value& values, std::string_view side = "left");
 
 // Products.
-Value matmul(const Value& a, const Value& b);
+Value matmul(const Value& left, const Value& right);
 Value dot(const Value& a, const Value& b);
 Value outer(const Value& a, const Value& b);
 Value tensordot(const Value& a, const Value& b, const std::vector<int>& a_axes,
@@ -127,6 +127,10 @@ Scanned scan(const ScanBody& body, const Values& initial, const Values& sequence
              const Value& length = {}, bool reverse = false);
 Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
                   const Values& initial);
+// Runs `body` for each counter from 0 to before `count`, and gives the last carries. The counter is
+// a size, so slices may depend on it. Trips that are independent run as rows, all at once.
+using CountedBody = std::function<Values(const Value& counter, const Values& carries)>;
+Values for_loop(const Value& count, const CountedBody& body, const Values& initial);
 // Only the branch that is taken runs.
 Values cond(const Value& predicate, const std::function<Values()>& if_true,
             const std::function<Values()>& if_false);

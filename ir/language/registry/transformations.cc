@@ -60,6 +60,15 @@ Object while_trees(const Graph& graph, const Object& condition, const Object& bo
   return unflatten(initial, last);
 }
 
+Object for_trees(const Graph& graph, const Value& lower, const Value& upper, const Object& body,
+                 const Object& initial) {
+  const auto trip = [&](const Value& counter, const Values& carries) {
+    return flatten_like(call(graph, body, {{lower + counter, unflatten(initial, carries)}}),
+                        initial, "the loop's value must keep its structure");
+  };
+  return unflatten(initial, for_loop(graph.number(upper - lower), trip, flatten(initial)));
+}
+
 Object cond_trees(const Graph& graph, const Value& predicate, const Object& if_true,
                   const Object& if_false, const Object& operands) {
   std::optional<Object> model;
@@ -289,6 +298,7 @@ const Bindings& transformations() {
   static const Bindings kFunctions = {
       {"scan", bound("f, init, xs=None, length=None, reverse=False", scan_trees)},
       {"while_loop", bound("cond_fun, body_fun, init_val", while_trees)},
+      {"fori_loop", bound("lower, upper, body_fun, init_val", for_trees)},
       {"cond", bound("pred, true_fun, false_fun, *operands", cond_trees)},
       {"grad", bound("y, argnums=0", grad_of)},
       {"value_and_grad", bound("fun, argnums=0", value_and_grad_of)},

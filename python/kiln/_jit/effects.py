@@ -1,5 +1,6 @@
 """Calls that change their arguments: arrays that are written, and containers that are edited."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,13 @@ def _write_back(array: Any, staged: Any) -> None:
         _refill(array, staged.tolist())
     elif staged is not array:
         array[...] = staged
+
+
+def failure(original: Exception, reported: Exception) -> Exception:
+    """What the user's code raises, with the line that the call's own error names."""
+    error = copy.copy(original)
+    error.add_note("  File" + str(reported).rpartition("\n  File")[2])
+    return error
 
 
 def run(variant: Variant, tree: Tree, arrays: list[Any]) -> Tree:

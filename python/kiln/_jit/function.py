@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 
 from kiln import _native
 from kiln._jit import effects, plain
+from kiln._jit.attempts import Attempts, Lessons
 from kiln._jit.compiling import Compiler
 from kiln._jit.guards import Watch
 from kiln._jit.pickling import portable
@@ -55,8 +56,13 @@ class Jit(_native.Dispatcher):
         )
 
     def dump(self, *args: Any, emit: str = "ir", after: str = "", **keywords: Any) -> str:
-        """What ir-dump shows: emit is "ir", "tree", "dot", "kernels", "source" or "plan"."""
+        """What ir-dump shows: emit is "ir", "tree", "dot", "kernels", "source" or "plan".
+
+        With "loops" it says how each `for` and `while` runs, and why.
+        """
         trace = self._record_alone(args, keywords, embeds=False)[1].trace
+        if emit == "loops":
+            return trace.attempt.describe_loops()  # type: ignore[no-any-return]
         return _native.dump(trace.graph, self._compiler.options(trace.device), emit, after)
 
     def save(self, path: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[str]:
@@ -131,13 +137,15 @@ class Jit(_native.Dispatcher):
             self._routes.clear()
         if key is not None and variant.is_reusable and not call.held:
             function = None if variant.has_effects else variant.function
-            self._routes[key] = variant.guards, function, variant.results, variant.bound, variant
+            self._routes[key] = variant.guards, function, variant.results, variant.bound, key, variant
         elif stale:
             self._routes.pop(key, None)
         return self._run(variant, args, keywords, call.given, call.arrays)
 
     def _call_with_effects(self, args: Arguments, keywords: Keywords, route: Route) -> Any:
         given = flatten(self._parameters.tree(args, keywords))[0]
+        if not route[-1].is_for(given):
+            return self._call_slowly(args, keywords, route[-2])
         return self._run(route[-1], args, keywords, given, list(map(adopt, given)))
 
     def _run(
@@ -159,6 +167,8 @@ class Jit(_native.Dispatcher):
             try:
                 return effects.run(variant, self._parameters.tree(args, keywords), arrays)
             except ValueError as error:
+                if variant.failures and (failed := re.match(r"failure (\d+)\.", str(error))):
+                    raise effects.failure(variant.failures[int(failed[1])], error) from None
                 if not (variant.assumed and (wrong := re.match(r"assumption (\d+)\.", str(error)))):
                     raise
             *kept, last = variant.assumed[: int(wrong[1]) + 1]
@@ -202,7 +212,7 @@ class Jit(_native.Dispatcher):
         if reads.inspects_numbers:
             call = self._parameters.describe(args, keywords, max(self._holding, Holding.NUMBERS))
         pattern = self._variants.dynamic_pattern(call)
-        recording = self._subject.record(call, pattern, reads, embeds=embeds)
+        recording = Attempts(self._subject, call, pattern, reads, (), embeds).record(Lessons())
         if embeds and reads.has_drawn():
             raise TracingError("a saved function would repeat NumPy's draws: use kiln.random")
         return call, recording

@@ -139,3 +139,15 @@ def shared_generators() -> list[Any]:
     """Those behind the functions of np.random and random, which any library may use."""
     modules = map(_imported, ("numpy.random", "random"))
     return [module.shuffle.__self__ for module in modules if module is not None]
+
+
+def copy_state(source: Any, generator: Any) -> None:
+    """A SeedSequence cannot be given one."""
+    if hasattr(generator, "setstate"):
+        generator.setstate(source.getstate())
+    elif hasattr(generator, "set_state"):
+        generator.set_state(source.get_state(legacy=False))
+    elif hasattr(generator, "bit_generator"):
+        generator.bit_generator.state = source.bit_generator.state
+    elif hasattr(generator, "random_raw"):
+        generator.state = source.state

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from kiln import _foreign, _native
+from kiln._imperative.calls import callee
 from kiln._jit.recording import Subject
 from kiln._jit.signature import NUMBERS, Arguments, Holding, Keywords
 from kiln._tracing.methods import Place
+from kiln._tracing.numbers import known_of
 from kiln._tracing.trace import current
 from kiln._trees import Edits, nodes, repeat_edits
 
@@ -40,7 +42,7 @@ def _call_on(
     args = tuple(converted(*pair) for pair in enumerate(args))
     keywords = {name: converted(name, argument) for name, argument in keywords.items()}
     edits = Edits(subject.parameters.tree(args, keywords))
-    result = subject.function(*args, **keywords)
+    result = callee(subject.function)(*args, **keywords)
     repeat_edits(edits.found(), targets)
     return result
 
@@ -52,6 +54,8 @@ def call_in_trace(subject: Subject, args: Arguments, keywords: Keywords) -> Any:
         if isinstance(leaf, _native.StateCell) or (type(leaf) in NUMBERS and trace.holds_numbers):
             return leaf
         array = trace.array(leaf)
+        if type(leaf) in NUMBERS:
+            array.known = known_of(leaf)
         if subject.device in (None, trace.device) or array.value.is_weak:
             return array
         moved = trace.call("transfer", array, subject.device)

@@ -87,12 +87,19 @@ class Reads(Surroundings):
         name = self._names.get(id(item), "")
         return name if name.isascii() and name.isidentifier() else otherwise
 
-    def draws(self) -> object:
+    def draws(self) -> list[bytes]:
         usable = (g for g in self._generators if type(g).__name__ != "SystemRandom")
         return [pickle.dumps(generator) for generator in usable]
 
     def has_drawn(self) -> bool:
         return self.draws() != self._first_draws
+
+    def undraw(self) -> bool:
+        """Puts the generators back as they were at first, and says whether that has worked."""
+        usable = (g for g in self._generators if type(g).__name__ != "SystemRandom")
+        for generator, pickled in zip(usable, self._first_draws, strict=True):
+            known.copy_state(pickle.loads(pickled), generator)
+        return not self.has_drawn()
 
     def logged(self) -> Iterator[Any]:
         """What has been added since to the containers that the function only adds to."""

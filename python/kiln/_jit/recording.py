@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiln import _native
+from kiln._imperative.attempt import Attempt
+from kiln._imperative.calls import callee
 from kiln._jit.reads import Reads
 from kiln._jit.rows import Pattern
 from kiln._jit.signature import NUMBERS, Call, Leaf, Parameters, identifier
 from kiln._tracing import refusals
 from kiln._tracing.constants import History
+from kiln._tracing.numbers import Known, Numbers
 from kiln._tracing.refusals import TracingError
 from kiln._tracing.trace import Trace, Traced
 from kiln._tracing.tracer import Tracer
@@ -55,8 +58,10 @@ class Subject(NamedTuple):
         call: Call,
         pattern: Pattern,
         reads: Reads,
-        history: History | None = None,
-        embeds: bool = False,
+        history: History | None,
+        embeds: bool,
+        attempt: Attempt,
+        numbers: Numbers,
     ) -> Recording:
         if reads.type_test:
             raise TracingError(refusals.TYPE_TEST.format(reads.type_test))
@@ -67,10 +72,19 @@ class Subject(NamedTuple):
         trace.assumed += call.assumed
         tracers = [_input(trace, *pair) for pair in zip(call.leaves, pattern, strict=True)]
         inputs = [tracer.value for tracer in tracers]
-        args, keywords = self._arguments(call, tracers)
+        trace.attempt, trace.numbers = attempt, numbers
+        given = list(tracers)
+        for position, value in numbers.given.items():
+            tracers[position].known = Known(value, frozenset({position}))
+            given[position] = value if position in numbers.pinned else tracers[position]
+        args, keywords = self._arguments(call, given)
         edits = Edits(self.parameters.tree(args, keywords))
         with trace.activate():
-            results, edited = _outputs(trace, (self.function(*args, **keywords), edits.found()))
+            returned = callee(self.function)(*args, **keywords)
+            attempt.journal.check_fixed()
+            for position in sorted(numbers.pinned) if embeds else ():
+                _require_value(trace, call.leaves[position].name, inputs[position], position)
+            results, edited = _outputs(trace, (returned, edits.found()))
             for position, verdict in enumerate(trace.verdicts):
                 # A result on the host makes the call wait for its checks.
                 trace.graph.output(f"_{position}", trace.graph.call("transfer", verdict, "cpu"))
@@ -120,6 +134,13 @@ def _input(trace: Trace, leaf: Leaf, rows: int | str | None) -> Any:
     return array
 
 
+def _require_value(trace: Trace, name: str, given: _native.Value, position: int) -> None:
+    value = trace.numbers.given[position]
+    holds = trace.graph.call("equal", given, value)
+    text = f"this module was saved for {name} = {value}, whose value its function needs"
+    trace.add_effect(lambda token: trace.graph.call("check", token, holds, text))
+
+
 def _outputs(trace: Trace, tree: Tree) -> Tree:
     """Makes an output of each array in a pair of trees, and gives the pair with marks for them."""
     values = []
@@ -138,6 +159,11 @@ def _outputs(trace: Trace, tree: Tree) -> Tree:
         return _native.NUMBER if values[-1].is_weak else _native.SCALAR
 
     skeleton = _native.map_leaves(marked, tree)
+    effects = trace.effects()
+    if effects is not None and values and trace.constants.embeds:  # It gets no further output.
+        values[0] = trace.graph.call("check", values[0], trace.graph.call("equal", effects, 0), "")
+    elif effects is not None:
+        trace.verdicts.append(effects)
     marks = (..., _native.NUMBER, _native.SCALAR)
     keys = (path[1:] for path, leaf in paths(skeleton) if any(leaf is mark for mark in marks))
     names: set[str] = set()

@@ -7,7 +7,7 @@ Rows = tuple[int | None, ...]
 Pattern = tuple[int | str | None, ...]
 
 # Two sizes are usual, as for a batch and the last, shorter one. A third shows that more will come.
-_SIZES_BEFORE_DYNAMIC = 2
+SIZES_BEFORE_DYNAMIC = 2
 
 
 def pattern_of(rows: Rows, groups: Iterable[Hashable]) -> Pattern:
@@ -38,7 +38,7 @@ def generalize(history: Sequence[Rows], rows: Rows) -> Pattern:
 
     Counts of 0 and 1 are left alone, since broadcasting and squeeze treat them apart.
     """
-    if len(history) < _SIZES_BEFORE_DYNAMIC:
+    if len(history) < SIZES_BEFORE_DYNAMIC:
         return rows
     columns = zip(*history, rows, strict=True)
     changing = (c if len(set(c)) > 1 and c[-1] not in (0, 1) else None for c in columns)

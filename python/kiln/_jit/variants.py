@@ -2,20 +2,20 @@
 
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kiln import _native
 from kiln._jit import rows
+from kiln._jit.attempts import Attempts, Lessons, numbers_in
 from kiln._jit.compiling import Compiler
 from kiln._jit.guards import Guard
 from kiln._jit.known_objects import ATOMS
 from kiln._jit.reads import Reads
 from kiln._jit.recording import Recording, Subject
 from kiln._jit.signature import Call
-from kiln._tracing.constants import History, Snapshot
+from kiln._tracing.constants import Snapshot
 from kiln._trees import Tree
 
 # A function that has met more kinds of arguments than this forgets them, and starts again.
@@ -47,6 +47,8 @@ class Variant:
         self.edits = recording.edits
         self.written = recording.written
         self.assumed = tuple(trace.assumed)
+        self.failures = trace.failures
+        self.pinned = {i: trace.numbers.given[i] for i in sorted(trace.numbers.pinned)}
         self.held = list(call.held.values())
         self.sources = [source for source, _ in trace.bound]
         self.bound = tuple(x.on(self.device) if type(x) is Snapshot else x for x in self.sources)
@@ -60,12 +62,20 @@ class Variant:
 
     @property
     def has_effects(self) -> bool:
-        return bool(self.written or self.edits or self.assumed)
+        return bool(self.written or self.edits or self.assumed or self.failures or self.pinned)
+
+    def is_for(self, given: Sequence[Any]) -> bool:
+        """Whether the arguments that it has compiled in are the same."""
+        return all(
+            type(given[i]) is type(value) and repr(given[i]) == repr(value)
+            for i, value in self.pinned.items()
+        )
 
     def suits(self, call: Call, smallest: int) -> bool:
         """But for its guards."""
         return (
             rows.fits(self.pattern, call.rows, smallest)
+            and self.is_for(call.given)
             and self.assumed[: len(call.assumed)] == call.assumed
             and all(map(_is_same, self.held, call.held.values()))
             and self.bound_types == _types_of(self.bound)
@@ -78,16 +88,32 @@ class Family:
 
     variants: list[Variant] = field(default_factory=list)
     met: list[rows.Rows] = field(default_factory=list)
-    constants: dict[rows.Pattern, History] = field(default_factory=lambda: defaultdict(History))
+    lessons: Lessons = field(default_factory=Lessons)
+    values: dict[int, set[str]] = field(default_factory=dict)  # Of each pinned argument.
+    needs_values: bool = False
     needs_numbers: bool = False
     has_side_effects: bool = False  # Then a trace is not repeated just to try something.
 
     def add(self, variant: Variant) -> None:
-        alike = [old for old in self.variants if old.pattern == variant.pattern]
+        for position, value in variant.pinned.items():
+            seen = self.values.setdefault(position, set())
+            seen |= {repr(value)} if len(seen) < rows.SIZES_BEFORE_DYNAMIC else set()
+        key = variant.pattern, variant.pinned
+        alike = [old for old in self.variants if (old.pattern, old.pinned) == key]
         kept = [old for old in alike if old.is_reusable and not old.has_costly_guards]
         dropped = set(alike) - set(kept[-_MOST_STALE:])
         self.variants = [old for old in self.variants[-MOST_REMEMBERED:] if old not in dropped]
         self.variants.append(variant)
+
+    def changing(self, call: Call) -> set[int]:
+        """The pinned arguments that keep changing, as row counts do before they become dynamic."""
+        return {
+            position
+            for position, value in numbers_in(call).items()
+            if len(seen := self.values.get(position, ())) >= rows.SIZES_BEFORE_DYNAMIC
+            and repr(value) not in seen
+            and not self.needs_values
+        }
 
 
 class Variants:
@@ -136,38 +162,30 @@ class Variants:
         family = self._family(call)
         pattern = self.pattern(call)
         is_fixed = family.needs_numbers or family.has_side_effects or reads.inspects_numbers
-        variant = None
-        if pattern != call.rows and not is_fixed:
+        variant, loose = None, set() if family.has_side_effects else family.changing(call)
+        if is_fixed:
+            pattern = call.rows
+        if pattern != call.rows or loose:
             try:
-                variant = self._build(call, pattern, reads, family)
+                variant = self._build(call, pattern, reads, family, loose)
             except _native.InternalError:
                 raise
             except Exception as error:
                 # If the fault is not the dim's, the trace with numbers raises it again.
-                _native.log(f"{self._subject.name} keeps its row counts fixed: {error}")
+                _native.log(f"{self._subject.name} keeps its sizes fixed: {error}")
         if variant is None:
-            variant = self._build(call, call.rows, reads, family)
+            variant = self._build(call, call.rows, reads, family, ())
             family.needs_numbers |= pattern != call.rows
+            family.needs_values |= bool(loose)
         family.add(variant)
         if call.rows not in family.met:
             family.met = [*family.met[-MOST_REMEMBERED:], call.rows]
         return variant
 
-    def _record(
-        self, call: Call, pattern: rows.Pattern, reads: Reads, history: History
-    ) -> Recording:
-        before = history.kinds
-        while True:
-            try:
-                return self._subject.record(call, pattern, reads, history)
-            except (TypeError, ValueError, IndexError):
-                # A constant that became an input may be one that a size depends on.
-                if not history.compile_more_in():
-                    history.kinds = before
-                    raise
-
-    def _build(self, call: Call, pattern: rows.Pattern, reads: Reads, family: Family) -> Variant:
-        recording = self._record(call, pattern, reads, family.constants[pattern])
+    def _build(
+        self, call: Call, pattern: rows.Pattern, reads: Reads, family: Family, loose: Collection[int]
+    ) -> Variant:
+        recording = Attempts(self._subject, call, pattern, reads, loose).record(family.lessons)
         is_changed = reads.has_drawn() or not reads.guards.cheap_ones_hold()
         if callbacks := recording.trace.callbacks:
             reads = self._subject.reads(call, {getattr(f, "__code__", f) for f in callbacks})

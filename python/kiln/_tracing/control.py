@@ -17,14 +17,15 @@ class _TraceAgain(Exception):
     """A body has written another array, or a carry that began as a number has met one."""
 
 
-@contextmanager
-def without_writes(construct: str) -> Iterator[None]:
-    with current().memory.region(construct) as region:
-        yield
+def without_writes(construct: str, function: Callable[[], list[Value]]) -> list[Value]:
+    trace = current()
+    with trace.memory.region(construct) as region:
+        values = trace.tie_effects(region, function())
     if region.written:
         raise refusals.TracingError(
             f"{construct} cannot write an array that it did not make: write to a .copy() of it"
         )
+    return values
 
 
 class _Written:
@@ -42,6 +43,7 @@ class _Written:
             self._trace.memory.assign(allocation, value)
 
     def has_grown(self, region: Region) -> bool:
+        self._trace.memory.settle()
         found = [allocation for allocation in region.written if allocation not in self.allocations]
         self.allocations += found
         return bool(found)
@@ -128,8 +130,9 @@ def while_loop(
     loop = _Loop(init, "kiln.while_loop")
 
     def condition(values: Sequence[Value]) -> Any:
-        with loop.trip(values) as carry, without_writes("the condition of kiln.while_loop"):
-            return trace.lower(cond_fun(carry))
+        with loop.trip(values) as carry:
+            construct = "the condition of kiln.while_loop"
+            return without_writes(construct, lambda: [trace.lower(cond_fun(carry))])[0]
 
     def body(values: Sequence[Value]) -> Any:
         with loop.trip(values) as carry:

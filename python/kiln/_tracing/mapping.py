@@ -55,6 +55,7 @@ def vmap(
             results, result_skeleton = flatten(function(*tree[0], **tree[1]))
             written.extend(i for i, v in zip(mapped, fresh, strict=True) if rows[i].value is not v)
             values = [trace.array(x).value for x in (*results, *(rows[i] for i in written))]
+            values = trace.tie_effects(region, values)
         if region.written or edits.found():
             raise refusals.TracingError(refusals.SHARED_WRITE)
         if trace.surroundings.draws() != draws:

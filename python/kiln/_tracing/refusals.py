@@ -19,30 +19,48 @@ class TracingError(TypeError):
     __module__ = "kiln"
 
 
+class NumPyWritten(TracingError):
+    """A NumPy array is to change in a way that only a traced one can."""
+
+    def __init__(self, array: np.ndarray | None = None) -> None:
+        super().__init__(NUMPY_TARGET)
+        self.array = array
+
+
 # Why Python wanted the value of a traced array.
-TRUTH = (
-    "In place of `if`, `while`, `and` or `or`, use np.where, &, |, kiln.cond or kiln.while_loop."
+_UNSEEN = (
+    "Kiln cannot follow this code: it has no source, or is a generator, a property, an operator "
+    "or the filter of a comprehension."
 )
+TRUTH = f"{_UNSEEN} Move the test to a plain function, or use np.where, &, | or kiln.cond."
 INTEGER = (
-    "A range, a list or a size needs an int: loop with kiln.scan, write x.shape[0] for "
-    "len(x), and pass like=x to np.zeros or np.arange."
+    "A list, a tuple or a range outside a `for` needs a Python int: use an array, and a `for` "
+    "statement."
 )
-NUMBER = "In place of float, int, round and `math`, use astype and NumPy's functions."
+NUMBER = "Use NumPy's functions on it, which keep it traced."
 KEY = "It cannot be the key of a dict, or a member of a set."
-INDEX = "To index a NumPy array or a list with it, write kiln.asarray(constant)[traced]."
+INDEX = "To index a list with it, make that an array."
 _STORED = (
-    "cannot be stored in a NumPy array that the function made or read from outside. Make that "
-    "array with like=x or kiln.asarray, pass it as an argument, or keep it in a kiln.State."
+    "cannot be stored in a NumPy array from outside the function, or from code that Kiln cannot "
+    "follow. Pass that array as an argument, write to a .copy(), or keep it in a kiln.State."
 )
 STORE = f"It {_STORED}"
-CONVERSION = (
-    "In place of np.asarray or np.array write kiln.asarray, and for a cast x.astype(dtype)."
-)
-SCIPY = (
-    "Of SciPy only the ufuncs can be traced: for logsumexp, softmax and solve_triangular use "
-    "kiln.special, and for anything else kiln.callback."
-)
+CONVERSION = "Where Kiln cannot follow the code, write kiln.asarray in place of np.asarray."
+SCIPY = "Kiln has no form of this function of SciPy: run it on the host with kiln.callback."
 STATIC = " If it comes from an argument, name that in static_argnums."
+
+PATHS = "{}, so no one graph can serve: give it one type and shape on every path"
+ONCE = "the body of {} is traced once, so it cannot be one that {}"
+RESIZED = (
+    "the body of {} is traced once, so it cannot add to a {} or take from it: fill an array "
+    "that is made beforehand"
+)
+EITHER_CONTAINER = (
+    "a {} is changed that may be one of several, since a branch or loop assigned its variable: "
+    "change a copy"
+)
+LAZY_BREAK = "a loop over an iterator cannot end on a traced condition: go over a range or an array"
+AMBIGUOUS = "the truth of an array of several elements is ambiguous: use .any() or .all()"
 
 LEAKED = (
     "a traced value is used after its function returned, or in another thread; "
@@ -55,9 +73,10 @@ LOGGED = (
 LAZY_RESULT = "a jitted function cannot return a generator or other iterator: return a list"
 LIST = "a list of numbers is taken as an array, so {}: pass {}"
 READ_ONLY = "assignment destination is read-only"
-LAYOUT_IN_DOUBT = (
+MEMORY_IN_DOUBT = (
     "this array may share memory with one that was written since: in NumPy that depends on their "
-    "layout. Before reshaping the array that is written, or the one that is read, take its .copy()"
+    "layout, or on the path through a branch or loop. Take a .copy() before reshaping either, or "
+    "before assigning a part of it to a variable there"
 )
 NUMPY_TARGET = f"a traced value {_STORED}"
 SAVED_TARGET = "a saved function cannot write a kiln.Array from outside: keep it in a kiln.State"

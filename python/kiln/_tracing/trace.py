@@ -15,8 +15,9 @@ from kiln import _foreign, _native
 from kiln._native import Value
 from kiln._tracing import refusals
 from kiln._tracing.constants import Constants, History
+from kiln._tracing.numbers import Known, Numbers
 from kiln._tracing.refusals import TracingError
-from kiln._tracing.views import Memory, View
+from kiln._tracing.views import Memory, Region, View
 
 _NUMBERS = (bool, int, float)
 _INTEGERS = (int, np.integer, np.bool_)
@@ -26,8 +27,9 @@ _SETTINGS = {bool, int, str, type(None), type(...), Value}  # The graph takes th
 class Traced:
     """What stands for an array or a number while a function is traced. See tracer.py."""
 
-    __slots__ = ("owner",)
+    __slots__ = ("known", "owner")
     owner: Trace
+    known: Known | None
 
     @property
     def value(self) -> Value:
@@ -114,6 +116,14 @@ class Trace:
         self.holds_numbers = False  # Whether Python's numbers must stay Python's.
         self.needs_numbers = False  # Whether Python asked for the value of a number or size.
         self.refusals: list[TracingError] = []
+        self.numbers = Numbers({}, (), ())
+        self.attempt: Any = None  # See _imperative/attempt.py.
+        self.operations = 0  # How many the user's code has asked for.
+        self.failures: list[Exception] = []  # What the call raises for each of its assertions.
+        self.formatted: list[tuple[Traced, Callable[[Any], str]]] = []  # See `placeholder`.
+        # Each assertion and print takes this scalar and gives the next, which keeps them in order.
+        self._no_effects = graph.call("zeros", (), np.int32)
+        self._effects = self.memory.allocate(self._no_effects, is_outside=True).allocation
         self._tracer = tracer
         self._names: dict[str, int] = {}  # How often each has been asked for.
         self._origins: dict[tuple[str, int], int] = {}
@@ -148,11 +158,13 @@ class Trace:
         self.bound.append((source, value))
         return value
 
-    def locate(self) -> None:
-        """Ascribes the ops and constants that come next to the user's current line."""
+    def locate(self, position: tuple[str, int] | None = None) -> None:
+        """Ascribes the ops and constants that come next to a line, or to the user's current one."""
         self._require_dispatch()
-        frame = refusals.user_frame()
-        position = (frame.f_code.co_filename, frame.f_lineno)
+        self.operations += 1
+        if position is None:
+            frame = refusals.user_frame()
+            position = (frame.f_code.co_filename, frame.f_lineno)
         self.graph.origin = self._origins.setdefault(position, len(self._origins))
         self.constants.line = position
 
@@ -196,7 +208,7 @@ class Trace:
         if not isinstance(item, np.ndarray):
             return self.wrap(value, True)
         array = self.allocate(value, item.flags.c_contiguous)
-        array.storage.allocation.refusal = refusals.NUMPY_TARGET
+        array.storage.allocation.source = item
         return array
 
     def operand(self, item: Any) -> Any:
@@ -214,6 +226,10 @@ class Trace:
         if issubclass(kind, Traced):
             if item.owner is not self:
                 raise TracingError(refusals.LEAKED)
+            if item.known is not None:
+                if item.known.sources <= self.numbers.pinned:
+                    return self.lower(item.known.value)
+                self.numbers.used |= item.known.sources
             view = item.storage
             self._is_ordered &= view is None or view.is_ordered
             return item.value
@@ -235,6 +251,26 @@ class Trace:
         if not issubclass(kind, np.generic | type) and _foreign.is_array(item):
             return self.lower(self.array(item))
         return item
+
+    def add_effect(self, effect: Callable[[Value], Value]) -> None:
+        self.memory.assign(self._effects, effect(self._effects.value))
+
+    def effects(self) -> Value | None:
+        """A zero that needs them all, if there are any."""
+        return None if self._effects.value is self._no_effects else self._effects.value
+
+    def tie_effects(self, region: Region, values: list[Value]) -> list[Value]:
+        """For a region that cannot pass them out: they take place if its results are needed."""
+        if self._effects not in region.written:
+            return values
+        has_run = self.graph.call("equal", self._effects.value, 0)
+        self._effects.version = region.written.pop(self._effects)
+        return [x if x is None else self.graph.call("check", x, has_run, "effects") for x in values]
+
+    def placeholder(self, item: Traced, show: Callable[[Any], str]) -> str:
+        """Text for a value that is not known yet. `print` puts what `show` gives in its place."""
+        self.formatted.append((item if item.storage is None else self.allocate(item.value), show))
+        return f"{item!r}#{len(self.formatted) - 1}"
 
     def annotate(self, origin: int, message: str) -> str:
         """Adds the user's line to the message of an error that a call may raise."""

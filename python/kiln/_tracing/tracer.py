@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,15 +14,32 @@ from kiln._tracing import functions, refusals, ufuncs
 from kiln._tracing.methods import Methods, Writing
 from kiln._tracing.refusals import TracingError
 from kiln._tracing.steps import Index, Reshape, Step, reshape_shares
-from kiln._tracing.trace import Trace, Traced, current
+from kiln._tracing.trace import Trace, Traced, active, current
 from kiln._tracing.views import View
 
 
+_OF_TWO = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"//": operator.floordiv, "%": operator.mod, "**": operator.pow, "@": operator.matmul},
+    **{"&": operator.and_, "|": operator.or_, "^": operator.xor},
+    **{"<<": operator.lshift, ">>": operator.rshift, "==": operator.eq, "!=": operator.ne},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+}
+_OF_ONE = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "abs": abs}
+
+
 def operate(symbol: str, *operands: Any) -> Any:
+    if not any(type(x) is Tracer and x.known for x in operands):
+        return _operate(symbol, *operands)
+    plain: Any = (_OF_ONE if len(operands) == 1 else _OF_TWO)[symbol]
+    return current().numbers.follow(plain, operands, lambda: _operate(symbol, *operands))
+
+
+def _operate(symbol: str, *operands: Any) -> Any:
     trace = current()
     scalars = [x for x in operands if type(x) is Tracer]
     if symbol == "*" and scalars and list in map(type, operands) and is_integer(scalars[0]):
-        scalars[0]._refuse(refusals.INTEGER)  # Python would repeat the list.
+        return operator.mul(*(x if type(x) is list else operator.index(x) for x in operands))
     if not (scalars and any(x.value.is_size for x in scalars)):
         operands = tuple(map(trace.operand, operands))
     if symbol == "//" and all(type(x) in (Tracer, int) for x in operands):
@@ -73,6 +91,7 @@ class Tracer(Traced, Methods):
 
     def __init__(self, owner: Trace, held: Any) -> None:
         self.owner = owner
+        self.known = None
         self._held = held
 
     @staticmethod
@@ -111,7 +130,9 @@ class Tracer(Traced, Methods):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("item", "tolist"):
-            self._refuse(refusals.NUMBER)
+            if self.ndim > 0 and not (name == "item" and self.size == 1):
+                self._refuse(refusals.NUMBER)
+            return self._as_number
         if not name.startswith("_") and hasattr(self.__class__, name):
             raise refusals.unsupported(f"the attribute {name} of an array or number")
         if self.storage and self.storage.allocation.is_list and hasattr(list, name):
@@ -159,6 +180,11 @@ class Tracer(Traced, Methods):
         items = tuple(map(_index_operand, items))
         return trace.apply(trace.graph.update_at, self, items, method, trace.operand(values))
 
+    def _as_number(self) -> Any:
+        dtype = {"b": bool, "f": np.float64}.get(self.dtype.kind, np.int64)
+        scalar = self.reshape(())[()].astype(self.dtype if self.dtype == np.uint64 else dtype)
+        return self.owner.wrap(scalar.value.weakened())
+
     def _as_array(self) -> Any:
         return current().allocate(current().call("asarray", self).value)
 
@@ -179,24 +205,40 @@ class Tracer(Traced, Methods):
         self.owner.refusals.append(refusal)
         raise refusal
 
-    def __bool__(self) -> NoReturn:
-        self._refuse(refusals.TRUTH)
+    def _needed(self, advice: str) -> Any:
+        """Its value in this call, if it follows from the integers among the arguments."""
+        numbers = self.owner.numbers
+        if self.known is None:
+            self._refuse(advice)
+        is_real = any(type(numbers.given[i]) is float for i in self.known.sources - numbers.pinned)
+        if is_real and advice is not refusals.INTEGER:
+            self._refuse(advice)
+        return numbers.pin(self.known)
+
+    def __bool__(self) -> bool:
+        return bool(self._needed(refusals.TRUTH))
 
     def __index__(self) -> int:
         if not refusals.is_called_with_like():
-            self._refuse(refusals.INTEGER)
+            return operator.index(self._needed(refusals.INTEGER))
         # NumPy 2.5 parses the shape of np.zeros before it looks at like=. It then passes on the
         # arguments as they were, so any number will do, provided that the call does come to Kiln.
         self.owner.awaits_like = True
         return 0
 
-    def __float__(self, *digits: Any) -> NoReturn:
+    def __float__(self) -> float:
+        return float(self._needed(refusals.NUMBER))
+
+    def __int__(self) -> int:
+        return int(self._needed(refusals.NUMBER))
+
+    def __round__(self, *digits: Any) -> NoReturn:
         self._refuse(refusals.NUMBER)
 
-    __int__ = __complex__ = __round__ = __trunc__ = __float__
+    __complex__ = __trunc__ = __round__
 
-    def __hash__(self) -> NoReturn:  # type: ignore[override]
-        self._refuse(refusals.KEY)
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self._needed(refusals.KEY))
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
         self._refuse(refusals.CONVERSION)
@@ -205,8 +247,12 @@ class Tracer(Traced, Methods):
         self._refuse(refusals.CONVERSION)
 
     def __format__(self, specification: str) -> str:
-        self.owner.needs_numbers |= self._typed.is_weak
-        return repr(self)
+        if self.known and self.known.sources <= self.owner.numbers.pinned:
+            return format(self.known.value, specification)
+        self.owner.needs_numbers |= self._typed.is_weak and len(self.owner.memory.regions) == 1
+        if self.owner is not active():
+            return repr(self)
+        return self.owner.placeholder(self, f"{{:{specification}}}".format)
 
     def __str__(self) -> str:
         return format(self)
@@ -276,7 +322,7 @@ class ArrayTracer(Tracer, Writing):
         return ArrayTracer(trace, self._held.then(type(step)(*map(trace.lower, step))))
 
     def _reshaped(self, shape: tuple[Any, ...], ravels: bool) -> Any:
-        view = self._view(Reshape(shape))
+        view = self._view(Reshape(tuple(map(self.owner.numbers.prefer, shape))))
         is_whole = self._held.parent is None and self._held.allocation.is_dense
         before, after = self._typed.shape, view.value.shape
         shares = is_whole or reshape_shares(before, self._held.strides, after, ravels)

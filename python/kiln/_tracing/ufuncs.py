@@ -130,7 +130,7 @@ def writable(target: Any) -> Any:
     """The traced array that a function is to write."""
     if not isinstance(target, Traced | _native.Array):
         if isinstance(target, np.ndarray):
-            raise refusals.TracingError(refusals.NUMPY_TARGET)
+            raise refusals.NumPyWritten(target)
         raise TypeError(f"only an array can be written, not a {type(target).__name__}")
     array = current().array(target)
     if array.storage is None:

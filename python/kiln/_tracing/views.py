@@ -6,8 +6,9 @@ steps to that value. A write goes back through them, and gives the allocation a 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,11 @@ from kiln._tracing.steps import (
     Strides,
     WritableStep,
     dense_strides,
+    is_dense,
     is_static,
 )
+
+Version = tuple[Value, int, int]  # An allocation's value, `written_at` and `seen_at`.
 
 
 class Allocation:
@@ -31,29 +35,65 @@ class Allocation:
         "is_list",
         "is_unknown",
         "kind",
+        "memory",
         "refusal",
+        "seen_at",
+        "source",
         "suspects",
         "value",
+        "written_at",
     )
 
-    def __init__(self, value: Value, born: int, is_dense: bool) -> None:
+    def __init__(self, memory: Memory, value: Value, born: int, is_dense: bool) -> None:
+        self.memory = memory
         self.value = value
         self.born = born  # How many regions had begun.
         self.is_dense = is_dense  # Whether NumPy's array is known to be row-major.
         self.kind: type = np.ndarray  # The class that it has in the plain function.
         self.is_list = False  # Whether it stands for a list of numbers.
         self.refusal = ""  # Why it cannot be written.
-        self.suspects: list[Allocation] | None = None  # All that may share its memory in NumPy.
-        self.is_unknown = False  # Whether one of the others was written.
+        self.source: np.ndarray | None = None  # The NumPy array that it is a constant for.
+        # All that may be the same memory in NumPy, each with a flag that says whether it is. That
+        # is None if they may only overlap, and then a write to one makes the other unknown.
+        self.suspects: dict[Allocation, Any] = {}
+        self.is_unknown = False
+        # By the memory's clock: its last write, and the last of any that its value includes.
+        self.written_at, self.seen_at = 0, memory.clock
 
     def current(self) -> Value:
-        if self.is_unknown:
-            raise refusals.TracingError(refusals.LAYOUT_IN_DOUBT)
-        return self.value
+        value = self.value
+        if self.is_unknown or self.suspects:
+            later = self.unseen()
+            if self.is_unknown or any(self.suspects[other] is None for other in later):
+                raise refusals.TracingError(refusals.MEMORY_IN_DOUBT)
+            for other in later:
+                value = self.memory.graph.call("where", self.suspects[other], other.value, value)
+        return value
+
+    def unseen(self) -> list[Allocation]:
+        later = (other for other in self.suspects if other.written_at > self.seen_at)
+        return sorted(later, key=lambda other: other.written_at)
+
+    def link(self, other: Allocation, flag: Any) -> None:
+        self.suspects[other] = other.suspects[self] = flag
 
     def may_share_with(self, other: Allocation) -> None:
-        self.suspects = other.suspects = other.suspects or [other]
-        self.suspects.append(self)
+        for suspect in (other, *other.suspects):
+            self.link(suspect, None)
+
+    def require_writable(self) -> None:
+        if self.source is not None:
+            raise refusals.NumPyWritten(self.source)
+        if self.refusal:
+            raise refusals.TracingError(self.refusal)
+
+    @property
+    def version(self) -> Version:
+        return self.value, self.written_at, self.seen_at
+
+    @version.setter
+    def version(self, version: Version) -> None:
+        self.value, self.written_at, self.seen_at = version
 
 
 class Region:
@@ -63,8 +103,10 @@ class Region:
         self.construct = construct
         self.start = start
         self.is_open = True
-        self.written: dict[Allocation, Value] = {}  # The older ones, with their values before.
+        self.born: list[Allocation] = []
+        self.written: dict[Allocation, Version] = {}  # The older ones, as they were before.
         self.results: dict[Allocation, Value] = {}  # The same with their values at its end.
+        self.versions: dict[Allocation, Version] = {}
 
 
 class Memory:
@@ -73,32 +115,68 @@ class Memory:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.regions = [Region("", 0)]
-        self._begun = 0
+        self.begun = 0
+        self.clock = 0  # It counts the writes.
+        self.unknown = 0  # How many allocations have become so.
 
     def allocate(self, value: Value, is_dense: bool = True, is_outside: bool = False) -> View:
-        born = 0 if is_outside else self._begun
-        return View(self, Allocation(value, born, is_dense or value.ndim <= 1), value)
+        born = 0 if is_outside else self.begun
+        allocation = Allocation(self, value, born, is_dense or value.ndim <= 1)
+        if born and len(self.regions) > 1:
+            self.regions[-1].born.append(allocation)
+        return View(self, allocation, value)
 
     def assign(self, allocation: Allocation, value: Value) -> None:
         region = self.regions[-1]
         if allocation.born < region.start:
-            region.written.setdefault(allocation, allocation.value)
-        allocation.value = value
-        for other in allocation.suspects or ():
-            other.is_unknown |= other is not allocation
+            region.written.setdefault(allocation, allocation.version)
+        self.clock += 1
+        allocation.version = value, self.clock, self.clock
+
+    def settle(self, kept: Collection[Allocation] = ()) -> None:
+        """Passes the writes of the innermost region's allocations on to the older ones that they
+        may be, and forgets that they may. Those that are `kept` will do so later.
+        """
+        region = self.regions[-1]
+        pairs = [(x, own) for own in region.born for x in own.suspects if x.born < region.start]
+        for older, own in pairs:
+            if own not in older.suspects or own in kept or own.written_at <= older.seen_at:
+                continue
+            if any(older.suspects[other] is None for other in older.unseen()):
+                self.unknown += not older.is_unknown
+                older.is_unknown = True
+            elif not older.is_unknown:
+                self.assign(older, older.current())
+        for older, own in pairs:
+            older.suspects.pop(own, None)
 
     @contextmanager
     def region(self, construct: str) -> Iterator[Region]:
         """At its end the older allocations are as they were: the construct must pass them out."""
-        self._begun += 1
-        region = Region(construct, self._begun)
+        self.begun += 1
+        region = Region(construct, self.begun)
+        with self.reopened(region):
+            try:
+                yield region
+            except BaseException:
+                self.settle(region.born)
+                raise
+            self.settle()
+            region.results = {x: x.value if x.is_unknown else x.current() for x in region.written}
+
+    @contextmanager
+    def reopened(self, region: Region) -> Iterator[None]:
+        """The allocations are meanwhile as they were at the region's end."""
         self.regions.append(region)
+        region.is_open = True
+        for allocation, version in region.versions.items():
+            allocation.version = version
         try:
-            yield region
+            yield
         finally:
             self.regions.pop().is_open = False
             for allocation, before in region.written.items():
-                region.results[allocation], allocation.value = allocation.value, before
+                region.versions[allocation], allocation.version = allocation.version, before
 
 
 class View:
@@ -132,6 +210,12 @@ class View:
             return dense_strides(self.latest.shape)
         return self._strides
 
+    @property
+    def is_row_major(self) -> bool:
+        if self.parent is None:
+            return self.allocation.is_dense
+        return self._strides is not None and is_dense(self.latest.shape, self._strides)
+
     def then(self, step: Step) -> View:
         before = self.read()
         view = View(self.memory, self.allocation, step.read(self.memory.graph, before))
@@ -164,8 +248,9 @@ class View:
         """The value has the dtype and shape of the view."""
         if self.refusal:
             raise ValueError(self.refusal)
-        if self.allocation.refusal:
-            raise refusals.TracingError(self.allocation.refusal)
+        self.allocation.require_writable()
+        for suspect in self.allocation.suspects:
+            suspect.require_writable()
         written, view = [], self
         while view.parent is not None:
             assert isinstance(view.step, WritableStep)

@@ -1,0 +1,1 @@
+"""From a function's code to code that calls Kiln wherever a traced value could not act alone."""
