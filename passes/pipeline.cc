@@ -12,6 +12,7 @@
 #include "passes/loops/hoist.h"
 #include "passes/loops/prune_bodies.h"
 #include "passes/loops/sequences.h"
+#include "passes/masks.h"
 #include "passes/placement.h"
 #include "passes/relax.h"
 #include "passes/simplify.h"
@@ -36,6 +37,7 @@ struct Pass {
 std::vector<Pass> pass_list() {
   return {
       {"prune", prune_bodies, &Options::optimize, {Op::Loop, Op::Branch}},
+      {"masks", reduce_under_masks, &Options::optimize, {Op::Scatter}},
       {"sequences", multiply_sequences, &Options::optimize, {Op::Loop}},
       {"simplify", simplify, &Options::optimize},
       {"indexing", lower_indexing, nullptr, {Op::Index, Op::IndexUpdate}},

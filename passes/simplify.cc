@@ -218,6 +218,23 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
   return broadcast_to(result, node.shape);
 }
 
+// Many terms for a small array need not wait for the terms before them, so one kernel can add both.
+Value add_apart(const kiln::Graph& builder, const Node& node, Values operands) {
+  constexpr double kFewestTerms = 4096, kFewestTermsEach = 16;
+  Symbols& symbols = ir::symbols_of(builder);
+  const Value x = operands[0];
+  const Extent elements = symbols.product(x.shape());
+  const double terms = symbols.estimate(symbols.product(operands[1].shape()));
+  const bool is_chained =
+      is(x, Op::IndexUpdate) || (is(x, Function::Add) && is(ir::operand_of(x, 1), Op::IndexUpdate));
+  if (!is_chained || node.reduction != Reduction::Sum || !elements.is_static() ||
+      terms < std::max(kFewestTerms, kFewestTermsEach * symbols.estimate(elements))) {
+    return {};
+  }
+  operands[0] = builder.full(x.shape(), -0.0).astype(x.dtype());
+  return x + ir::emit(builder, node, operands);
+}
+
 // The node on what its first operand broadcasts, which is less to check or to send.
 Value on_source(const kiln::Graph& builder, const Node& node, Values operands) {
   if (!is(operands[0], Op::Broadcast)) return {};
@@ -242,7 +259,8 @@ Value simplify_node(const kiln::Graph& builder, const Node& node, const Values& 
       return node.shape[node.axis()] == 1 ? operands[0] : Value();
     case Op::IndexUpdate:
     case Op::Scatter:
-      return std::ranges::count(operands[1].shape(), 0) > 0 ? operands[0] : Value();
+      if (std::ranges::count(operands[1].shape(), 0) > 0) return operands[0];
+      return add_apart(builder, node, operands);
     case Op::Check:
       return equals(operands[1], 1) ? operands[0] : on_source(builder, node, operands);
     case Op::Transfer:

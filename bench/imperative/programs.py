@@ -1,4 +1,4 @@
-"""Twenty programs as people write them, with Python's loops and branches. Numba takes each as it is.
+"""Twenty programs as people write them, with Python's loops and branches. Numba takes them too.
 
 A maker gives a program's arguments from a random generator. Where a program has a gradient, that is
 of the sum of its first result, for its first argument.
@@ -312,7 +312,11 @@ PROGRAMS = [
     Program(shell_sort, lambda r: [r.normal(size=100_000)]),
     Program(count_primes, lambda r: [5_000_000]),
     Program(ising_sweeps, lambda r: [r.choice([-1, 1], (128, 128)), r.random((50, 128, 128)), 0.4]),
-    Program(lomb_scargle, lambda r: [r.normal(size=1000), r.uniform(0, 50, 1000), 1 + r.random(900)], True),
+    Program(
+        lomb_scargle,
+        lambda r: [r.normal(size=1000), r.uniform(0, 50, 1000), 1 + r.random(900)],
+        True,
+    ),
     Program(savings_policy, lambda r: [np.array([1.0, 1.03]), np.linspace(0, 20, 500)], True),
     Program(adaptive_filter, lambda r: [r.normal(size=100_000), r.normal(size=100_000)], True),
 ]

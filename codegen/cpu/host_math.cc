@@ -74,6 +74,11 @@ class MathWriter {
   // The power is applied in two halves, so that the last multiplication itself overflows or rounds
   // to a subnormal. A NaN passes through r.
   Text exp() {
+    if (type_.width == 1) {
+      open_usual_case(text("__builtin_elementwise_abs(x) < {}", number(0.65 * format_.bias)));
+      const Text shifted = shifted_exponent("x"), rest = rest_of("x", shifted);
+      close_usual_case(text("({} + 1) * {}", rest, power_of(shifted)));
+    }
     const Reduced parts = reduce();
     return text("({} + 1) * {} * {}", parts.rest, parts.half, parts.other_half);
   }
@@ -97,14 +102,16 @@ class MathWriter {
   }
 
   Text log() {
-    const Text tiny = text("x < {}", number(std::ldexp(1, 1 - format_.bias)));
+    const Text least_normal = number(std::ldexp(1, 1 - format_.bias));
+    if (type_.width == 1) {
+      const uint64_t normals = uint64_t{2} * format_.bias << format_.mantissa_bits;
+      open_usual_case(text("{} - {} < {}{}", bits("x"), bits(least_normal), normals, suffix()));
+      close_usual_case(log_of_normal("x", number(0)));
+    }
+    const Text tiny = "x < " + least_normal;
     const Text normal = let(text("{} ? x * {} : x", tiny, number(0x1p60)));
-    const Text biased = biased_exponent(normal);
-    const Text mantissa = real(
-        text("{} - (({} - {}) << {})", bits(normal), biased, format_.bias, format_.mantissa_bits));
-    const Text exponent =
-        let(text("{} - ({} ? {} : {})", exponent_of(biased), tiny, number(60), number(0)));
-    return with_limits("x", logarithm(let(mantissa + " - 1"), exponent));
+    return with_limits("x",
+                       log_of_normal(normal, text("({} ? {} : {})", tiny, number(60), number(0))));
   }
 
   // The mantissa of 1 + x, less one, comes from x itself, and so is not rounded while x is small.
@@ -139,6 +146,24 @@ class MathWriter {
   }
 
  private:
+  // A scalar can branch around the steps that only extreme arguments need. The result is the same.
+  void open_usual_case(const Text& test) {
+    unit_.helpers.open(text("if (__builtin_expect({}, 1))", test));
+  }
+  void close_usual_case(const Text& result) {
+    unit_.helpers.line("return {};", result);
+    unit_.helpers.close();
+  }
+
+  // Of `normal` over 2^excess.
+  Text log_of_normal(const Text& normal, const Text& excess) {
+    const Text biased = biased_exponent(normal);
+    const Text mantissa = real(
+        text("{} - (({} - {}) << {})", bits(normal), biased, format_.bias, format_.mantissa_bits));
+    const Text exponent = let(text("{} - {}", exponent_of(biased), excess));
+    return logarithm(let(mantissa + " - 1"), exponent);
+  }
+
   void divide_if_any(const Text& test) {
     unit_.helpers.line("if (__builtin_expect(__builtin_reduce_or({}) != 0, 0)) return x / y;",
                        test);

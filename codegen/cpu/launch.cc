@@ -24,8 +24,8 @@ class EntryPrinter {
     for (const ir::Step* step : sequence_.steps) print(*step);
     SourceWriter out;
     out.open(
-        text("\nextern \"C\" void {}(void* const* buffers, const i64* sizes, Status* status, "
-             "ParallelFor parallel_for, bool (*should_stop)(), "
+        text("\nextern \"C\" void {}(void* const* __restrict buffers, const i64* sizes, "
+             "Status* status, ParallelFor parallel_for, bool (*should_stop)(), "
              "void (*watched_for)(void (*)(void*, i64), void*, i64, Status*))",
              context_.entry));
     for (const int symbol : entry_.symbols) out.line("i64 n{0} = sizes[{0}];", symbol);

@@ -68,6 +68,19 @@ bool runs_along_far_rows(const ir::Kernel& kernel, const ir::Program& program) {
   return runs;
 }
 
+// Whether each row makes its own number of light trips that look things up. In a vector the rows
+// would wait for the longest, and each lane would still load by itself.
+bool chases_indices(const ir::Kernel& kernel, const ir::Program& program) {
+  bool ends_alone = false;
+  ir::for_each_nest(kernel.nests, [&](const ir::Nest& nest) {
+    ends_alone |= nest.kind == ir::Nest::Kind::Loop && nest.condition >= 0;
+  });
+  return ends_alone && std::ranges::any_of(kernel.loops, [&](const ir::ColumnLoop& loop) {
+           return loop.trips > 1 && is_indirect_along(loop, ir::kRow) &&
+                  cost_of(loop, program, kRowOrColumn) <= kSpillingCycles;
+         });
+}
+
 void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int native,
                    const ScheduleOverrides& overrides, Schedule& schedule) {
   int64_t longest = 1;
@@ -104,6 +117,7 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
                                     is_indirect_along(kernel.loops[0], ir::kRow));
     if (runs_along_far_rows(kernel, program))
       schedule.row_width = std::min<int>(schedule.row_width, kMostRunningRows);
+    if (chases_indices(kernel, program)) schedule.row_width = 1;
     if (overrides.width > 0) schedule.row_width = overrides.width;
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {

@@ -28,16 +28,19 @@ class Lifetimes {
         for (const ir::Step* inner : sequence.steps) {
           // The kernels of a GPU launch may overlap, and share one list of pointers.
           if (program_.targets[step.device_index].device.is_host()) ++now_;
-          unseen.merge(variables_set_in(*inner, true));
+          counters_.merge(variables_set_in(*inner, false));
+          const std::set<int> own = variables_set_in(*inner, true);
           for (const BufferId buffer : ir::footprint_of(program_, *inner).buffers()) {
             if (!sequence.on_chip.contains(buffer)) touch(buffer);
+            if (!program_.elements(buffer).is_static())
+              set_beside_[buffer].insert(own.begin(), own.end());
           }
         }
       }
       if (step.barrier >= 0) touch(step.barrier);
       if (step.step == nullptr) continue;
       const auto* control = std::get_if<ir::Control>(&step.step->action);
-      if (control != nullptr) unseen.insert(control->counter);
+      if (control != nullptr) counters_.insert(control->counter);
       if (control != nullptr && control->condition >= 0) touch(control->condition);
       for (const auto& body : step.bodies) walk(body);
       // A buffer that was written before a loop and is used in it must live through every trip.
@@ -50,8 +53,15 @@ class Lifetimes {
     }
   }
 
+  // The variables that change with no step to allocate the buffer anew.
+  std::set<int> unseen_by(BufferId buffer) {
+    if (program_.elements(buffer).is_static()) return {};
+    std::set<int> variables = set_beside_[buffer];
+    variables.insert(counters_.begin(), counters_.end());
+    return variables;
+  }
+
   std::map<BufferId, Lifetime> lifetimes;
-  std::set<int> unseen;  // The variables that change with no step to allocate for them.
 
  private:
   void touch(BufferId buffer) {
@@ -70,6 +80,8 @@ class Lifetimes {
   }
 
   ir::Program& program_;
+  std::set<int> counters_;
+  std::map<BufferId, std::set<int>> set_beside_;
   int now_ = 0;
 };
 
@@ -133,7 +145,7 @@ MemoryPlan plan_memory(ir::Program& program, const std::vector<PlannedStep>& ste
   const std::set<BufferId> mapped = find_mappable(program, steps);
   const auto room = [&](BufferId id) {
     const std::optional<Extent> bytes =
-        room_for(size_in_bytes(program, id), walker.unseen, program);
+        room_for(size_in_bytes(program, id), walker.unseen_by(id), program);
     if (!bytes)
       fail(ErrorKind::Value, "the size of an array follows a counter in too complicated a way");
     return *bytes;

@@ -68,7 +68,8 @@ double largest_array(const Graph& body) {
   body.has([&](const Node& node) {
     const bool is_passed_on = node.op == Op::Input || node.op == Op::Result ||
                               node.op == Op::IndexUpdate || node.op == Op::Check ||
-                              node.op == Op::Constant || is_view(node.op);
+                              node.op == Op::Constant || is_view(node.op) ||
+                              (node.op == Op::Iota && !node.shape[0].is_static());
     if (!is_passed_on)
       largest = std::max(largest, body.symbols->estimate(body.symbols->product(node.shape)));
     return false;

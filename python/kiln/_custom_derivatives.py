@@ -141,7 +141,11 @@ class custom_jvp(_WithRule):
         def jvp(primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
             result = self(*primals)
             pairs = zip(jvps, tangents, strict=True)
-            terms = [flatten(callee(rule)(tangent, result, *primals))[0] for rule, tangent in pairs if rule]
+            terms = [
+                flatten(callee(rule)(tangent, result, *primals))[0]
+                for rule, tangent in pairs
+                if rule
+            ]
             totals = [sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True)]
             return result, unflatten(flatten(result)[1], totals) if terms else None
 
@@ -150,7 +154,9 @@ class custom_jvp(_WithRule):
     def _derive(self, call: _Call, values: list[Value], seeds: list[Value]) -> list[Any]:
         if not self._rules:
             raise TypeError("a kiln.custom_jvp function has no derivative until defjvp is called")
-        pair = callee(self._rules[0])(*call.fixed.values(), call.varying(values), call.varying(seeds))
+        pair = callee(self._rules[0])(
+            *call.fixed.values(), call.varying(values), call.varying(seeds)
+        )
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError("the rule of a kiln.custom_jvp must return a pair (result, tangent)")
         rule = "a tangent must have the structure of its result"

@@ -40,7 +40,9 @@ def value_and_grad(
     """A function that gives the scalar result of `fun`, and its gradient for those arguments."""
 
     def both(*args: Any, **keywords: Any) -> tuple[Any, Tree]:
-        value, trees = gradients.differentiate(callee(fun), _positions(argnums), has_aux, args, keywords)
+        value, trees = gradients.differentiate(
+            callee(fun), _positions(argnums), has_aux, args, keywords
+        )
         return value, trees[0] if isinstance(argnums, int) else trees
 
     return _anywhere(both, fun, argnums)

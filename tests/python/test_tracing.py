@@ -101,58 +101,42 @@ def test_updates_by_index(device):
     assert results.tolist() == [[1, 1, 0, 2], [0, 7, 7, 0], [0, 1, 0, 3]]
 
 
+OUTSIDE = np.zeros(5)
+
+
 def assign_element(x):
-    np.zeros(5)[1] = x[0]
-
-
-def assign_integer(x):
-    np.zeros(5, int)[1] = x.argmax()
-
-
-def assign_slice(x):
-    np.zeros(5)[:2] = x[:2]
+    OUTSIDE[1] = x[0]
 
 
 def add_into_numpy(x):
-    total = np.zeros(5)
+    total = OUTSIDE
     total += x
+
+
+def generated(x):
+    yield 1 if x[0] > 0 else 0
 
 
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (lambda x: 1 if x[0] > 0 else 0, "kiln.cond"),
-        (lambda x: np.ones(9)[x.astype(int)], r"kiln.asarray\(constant\)\[traced\]"),
-        (lambda x: np.ones(9)[x.argmax()], r"kiln.asarray\(constant\)\[traced\]"),
-        (lambda x: range(x.argmax()), "static_argnums"),
-        (lambda x: float(x[0]), "static_argnums"),
+        (lambda x: next(generated(x)), "generator.*kiln.cond"),
+        (lambda x: ["a", "b"][x.argmax()], "make that an array"),
+        (lambda x: list(range(x.argmax())), "a `for` statement"),
         (lambda x: np.fft.fft(x), "numpy.fft.fft.*kiln.callback"),
         (lambda x: np.array2string(x), "array2string"),
         (lambda x: scipy.special.airy(x), "airy.*kiln.callback"),
         (lambda x: scipy.special.logsumexp(x), "kiln.special"),
         (lambda x: np.ones_like(x, order="F"), "numpy.ones_like with order="),
-        (lambda x: np.array([x[0], x[1]]), "write kiln.asarray"),
         (lambda x: {x[0]: 1}, "key of a dict"),
-        (assign_element, "stored in a NumPy array.*like=x"),
-        (assign_integer, "stored in a NumPy array.*like=x"),
-        (assign_slice, "stored in a NumPy array.*like=x"),
-        (add_into_numpy, "stored in a NumPy array.*like=x"),
+        (assign_element, "stored in a NumPy array from outside"),
+        (add_into_numpy, "stored in a NumPy array from outside"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(function, advice):
     with pytest.raises(kiln.TracingError, match=advice) as caught:
         kiln.jit(function)(np.ones(5))
     assert function.__name__ in [frame.name for frame in traceback.extract_tb(caught.tb)]
-
-
-def test_advice_survives_numpys_own_error():
-    with pytest.raises(TypeError, match="static_argnums"):
-        kiln.jit(lambda n: np.zeros(n))(3)
-
-
-def test_a_traced_axis_points_to_static_arguments():
-    with pytest.raises(ValueError, match="'axis'.*static_argnums"):
-        kiln.jit(lambda x, axis: x.sum(axis))(np.ones(3), 0)
 
 
 def test_an_integer_argument_must_fit_the_dtype_that_it_meets():

@@ -132,7 +132,6 @@ def write_shared(row, shared):
         (lambda: kiln.vmap(np.add, (0,))(A, A), "another structure"),
         (lambda: kiln.vmap(np.sin, "x")(A), "integers and None"),
         (lambda: kiln.vmap(np.sin, 0, None)(A), "differs from row to row"),
-        (lambda: kiln.vmap(lambda x: x[x > 0].sum())(A), "use where"),
         (lambda: kiln.vmap(lambda n: np.ones(n, like=n))(np.arange(3)), "differ from row to row"),
         (lambda: kiln.vmap(write_shared, (0, None))(A, kiln.asarray(TABLE)), "only its own rows"),
         (lambda: kiln.vmap(lambda x: x + RNG.normal())(A), "kiln.random"),

@@ -265,7 +265,7 @@ def test_a_call_that_fails_or_may_not_write_changes_nothing(device):
         ("np.outer(x, x).diagonal()[0] = 1", ValueError, "read-only"),
         ("x.sum()[...] = 1", TypeError, "item assignment"),
         ("y = np.outer(x, x).T * 2; y.ravel()[0] = 1; y + 1", kiln.TracingError, "layout"),
-        ("y = np.zeros(3); y += x", kiln.TracingError, "like=x"),
+        ("y = np.zeros(3); y += x", kiln.TracingError, "code that Kiln cannot follow"),
     ],
 )
 def test_writes_that_are_refused(write, error, message):

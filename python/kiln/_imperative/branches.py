@@ -158,7 +158,9 @@ def either(first: Any, rest: Block) -> Any:
 
 
 def _contains(item: Any, collection: Any) -> Any:
-    if isinstance(collection, Traced) or (isinstance(item, Traced) and type(collection) is np.ndarray):
+    if isinstance(collection, Traced) or (
+        isinstance(item, Traced) and type(collection) is np.ndarray
+    ):
         return truth((collection == item).any())
     if not isinstance(item, Traced) or type(collection) not in (tuple, list, set, frozenset):
         return item in collection

@@ -4,6 +4,7 @@ import builtins
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -32,7 +33,9 @@ def _following(original: Function, form: Function) -> Function:
     """Of numbers among the arguments, the result is known too, should Python need it."""
 
     def apply(*args: Any, **keywords: Any) -> Any:
-        return current().numbers.follow(functools.partial(original, **keywords), args, lambda: form(*args, **keywords))
+        return current().numbers.follow(
+            functools.partial(original, **keywords), args, lambda: form(*args, **keywords)
+        )
 
     return apply
 
@@ -86,7 +89,12 @@ def _extreme(name: str, original: Function) -> Function:
         return functools.reduce(functools.partial(_extreme_of_two, name), items)
 
     def apply(*args: Any, key: Any = None, **default: Any) -> Any:
-        if len(args) == 1 and isinstance(args[0], Traced) and args[0].value.ndim == 1 and not (key or default):
+        if (
+            len(args) == 1
+            and isinstance(args[0], Traced)
+            and args[0].value.ndim == 1
+            and not (key or default)
+        ):
             return of_vector(args[0])
         items = list(args[0]) if len(args) == 1 else args
         keys = items if key is None else list(map(key, items))
@@ -119,8 +127,12 @@ def _any_or_all(is_any: bool) -> Function:
     return apply
 
 
+def _has_rows(item: Any) -> bool:
+    return isinstance(item, Traced) and item.value.ndim > 0
+
+
 def _sum(items: Any, start: Any = 0) -> Any:
-    if not isinstance(items, Traced) or items.value.ndim == 0:
+    if not _has_rows(items):
         return sum(items, start)
     terms = call("add", items, np.zeros((), np.result_type(items, start)))
     return start + terms.sum(axis=0, dtype=terms.dtype)
@@ -134,7 +146,20 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 
 
 def _length(item: Any) -> Any:
-    return item.shape[0] if isinstance(item, Traced) and item.value.ndim else len(item)
+    return item.shape[0] if _has_rows(item) else len(item)
+
+
+_LARGEST_EXPONENT = math.log(sys.float_info.max)
+# Where `math` raises. A test of the argument is cheaper than one of the result, and leaves a branch
+# free to skip the function.
+_OUTSIDE_DOMAIN: dict[str, Function] = {
+    "sqrt": lambda x: x < 0,
+    "log1p": lambda x: x <= -1,
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
+    **dict.fromkeys(("exp", "expm1"), lambda x: (x > _LARGEST_EXPONENT) & (x < math.inf)),
+    **dict.fromkeys(("sin", "cos", "tan"), np.isinf),
+}
+_MATH_ERROR = "math domain error, or math range error"
 
 
 def _mathematical(name: str, is_total: bool = False) -> Function:
@@ -142,12 +167,15 @@ def _mathematical(name: str, is_total: bool = False) -> Function:
 
     def apply(*args: Any) -> Any:
         numbers = [real(x) if isinstance(x, Traced) else float(x) for x in args]
+        if name in _OUTSIDE_DOMAIN:
+            holds = np.logical_not(_OUTSIDE_DOMAIN[name](*numbers))
+            return _weak(call(name, call("check", *numbers, holds, _MATH_ERROR)))
         result = call(name, *numbers)
         if not is_total:
             is_odd = functools.reduce(np.logical_or, [~np.isfinite(x) for x in numbers])
             has_nan = functools.reduce(np.logical_or, map(np.isnan, numbers))
             holds = np.isfinite(result) | has_nan | (is_odd & np.isinf(result))
-            result = call("check", result, holds, "math domain error, or math range error")
+            result = call("check", result, holds, _MATH_ERROR)
         return _weak(result)
 
     return apply

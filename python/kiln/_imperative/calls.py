@@ -1,4 +1,4 @@
-"""Calls in rewritten code: the user's own functions are rewritten too, and a library's are watched."""
+"""Calls in rewritten code: the user's functions are rewritten too, and a library's are watched."""
 
 import builtins
 import dis
@@ -31,13 +31,19 @@ _CHANGING_METHODS = {"append", "extend", "add", "insert", "update", "pop", "remo
 
 
 def _is_users(function: Any) -> bool:
-    return type(function) is FunctionType and not known.is_library(function.__globals__.get("__name__"))
+    return type(function) is FunctionType and not known.is_library(
+        function.__globals__.get("__name__")
+    )
 
 
 @functools.lru_cache(1024)
 def _may_change_something(code: CodeType) -> bool:
-    stores = {i.opname for i in dis.get_instructions(code) if i.opname.startswith(("STORE", "DELETE"))}
-    changes = any("FAST" not in name for name in stores) or not _CHANGING_METHODS.isdisjoint(code.co_names)
+    stores = {
+        i.opname for i in dis.get_instructions(code) if i.opname.startswith(("STORE", "DELETE"))
+    }
+    changes = any("FAST" not in name for name in stores) or not _CHANGING_METHODS.isdisjoint(
+        code.co_names
+    )
     return changes or any(map(_may_change_something, source.nested(code)))
 
 
@@ -81,9 +87,9 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if _is_users(method := getattr(kind, "__call__", None)):  # noqa: B004
         return MethodType(callee(method), function)
-    if isinstance(function, type) and function.__new__ is object.__new__:
-        if _is_users(function.__init__):  # type: ignore[misc]
-            return functools.partial(_construct, function, attempt)
+    is_class = issubclass(kind, type)
+    if is_class and function.__new__ is object.__new__ and _is_users(function.__init__):
+        return functools.partial(_construct, function, attempt)
     return functools.partial(_call_library, function, attempt) if callable(function) else function
 
 
@@ -98,7 +104,9 @@ def _watch(function: Any, attempt: Attempt, given: list[Any]) -> None:
         elif isinstance(item, np.ndarray):
             journal.may_write(item)
         elif len(journal.frames) == 1:
-            journal.is_spent |= isinstance(item, Iterator) and journal.is_older(item, journal.frames[0])
+            journal.is_spent |= isinstance(item, Iterator) and journal.is_older(
+                item, journal.frames[0]
+            )
         elif isinstance(item, known.generator_types()):
             journal.will_use_up("draws from a generator of NumPy or Python: use kiln.random", item)
         elif isinstance(item, Iterator | io.IOBase) and function is not builtins.print:

@@ -40,7 +40,9 @@ def _identity(n: Any, dtype: Any = None, *, like: Any = None) -> Any:
 
 
 def _array(copies: bool | None, layout: str = "K") -> Function:
-    def apply(item: Any, dtype: Any = None, *, copy: Any = copies, ndmin: int = 0, **more: Any) -> Any:
+    def apply(
+        item: Any, dtype: Any = None, *, copy: Any = copies, ndmin: int = 0, **more: Any
+    ) -> Any:
         order = more.pop("order", None) or layout
         if order not in ("K", "C") or more.keys() - {"like", "subok", "device"}:
             raise refusals.unsupported("np.array or np.asarray with these options")

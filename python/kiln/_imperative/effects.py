@@ -59,7 +59,7 @@ def deferring_errors(failures: list[Exception]) -> Iterator[None]:
 
 def percent(text: str, values: Any) -> str:
     """`text % values`, with a placeholder for each traced one."""
-    items = values if type(values) in (tuple, dict) else (values,)
+    items: Any = values if type(values) in (tuple, dict) else (values,)
     if not any(isinstance(item, Traced) for item in flatten(items)[0]) or "*" in text:
         return text % values  # type: ignore[no-any-return]
     remaining = iter(items)
@@ -78,7 +78,8 @@ def percent(text: str, values: Any) -> str:
 def _as_in_python(traced: Any) -> Callable[[np.ndarray], Any]:
     if traced.storage is not None:
         return np.array
-    return np.ndarray.item if traced.value.is_weak else lambda array: array[()]
+    is_weak = traced.value.is_weak
+    return lambda array: array.item() if is_weak else array[()]
 
 
 def print(*args: Any, **keywords: Any) -> None:  # noqa: A001

@@ -93,7 +93,9 @@ def is_scalar(item: Any) -> bool:
 def _is_array(item: Any) -> bool:
     if isinstance(item, Traced):
         return item.storage is not None
-    return isinstance(item, _native.Array) or (type(item) is np.ndarray and item.dtype.kind in "biuf")
+    return isinstance(item, _native.Array) or (
+        type(item) is np.ndarray and item.dtype.kind in "biuf"
+    )
 
 
 def describe(item: Any) -> str:
@@ -114,7 +116,7 @@ def _lengths(array: Any) -> str:
 
 def scalar_form(items: Sequence[Any]) -> Scalar:
     """NumPy's rule, in which Python's numbers take the dtype that they meet."""
-    strong, weak = [], []
+    strong, weak = list[Any](), list[Any]()
     for item in items:
         if isinstance(item, Traced):
             (weak if item.value.is_weak else strong).append(item.value.dtype)

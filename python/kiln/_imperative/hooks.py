@@ -73,7 +73,11 @@ def _adopted(value: Any, site: tuple[Any, ...]) -> Any:
         are_new = [sys.getrefcount(value[i]) <= 2 for i in range(len(value))]
         if any(is_new and type(x) is np.ndarray for x, is_new in zip(value, are_new, strict=True)):
             return tuple(_adopted(x, (*site, i)) if are_new[i] else x for i, x in enumerate(value))
-    elif isinstance(value, (*CONTAINERS, Iterator)) or hasattr(value, "__dict__") or "random" in type(value).__module__:
+    elif (
+        isinstance(value, (*CONTAINERS, Iterator))
+        or hasattr(value, "__dict__")
+        or "random" in type(value).__module__
+    ):
         attempt.journal.note_birth(value)
     return value
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kiln import _native
-from kiln._imperative import builtin_functions, effects, subscripts
+from kiln._imperative import branches, builtin_functions, effects, subscripts
 from kiln._imperative.attempt import current_attempt
 from kiln._tracing.trace import Traced, current
 
@@ -67,17 +67,25 @@ def _bound(item: Any) -> Any:
     return builtin_functions.integer(number) if isinstance(number, Traced) else int(number)
 
 
+def _count_of(start: Any, stop: Any, step: Any) -> Any:
+    if type(step) is not int or abs(step) != 1:
+        return -((start - stop) // step)
+    low, high = (start, stop)[::step]
+    return high if type(low) is int and low == 0 else high - low
+
+
 def _range(*given: Any) -> Any:
     bounds = [_bound(item) for item in given]
     if not any(isinstance(bound, Traced) for bound in bounds) or not 1 <= len(bounds) <= 3:
         return range(*bounds)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if isinstance(step, Traced):
-        effects.fail_unless(step != 0, ValueError("range() arg 3 must not be zero"))
-        step = builtin_functions.select(step != 0, step, 1)
+        moves = branches.truth(step)
+        effects.fail_unless(moves, ValueError("range() arg 3 must not be zero"))
+        step = builtin_functions.select(moves, step, 1)
     elif step == 0:
         raise ValueError("range() arg 3 must not be zero")
-    count = stop - start if type(step) is int and step == 1 else -((start - stop) // step)
+    count = _count_of(start, stop, step)
     if isinstance(count, Traced) and count.value.constant is not None:
         count = count.value.constant
     return _counted(count, functools.partial(_position, start, step), is_range=True)
@@ -128,7 +136,9 @@ class Nest:
 
 def _product(*iterables: Any, repeat: int = 1) -> Any:
     # itertools reads each iterable before the first trip, so only a range can be read later.
-    if not iterables or not all(type(x) is range or getattr(x, "is_range", False) for x in iterables):
+    if not iterables or not all(
+        type(x) is range or getattr(x, "is_range", False) for x in iterables
+    ):
         return itertools.product(*map(consumed, iterables), repeat=repeat)
     return Nest([trips for x in iterables * repeat if (trips := trips_of(x)) is not None])
 

@@ -95,7 +95,7 @@ def _differing(before: Contents, after: Contents) -> list[Any]:
 def _restore(holder: Any, before: Contents, after: Contents) -> None:
     if isinstance(holder, dict | set):
         holder.clear()
-        holder.update(before if isinstance(holder, dict) else before.values())  # type: ignore[arg-type]
+        holder.update(before if isinstance(holder, dict) else before.values())
     elif isinstance(holder, list | deque | bytearray):
         holder.clear()
         holder.extend(before.values())
@@ -199,7 +199,9 @@ class Journal:
         """At its end all is as it was, and the frame has the changes."""
         self._begun += 1
         frame, fixed = Frame(construct, self._begun), len(self._fixed)
-        frame.saved = {id(place.holder): (place.holder, _contents(place.holder)) for place in variables}
+        frame.saved = {
+            id(place.holder): (place.holder, _contents(place.holder)) for place in variables
+        }
         self.frames.append(frame)
         try:
             yield frame

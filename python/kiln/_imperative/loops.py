@@ -45,7 +45,9 @@ def _can_see_tracer(item: Any, depth: int = 3) -> bool:
 class _Loop:
     """Before each trip in Python, it considers rolling all that are left."""
 
-    def __init__(self, attempt: Attempt, body: Any, variables: Variables, site: Site, catches: bool):
+    def __init__(
+        self, attempt: Attempt, body: Any, variables: Variables, site: Site, catches: bool
+    ):
         self._trace, self._attempt = current(), attempt
         self._body, self._variables, self._site = body, variables, site
         self._stop = variables.stop
@@ -73,13 +75,20 @@ class _Loop:
         attempt = self._attempt
         if self._reason:
             return False
-        is_short = left is not None and left <= _MOST_UNROLLED and left * attempt.copies <= _MOST_COPIES
-        if (left is not None and left <= 1) or (is_short and left * self._operations <= _MOST_UNROLLED_OPERATIONS):
+        is_short = (
+            left is not None and left <= _MOST_UNROLLED and left * attempt.copies <= _MOST_COPIES
+        )
+        if (left is not None and left <= 1) or (
+            is_short and left * self._operations <= _MOST_UNROLLED_OPERATIONS
+        ):
             return False
         if self._done == 0:
             self._is_traced = _can_see_tracer(sources, 4)
         expected = self._done if left is None or left is math.inf else left
-        if not self._is_traced and attempt.plain_trips + (left is not None and expected) <= _MOST_PLAIN_TRIPS:
+        if (
+            not self._is_traced
+            and attempt.plain_trips + (left is not None and expected) <= _MOST_PLAIN_TRIPS
+        ):
             return False
         if expected <= _MOST_NEEDED_TRIPS[self._is_traced]:
             attempt.could_unroll = True
@@ -96,7 +105,8 @@ class _Loop:
         except _native.InternalError:
             raise
         except Exception as error:
-            is_local = isinstance(error, refusals.NumPyWritten) and self._attempt.journal.site_of(error.array)
+            written = error.array if isinstance(error, refusals.NumPyWritten) else None
+            is_local = written is not None and self._attempt.journal.site_of(written)
             can_peel = isinstance(error, UnusableError) and self._peeled < _MOST_PEELED
             is_spent = self._attempt.journal.is_spent or self._trace.surroundings.draws() != draws
             if is_local or is_spent or (is_needed and not can_peel):
@@ -156,7 +166,9 @@ class _For(_Loop):
         items = iter(iterables.consumed(iterable))
         left: Any = trips.count if trips else 1
         while (goes_on := self._goes_on()) is not False:
-            is_needed = goes_on is not True and (left is math.inf or not (trips or isinstance(iterable, Sized)))
+            is_needed = goes_on is not True and (
+                left is math.inf or not (trips or isinstance(iterable, Sized))
+            )
             if is_needed and trips is None:
                 raise refusals.TracingError(refusals.LAZY_BREAK)
             if trips and (is_needed or self._should_roll(left, (self._body, iterable))):
@@ -180,7 +192,9 @@ class _For(_Loop):
             count = trips.count - first if first else trips.count
             loop = RolledLoop(self._variables, (), truth(count > 0) is True, self._body)
             try:
-                return loop.count(count, lambda i: self._body(trips.item(i + first if first else i)))
+                return loop.count(
+                    count, lambda i: self._body(trips.item(i + first if first else i))
+                )
             except MayStop:
                 pass
         position = Place(CellType(first), name="the counter")

@@ -125,7 +125,9 @@ class RolledLoop:
                     with effects.deferring_errors(failures):
                         verdict = run()
             changes = {} if failures else join.needed(frame.changes)
-            self._last = {p: changes.get(p, state[p] if failures else p.get()) for p in state} | changes
+            self._last = {
+                p: changes.get(p, state[p] if failures else p.get()) for p in state
+            } | changes
             has_grown = self._learn(made)
             kept = {view.allocation for view in join.views(self._last).values() if not view.parent}
             results = [] if has_grown else join.pack(self._last)
@@ -154,7 +156,9 @@ class RolledLoop:
         dirty = {
             path
             for path, view in join.views(self._last).items()
-            if view.allocation in carried and view.allocation.written_at and view.allocation.suspects
+            if view.allocation in carried
+            and view.allocation.written_at
+            and view.allocation.suspects
         }
         has_grown |= not dirty <= self._dirty
         self._dirty |= dirty
@@ -163,10 +167,17 @@ class RolledLoop:
     def _form_of(self, place: Place) -> Form:
         """If the first value does not fit the later ones, no trip may read it."""
         first, later, symbol = self._first[place], self._later[place], self._join.first_symbol
-        form, own = forms.form_for([first, *later], symbol), forms.form_for([*later, ANYTHING], symbol)
+        form, own = (
+            forms.form_for([first, *later], symbol),
+            forms.form_for([*later, ANYTHING], symbol),
+        )
         # A wider first value would make the later trips compute in a wider type than they do.
-        is_narrowed = isinstance(own, Scalar) and not own.is_weak and isinstance(form, Scalar) and form != own
-        if not (is_narrowed or isinstance(form, Impossible)) or isinstance(own, Impossible | Optional):
+        is_narrowed = (
+            isinstance(own, Scalar) and not own.is_weak and isinstance(form, Scalar) and form != own
+        )
+        if not (is_narrowed or isinstance(form, Impossible)) or isinstance(
+            own, Impossible | Optional
+        ):
             return form
         # A sum of arrays that starts from 0 is an array even if it has no terms.
         is_sum = isinstance(own, Array) and type(first) in (int, float) and first == 0

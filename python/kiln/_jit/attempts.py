@@ -80,7 +80,9 @@ class Attempts:
                 lessons.plan, lessons.constants[key] = plan, history
                 return recording
 
-    def _learn(self, error: Exception, attempt: Attempt, numbers: Numbers, history: History) -> bool:
+    def _learn(
+        self, error: Exception, attempt: Attempt, numbers: Numbers, history: History
+    ) -> bool:
         """Changes the plan, or the history, if there is anything else to try."""
         plan = attempt.plan
         if isinstance(error, NumPyWritten) and error.array is not None:
@@ -107,7 +109,10 @@ class Attempts:
         return True
 
     def _can_repeat(self, attempt: Attempt) -> bool:
-        return not (attempt.journal.is_spent or self._reads.has_drawn() or self._reads.unchecked) and self._reads.guards.cheap_ones_hold()
+        return (
+            not (attempt.journal.is_spent or self._reads.has_drawn() or self._reads.unchecked)
+            and self._reads.guards.cheap_ones_hold()
+        )
 
     def _undo(self, attempt: Attempt) -> bool:
         """False if the function would not find all as it did."""

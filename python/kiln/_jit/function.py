@@ -137,7 +137,14 @@ class Jit(_native.Dispatcher):
             self._routes.clear()
         if key is not None and variant.is_reusable and not call.held:
             function = None if variant.has_effects else variant.function
-            self._routes[key] = variant.guards, function, variant.results, variant.bound, key, variant
+            self._routes[key] = (
+                variant.guards,
+                function,
+                variant.results,
+                variant.bound,
+                key,
+                variant,
+            )
         elif stale:
             self._routes.pop(key, None)
         return self._run(variant, args, keywords, call.given, call.arrays)

@@ -89,7 +89,7 @@ class Subject(NamedTuple):
                 # A result on the host makes the call wait for its checks.
                 trace.graph.output(f"_{position}", trace.graph.call("transfer", verdict, "cpu"))
         logged = (leaf for item in reads.logged() for leaf in nodes(item))
-        if any(isinstance(leaf, Tracer) and not leaf._typed.is_weak for leaf in logged):
+        if any(isinstance(leaf, Tracer) and not _is_size(leaf) for leaf in logged):
             raise TracingError(refusals.LOGGED)
         if trace.needs_numbers and trace.has_dims:
             raise TracingError("the function uses a dynamic row count as a Python number")
@@ -117,6 +117,11 @@ class Subject(NamedTuple):
             for slot, argument in call.arguments.items()
         }
         return tuple(given.pop(slot) for slot in list(given) if isinstance(slot, int)), given
+
+
+def _is_size(item: Tracer) -> bool:
+    """Whether plain Python would have had a number here that follows from no data."""
+    return item._typed.is_weak and (item.known is not None or item._typed.is_size)
 
 
 def _input(trace: Trace, leaf: Leaf, rows: int | str | None) -> Any:

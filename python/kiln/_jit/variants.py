@@ -183,7 +183,12 @@ class Variants:
         return variant
 
     def _build(
-        self, call: Call, pattern: rows.Pattern, reads: Reads, family: Family, loose: Collection[int]
+        self,
+        call: Call,
+        pattern: rows.Pattern,
+        reads: Reads,
+        family: Family,
+        loose: Collection[int],
     ) -> Variant:
         recording = Attempts(self._subject, call, pattern, reads, loose).record(family.lessons)
         is_changed = reads.has_drawn() or not reads.guards.cheap_ones_hold()

@@ -46,7 +46,9 @@ class Numbers:
     def is_settled_by_flags(self, known: Known) -> bool:
         return all(type(self.given[i]) is bool for i in known.sources - self.pinned)
 
-    def follow(self, plain: Callable[..., Any], args: Sequence[Any], traced: Callable[[], Any]) -> Any:
+    def follow(
+        self, plain: Callable[..., Any], args: Sequence[Any], traced: Callable[[], Any]
+    ) -> Any:
         """What `traced` gives, which is known as `plain` of the arguments if they all are."""
         found = [known for item in args if (known := known_of(item)) is not None]
         if len(found) < len(args):

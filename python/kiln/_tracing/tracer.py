@@ -17,7 +17,6 @@ from kiln._tracing.steps import Index, Reshape, Step, reshape_shares
 from kiln._tracing.trace import Trace, Traced, active, current
 from kiln._tracing.views import View
 
-
 _OF_TWO = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"//": operator.floordiv, "%": operator.mod, "**": operator.pow, "@": operator.matmul},

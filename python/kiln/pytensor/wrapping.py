@@ -29,7 +29,7 @@ class _GuestTrace(Trace):
     def __init__(self, b: Builder) -> None:
         super().__init__(b.graph, Tracer, b.device, embeds=True)
 
-    def locate(self) -> None:
+    def locate(self, position: tuple[str, int] | None = None) -> None:
         pass
 
     def state(self, state: Any) -> Any:

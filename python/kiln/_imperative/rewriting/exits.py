@@ -28,7 +28,9 @@ def _leaves(node: ast.AST, kinds: tuple[type, ...]) -> bool:
     if isinstance(node, _LOOPS):
         returns = ast.Return in kinds and any(type(x) is ast.Return for x in within(node.body))
         return returns or any(_leaves(x, kinds) for x in node.orelse)
-    return not isinstance(node, (ast.expr, *SCOPES)) and any(_leaves(x, kinds) for x in ast.iter_child_nodes(node))
+    return not isinstance(node, (ast.expr, *SCOPES)) and any(
+        _leaves(x, kinds) for x in ast.iter_child_nodes(node)
+    )
 
 
 def may_leave(node: ast.AST) -> bool:
@@ -80,12 +82,18 @@ class _Flattener:
         if isinstance(node, ast.Return):
             flags = [_RETURNED, *itertools.chain(*self._loops)]
             value = node.value or ast.Constant(None)
-            return statements("NAME = VALUE", node, NAME=RESULT, VALUE=value) + _set(flags, True, node)
+            return statements("NAME = VALUE", node, NAME=RESULT, VALUE=value) + _set(
+                flags, True, node
+            )
         if isinstance(node, ast.Break | ast.Continue):
             return _set(self._loops[-1][type(node) is ast.Continue :], True, node)
         if isinstance(node, ast.Assert):
             text = "if not TEST: raise AssertionError" + ("(MESSAGE)" if node.msg else "")
-            return statements(text, node, TEST=node.test, MESSAGE=node.msg) if __debug__ else _pass(node)
+            return (
+                statements(text, node, TEST=node.test, MESSAGE=node.msg)
+                if __debug__
+                else _pass(node)
+            )
         if isinstance(node, _LOOPS):
             return self._loop(node)
         if isinstance(node, ast.If | ast.With | ast.Try | ast.TryStar | ast.Match):

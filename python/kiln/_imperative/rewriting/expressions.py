@@ -13,7 +13,8 @@ _ITERATING = {"range", "enumerate", "zip", "reversed", "product", "ndindex", "co
 
 def site_of(node: Any) -> ast.expr:
     """What tells one place in a file from another."""
-    return ast.Constant((node.lineno, node.col_offset, node.end_col_offset))
+    position: Any = node.lineno, node.col_offset, node.end_col_offset
+    return ast.Constant(position)
 
 
 def _can_defer(*nodes: ast.AST) -> bool:

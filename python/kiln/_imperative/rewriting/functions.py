@@ -7,7 +7,9 @@ from typing import Any
 
 from kiln._imperative.rewriting import source, statements
 
-_codes: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = weakref.WeakKeyDictionary()
+_codes: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _named_like(code: CodeType, original: CodeType) -> CodeType:

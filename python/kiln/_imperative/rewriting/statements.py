@@ -72,7 +72,7 @@ class _Statements:
         if isinstance(node, ast.AnnAssign):
             text = "TARGET = VALUE" if node.value else "pass"
             node = statements(text, node, TARGET=node.target, VALUE=node.value)[0]
-        if isinstance(node, (*SCOPES, ast.TypeAlias)):
+        if type(node) in (*SCOPES, ast.TypeAlias):
             return [node]
         # An exception may lead from any point of such a statement to any other.
         always |= after | names.read(node)
@@ -126,7 +126,9 @@ class _Statements:
             "VARIABLES": self._variables(node, changed, between | always, names.stop_flag(node)),
             "SITE": site_of(node),
             # An `except` sees an error only if the trip that raises it runs while it is traced.
-            "CATCHES": ast.Constant(any(isinstance(x, ast.Try) and x.handlers for x in within([node]))),
+            "CATCHES": ast.Constant(
+                any(isinstance(x, ast.Try) and x.handlers for x in within([node]))
+            ),
         }
         if isinstance(node, ast.For):
             start = statements("TARGET = ITEM", node, TARGET=node.target, ITEM=_ITEM)

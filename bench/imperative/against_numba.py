@@ -57,7 +57,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench imperative", description=__doc__)
     parser.add_argument("only", nargs="*", help="the programs to run; by default all")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--peers", nargs="+", choices=["numpy", "numba"], default=["numpy", "numba"])
+    parser.add_argument(
+        "--peers", nargs="+", choices=["numpy", "numba"], default=["numpy", "numba"]
+    )
     options = parser.parse_args()
     ratios, costs, wrong = [], [], []
     print("| Program | First call, s | Kiln, ms | Faster peer, ms | Speed-up | Gradient's cost |")
@@ -84,7 +86,9 @@ def main() -> int:
             costs.append(gradient_seconds / seconds)
             cost = f"{costs[-1]:.1f}"
             wrong += [] if is_right else [f"the gradient of {name}"]
-        figures = f"{first:.2f} | {seconds * 1e3:.2f} | {best * 1e3:.2f} | {ratios[-1]:.2f} | {cost}"
+        figures = (
+            f"{first:.2f} | {seconds * 1e3:.2f} | {best * 1e3:.2f} | {ratios[-1]:.2f} | {cost}"
+        )
         print(f"| `{name}` | {figures} |", flush=True)
     mean_cost = f"{statistics.geometric_mean(costs):.1f}" if costs else ""
     print(f"| Geometric mean | | | | {statistics.geometric_mean(ratios):.2f} | {mean_cost} |")

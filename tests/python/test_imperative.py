@@ -1,0 +1,353 @@
+"""Python's own loops and branches. The plain function is the oracle."""
+
+import copy
+import itertools
+import linecache
+import math
+import runpy
+import traceback
+
+import kiln
+import numpy as np
+import pytest
+
+RNG = np.random.default_rng(0)
+X, Y, SQUARE = RNG.normal(size=40), RNG.normal(size=40), RNG.normal(size=(20, 20))
+K = RNG.integers(0, 40, 40)
+TABLE = np.arange(40.0) ** 2
+CASES = []
+
+
+def agrees(function, *arguments, jitted=None, **options):
+    """In results, and in what becomes of the arguments."""
+    theirs, ours = copy.deepcopy(arguments), copy.deepcopy(arguments)
+    expected, actual = function(*theirs), (jitted or kiln.jit(function, **options))(*ours)
+    if not isinstance(expected, tuple):
+        expected, actual = (expected,), (actual,)
+    for got, wanted in zip((*actual, *ours), (*expected, *theirs), strict=True):
+        if wanted is None:
+            assert got is None
+        else:
+            np.testing.assert_allclose(np.asarray(got), wanted, 1e-12, 1e-12, strict=True)
+
+
+def case(*arguments):
+    def add(function):
+        CASES.append(pytest.param(function, arguments, id=function.__name__))
+        return function
+
+    return add
+
+
+@case(X)
+def recurrence(x):
+    for i in range(1, len(x)):
+        x[i] += 0.5 * x[i - 1]
+
+
+@case(X, Y)
+def swapped_buffers(old, new):
+    for _ in range(11):
+        new[1:-1] = (old[:-2] + old[2:]) / 2
+        old, new = new, old
+    old[0] = 7
+    return new[3]
+
+
+@case(SQUARE @ SQUARE.T + np.eye(20))
+def triangular_slices(a):
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+        a[i, i] = np.sqrt(a[i, i] - np.dot(a[i, :i], a[i, :i]))
+
+
+@case(X, np.sort(K))
+def slices_from_data(x, starts):
+    sums = np.empty(len(starts) - 1)
+    for i in range(len(sums)):
+        sums[i] = x[starts[i] : starts[i + 1]] @ TABLE[starts[i] : starts[i + 1]]
+    return sums
+
+
+@case(X, Y)
+def lengths_from_masks(x, y):
+    y[x > 0] = x[x > 0] * 2
+    return np.concatenate([x[x > 0], x[x <= 0]]) + y, np.log(x[x > 0]).mean(), y[x > 1].max()
+
+
+@case(SQUARE, X[:20])
+def rows_from_a_mask(a, x):
+    return (a[x > 0] * x).sum(axis=0), np.min(a[a > 0]), (a[x > 0] - a[x > 0].mean(0)).sum(1)
+
+
+@case(X)
+def early_exits(x):
+    total = 0
+    for i, item in enumerate(x):
+        if item < 0:
+            continue
+        for j in range(i):
+            if x[j] > 2 * item:
+                break
+            total += j
+        else:
+            total -= 1
+        if total > 150:
+            return i, total
+    return -1, total
+
+
+@case(27)
+def collatz(n):
+    steps = 0
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+    return steps
+
+
+@case(X)
+def short_circuits(x):
+    i = 0
+    while i < len(x) and not x[i] > 9:
+        i += 1
+    return i, i == len(x) or x[i] > 0, -1 < x[0] <= x[1], max(x[0], x[1], 0) or 5.0
+
+
+@case(X, Y)
+def iterables(x, y):
+    total = 0.0
+    for i, (a, b) in enumerate(zip(x, reversed(y[:30]), strict=False), 1):
+        total = total / 2 + i * a * b
+    for i, j in itertools.product(range(12), range(30, 0, -3)):
+        y[i] += x[j]
+    return total
+
+
+@case(X, K)
+def made_arrays(x, k):
+    counts = np.zeros(40, int)
+    pairs = np.empty((40, 2))
+    for i in np.arange(len(x)):
+        counts[k[i]] += 1
+        pairs[i] = np.array([TABLE[k[i]], np.asarray(x)[i]])
+    return counts, pairs
+
+
+@case(X)
+def python_numbers(x):
+    total = 0.0
+    for item in x:
+        total += int(3 * item) + round(item) + math.floor(item) + abs(float(item))
+        total += min(math.exp(item), 2) + math.sqrt(item * item) + math.atan2(item, total)
+    return total
+
+
+@case(X)
+def not_yet_found(x):
+    best = None
+    for item in x:
+        if item > 0 and (best is None or item < best):
+            best = item
+    return 0.0 if best is None else best
+
+
+@case(X)
+def containers(x):
+    state = {"low": 0.0, "pair": [1.0, 0.0]}
+    for item in x:
+        if item < state["low"]:
+            state["low"] = item
+        state["pair"][0], state["pair"][1] = state["pair"][1] + item, state["pair"][0]
+    return state["low"], *state["pair"]
+
+
+@case(X[:12])
+def appended(x):
+    parts = []
+    for i in range(len(x)):
+        parts.append(x[: i + 1].sum())
+    return np.array(parts)
+
+
+@case(RNG.normal(size=5000), RNG.integers(0, 8, 5000))
+def several_sums_into_one_array(x, k):
+    cells = np.ones(9)
+    for i in range(len(x)):
+        cells[k[i]] += x[i]
+        cells[k[i] + 1] -= 2 * x[i]
+        cells[k[i] - 1] += 1
+    return cells
+
+
+@pytest.mark.parametrize(("function", "arguments"), CASES)
+def test_a_program_does_what_it_does_in_python(device, function, arguments):
+    agrees(function, *arguments, device=device)
+
+
+def test_a_long_loop_is_not_unrolled():
+    sizes = [len(kiln.jit(recurrence).dump(np.ones(n)).splitlines()) for n in (100, 10**6)]
+    assert sizes[0] == sizes[1] < 40
+
+
+def test_an_integer_serves_as_size_and_count(counted):
+    def powers(x, n):
+        result = np.zeros(n)
+        for i in range(n):
+            result[i] = x**i
+        return result
+
+    jitted = kiln.jit(powers)
+    for n in range(10, 30):
+        agrees(powers, 1.1, n, jitted=jitted)
+    agrees(powers, 1.1, 0, jitted=jitted)
+    assert counted("compiles") + counted("cache_hits") <= 3
+
+
+def test_an_integer_serves_as_an_axis():
+    total = kiln.jit(lambda a, axis: a.sum(axis))
+    for axis in (0, 1, -1, 0):
+        np.testing.assert_allclose(total(SQUARE, axis), SQUARE.sum(axis))
+
+
+class Filter:
+    def __init__(self, rate):
+        self.rate = rate
+
+    def limit(self, level):
+        return level if level < 1 else 1.0
+
+    def run(self, x):
+        level = 0.0
+        for item in x:
+            level = self.limit(level + self.rate * item)
+        return level
+
+
+def test_methods_and_lambdas():
+    agrees(Filter(0.7).run, X)
+    first, second = (lambda x: x if x[0] > 0 else -x), (lambda x: x[0] > 9 or x[1] < 9)
+    agrees(first, X)
+    agrees(second, X)
+
+
+CLIPPED = "def clipped(x):\n    if x[0] > 0:\n        return x * {}\n    return x\n"
+
+
+def test_a_notebooks_cell(monkeypatch):
+    name, text, scope = "<cell 3>", CLIPPED.format(2), {}
+    monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+    exec(compile(text, name, "exec"), scope)
+    agrees(scope["clipped"], X)
+
+
+def test_a_file_that_was_edited_since_is_not_believed(tmp_path):
+    path = tmp_path / "edited.py"
+    path.write_text(CLIPPED.format(2))
+    clipped = runpy.run_path(path)["clipped"]
+    path.write_text(CLIPPED.format(3))
+    with pytest.raises(kiln.TracingError, match="has no source"):
+        kiln.jit(clipped)(X)
+
+
+def test_print_acts_in_order_at_each_call(device, capsys):
+    def report(x):
+        for i in range(len(x)):
+            if x[i] > 1:
+                print(f"{i:3} {x[i]:.2f}", x[i : i + 1].round(1), sep="|")
+        print("sum", round(x.sum()))
+
+    jitted = kiln.jit(report, device=device)
+    for x in (X, Y):
+        report(x)
+        expected = capsys.readouterr().out
+        jitted(x)
+        assert capsys.readouterr().out == expected
+
+
+def guarded(x):
+    for i in range(len(x)):
+        assert x[i] < 10, "too large"
+        if x[i] < -10:
+            raise KeyError("too small")
+        x[i] = math.sqrt(x[i] + 5)
+
+
+@pytest.mark.parametrize(
+    ("bad", "error", "message"),
+    [(11, AssertionError, "too large"), (-11, KeyError, "too small"), (-6, ValueError, "domain")],
+)
+def test_errors_are_raised_by_the_call_that_meets_them(device, bad, error, message):
+    jitted = kiln.jit(guarded, device=device)
+    agrees(guarded, X, jitted=jitted)
+    x = np.where(np.arange(40) == 30, bad, X)
+    with pytest.raises(error, match=message):
+        jitted(x)
+    assert x[0] == X[0]
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "log1p", "exp", "sin", "acos", "cosh"])
+def test_math_raises_where_python_does(name):
+    function = getattr(math, name)
+    jitted = kiln.jit(lambda x: function(x))
+    for x in (-np.inf, -2.0, -1.0, 0.0, 5e-324, 0.5, 709.78, 709.79, 711.0, np.inf, np.nan):
+        try:
+            expected = function(x)
+        except (ValueError, OverflowError):
+            with pytest.raises(ValueError, match="math"):
+                jitted(x)
+        else:
+            assert jitted(x) == pytest.approx(expected, 1e-14, 0, nan_ok=True)
+
+
+def grows(x):
+    found = []
+    for item in x:
+        if item > 0:
+            found.append(item)  # Refused.
+    return np.array(found)
+
+
+def changes_shape(x):
+    y = x if x[0] > 0 else x[:3, None]  # Refused.
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"), [(grows, "cannot add to a list"), (changes_shape, "one type and shape")]
+)
+def test_a_refusal_names_its_line_and_reason(function, reason):
+    with pytest.raises(kiln.TracingError, match=reason) as caught:
+        kiln.jit(function)(X)
+    lines = [frame.line for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
+    assert lines[-1].endswith("# Refused.")
+
+
+def test_data_cannot_be_left_in_an_outside_list():
+    seen = []
+    with pytest.raises(kiln.TracingError, match="container outside"):
+        kiln.jit(lambda x: seen.append(float(x[0])))(X)
+
+
+def test_dump_says_which_loops_are_parallel():
+    def smooth_rows(a):
+        for i in range(len(a)):
+            level = 0.0
+            for j in range(a.shape[1]):
+                level = a[i, j] = (level + a[i, j]) / 2
+
+    outer, verdict, inner, reason = kiln.jit(smooth_rows).dump(SQUARE, emit="loops").splitlines()
+    assert "for i in" in outer and "parallel" in verdict
+    assert "for j in" in inner and "needs `level` from the one before" in reason
+
+
+def test_a_gradient_keeps_only_what_a_trip_overwrites():
+    def last(x):
+        x = x.copy()
+        for i in range(1, len(x)):
+            x[i] = np.sin(x[i]) + x[i - 1]
+        return x[-1]
+
+    x = RNG.normal(size=10**6)  # A copy for each trip would take 8 TB.
+    np.testing.assert_allclose(kiln.grad(last)(x)[1:], np.cos(x[1:]), 1e-12)
