@@ -304,8 +304,8 @@ def test_math_raises_where_python_does(name):
 def grows(x):
     found = []
     for item in x:
-        if item > 0:
-            found.append(item)  # Refused.
+        if item > 0:  # Refused.
+            found.append(item)
     return np.array(found)
 
 

@@ -36,7 +36,7 @@ def test_type_tests_take_the_plain_branch(test):
 
 def swallow(x):
     try:
-        return float(x)
+        return [1.0, 2.0][x.argmax()]
     except TypeError:
         return 0.0
 
@@ -46,8 +46,8 @@ def swallow(x):
     [
         (lambda x: x if type(x) is np.ndarray else -x, "isinstance"),
         (lambda x: x if hasattr(x, "flags") else -x, "the attribute flags"),
-        (swallow, "astype"),
-        (lambda x: [0.0] * x.argmax(), "needs an int"),
+        (swallow, "make that an array"),
+        (lambda x: [0.0] * x.argmax(), "needs a Python int"),
     ],
 )
 def test_what_would_take_another_path_is_refused(function, advice):
@@ -167,4 +167,4 @@ def test_disable_jit_runs_plain_python(counted):
 
 def test_pythons_loop_over_a_huge_array_is_refused():
     with pytest.raises(kiln.TracingError, match="at most 1,000,000 rows"):
-        kiln.jit(lambda x: sum(np.broadcast_to(x, 10**8)))(1.0)
+        kiln.jit(lambda x: list(np.broadcast_to(x, 10**8)))(1.0)

@@ -5,7 +5,8 @@ import runpy
 import kiln
 import numpy as np
 import pytest
-import random_programs
+
+from python import random_programs
 
 QUICK, ALL = 12, 150
 

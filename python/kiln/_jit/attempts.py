@@ -97,7 +97,7 @@ class Attempts:
             return True
         if self._loose or self._pattern != self._call.rows:  # Fixed sizes come next.
             return False
-        integers = {i for i in numbers.used if type(self._given[i]) is not float}
+        integers = {i for i, number in self._given.items() if type(number) is not float}
         if not integers | numbers.pinned <= plan.pinned:
             plan.pinned |= integers | numbers.pinned
         elif attempt.could_pin and not plan.pins_conditions:
