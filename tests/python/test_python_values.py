@@ -36,7 +36,7 @@ def test_type_tests_take_the_plain_branch(test):
 
 def swallow(x):
     try:
-        return [1.0, 2.0][x.argmax()]
+        return len(["a", "bc"][x.argmax()])
     except TypeError:
         return 0.0
 
