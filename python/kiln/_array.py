@@ -52,6 +52,9 @@ class Buffer(_native.Array):
     def __float__(self) -> float:
         return float(self._elements())
 
+    def __complex__(self) -> complex:
+        return complex(self._elements())
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError(f"only an integer scalar is an index, not {self!r}")

@@ -1,5 +1,6 @@
 """Which of other libraries' objects Kiln may treat as plain arrays."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -52,3 +53,17 @@ def adopt_plain(item: Any) -> Any:
         array = array.view()
         array.flags.writeable = False
     return array
+
+
+def is_sparse(item: Any) -> bool:
+    """True of SciPy's sparse matrices, and of what stands for one in a trace."""
+    return hasattr(type(item), "toarray") and hasattr(item.__class__, "tocsr")
+
+
+def is_asked_by_sparse() -> bool:
+    """Whether SciPy's sparse product called the caller.
+
+    It knows none of NumPy's protocols, and leaves a product to the other operand only if that is
+    no ndarray and converts to one object.
+    """
+    return sys._getframe(2).f_code.co_name == "_matmul_dispatch"

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiln import _foreign
+from kiln._library import sparse
 from kiln._native import StateCell, map_leaves, set_record_opener
 
 Tree = Any
@@ -59,6 +61,8 @@ def _open_record(node: Any) -> tuple[Any, Children] | None:
         return _Defaults(node.default_factory), dict(node)
     if kind is np.lib.npyio.NpzFile:
         return dict, dict(node)
+    if _foreign.is_sparse(node):
+        return sparse.opened(node)
     if not _has_attributes(node):
         return None
     children = _attributes(node)

@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 
 # NumPy's own code does these with ufuncs, so they run on the device. The others read the array.
 _ON_DEVICE = {np.sum, np.prod, np.min, np.max, np.amin, np.amax, np.all, np.any}
-_OF_TYPES = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj}
+_OF_TYPES = {np.can_cast, np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj}
 
 
 def _apply_ufunc(ufunc: np.ufunc, method: str, keywords: Any, names: Any, *operands: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -87,6 +88,16 @@ class Methods:
     imag = property(_method(np.imag))
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *(f"{year}.12" for year in range(2021, 2026))):
+            raise ValueError(f"Kiln has no version {api_version} of the array API")
+        return importlib.import_module("kiln._array_api")
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        if stream is not None:
+            raise ValueError("to_device takes no stream")
+        return self.__array_namespace__().asarray(self, device=device)
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kiln import _foreign, _native
+from kiln._library import sparse
 from kiln._native import Value
 from kiln._tracing import functions, refusals, ufuncs
 from kiln._tracing.methods import Methods, Writing
@@ -124,6 +125,10 @@ class Tracer(Traced, Methods):
     def ndim(self) -> int:
         return self._typed.ndim
 
+    @property
+    def device(self) -> str:
+        return self.owner.device if isinstance(self, _native.Array) else "cpu"
+
     def copy(self, order: str = "C") -> Any:
         return current().array(self)
 
@@ -165,6 +170,8 @@ class Tracer(Traced, Methods):
         first, last = operands[0], operands[-1]
         if any(map(_foreign.opts_out, operands)):
             return NotImplemented
+        if _foreign.is_sparse(first) or _foreign.is_sparse(last):
+            return sparse.operate(symbol, first, last)
         if symbol in ("==", "!="):
             are_scalars = type(first) is Tracer and type(last) is Tracer
             if are_scalars and first.value.is_weak and first.value.same_size(last.value):
@@ -239,7 +246,9 @@ class Tracer(Traced, Methods):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self._needed(refusals.KEY))
 
-    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
+    def __array__(self, *args: Any, **keywords: Any) -> np.ndarray:
+        if _foreign.is_asked_by_sparse():
+            return np.empty((), object)
         self._refuse(refusals.CONVERSION)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
@@ -291,7 +300,7 @@ class ArrayTracer(Tracer, Writing):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return self._held.allocation.kind
+        return ArrayTracer if _foreign.is_asked_by_sparse() else self._held.allocation.kind
 
     def copy(self, order: str = "C") -> Any:
         return current().allocate(current().lower(self), is_dense=order == "C")
