@@ -6,6 +6,7 @@ functions come from Kiln's own tables, so a new one is covered as soon as it can
 
 import copy
 import re
+import runpy
 import warnings
 import zlib
 
@@ -18,7 +19,7 @@ from kiln._library.table import Kind, Row, named, rows_of
 from kiln._tracing import functions, ufuncs
 from kiln._tracing.replacements import replacement_for
 from kiln._tracing.trace import Traced, active
-from kiln_tools import seeds
+from kiln_tools import ROOT, seeds
 from library_calls import CANONICAL, FOR_POSITIVE_OPERANDS, values_for
 from numpy_calls import Operand, draw_call, optional_parameters, signature_of
 
@@ -309,3 +310,8 @@ def test_the_sweep_finds_a_planted_fault(function, fault, monkeypatch):
     monkeypatch.setitem(rows_of("numpy"), f"numpy.{function.__name__}", Row(fault, Kind.LAID_OUT))
     with pytest.raises(AssertionError):
         sweep([f"numpy.{function.__name__}"], 0, 8, "cpu")
+
+
+def test_the_manual_lists_every_function():
+    tool = runpy.run_path(str(ROOT / "tools/dev/list_functions.py"))
+    assert tool["PAGE"].read_text() == tool["current_page"](), "run tools/dev/list_functions.py"
