@@ -76,6 +76,19 @@ def test_svd_and_qr(device, shape, dtype):
         assert_orthonormal(basis, a)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_thin_svd_of_a_tall_matrix(device, dtype):
+    thin = kiln.jit(lambda a: np.linalg.svd(a, full_matrices=False), device=device)
+    left, right = (np.linalg.qr(RANDOM.normal(size=(n, 8))).Q for n in (300, 8))
+    mixed = [left * np.geomspace(1, 10.0**-digits, 8) @ right for digits in range(1, 12)]
+    a = np.concatenate([hard_matrices(300, 8, dtype), mixed], dtype=dtype)
+    u, values, vh = map(np.array, zip(*(on_host(thin(one)) for one in a), strict=True))
+    square = a[:, :8]  # The bound follows the shorter side.
+    assert_small(u * values[:, None] @ vh - a, norms(a), square)
+    assert_orthonormal(u, square)
+    assert_orthonormal(vh, square)
+
+
 @pytest.mark.parametrize("size", [3, 20])
 def test_a_matrix_that_is_not_finite_gives_nan_and_spares_the_others(device, size):
     a = np.stack([np.eye(size)] * 3)
@@ -142,6 +155,7 @@ DIFFERENTIATED = {
     "eigh": (lambda a: squared(np.linalg.eigh(a)), (2, 3, 3), 2),
     "large eigh": (lambda a: squared(np.linalg.eigh(a, "U")), (20, 20), 1),
     "thin svd": (lambda a: squared(np.linalg.svd(a, full_matrices=False)), (5, 3), 2),
+    "tall svd": (lambda a: squared(np.linalg.svd(a, full_matrices=False)), (300, 6), 1),
     "wide svd": (lambda a: squared(np.linalg.svd(a, full_matrices=False)), (18, 25), 1),
     "full svd": (rest_of_space, (5, 2), 1),
     "qr": (lambda a: flat(*np.linalg.qr(a)), (2, 4, 3), 2),

@@ -21,10 +21,16 @@ from kiln._library.matrices.basics import (
     constant,
     eye,
     on_host,
+    scale_of,
+    solve_triangular,
     suits_lapack,
 )
 from kiln._library.matrices.qr import complement_slope
+from kiln._tracing import control
 from kiln._tracing.trace import call
+
+# From so many rows for each column, and so many in all, products are faster than reflections.
+_TALL, _LEAST_TALL_ROWS = 4, 256
 
 
 def _inverse_gaps(values: Any) -> Any:
@@ -98,6 +104,35 @@ def _singular_vector_slopes(primals: Any, tangents: Any) -> Any:
     return (whole_u, v), (complement_slope(whole_u, du), v @ (stretch - turn))
 
 
+def _plain_svd(a: Any, width: int) -> Any:
+    if not suits_lapack(a):
+        return over_rows(lambda one: jacobi.svd_of_one(one, width), a.ndim - 2, a)
+    rows, columns = a.shape[-2:]
+    function = functools.partial(np.linalg.svd, full_matrices=width > columns)
+    u, values, vh = on_host(function, a, (rows, width), (columns,), (columns, columns))
+    return u, values, vh.mT
+
+
+def _svd_of_tall(a: Any) -> Any:
+    """Two Cholesky factorisations of Gram matrices make it square, in matrix products alone.
+
+    That is as accurate as reflections are, if the first leaves the columns nearly orthonormal.
+    """
+    columns, scale = a.shape[1], scale_of(a)
+    scaled = a / scale
+    first = call("cholesky", scaled.T @ scaled)
+    basis = solve_triangular(first, scaled.T, lower=True)
+    gram = basis @ basis.T
+
+    def by_products() -> Any:
+        second = call("cholesky", gram)
+        u, values, v = _plain_svd((first @ second).T, columns)
+        return basis.T @ solve_triangular(second.T, u, lower=False), values * scale, v
+
+    is_near = np.linalg.norm(gram - eye(columns)) < 0.25
+    return control.cond(is_near, (by_products, lambda: _plain_svd(a, columns)), ())
+
+
 def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
     rows, columns = map(operator.index, a.shape[-2:])
     if rows < columns:
@@ -107,13 +142,8 @@ def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
     if columns == 0:
         u = call("broadcast_to", eye(rows, width, a.dtype), (*batch, rows, width))
         return u, zeros((*batch, 0), a.dtype), zeros((*batch, 0, 0), a.dtype)
-    if suits_lapack(a):
-        function = functools.partial(np.linalg.svd, full_matrices=is_full)
-        u, values, vh = on_host(function, constant(a), (rows, width), (columns,), (columns,) * 2)
-        found = u, values, vh.mT
-    else:
-        found = over_rows(lambda one: jacobi.svd_of_one(one, width), len(batch), constant(a))
-    found = constant(found)
+    is_tall = not batch and not is_full and rows >= max(_TALL * columns, _LEAST_TALL_ROWS)
+    found = constant(_svd_of_tall(constant(a)) if is_tall else _plain_svd(constant(a), width))
     u, v = _singular_vectors(a, *found)
     return u, _singular_values(a, *found), v.mT
 
