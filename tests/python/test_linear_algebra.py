@@ -112,6 +112,19 @@ def test_least_squares_without_full_rank(device):
         on_host(kiln.jit(np.linalg.lstsq, device=device)(a, b[0]))
 
 
+def test_fits_to_selected_rows(device):
+    def fits(a, limit):
+        rows = a[a[:, 0] > limit]
+        solution, residuals, _, _ = np.linalg.lstsq(rows[:, 1:], rows[:, 0])
+        return flat(solution, residuals, np.polyfit(rows[:, 1], rows[:, 2], 2))
+
+    a, jitted = RANDOM.normal(size=(30, 3)), kiln.jit(fits, device=device)
+    np.testing.assert_allclose(jitted(a, 0.0), fits(a, 0.0), 1e-12)
+    check_derivatives(lambda a: fits(a, 0.0)[:2], a, device=device)
+    with pytest.raises(ValueError, match="selected rows"):
+        np.asarray(jitted(a, 9.0))
+
+
 def test_expm_of_each_size_of_norm(device):
     a = RANDOM.normal(size=(6, 4, 4)) * np.array([0, 1e-9, 0.1, 1, 30, 0])[:, None, None]
     a[-1, :2, :2] = [[1, 1e8], [0, -1]]

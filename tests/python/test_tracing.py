@@ -126,7 +126,7 @@ def generated(x):
         (lambda x: np.fft.fft(x), "numpy.fft.fft.*kiln.callback"),
         (lambda x: np.array2string(x), "array2string"),
         (lambda x: scipy.special.airy(x), "airy.*kiln.callback"),
-        (lambda x: np.ones_like(x, order="F"), "numpy.ones_like with order="),
+        (lambda x: np.sort(x, order="a"), "numpy.sort with order="),
         (lambda x: {x[0]: 1}, "key of a dict"),
         (assign_element, "stored in a NumPy array from outside"),
         (add_into_numpy, "stored in a NumPy array from outside"),

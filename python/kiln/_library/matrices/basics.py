@@ -9,7 +9,10 @@ import numpy as np
 from kiln._custom import ArrayType, callback
 from kiln._library.common import (
     arange,
+    as_array,
     as_float,
+    as_python,
+    is_traced,
     where,
 )
 from kiln._library.table import (
@@ -59,10 +62,25 @@ def constant(x: Any) -> Any:
     return tuple(map(constant, x)) if isinstance(x, tuple) else call("stop_gradient", x)
 
 
+def is_measured(size: Any) -> bool:
+    """Whether a size depends on data. A row count, which can be fixed instead, does not."""
+    return is_traced(size) and not current().has_dims
+
+
+def is_wide(a: Any) -> bool:
+    """A matrix whose row count depends on data is taken not to be."""
+    return not is_measured(a.shape[-2]) and operator.index(a.shape[-2]) < a.shape[-1]
+
+
+def usual_tolerance(a: Any) -> Any:
+    """For a singular value to count as zero, beside the largest."""
+    return as_python(np.maximum(*map(as_array, a.shape[-2:])) * float(np.finfo(a.dtype).eps))
+
+
 def suits_lapack(a: Any) -> bool:
     """A saved function has no Python to call, and on a GPU the copies would cost too much."""
     trace = current()
-    if trace.device != "cpu" or trace.constants.embeds:
+    if trace.device != "cpu" or trace.constants.embeds or is_measured(a.shape[-2]):
         return False
     short, long = sorted(map(operator.index, a.shape[-2:]))
     return short * short * long >= _LEAST_FOR_LAPACK

@@ -15,6 +15,7 @@ from kiln._library.loops import count_up, over_rows
 from kiln._library.matrices.basics import (
     constant,
     eye,
+    is_wide,
     on_host,
     scale_of,
     solve_triangular,
@@ -41,7 +42,7 @@ def _reflect_column(k: Any, state: Any) -> Any:
 
 def reflections(a: Any) -> tuple[Any, Any]:
     """Of one matrix, as LAPACK packs them but transposed; and their factors."""
-    count = min(a.shape)
+    count = a.shape[0] if is_wide(a) else a.shape[1]
     start = a.T, zeros((count,), a.dtype)
     return count_up(count, _reflect_column, start) if count else start
 
@@ -57,7 +58,7 @@ def factor_one(a: Any, width: Any) -> tuple[Any, Any]:
 
     q = eye(width, a.shape[0], a.dtype)
     q = count_up(factors.size, reflect, q, reverse=True) if factors.size else q
-    return q.T, np.triu(packed.T[:width])
+    return q.T, np.triu(packed.T[arange(width)])
 
 
 def _factors(a: Any, is_complete: bool) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from kiln._custom_derivatives import custom_jvp
 from kiln._library.common import (
     as_array,
+    check,
     where,
     zeros,
 )
@@ -20,6 +21,8 @@ from kiln._library.matrices import jacobi
 from kiln._library.matrices.basics import (
     constant,
     eye,
+    is_measured,
+    is_wide,
     on_host,
     scale_of,
     solve_triangular,
@@ -97,7 +100,7 @@ def _singular_vector_slopes(primals: Any, tangents: Any) -> Any:
     inner = u.mT @ moved
     stretch = (inner + inner.mT) * (0.5 * _inverse_gaps(values))
     turn = (inner - inner.mT) * (0.5 / where(eye(v.shape[-1]), 1, row + column))
-    if u.shape[-2] == u.shape[-1]:
+    if (u.shape[-2] == u.shape[-1]) is True:
         du = u @ (stretch + turn)
     else:
         du = u @ (stretch + turn - inner / row) + moved / row
@@ -134,15 +137,17 @@ def _svd_of_tall(a: Any) -> Any:
 
 
 def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
-    rows, columns = map(operator.index, a.shape[-2:])
-    if rows < columns:
+    rows, columns = a.shape[-2], operator.index(a.shape[-1])
+    if is_wide(a):
         u, values, vh = svd(a.mT, is_full)
         return vh.mT, values, u.mT
-    batch, width = a.shape[:-2], rows if is_full else columns
+    batch, width = a.shape[:-2], operator.index(rows) if is_full else columns
+    a = check(a, rows >= columns, "a matrix of selected rows needs as many as it has columns")
     if columns == 0:
         u = call("broadcast_to", eye(rows, width, a.dtype), (*batch, rows, width))
         return u, zeros((*batch, 0), a.dtype), zeros((*batch, 0, 0), a.dtype)
-    is_tall = not batch and not is_full and rows >= max(_TALL * columns, _LEAST_TALL_ROWS)
+    is_long = is_measured(rows) or rows >= max(_TALL * columns, _LEAST_TALL_ROWS)
+    is_tall = is_long and not batch and not is_full
     found = constant(_svd_of_tall(constant(a)) if is_tall else _plain_svd(constant(a), width))
     u, v = _singular_vectors(a, *found)
     return u, _singular_values(a, *found), v.mT
@@ -164,7 +169,7 @@ def _pseudoinverse_slope(primals: Any, tangents: Any) -> Any:
 
 def pseudoinverse(a: Any, relative: Any, absolute: Any = 0) -> tuple[Any, Any, Any]:
     """With the rank and the singular values. Those up to the tolerance count as zero."""
-    if a.shape[-2] < a.shape[-1]:
+    if is_wide(a):
         inverse, rank, values = pseudoinverse(a.mT, relative, absolute)
         return inverse.mT, rank, values
     u, values, vh = svd(a)

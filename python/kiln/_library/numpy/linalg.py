@@ -13,7 +13,6 @@ from kiln._library.common import (
     as_float,
     result_type,
     where,
-    zeros,
 )
 from kiln._library.loops import over_rows
 from kiln._library.matrices import qr, spectra
@@ -21,6 +20,7 @@ from kiln._library.matrices.basics import (
     as_matrices,
     eye,
     symmetric,
+    usual_tolerance,
 )
 from kiln._library.table import (
     Kind,
@@ -91,19 +91,15 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     return found.R if mode == "r" else found
 
 
-def _usual_tolerance(a: Any) -> Any:
-    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
-
-
 @numpy_linalg
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABSENT) -> Any:
     if rcond is not None and rtol is not ABSENT:
         raise ValueError("rcond and rtol are two names for one thing: give one")
     matrices = _as_read(a, hermitian)
     if rcond is None:
-        rcond = 1e-15 if rtol is ABSENT else _usual_tolerance(a) if rtol is None else rtol
+        rcond = 1e-15 if rtol is ABSENT else usual_tolerance(a) if rtol is None else rtol
     inverse = spectra.pseudoinverse(matrices, rcond)[0]
-    return inverse if 0 not in inverse.shape else inverse.astype(a.dtype)
+    return inverse if 0 not in inverse.value.shape else inverse.astype(a.dtype)
 
 
 @numpy_linalg
@@ -113,13 +109,15 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         raise ValueError("lstsq takes a matrix, and a vector or matrix with as many rows")
     a, b = (x.astype(result_type(a, b)) for x in (a, b))
     if rcond is None:
-        rcond = _usual_tolerance(a)
+        rcond = usual_tolerance(a)
     else:
         rcond = where((rcond > 0) & (rcond < 1), rcond, np.finfo(a.dtype).eps / 2)
     x, residuals, rank, values = spectra.least_squares(a, b, rcond)
     message = "without full rank lstsq gives no residuals: compute them from the solution"
-    residuals = call("check", np.atleast_1d(residuals), rank == a.shape[1], message)
-    residuals = residuals if a.shape[0] > a.shape[1] else zeros((0,), a.dtype)
+    is_tall = a.shape[0] > a.shape[1]
+    residuals = np.atleast_1d(residuals)
+    residuals = call("check", residuals, (rank == a.shape[1]) | (is_tall is False), message)
+    residuals = residuals[: residuals.size * is_tall]
     return x, residuals, rank.astype(np.int32), values
 
 
@@ -132,7 +130,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
     a = _as_read(A, hermitian)
     values = spectra.svd(a)[1]
     if tol is None:
-        tol = values.max(-1, initial=0) * (_usual_tolerance(a) if rtol is None else as_array(rtol))
+        tol = values.max(-1, initial=0) * (usual_tolerance(a) if rtol is None else as_array(rtol))
     return np.sum(values > as_array(tol)[..., None], -1)
 
 

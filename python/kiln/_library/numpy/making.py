@@ -48,17 +48,21 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 @laid_out
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
     a = current().array(a)
     result = _full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
-    if a.ndim > 1 and not a.storage.is_ordered:
-        result.storage.allocation.is_dense = result.storage.is_ordered = False
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError("order must be 'C', 'F', 'A' or 'K'")
+    if order == "F" or (order != "C" and a.ndim > 1 and not a.storage.is_ordered):
+        result.storage.allocation.is_dense = result.storage.is_ordered = result.ndim < 2
     return result
 
 
 def _filled_like(fill: int) -> Function:
-    def make(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-        return _full_like(a, fill, dtype, shape=shape)
+    def make(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
+        return _full_like(a, fill, dtype, order, shape=shape)
 
     return make
 

@@ -121,7 +121,12 @@ def _polyfit(
     x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
     x, y, count = as_array(x) + 0.0, as_array(y) + 0.0, _order(deg) + 1
-    if x.ndim != 1 or y.ndim not in (1, 2) or not same_shape(x.shape, y.shape[:1]) or not x.size:
+    if (
+        x.ndim != 1
+        or y.ndim not in (1, 2)
+        or not same_shape(x.shape, y.shape[:1])
+        or x.value.shape == (0,)
+    ):
         raise TypeError("polyfit takes a vector x, and a value or row of y for each element")
     rcond = x.size * np.finfo(x.dtype).eps if rcond is None else rcond
     powers = _vander(x, count)

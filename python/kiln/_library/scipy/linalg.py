@@ -26,6 +26,7 @@ from kiln._library.matrices.basics import (
     scale_of,
     solve_triangular,
     symmetric,
+    usual_tolerance,
 )
 from kiln._library.table import (
     Function,
@@ -251,7 +252,7 @@ def _eigh(
 @scipy_linalg
 def _pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False) -> Any:
     a = _matrices(a)
-    rtol = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps) if rtol is None else rtol
+    rtol = usual_tolerance(a) if rtol is None else rtol
     atol = 0.0 if atol is None else atol
     a = check(a, (atol >= 0) & (rtol >= 0), "a tolerance must not be negative")
     inverse, rank, _ = spectra.pseudoinverse(a, rtol, atol)
