@@ -83,6 +83,10 @@ FOR_POSITIVE_OPERANDS = """jv yv iv kv ive kve yn kn expn beta binom poch comb z
     inv_boxcox fresnel j0 j1 y0 y1""".split()
 
 
+def doubles(draw):
+    return Operand(np.array(draw.random.integers(5, 40, draw.shape) / 8))
+
+
 def positive_operand(draw):
     shape, dtype = draw.pick(draw.shape, ()), draw.pick(draw.dtype, draw.pick(*DTYPES))
     values = draw.random.uniform(0.1, 0.9, shape) * draw.pick(1, 1, 5)
@@ -147,7 +151,11 @@ _ROWS = {
     },
     "real_if_close": {"tol": among(10)},
     "packbits unpackbits": {"bitorder": among("big", "little"), "count": among(3, -2, 30)},
-    "unpackbits": {"a": lambda draw: Operand(draw.random.integers(1, 256, draw.shape, np.uint8))},
+    "unpackbits": {
+        "a": lambda draw: Operand(
+            draw.random.integers(1, 256, np.maximum(draw.shape, 1).astype(int), np.uint8)
+        )
+    },
     "block": {
         "arrays": lambda d: d.pick([d.first(), d.other()], [[d.first(), d.first()]] * 2, d.first())
     },
@@ -252,17 +260,20 @@ _ROWS = {
         "extend": among("zero"),
         "k": Draw.other,
     },
-    "comb": {"N": Draw.first},
+    "comb": {"N": doubles},
     "factorial": {
         "n": lambda draw: Operand(draw.elements(draw.shape, np.dtype(draw.pick(*"dil"))))
     },
     "polygamma": {
         "n": among(0, 1, 3, Operand(np.array(2))),
-        "x": lambda draw: Operand(draw.random.uniform(0.1, 5, draw.shape)),
+        "x": doubles,
     },
-    "multigammaln": {"d": among(1, 2)},
-    "logsumexp": {"return_sign": FLAG},
-    "polar": {"side": among("left", "right")},
+    "multigammaln": {"a": doubles, "d": among(1, 2)},
+    "logsumexp": {
+        "a": lambda draw: draw.array_of((), (3,), (2, 3), (2, 1, 4)),
+        "return_sign": FLAG,
+    },
+    "polar": {"side": among("left", "right"), "a": matrices(OBLONG, size=0.25)},
 }
 _FLAGS = """return_index return_inverse return_counts return_indices invert density right rowvar
     bias include_initial deg sparse increasing full full_matrices compute_uv hermitian

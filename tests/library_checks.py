@@ -2,15 +2,15 @@
 
 import kiln
 import numpy as np
-from kiln._tracing.replacements import replacement_for
-from kiln._tracing.trace import active
+import pytest
 
 
-def either(function):
-    """The function itself, or in a trace Kiln's form of it."""
-    return lambda *args, **keywords: ((active() and replacement_for(function)) or function)(
-        *args, **keywords
-    )
+def sliced(names, step):
+    """The default run takes one name in each `step`, and the large one takes all."""
+    return [
+        x if i % step == 0 else pytest.param(x, marks=pytest.mark.large)
+        for i, x in enumerate(names)
+    ]
 
 
 def on_host(result):

@@ -4,7 +4,7 @@ import kiln
 import numpy as np
 import pytest
 import scipy.linalg
-from library_checks import check_derivatives, either, on_host
+from library_checks import check_derivatives, on_host, sliced
 
 RANDOM = np.random.default_rng(0)
 large = pytest.mark.large
@@ -58,7 +58,7 @@ def test_eigh(device, size, dtype):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        ((9, 6), "f4"),
+        pytest.param((9, 6), "f4", marks=large),
         ((3, 7), "f8"),
         ((50, 30), "f8"),
         *(pytest.param((n, n), t, marks=large) for n in (3, 16) for t in ("f4", "f8")),
@@ -76,7 +76,7 @@ def test_svd_and_qr(device, shape, dtype):
         assert_orthonormal(basis, a)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dtype", sliced(["f8", "f4"], 2))
 def test_the_thin_svd_of_a_tall_matrix(device, dtype):
     thin = kiln.jit(lambda a: np.linalg.svd(a, full_matrices=False), device=device)
     left, right = (np.linalg.qr(RANDOM.normal(size=(n, 8))).Q for n in (300, 8))
@@ -112,6 +112,7 @@ def test_least_squares_without_full_rank(device):
         on_host(kiln.jit(np.linalg.lstsq, device=device)(a, b[0]))
 
 
+@large
 def test_fits_to_selected_rows(device):
     def fits(a, limit):
         rows = a[a[:, 0] > limit]
@@ -129,19 +130,19 @@ def test_expm_of_each_size_of_norm(device):
     a = RANDOM.normal(size=(6, 4, 4)) * np.array([0, 1e-9, 0.1, 1, 30, 0])[:, None, None]
     a[-1, :2, :2] = [[1, 1e8], [0, -1]]
     expected = scipy.linalg.expm(a)
-    error = np.asarray(kiln.jit(either(scipy.linalg.expm), device=device)(a)) - expected
+    error = np.asarray(kiln.jit(scipy.linalg.expm, device=device)(a)) - expected
     assert np.all(norms(error) <= 1e-12 * norms(expected))
 
 
 def test_a_square_root_that_is_not_real_is_an_error():
     with pytest.raises(ValueError, match="zero or negative"):
-        kiln.jit(either(scipy.linalg.sqrtm))(np.diag([1.0, -2.0]))
+        kiln.jit(scipy.linalg.sqrtm)(np.diag([1.0, -2.0]))
 
 
 def test_a_long_banded_system_that_needs_pivots(device):
     bands, b = RANDOM.normal(size=(4, 500)), RANDOM.normal(size=500)
     bands[1, ::3] = 0
-    solve = either(scipy.linalg.solve_banded)
+    solve = scipy.linalg.solve_banded
     found = kiln.jit(lambda bands, b: solve((2, 1), bands, b), device=device)(bands, b)
     np.testing.assert_allclose(found, solve((2, 1), bands, b), 1e-7)
 
@@ -161,7 +162,7 @@ def rest_of_space(a):
 
 
 def by_lu(a):
-    return either(scipy.linalg.lu_solve)(either(scipy.linalg.lu_factor)(a), a[0], 1)
+    return scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), a[0], 1)
 
 
 DIFFERENTIATED = {
@@ -175,16 +176,16 @@ DIFFERENTIATED = {
     "wide qr": (lambda a: flat(*np.linalg.qr(a)), (2, 4), 1),
     "lstsq": (lambda a: flat(*np.linalg.lstsq(a[:, 1:], a[:, 0])[:2]), (6, 3), 1),
     "pinv": (lambda a: np.linalg.pinv(np.outer(a[0], a[1]), 1e-9), (2, 3), 2),
-    "lu": (lambda a: flat(*either(scipy.linalg.lu)(a)[1:]), (4, 3), 1),
-    "wide lu": (lambda a: flat(*either(scipy.linalg.lu)(a)[1:]), (18, 20), 1),
+    "lu": (lambda a: flat(*scipy.linalg.lu(a)[1:]), (4, 3), 1),
+    "wide lu": (lambda a: flat(*scipy.linalg.lu(a)[1:]), (18, 20), 1),
     "lu_solve": (by_lu, (3, 3), 1),
-    "expm": (lambda a: either(scipy.linalg.expm)(4 * a - 4 * a.T), (3, 3), 1),
-    "sqrtm": (lambda a: either(scipy.linalg.sqrtm)(a + 4 * np.eye(3)), (3, 3), 1),
-    "banded": (lambda a: either(scipy.linalg.solve_banded)((1, 1), a[:3], a[3]), (4, 5), 1),
+    "expm": (lambda a: scipy.linalg.expm(4 * a - 4 * a.T), (3, 3), 1),
+    "sqrtm": (lambda a: scipy.linalg.sqrtm(a + 4 * np.eye(3)), (3, 3), 1),
+    "banded": (lambda a: scipy.linalg.solve_banded((1, 1), a[:3], a[3]), (4, 5), 1),
 }
 
 
-@pytest.mark.parametrize("name", DIFFERENTIATED)
+@pytest.mark.parametrize("name", sliced(DIFFERENTIATED, 3))
 def test_derivatives(device, name):
     function, shape, order = DIFFERENTIATED[name]
     a = np.random.default_rng(2).normal(size=shape)

@@ -3,7 +3,7 @@
 import kiln
 import numpy as np
 import pytest
-from library_checks import check_derivatives, either, on_host
+from library_checks import check_derivatives, on_host, sliced
 from numpy.lib.stride_tricks import sliding_window_view
 
 RANDOM = np.random.default_rng(0)
@@ -49,7 +49,7 @@ SMOOTH = {
 }
 
 
-@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("name", sliced(SMOOTH, 2))
 def test_derivatives_and_maps(device, name):
     function, x = SMOOTH[name], np.random.default_rng(1).normal(size=(3, 4, 5))
     check_derivatives(function, x[0], device=device)
@@ -116,8 +116,10 @@ def test_forms_that_the_sweep_does_not_draw(like_numpy):
         y = x.copy()
         y.flat[::3] = [1, 2]
         return (
-            either(rows)(x, x[:, :1].T),
-            either(np.vectorize(lambda a, b: a * b, otypes=[np.float32]))(x, b=2),
+            rows(x, x[:, :1].T),
+            np.vectorize(lambda a, b: a * b, otypes=[np.float32])(x, b=2),
+            (np.r_[0, x[0], 1:3, x[1, 1]], np.c_[x, x[:, 0], [1, 2]]),
+            np.vectorize(lambda a: a if a > 0 else -2 * a)(x),
             np.einsum(x, [0, 30], x, [1, 30], [1, 0]),
             np.quantile(x, [0, 0.4], 1, method="inverted_cdf", weights=[0, 1, 2]),
             np.pad(x, 1, "reflect", reflect_type="odd"),

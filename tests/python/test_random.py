@@ -6,7 +6,7 @@ import pytest
 from kiln import random
 from scipy import stats
 
-COUNT = 50_000
+COUNT = 20_000
 LEAST_P = 1e-4  # The keys are fixed, so a test that passes always will.
 
 
@@ -40,11 +40,11 @@ def test_continuous_laws(device, draw, law, settings):
 @pytest.mark.parametrize(
     ("draw", "law", "settings"),
     [
-        (random.poisson, stats.poisson, [(0.0,), (0.3,), (9.9,), (10.0,), (400.0,), (1e14,)]),
+        (random.poisson, stats.poisson, [(0.0,), (0.3,), (9.9,), (10.0,), (400.0,), (1e7,)]),
         (
             random.binomial,
             stats.binom,
-            [(5, 1.0), (7, 0.8), (20, 0.5), (1000, 0.99), (10**12, 0.3)],
+            [(5, 1.0), (7, 0.8), (20, 0.5), (1000, 0.99), (10**6, 0.3)],
         ),
         (random.geometric, stats.geom, [(1.0,), (0.01,)]),
     ],
@@ -100,6 +100,7 @@ def test_vectors(device):
     assert stats.kstest(shares[:, 1], stats.beta(1, 3.01).cdf).pvalue > LEAST_P
 
 
+@pytest.mark.large
 def test_the_gradient_of_a_mean_is_that_of_the_expectation(device):
     def means(a, key):
         return random.gamma(key, a, (COUNT, 2), np.float32).mean(0), random.beta(

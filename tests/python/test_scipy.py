@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kiln._library.scipy.laws import CONTINUOUS, DISCRETE
 from kiln._library.table import rows_of
-from library_checks import check_derivatives, either, on_host
+from library_checks import check_derivatives, on_host, sliced
 from scipy import ndimage, signal, stats
 
 RANDOM = np.random.default_rng(0)
@@ -22,7 +22,7 @@ def assert_agrees(function, *arguments, device="cpu", tolerance=1e-12, floor=0):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", CONTINUOUS | DISCRETE)
+@pytest.mark.parametrize("name", sliced(CONTINUOUS | DISCRETE, 3))
 def test_each_method_of_a_distribution(device, name):
     law, prefix = getattr(stats, name), f"scipy.stats.{name}."
     methods = [
@@ -36,7 +36,7 @@ def test_each_method_of_a_distribution(device, name):
         [(*row, *place) for *row, place in itertools.product(POINTS, *shapes, places)], float
     )
     assert_agrees(
-        lambda grid: [either(f)(*grid.T) for f in methods],
+        lambda grid: [f(*grid.T) for f in methods],
         grid,
         device=device,
         tolerance=1e-11,
@@ -50,37 +50,35 @@ def test_frozen_distributions_and_keywords():
     def densities(x, spread):
         many, cov = stats.multivariate_normal, spread * np.eye(2) + 0.1
         return (
-            either(gamma.logpdf)(x),
-            either(normal.pdf)(x),
-            either(stats.t)(df=spread, loc=x[0]).cdf(x),
-            either(stats.poisson.logpmf)(k=3, mu=spread),
-            either(stats.binom.logpmf)(1, [-1, 2.5, 3], [0.5, 0.5, spread]),
-            either(stats.norm.cdf)(x.astype(np.float32) // 1 * np.inf),
-            either(many.logpdf)(x[:, None], x[0], cov),
-            either(many.logpdf)(x[:, 0], cov=spread),
-            either(many)(x[0], x[1] ** 2).logpdf(x[2]),
+            gamma.logpdf(x),
+            normal.pdf(x),
+            stats.t(df=spread, loc=x[0]).cdf(x),
+            stats.poisson.logpmf(k=3, mu=spread),
+            stats.binom.logpmf(1, [-1, 2.5, 3], [0.5, 0.5, spread]),
+            stats.norm.cdf(x.astype(np.float32) // 1 * np.inf),
+            many.logpdf(x[:, None], x[0], cov),
+            many.logpdf(x[:, 0], cov=spread),
+            many(x[0], x[1] ** 2).logpdf(x[2]),
         )
 
     assert_agrees(densities, RANDOM.uniform(1, 2, (3, 2)), 1.5)
     with pytest.raises(kiln.TracingError, match="scipy.stats.norm.rvs"):
-        kiln.jit(lambda x: either(stats.norm)(x).rvs())(1.0)
+        kiln.jit(lambda x: stats.norm(x).rvs())(1.0)
 
 
 def test_gradients_of_densities(device):
     def densities(x, a):
-        own = [
-            either(law.logpdf)(x, a[0], scale=a[1]) for law in (stats.t, stats.gamma, stats.lognorm)
-        ]
-        own += [either(stats.beta.cdf)(x, *a), either(stats.gamma.ppf)(x, a[0])]
-        own += [either(stats.nbinom.logpmf)(4, a[0], x), either(stats.norm.logcdf)(x, *a)]
-        return sum(own) + either(stats.multivariate_normal.logpdf)(x, a, np.diag(a) + 0.2)
+        own = [law.logpdf(x, a[0], scale=a[1]) for law in (stats.t, stats.gamma, stats.lognorm)]
+        own += [stats.beta.cdf(x, *a), stats.gamma.ppf(x, a[0])]
+        own += [stats.nbinom.logpmf(4, a[0], x), stats.norm.logcdf(x, *a)]
+        return sum(own) + stats.multivariate_normal.logpdf(x, a, np.diag(a) + 0.2)
 
     check_derivatives(densities, np.array([0.2, 0.7]), np.array([2.5, 1.5]), device=device)
 
 
 def test_filters_and_trends(device):
     (b, a), sos = signal.butter(3, 0.3), signal.butter(4, 0.2, output="sos")
-    lfilter, sosfilt, detrend = map(either, (signal.lfilter, signal.sosfilt, signal.detrend))
+    lfilter, sosfilt, detrend = signal.lfilter, signal.sosfilt, signal.detrend
 
     def filtered(x, zi):
         return (
@@ -103,9 +101,9 @@ def test_filters_and_trends(device):
 MODES = "reflect mirror nearest wrap constant grid-wrap grid-constant".split()
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4", "u1"])
+@pytest.mark.parametrize("dtype", sliced(["f8", "f4", "u1"], 2))
 def test_gaussian_filters(device, dtype):
-    blur = either(ndimage.gaussian_filter)
+    blur = ndimage.gaussian_filter
 
     def blurred(x):
         results = [
@@ -126,17 +124,15 @@ def test_gaussian_filters(device, dtype):
 
 
 def test_a_blur_has_a_gradient_in_its_width():
-    blur = either(ndimage.gaussian_filter)
+    blur = ndimage.gaussian_filter
     check_derivatives(
         lambda x, sigma: blur(x, sigma[()], radius=3), RANDOM.random((5, 6)), np.array(1.2)
     )
 
 
-@pytest.mark.parametrize(
-    "order", [n if n in (0, 1, 3) else pytest.param(n, marks=pytest.mark.large) for n in range(6)]
-)
+@pytest.mark.parametrize("order", sliced(range(6), 3))
 def test_map_coordinates(device, order):
-    sample = either(ndimage.map_coordinates)
+    sample = ndimage.map_coordinates
 
     def sampled(line, image, points):
         own = [sample(line, points[:1], order=order, mode=mode, cval=-2) for mode in MODES]
@@ -154,5 +150,5 @@ def test_map_coordinates(device, order):
 
 
 def test_interpolation_has_gradients_in_the_image_and_the_points():
-    sample = either(ndimage.map_coordinates)
+    sample = ndimage.map_coordinates
     check_derivatives(sample, RANDOM.normal(size=(5, 6)), RANDOM.uniform(0.1, 3.9, (2, 7)))

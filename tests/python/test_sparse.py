@@ -4,7 +4,7 @@ import kiln
 import numpy as np
 import pytest
 import scipy.sparse
-from library_checks import check_derivatives, either
+from library_checks import check_derivatives
 
 RANDOM = np.random.default_rng(0)
 
@@ -74,7 +74,7 @@ def test_a_matrix_as_a_result(device):
 
 def test_gradients_in_the_values_and_the_vectors(device):
     a = scipy.sparse.csr_array(uneven())
-    csr, coo = either(scipy.sparse.csr_array), either(scipy.sparse.coo_array)
+    csr, coo = scipy.sparse.csr_array, scipy.sparse.coo_array
 
     def function(data, x):
         b = csr((data, a.indices, a.indptr), shape=a.shape)

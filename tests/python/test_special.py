@@ -10,7 +10,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
-from library_checks import either, on_host
+from library_checks import on_host, sliced
 
 
 def between(low, high):
@@ -81,7 +81,9 @@ ROWS = {
     "beta": Row(mp.beta, (SHAPE, SHAPE), 1e-12),
     "binom": Row(mp.binomial, (mixed(whole(0, 900), between(0, 30)), whole(0, 30)), 1e-12),
     "poch": Row(mp.rf, (mixed(decades(-2, 9), between(-9, 9)), between(-9, 9)), 1e-12),
-    "zeta": Row(mp.zeta, (mixed(between(1, 4), between(4, 30)), decades(-2, 2)), 4e-15),
+    "zeta": Row(
+        mp.workdps(150)(mp.zeta), (mixed(between(1, 4), between(4, 30)), decades(-2, 2)), 4e-15
+    ),
     "zeta of one": Row(mp.zeta, (mixed(between(-40, 40), between(-1, 2)),), 1e-13),
     "polygamma": Row(
         mp.psi,
@@ -148,7 +150,7 @@ FIXED = dict.fromkeys("jv yv iv kv ive kve expn polygamma".split(), 1) | {"hyp1f
 
 
 def function_of(name):
-    return either(getattr(scipy.special, name.split()[0]))
+    return getattr(scipy.special, name.split()[0])
 
 
 def largest_error(name, count, device):
@@ -166,16 +168,22 @@ def largest_error(name, count, device):
     return max(errors)
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.large)])
+@pytest.mark.parametrize("name", sliced(ROWS, 3))
+def test_error(device, name):
+    error, point = largest_error(name, 40, device)
+    assert error <= ROWS[name].bound, point
+
+
+@pytest.mark.large
 @pytest.mark.parametrize("name", ROWS)
-def test_error(device, name, count):
-    error, point = largest_error(name, count, device)
+def test_error_at_many_points(name):
+    error, point = largest_error(name, 1000, "cpu")
     assert error <= ROWS[name].bound, point
 
 
 @pytest.mark.parametrize(
     "name",
-    [n if i % 4 == 0 else pytest.param(n, marks=pytest.mark.large) for i, n in enumerate(ROWS)],
+    sliced(ROWS, 8),
 )
 def test_derivatives(name):
     """Beside differences of SciPy's function, for each operand that has one."""
@@ -197,7 +205,7 @@ def test_derivatives(name):
 
 
 @pytest.mark.parametrize(
-    "name", "jv yv iv kv ive kve expn boxcox stdtr gammaincinv gammainccinv".split()
+    "name", sliced("jv yv iv kv ive kve expn boxcox stdtr gammaincinv gammainccinv".split(), 4)
 )
 def test_the_edges_of_a_domain(name):
     function, x = function_of(name), np.array([-1.5, 0, 1, np.inf, np.nan])

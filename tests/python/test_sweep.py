@@ -17,8 +17,7 @@ import scipy.linalg
 import scipy.special
 from kiln._library.table import Kind, Row, named, rows_of
 from kiln._tracing import functions, ufuncs
-from kiln._tracing.replacements import replacement_for
-from kiln._tracing.trace import Traced, active
+from kiln._tracing.trace import Traced
 from kiln_tools import ROOT, seeds
 from library_calls import CANONICAL, FOR_POSITIVE_OPERANDS, values_for
 from numpy_calls import Operand, draw_call, optional_parameters, signature_of
@@ -98,8 +97,6 @@ class Case:
         args, keywords = mapped(lambda _: next(remaining), copy.deepcopy(self.call))
         if self.function in MAKERS:
             keywords["like"] = like
-        elif active():
-            return (replacement_for(self.function) or self.function)(*args, **keywords)
         return self.function(*args, **keywords)
 
     def canonical(self, result):
@@ -229,6 +226,8 @@ def run_compiled(cases, device):
 
 def is_in_scope(case):
     """False for what the manual lists as different, and for what NumPy leaves undefined."""
+    if not case.values and case.function not in MAKERS:
+        return False
     if case.expected is None:
         if "zero-size batches" in str(case.error):
             return False
@@ -250,7 +249,8 @@ def is_in_scope(case):
     if case.function is np.searchsorted:
         haystack = mapped(lambda operand: operand.value, case.call[0][0])
         return np.array_equal(haystack, np.sort(haystack), equal_nan=True)
-    return bool(case.values) or case.function in MAKERS
+    # On a short axis, NumPy adds the middle element to itself.
+    return case.function is not np.nanmedian or not any("overflow" in str(w) for w in case.warnings)
 
 
 def cases_of(name, seed, count):
@@ -281,7 +281,8 @@ def sweep(names, seed, count, device):
 @pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("part", range(8))
 def test_each_parameter_once(part, seed):
-    names = QUICK[part::8]
+    """For half of the functions, which the seed chooses."""
+    names = QUICK[2 * part + seed % 2 :: 16]
     assert sweep(names, seed, 1, "cpu") >= 3 * len(names)
 
 

@@ -14,7 +14,7 @@ HEADING = "## Every function\n"
 
 
 def traceable_names() -> set[str]:
-    names = {*rows_of("numpy"), *rows_of("scipy"), "numpy.vectorize"}
+    names = {*rows_of("numpy"), *rows_of("scipy"), "numpy.vectorize", "numpy.r_", "numpy.c_"}
     for module in ("numpy", "numpy.linalg", "scipy.special"):
         for name, item in vars(importlib.import_module(module)).items():
             if isinstance(item, np.ufunc):

@@ -9,7 +9,10 @@ from kiln import _native
 from kiln._imperative.attempt import Attempt, current_attempt
 from kiln._imperative.journal import CONTAINERS
 from kiln._tracing import refusals
+from kiln._tracing.replacements import replacement_for
 from kiln._tracing.trace import Traced, current
+
+_WATCHED = (np.ndarray, list, tuple, range, type(np.r_), type(np.c_))
 
 
 def has_tracer(item: Any) -> bool:
@@ -36,6 +39,8 @@ def _item(holder: Any, index: Any) -> Any:
     trace = current()
     if type(holder) is np.ndarray:
         return trace.array(holder)[index]
+    if form := replacement_for(holder.__getitem__):
+        return form(index)
     holder = list(holder) if type(holder) is range else holder
     if isinstance(index, Traced) and index.storage is None and is_list_of_numbers(holder):
         item = trace.call("asarray", holder)[index]
@@ -65,7 +70,7 @@ class _Subscripted:
 
 
 def indexed(holder: Any) -> Any:
-    return _Subscripted(holder) if type(holder) in (np.ndarray, list, tuple, range) else holder
+    return _Subscripted(holder) if type(holder) in _WATCHED else holder
 
 
 def stored(holder: Any) -> Any:

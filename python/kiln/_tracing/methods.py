@@ -226,6 +226,12 @@ class Flat:
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
+    def __eq__(self, other: Any) -> Any:
+        return self[:] == other
+
+    def __ne__(self, other: Any) -> Any:
+        return self[:] != other
+
     def __getitem__(self, index: Any) -> Any:
         return self._array.flatten()[index]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kiln._imperative.calls import callee
 from kiln._library.common import (
     as_array,
     check,
@@ -38,7 +39,7 @@ def _apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwarg
 def _apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
     for axis in sizes(axes):
         axis = normalize_axis_index(axis, a.ndim)
-        result = func(a, axis)
+        result = callee(func)(a, axis)
         if result.ndim not in (a.ndim, a.ndim - 1):
             raise ValueError("the function must keep the axes, or remove one")
         a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
@@ -62,7 +63,7 @@ def _call_vectorized(vectorized: Any, /, *args: Any, **keywords: Any) -> Any:
     def once(*rows: Any) -> tuple[Any, ...]:
         own = given | dict(zip(slots, rows, strict=True))
         positional = [own.pop(i) for i in range(len(args))]
-        results = vectorized.pyfunc(*positional, **own)
+        results = callee(vectorized.pyfunc)(*positional, **own)
         return tuple(map(as_array, _as_tuple(results)))
 
     spread = [call("broadcast_to", x, (*batch, *s[1])) for x, s in zip(arrays, shapes, strict=True)]

@@ -1,5 +1,6 @@
 """Arrays put together from others."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from kiln._library.common import (
     result_type,
     zeros,
 )
-from kiln._library.table import Function, laid_out, numpy
+from kiln._library.table import Function, finder, laid_out, numpy
+from kiln._tracing import refusals
 from kiln._tracing.trace import call
 
 _OUTSIDE = "a position is out of bounds"
@@ -74,6 +76,29 @@ def _block(arrays: Any) -> Any:
 
     whole = max(rank(arrays), _depth(arrays))
     return joined(arrays, _depth(arrays))
+
+
+def _joined_items(joiner: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`."""
+    items = key if isinstance(key, tuple) else (key,)
+    if any(
+        isinstance(x, str) or (type(x) is slice and not is_known((x.start, x.stop, x.step)))
+        for x in items
+    ):
+        raise refusals.unsupported("np.r_ or np.c_ with a string, or with a traced slice")
+    pieces = pieces_of(np.r_[x] if type(x) is slice else x for x in items)
+    arrays = [np.atleast_1d(as_array(x, result_type(*pieces))) for x in pieces]
+    return (
+        _concatenate(arrays)
+        if joiner is np.r_
+        else _concatenate([x if x.ndim > 1 else x[:, None] for x in arrays], -1)
+    )
+
+
+@finder("numpy")
+def _find_joiner(function: Any) -> Function | None:
+    owner = getattr(function, "__self__", None)
+    return functools.partial(_joined_items, owner) if owner is np.r_ or owner is np.c_ else None
 
 
 def _positions(obj: Any, length: Any) -> Any:

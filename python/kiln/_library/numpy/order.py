@@ -193,7 +193,8 @@ def _quantile(original: Function, whole: int, ignores_nan: bool) -> Function:
         a = check(a, a.size > 0, "an empty array has no quantiles")
         if weights is None:
             rows, count = _sorted_rows(a, axis, ignores_nan)
-            found = _quantiles(rows, count, fractions, method, dtype)
+            is_end = method == "linear" and whole == 1 and q.dtype.kind != "f"
+            found = _quantiles(rows, count, fractions, "lower" if is_end else method, dtype)
             found = _keeping_nan(found, rows, ignores_nan)
         else:
             found = _weighted_quantiles(a, axis, fractions, weights, ignores_nan)

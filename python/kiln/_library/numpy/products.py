@@ -40,10 +40,19 @@ def _with_subscripts(operands: Sequence[Any]) -> tuple[Any, ...]:
     return ",".join(map(spelled, operands[1::2])) + result, *operands[:count:2]
 
 
+def _gives_view(operands: Sequence[Any]) -> bool:
+    """NumPy's einsum does, for one operand with nothing summed."""
+    indices, arrow, kept = operands[0].replace(" ", "").partition("->")
+    has_repeats = len(set(indices)) < len(indices.replace("...", "."))
+    return len(operands) == 2 and not (set(indices) - set(kept) if arrow else has_repeats)
+
+
 @laid_out
 def _einsum(*operands: Any, dtype: Any = None, casting: Any = "safe") -> Any:
     if not isinstance(operands[0], str):
         operands = _with_subscripts(operands)
+    if dtype is not None and _gives_view(operands):
+        raise refusals.unsupported("dtype= for an einsum that sums nothing")
     if dtype is not None:
         operands = (
             operands[0],
@@ -54,12 +63,7 @@ def _einsum(*operands: Any, dtype: Any = None, casting: Any = "safe") -> Any:
     result = call("einsum", *operands)
     if view := result.storage:
         view.allocation.is_dense = view.is_ordered = result.ndim == 1
-        # With one operand and nothing summed, NumPy gives a view.
-        indices, _, kept = operands[0].replace(" ", "").partition("->")
-        is_summed = (
-            set(indices) - set(kept) if _ else len(set(indices)) < len(indices.replace("...", "."))
-        )
-        if len(operands) == 2 and not is_summed:
+        if _gives_view(operands):
             view.allocation.may_share_with(current().array(operands[1]).storage.allocation)
     return result
 

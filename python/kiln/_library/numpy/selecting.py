@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._imperative.calls import callee
 from kiln._library.common import (
     as_array,
     check,
@@ -15,6 +16,7 @@ from kiln._library.common import (
     pieces_of,
     placed,
     result_type,
+    same_shape,
     sizes,
     where,
 )
@@ -120,13 +122,16 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
     is_list = isinstance(condlist, list | tuple) or np.ndim(condlist) > 0
     is_one = not is_list or (x.ndim > 0 and np.ndim(condlist[0]) == 0)
     conditions = [as_array(c, bool) for c in ([condlist] if is_one else condlist)]
+    if not all(same_shape(c.shape, conditions[0].shape) for c in conditions):
+        raise ValueError("the conditions of piecewise must have one shape")
     if len(funclist) == len(conditions) + 1:
         conditions.append(~functools.reduce(operator.or_, conditions))
     if len(funclist) != len(conditions):
         raise ValueError("piecewise takes a function for each condition, and perhaps one more")
     result = np.zeros_like(x)
     for condition, function in zip(conditions, funclist, strict=True):
-        result[condition] = function(x[condition], *args, **kw) if callable(function) else function
+        is_function = callable(function)
+        result[condition] = callee(function)(x[condition], *args, **kw) if is_function else function
     return result
 
 

@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from kiln._library.common import arange, as_array, dtype_of, never_scalar, result_type, zeros
+from kiln._library.common import (
+    arange,
+    as_array,
+    dtype_of,
+    never_scalar,
+    pieces_of,
+    result_type,
+    zeros,
+)
 from kiln._library.table import numpy
 
 _LARGEST_COMPARED = 32  # Up to so many elements, comparing with each costs less than a search.
@@ -126,5 +134,5 @@ numpy.add(
     unique_values=lambda x: _distinct(x, None, False).values,
     unique_counts=lambda x: UniqueCountsResult(*_distinct(x, None, False)[::3]),
     unique_inverse=lambda x: UniqueInverseResult(*_distinct(x, None, False)[::2]),
-    union1d=lambda ar1, ar2: _unique(np.append(as_array(ar1), ar2)),
+    union1d=lambda ar1, ar2: _unique(np.concatenate(pieces_of((ar1, ar2)), None)),
 )

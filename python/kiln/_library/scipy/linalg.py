@@ -311,7 +311,7 @@ def _schur(a: Any, output: str = "real") -> Any:
 
 scipy_linalg.add(
     det=lambda a: call("det", as_matrices(as_array(a, np.float64), square=True)),
-    lu_factor=lambda a: elimination.lu(_matrices(a)),
+    lu_factor=lambda a: elimination.lu(_matrices(a) if np.size(a) else as_array(a)),
     svdvals=lambda a: _svd(a, compute_uv=False),
     eigvalsh=lambda a, **options: _eigh(a, eigvals_only=True, **options),
     expm=lambda A: functions.expm(as_matrices(A, square=True)),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kiln import _native
 from kiln._library.common import (
     arange,
     as_array,
@@ -80,8 +81,15 @@ def _gaussian_weights(sigma: Any, order: int, radius: int) -> Any:
     return factor * (weights / weights.sum())
 
 
+def _output_dtype(output: Any, x: Any) -> np.dtype:
+    if isinstance(output, np.ndarray | _native.Array):
+        raise refusals.unsupported("an array for output=: assign the result to it")
+    dtype: np.dtype = np.dtype(x.dtype if output is None else output)
+    return dtype
+
+
 def _into(output: Any, result: Any) -> Any:
-    if output is not None and np.dtype(output) != result.dtype:
+    if _output_dtype(output, result) != result.dtype:
         raise refusals.unsupported("an output= of another dtype: cast the input")
     return result
 
@@ -230,7 +238,7 @@ def _map_coordinates(
     if mode == "constant":
         for x, length in zip(points, image.shape, strict=True):
             total = where((x >= 0) & (x <= length - 1), total, cval)
-    return _rounded(total, np.dtype(image.dtype if output is None else output))
+    return _rounded(total, _output_dtype(output, image))
 
 
 def _rounded(x: Any, dtype: np.dtype) -> Any:
