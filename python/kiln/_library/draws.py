@@ -15,11 +15,14 @@ _MOST_TRIES = 1000  # Each succeeds more often than not.
 _LEAST_FOR_REJECTION = 10  # Of a mean. Below it, the masses are added up from 0.
 
 
+def _fraction(bits: Any, dtype: Any = np.float64) -> Any:
+    digits = np.finfo(dtype).nmant
+    return ((bits >> (64 - digits)).astype(dtype) + 0.5) / 2.0**digits
+
+
 def open_uniform(key: Any, shape: Any, dtype: Any = np.float64) -> Any:
     """Neither 0 nor 1, and symmetric about one half."""
-    digits = np.finfo(dtype).nmant
-    whole = call("random.bits", key, shape, np.dtype(np.uint64)) >> (64 - digits)
-    return (whole.astype(dtype) + 0.5) / 2.0**digits
+    return _fraction(call("random.bits", key, shape, np.dtype(np.uint64)), dtype)
 
 
 def _keys(key: Any, shape: Any) -> Any:
@@ -30,8 +33,8 @@ def _first_accepted(key: Any, propose: Function, is_needed: Any) -> Any:
     """`propose` makes a value, and whether to accept it, from two uniform numbers."""
 
     def attempt(trip: Any, _: Any) -> Any:
-        pair = (call("random.fold_in", key, 2 * trip + i) for i in range(2))
-        return propose(*(open_uniform(own, ()) for own in pair))
+        counters = (as_array(2 * trip + i, np.uint64) for i in range(2))
+        return propose(*(_fraction(call("threefry", key, counter)) for counter in counters))
 
     start = as_array(np.nan), ~as_array(is_needed)
     return repeat_while(lambda state: ~state[1], attempt, start, _MOST_TRIES)[0]
