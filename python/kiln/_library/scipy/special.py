@@ -102,9 +102,9 @@ def _comb(N: Any, k: Any, *, repetition: bool = False) -> Any:
         named("scipy.special.comb"), current().array(N), current().array(k), repetition=repetition
     )
     n, k = _doubles(N, k)
-    top = n + k - 1 if repetition else n
-    result = where((k <= top) & (top >= 0) & (k >= 0), gamma.binom(top, k), 0)
-    return as_array(where((k == 0) & (n >= 0), 1, result), dtype)
+    if repetition:
+        return as_array(where((k == 0) & (n >= 0), 1, gamma.binom(n + k - 1, k)), dtype)
+    return as_array(where((k <= n) & (n >= 0) & (k >= 0), gamma.binom(n, k), 0), dtype)
 
 
 scipy_special.add(
