@@ -1,11 +1,13 @@
 """Rewrites the list at the end of docs/library.md from the tables of functions."""
 
 import importlib
+import inspect
 import textwrap
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from kiln._imperative import creation
 from kiln._library.table import rows_of
 from kiln._tracing import functions, ufuncs
 
@@ -21,6 +23,7 @@ def traceable_names() -> set[str]:
                 is_ours = ufuncs.is_traceable(item)
             else:
                 is_ours = type(item) is type(np.sum) and functions.is_traceable(item)
+                is_ours |= inspect.isroutine(item) and item in creation.ON_TRACERS
             if is_ours and not name.startswith("_"):
                 names.add(f"{module}.{name}")
     return names
