@@ -156,10 +156,12 @@ void Batch::hide_padding(const Graph& graph, const Node& node, MappedValues& ope
   };
   const int64_t rank = std::ssize(node.shape);
   if (node.op == Op::Reduce) hide(operands[0], node.axes(), node.reduction);
-  if (node.op == Op::Check) {
-    hide(operands[1], normalize_axes({}, static_cast<int>(operands[1].shape.size())),
-         Reduction::Minimum);
-  }
+  const auto hide_all = [&](Mapped& x, Reduction reduction) {
+    hide(x, normalize_axes({}, static_cast<int>(x.shape.size())), reduction);
+  };
+  if (node.op == Op::Check) hide_all(operands[1], Reduction::Minimum);
+  if (node.op == Op::Loop && node.loop().kind == LoopKind::While)
+    hide_all(operands[0], Reduction::Maximum);
   if (node.op != Op::Matmul) return;
   hide(operands[0], {rank - 1}, Reduction::Sum);
   hide(operands[1], {rank - 2}, Reduction::Sum);

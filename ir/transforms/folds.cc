@@ -70,7 +70,8 @@ class Follower {
     const Function function = node.function;
     if (function == Function::Add || (function == Function::Subtract && is_first))
       return joins(Reduction::Sum);
-    if (function == Function::Multiply) return joins(Reduction::Product);
+    // In another order, a product of floats could overflow or underflow.
+    if (function == Function::Multiply) return !is_float(node.dtype) && joins(Reduction::Product);
     if (function == Function::Maximum || (function == Function::Or && is_bool))
       return joins(Reduction::Maximum);
     return (function == Function::Minimum || (function == Function::And && is_bool)) &&

@@ -48,9 +48,7 @@ Cotangent pull_back_running_extreme(const Value& y, const Cotangent& cotangent) 
   return cotangent.moved(to_sources).only_where(chosen, Dropped::ByValue);
 }
 
-Value pull_back_running_product(const Value& y, const Value& g) {
-  const Value x = operand_of(y);
-  const int axis = node_of(y)->axis();
+Value pull_back_running_product(const Value& x, int axis, const Value& g) {
   const auto step = [](const Values& later, const Values& row) -> Scanned {
     const Value total = row[0] + later[0];
     return {{total * row[1]}, {total}};
@@ -119,7 +117,8 @@ Cotangent pull_back_cumulative(const Value& y, size_t /*position*/, const Cotang
   Cotangent result = cotangent.moved(
       [&](const Value& g) { return flip(cumulative(flip(g, axis), Reduction::Sum, axis), axis); });
   if (node.reduction == Reduction::Sum) return result;
-  result.value = pull_back_running_product(y, cotangent.clean());
+  const Value x = result.mask.rank() > 0 ? where(result.mask, operand_of(y), 1) : operand_of(y);
+  result.value = pull_back_running_product(x, axis, cotangent.clean());
   result.is_clean = !result.mask.defined();
   return result;
 }

@@ -44,8 +44,12 @@ Cotangent pull_back_solve(const Value& y, size_t position, const Cotangent& cota
   const bool lower = flags[0], is_unit = flags[1];
   const Value of_b =
       triangular_solve(matrix_transpose(operand_of(y)), cotangent.clean(), !lower, is_unit);
-  if (position == 1) return for_whole_matrices(of_b, cotangent);
-  return for_triangle(-matmul(of_b, matrix_transpose(y)), cotangent, lower, is_unit);
+  // Each column is solved for by itself.
+  Value mask = cotangent.mask;
+  if (mask.rank() > 0) mask = broadcast_to(any(mask, {-2}, true), y.shape());
+  if (position == 1) return {of_b, mask, !mask.defined(), cotangent.product_mask};
+  const Value used = mask.rank() > 0 ? where(mask, y, 0) : y;
+  return for_triangle(-matmul(of_b, matrix_transpose(used)), cotangent, lower, is_unit);
 }
 
 std::vector<Cotangent> pull_back_lu(const Node& /*node*/, const Values& operands,

@@ -1,9 +1,11 @@
 """Python's own loops and branches. The plain function is the oracle."""
 
 import copy
+import functools
 import itertools
 import linecache
 import math
+import queue
 import runpy
 import traceback
 
@@ -181,6 +183,69 @@ def several_sums_into_one_array(x, k):
     return cells
 
 
+@case(np.arange(20.0))
+def a_while_in_a_triangle(x):
+    doublings = 0
+    for i in range(len(x)):
+        for j in range(i):
+            gap = x[i] - x[j]
+            while gap < 100:
+                gap *= 2
+                doublings += 1
+    return doublings
+
+
+@case(np.array([1e30, 1e-30] * 200))
+def a_product_keeps_its_order(x):
+    product = 1.0
+    for item in x:
+        product *= item
+    return product
+
+
+@case(X, Y)
+def identities(x, y):
+    found, chosen = False, x if x[0] > 9 else y
+    for item in x:
+        if item > 1:
+            found = True
+    return found is True, found is False, chosen is x, chosen is y, chosen is not None
+
+
+@case(X, np.array([int(X.argmax()), 99]))
+def any_stops_at_the_first(x, k):
+    return any(x[k[i]] > 0 for i in range(2)), all(x[k[i]] < 0 for i in range(2))
+
+
+class Counter:
+    __slots__ = ("count", "totals")
+
+    def __init__(self):
+        self.count, self.totals = 0, np.zeros(2)
+
+    @property
+    def next(self):
+        self.count += 1
+        return self.count
+
+    def __getitem__(self, item):
+        return self.next if item > 0 else 0
+
+
+@case(X)
+def properties_and_items(x):
+    counter, total = Counter(), 0.0
+    for item in x:
+        total += item * counter.next + counter[item]
+        counter.totals += 1
+    return total, counter.count, counter.totals
+
+
+@case(np.array([5.0, 20.0, 2.5, -1.5]))
+def factorials(x):
+    return int(math.gamma(x[0])), int(math.gamma(x[1])), math.gamma(x[2]), math.gamma(x[3])
+
+
 @pytest.mark.parametrize(("function", "arguments"), CASES)
 def test_a_program_does_what_it_does_in_python(device, function, arguments):
     agrees(function, *arguments, device=device)
@@ -314,14 +379,86 @@ def changes_shape(x):
     return y
 
 
-@pytest.mark.parametrize(
-    ("function", "reason"), [(grows, "cannot add to a list"), (changes_shape, "one type and shape")]
-)
+def narrows(x):
+    return max(200, x.astype(np.uint8)[0]) + 100  # Refused.
+
+
+def probes(x):
+    try:
+        math.sqrt(x[0])  # Refused.
+    except Exception:
+        return False
+    return True
+
+
+def queues(x):
+    line = queue.SimpleQueue()
+    if x[0] > 0:
+        line.put(1)  # Refused.
+
+
+REFUSED = {
+    grows: "cannot add to a list",
+    changes_shape: "one type and shape",
+    narrows: r"needs int\(\)",
+    probes: "cannot see an error",
+    queues: "put on a SimpleQueue",
+}
+
+
+@pytest.mark.parametrize(("function", "reason"), REFUSED.items())
 def test_a_refusal_names_its_line_and_reason(function, reason):
     with pytest.raises(kiln.TracingError, match=reason) as caught:
         kiln.jit(function)(X)
     lines = [frame.line for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
     assert lines[-1].endswith("# Refused.")
+
+
+def test_a_list_that_a_branch_may_have_chosen_cannot_change():
+    def chooses(x):
+        own = [x[0]]
+        chosen = own if x[0] > 0 else [x[1]]
+        own[0] = 9.0
+        return chosen[0]
+
+    with pytest.raises(kiln.TracingError, match="may be one of several"):
+        kiln.jit(chooses)(X)
+
+
+def test_a_second_trace_repeats_no_effect(capsys):
+    large, line = np.zeros(10**6), queue.SimpleQueue()
+
+    def fills(effect, x):
+        effect()
+        result = np.zeros(3)
+        result[0] = x[0]
+        return result
+
+    kiln.jit(lambda x: fills(lambda: print("once"), x))(X)
+    assert capsys.readouterr().out == "once\n"
+    for effect in (lambda: np.add(large, 1, out=large), lambda: line.put(1)):
+        with pytest.raises(kiln.TracingError, match="cannot be repeated"):
+            kiln.jit(functools.partial(fills, effect))(X)
+    assert large[0] == line.qsize() == 1
+
+
+def running_products(x):
+    return sum(np.cumprod(np.sqrt(x[i] - x[:i])).sum() for i in range(len(x)))
+
+
+def guarded_solves(x):
+    matrix, total = x[:4].reshape(2, 2) + 5 * np.eye(2), 0.0
+    for i in range(len(x) - 1):
+        if x[i] > 0:
+            total += np.linalg.solve(matrix, np.sqrt(x[i : i + 2])).sum()
+    return total
+
+
+@pytest.mark.parametrize("function", [running_products, guarded_solves])
+def test_what_python_skips_adds_no_nan_to_a_gradient(function):
+    x, direction = np.linspace(-1, 1, 12), Y[:12]
+    slope = (function(x + 1e-6 * direction) - function(x - 1e-6 * direction)) / 2e-6
+    assert kiln.grad(function)(x) @ direction == pytest.approx(slope, 1e-6)
 
 
 def test_data_cannot_be_left_in_an_outside_list():

@@ -20,6 +20,7 @@ class Plan:
     pinned: set[int] = field(default_factory=set)  # The arguments that are compiled in.
     pins_conditions: bool = False  # Whether an `if` on a number argument compiles that in.
     unrolls: bool = False  # Whether each loop that is not very long runs in Python.
+    printed: int = 0  # The most calls of `print` that one attempt at this call has made.
 
     def copy(self) -> Plan:
         return Plan(set(self.traced_arrays), set(self.pinned), self.pins_conditions, self.unrolls)
@@ -35,6 +36,13 @@ class Attempt:
         self.could_pin = False  # The same for Plan.pins_conditions.
         self.plain_trips = 0  # How many have met nothing traced.
         self.copies = 1  # Of the code in hand, by the loops around it that are unrolled.
+        self._prints = 0
+
+    def is_new_print(self) -> bool:
+        self._prints += 1
+        is_new = self._prints > self.plan.printed
+        self.plan.printed += is_new
+        return is_new
 
     def describe_loops(self) -> str:
         lines = (

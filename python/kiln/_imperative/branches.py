@@ -2,16 +2,16 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kiln._imperative import effects, forms
-from kiln._imperative.attempt import Variables
+from kiln._imperative.attempt import Variables, current_attempt
 from kiln._imperative.forms import ANYTHING, Maybe, Unusable
-from kiln._imperative.joins import Join, State
+from kiln._imperative.joins import Join, State, relation
 from kiln._imperative.journal import UNBOUND, Place
 from kiln._native import Value
 from kiln._tracing import refusals
@@ -157,7 +157,33 @@ def either(first: Any, rest: Block) -> Any:
     return choose(truth(first), lambda: first, rest)
 
 
+def _is(first: Any, second: Any) -> Any:
+    """A variable that a branch or loop has assigned holds a stand-in for one of several objects."""
+    attempt = current_attempt()
+    if first is second or attempt is None:
+        return first is second
+    if all(map(_is_pythons_bool, (first, second))):
+        return first == second
+    views = [x.storage for x in (first, second) if isinstance(x, Traced) and x.storage]
+    verdict: Any = False
+    if len(views) == 2 and views[0].allocation is not views[1].allocation:
+        verdict = relation(*views)
+    elif type(first) is type(second) and all(map(attempt.journal.is_fixed, (first, second))):
+        verdict = None
+    if verdict is None:
+        raise refusals.TracingError(refusals.IDENTITY)
+    return truth(current().wrap(verdict)) if type(verdict) is Value else verdict
+
+
+def _is_pythons_bool(item: Any) -> bool:
+    if isinstance(item, Traced):
+        return item.value.is_weak and item.value.dtype == bool
+    return type(item) is bool
+
+
 def _contains(item: Any, collection: Any) -> Any:
+    if isinstance(collection, Iterator) and (attempt := current_attempt()):
+        attempt.journal.will_use_up("takes items from an iterator", collection)
     if isinstance(collection, Traced) or (
         isinstance(item, Traced) and type(collection) is np.ndarray
     ):
@@ -175,8 +201,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "LtE": operator.le,
     "Gt": operator.gt,
     "GtE": operator.ge,
-    "Is": operator.is_,
-    "IsNot": operator.is_not,
+    "Is": _is,
+    "IsNot": lambda first, second: negation(_is(first, second)),
     "In": _contains,
     "NotIn": lambda item, collection: negation(_contains(item, collection)),
 }

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kiln._imperative import branches, effects, forms
+from kiln._tracing import refusals
 from kiln._tracing.trace import Traced, call, current
 
 Function = Callable[..., Any]
@@ -53,11 +54,17 @@ def integer(item: Any) -> Any:
     return _weak(call("asarray", item, np.uint64 if item.dtype == np.uint64 else np.int64))
 
 
+def _common_form(*items: Any) -> forms.Scalar:
+    if clash := forms.narrowing(items):
+        raise refusals.TracingError(refusals.PATHS.format(f"the result {clash.reason}"))
+    return forms.scalar_form(items)
+
+
 def select(verdict: Any, first: Any, second: Any) -> Any:
     """One of two scalars, in the type that holds both."""
     if not isinstance(verdict, Traced):
         return first if verdict else second
-    form = forms.scalar_form([first, second])
+    form = _common_form(first, second)
     chosen = call("where", verdict, *(forms.graph_value(form, x) for x in (first, second)))
     return _weak(chosen) if form.is_weak else chosen
 
@@ -66,7 +73,7 @@ def _extreme_of_two(name: str, best: Any, other: Any) -> Any:
     """As in Python, the first stays unless the second is beyond it, which a NaN never is."""
     is_traced = isinstance(best, Traced) or isinstance(other, Traced)
     are_scalars = forms.is_scalar(best) and forms.is_scalar(other)
-    if is_traced and are_scalars and (form := forms.scalar_form([best, other])).dtype.kind in "iu":
+    if is_traced and are_scalars and (form := _common_form(best, other)).dtype.kind in "iu":
         result = call(name, best, other)
         return _weak(result) if form.is_weak else result
     is_beyond = branches.truth(other > best if name == "maximum" else other < best)
@@ -117,11 +124,16 @@ def _any_or_all(is_any: bool) -> Function:
     def apply(items: Iterable[Any]) -> Any:
         if isinstance(items, Traced) and items.value.ndim == 1:
             return branches.truth((np.any if is_any else np.all)(items))  # type: ignore[call-overload]
-        result: Any = not is_any
-        for verdict in map(branches.truth, items):
-            if verdict is is_any:
-                return is_any
-            result = (operator.or_ if is_any else operator.and_)(result, verdict)
+        remaining, result, is_over = iter(items), not is_any, False
+
+        def take() -> Any:
+            nonlocal is_over
+            item = next(remaining, remaining)
+            is_over = item is remaining
+            return not is_any if is_over else branches.truth(item)
+
+        while not is_over and result is not is_any:
+            result = (branches.either if is_any else branches.both)(result, take)
         return result
 
     return apply
@@ -209,10 +221,16 @@ def _hypot(*sides: Any) -> Any:
     return functools.reduce(_mathematical("hypot", True), sides, 0.0)
 
 
+_FACTORIALS = np.array([math.gamma(n) for n in range(1, 172)])
+
+
 def _gamma(x: Any) -> Any:
     x = real(x)
     sign = np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0)
-    return _weak(sign * _mathematical("exp")(_mathematical("gammaln")(x)))
+    near = sign * _mathematical("exp")(_mathematical("gammaln")(x))
+    is_whole = np.logical_and(x == np.floor(x), np.logical_and(x >= 1, x <= len(_FACTORIALS)))
+    exact = call("asarray", _FACTORIALS)[np.where(is_whole, x, 1).astype(int) - 1]
+    return _weak(near + call("stop_gradient", np.where(is_whole, exact - near, 0)))
 
 
 _ARCS = {name: f"arc{name[1:]}" for name in "asin acos atan atan2 asinh acosh atanh".split()}
@@ -244,7 +262,6 @@ ON_TRACERS: dict[Any, Function] = {
     builtins.bool: branches.truth,
     builtins.len: _length,
     builtins.sum: _sum,
-    math.fsum: lambda items: real(_sum(items, 0.0)),
     math.dist: lambda p, q: _hypot(*(a - b for a, b in zip(p, q, strict=True))),
 }
 # These always do, since an iterator may yield a traced value, and a print may be in a branch.

@@ -6,12 +6,14 @@ import functools
 import importlib
 import io
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from kiln import _native
 from kiln._imperative import builtin_functions, creation
 from kiln._imperative.attempt import Attempt, current_attempt
 from kiln._imperative.journal import CONTAINERS
@@ -26,11 +28,13 @@ Function = Callable[..., Any]
 _ON_TRACERS = builtin_functions.ON_TRACERS | creation.ON_TRACERS
 _HAVE_FORMS = (BuiltinFunctionType, FunctionType, type, type(np.sum))
 _SEE_THE_FRAME = (builtins.super, builtins.globals, builtins.isinstance, builtins.type)
-_TAKE_FUNCTIONS = (builtins.map, builtins.filter, functools.reduce, min, max, np.apply_along_axis)
+_TAKE_FUNCTIONS = (map, filter, functools.reduce, min, max, sorted, np.apply_along_axis)
+# Modules that read the world, and yet do no harm if a trace is repeated.
+_ONLY_READ = {"time", "posixpath", "genericpath"}
 _CHANGING_METHODS = {"append", "extend", "add", "insert", "update", "pop", "remove", "setdefault"}
 
 
-def _is_users(function: Any) -> bool:
+def is_users(function: Any) -> bool:
     return type(function) is FunctionType and not known.is_library(
         function.__globals__.get("__name__")
     )
@@ -79,16 +83,16 @@ def callee(function: Any) -> Any:
     attempt, kind = current_attempt(), type(function)
     if attempt is None or any(function is other for other in _SEE_THE_FRAME):
         return function
-    if _is_users(function):
+    if is_users(function):
         return _users_function(function, attempt)
-    if kind is MethodType and _is_users(function.__func__):
+    if kind is MethodType and is_users(function.__func__):
         return MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if _is_users(method := getattr(kind, "__call__", None)):  # noqa: B004
+    if is_users(method := getattr(kind, "__call__", None)):  # noqa: B004
         return MethodType(callee(method), function)
     is_class = issubclass(kind, type)
-    if is_class and function.__new__ is object.__new__ and _is_users(function.__init__):
+    if is_class and function.__new__ is object.__new__ and is_users(function.__init__):
         return functools.partial(_construct, function, attempt)
     return functools.partial(_call_library, function, attempt) if callable(function) else function
 
@@ -113,10 +117,30 @@ def _watch(function: Any, attempt: Attempt, given: list[Any]) -> None:
             journal.will_use_up(f"calls {name} on a {type(item).__name__}", item)
     if function in (builtins.setattr, builtins.delattr) and given[1:]:
         journal.will_change(given[1])
-    if len(journal.frames) > 1 and not _is_users(function):
-        is_log = isinstance(given[0], logging.Logger)
-        if not is_log and known.reads_the_world(function, True):
-            journal.will_use_up(f"calls {name}")
+    if is_users(function) or isinstance(given[0], logging.Logger):
+        return
+    module = getattr(function, "__module__", None)
+    if _hides_its_state(given[0]):
+        journal.will_use_up(f"calls {name} on a {type(given[0]).__name__}", given[0])
+        journal.is_spent |= journal.is_older(given[0], journal.frames[0])
+    elif known.reads_the_world(function, True):
+        journal.will_use_up(f"calls {name}")
+        journal.is_spent |= not known.is_pure(module) and module not in _ONLY_READ
+    elif function not in (*_TAKE_FUNCTIONS, functools.partial) and not str(module).startswith(
+        "kiln"
+    ):
+        if any(is_users(item) and _may_change_something(item.__code__) for item in given):
+            journal.will_use_up(f"gives {name} a function that changes something")
+
+
+def _hides_its_state(owner: Any) -> bool:
+    """Whether a method could change it in a way that the journal would miss."""
+    seen = (type, np.ndarray, _native.Array, _native.StateCell, *CONTAINERS)
+    if type(owner) in known.ATOMS or isinstance(owner, seen + known.generator_types()):
+        return False
+    if isinstance(owner, io.IOBase):
+        return owner not in (sys.stdout, sys.stderr)
+    return known.is_opaque(type(owner)) and not known.is_inert(owner)
 
 
 def _call_library(function: Any, attempt: Attempt, /, *args: Any, **keywords: Any) -> Any:
@@ -126,8 +150,8 @@ def _call_library(function: Any, attempt: Attempt, /, *args: Any, **keywords: An
     _watch(function, attempt, [owner, *given])
     key = function if isinstance(function, _HAVE_FORMS) and owner is None else None
     if key in _TAKE_FUNCTIONS:
-        args = tuple(callee(x) if _is_users(x) else x for x in args)
-        keywords = {name: callee(x) if _is_users(x) else x for name, x in keywords.items()}
+        args = tuple(callee(x) if is_users(x) else x for x in args)
+        keywords = {name: callee(x) if is_users(x) else x for name, x in keywords.items()}
     form = builtin_functions.ALWAYS.get(key)
     if form is None and function is not builtins.len or isinstance(args and args[0], Traced):
         if not has_tracer(given):

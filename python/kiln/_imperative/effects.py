@@ -57,6 +57,13 @@ def deferring_errors(failures: list[Exception]) -> Iterator[None]:
         fail_unless(np.False_, error, position)
 
 
+def probed(value: Any) -> None:
+    """Of a value that a `try` computes and drops, and so wants only the error of."""
+    if isinstance(value, Traced):
+        current().refusals.append(refusals.TracingError(refusals.PROBE))
+        raise current().refusals[-1]
+
+
 def percent(text: str, values: Any) -> str:
     """`text % values`, with a placeholder for each traced one."""
     items: Any = values if type(values) in (tuple, dict) else (values,)
@@ -90,7 +97,7 @@ def print(*args: Any, **keywords: Any) -> None:  # noqa: A001
     shown = {n: trace.formatted[n] for n in numbers if n < len(trace.formatted)}
     traced = [leaf for leaf in leaves if isinstance(leaf, Traced)] + [x for x, _ in shown.values()]
     if trace.constants.embeds or not (traced or len(trace.attempt.journal.frames) > 1):
-        return builtins.print(*args, **keywords)
+        return builtins.print(*args, **keywords) if trace.attempt.is_new_print() else None
     # The graph keeps what follows, which must not keep the graph.
     conversions = list(map(_as_in_python, traced))
     formats = {number: show for number, (_, show) in shown.items()}

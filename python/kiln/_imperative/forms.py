@@ -130,6 +130,17 @@ def scalar_form(items: Sequence[Any]) -> Scalar:
     return Scalar(max(weak, key=lambda dtype: "biuf".index(dtype.kind)), True)
 
 
+def narrowing(items: Sequence[Any]) -> Impossible | None:
+    """A Python int that became a byte would wrap where it does not in Python."""
+    dtype = scalar_form(items).dtype
+    forms = (scalar_form([item]) for item in items)
+    if dtype.kind in "iu" and dtype.itemsize < 4 and any(form.is_weak for form in forms):
+        return Impossible(
+            f"is a Python int on one path and a {dtype} on another, which needs int()"
+        )
+    return None
+
+
 def _array_form(items: Sequence[Any], first_symbol: int) -> Form:
     first = items[0]
     if any(item.dtype != first.dtype or _lengths(item) != _lengths(first) for item in items):
@@ -174,7 +185,7 @@ def form_for(values: Sequence[Any], first_symbol: int) -> Form:
         otherwise = next((item for item in absent if item is not None), None)
         return form if type(form) is Impossible else Optional(form, otherwise)
     if all(map(is_scalar, items)):
-        return scalar_form(items)
+        return narrowing(items) or scalar_form(items)
     if all(map(_is_array, items)):
         return _array_form(items, first_symbol)
     return _container_form(items, [ANYTHING] * is_partial, first_symbol)
@@ -212,6 +223,17 @@ def leaves(form: Form, value: Any, path: Path) -> Iterator[tuple[Path, Scalar | 
             value, is_there = value.value, value.is_there
         yield (*path, UNBOUND), Scalar(np.dtype(bool), True), is_there
         yield from leaves(form.form, ANYTHING if is_there is False else value, path)
+
+
+def mutable(form: Form, value: Any) -> Iterator[Any]:
+    """The containers in a value, other than tuples, that are taken apart."""
+    if isinstance(form, Optional):
+        yield from mutable(form.form, value.value if type(value) is Maybe else value)
+    elif isinstance(form, Container) and (parts := opened(value)):
+        if not isinstance(value, tuple):
+            yield value
+        for key, part in form.parts.items():
+            yield from mutable(part, parts[1][key])
 
 
 def assemble(form: Form, parts: Iterator[Any], name: str, containers: list[Any]) -> Any:

@@ -21,17 +21,18 @@ from kiln._imperative.branches import (
     truth,
 )
 from kiln._imperative.calls import callee
-from kiln._imperative.effects import percent
+from kiln._imperative.effects import percent, probed
 from kiln._imperative.forms import ANYTHING
 from kiln._imperative.iterables import consumed
 from kiln._imperative.journal import CONTAINERS, root_of
 from kiln._imperative.loops import loop_over, loop_while, total
-from kiln._imperative.subscripts import indexed, owner, stored
+from kiln._imperative.members import indexed, with_property
+from kiln._imperative.subscripts import owner, stored
 from kiln._tracing.trace import Traced, current
 
 __all__ = ["ANYTHING", "Variables", "both", "branch", "callee", "choose", "compare", "consumed"]
 __all__ += ["either", "indexed", "is_none", "load", "loop_over", "loop_while", "negation", "owner"]
-__all__ += ["percent", "stored", "total", "truth"]
+__all__ += ["percent", "probed", "stored", "total", "truth", "with_property"]
 
 SUM = builtins.sum
 _IMMUTABLE = {bool, int, float, str, type(None), range}

@@ -15,7 +15,7 @@ import numpy as np
 from kiln._imperative import forms
 from kiln._imperative.attempt import Attempt, Variables
 from kiln._imperative.forms import ANYTHING, Array, Form, Impossible, Optional, Path, Unusable
-from kiln._imperative.journal import Place
+from kiln._imperative.journal import Frame, Place
 from kiln._native import Value
 from kiln._tracing import refusals
 from kiln._tracing.trace import current
@@ -27,7 +27,7 @@ Link = tuple[Path, Path | Allocation]
 _STALE = Unusable("a variable is read by code that Kiln did not expect to need it")
 
 
-def _relation(view: View, other: View | Allocation) -> Any:
+def relation(view: View, other: View | Allocation) -> Any:
     """Whether two arrays are one: False, True or a traced flag. None if they may overlap."""
     allocation = other.allocation if isinstance(other, View) else other
     flag = allocation is view.allocation or view.allocation.suspects.get(allocation, False)
@@ -44,6 +44,7 @@ class Join:
         self._names = {place: place for place in self.assigned}
         self._first_region = self._trace.memory.begun + 1
         self._constants: dict[int, tuple[Any, View]] = {}
+        self._assembled: list[Any] = []
         self.first_symbol = self._trace.graph.symbol_count
         self.forms: dict[Place, Form] = {}
         self.links: dict[Link, bool] = {}  # Whether each has a flag.
@@ -87,15 +88,15 @@ class Join:
         return self._constants[id(leaf)][1]
 
     def links_in(self, state: State) -> dict[Link, Any]:
-        """The pairs of arrays that may share memory, each with what `_relation` says of it."""
+        """The pairs of arrays that may share memory, each with what `relation` says of it."""
         views = self.views(state)
         links: dict[Link, Any] = {
-            (a, b): _relation(views[a], views[b]) for a, b in itertools.combinations(views, 2)
+            (a, b): relation(views[a], views[b]) for a, b in itertools.combinations(views, 2)
         }
         for path, view in views.items():
             for other in (view.allocation, *view.allocation.suspects):
                 if other.born < self._first_region:
-                    links[path, other] = _relation(view, other)
+                    links[path, other] = relation(view, other)
         return {link: flag for link, flag in links.items() if flag is not False}
 
     def learn_links(self, state: State) -> bool:
@@ -104,8 +105,22 @@ class Join:
             self.links[link] = self.links.get(link, True) and flag is not None
         return self.links != before
 
+    def _containers(self, state: State) -> list[Any]:
+        """The lists and dicts that `unpack` makes anew."""
+        return [x for place, form in self.forms.items() for x in forms.mutable(form, state[place])]
+
+    def has_own_containers(self, state: State, frame: Frame) -> bool:
+        """Whether the block made each of them, and put it in just one place."""
+        found = self._containers(state)
+        others = {id(x) for x in found} - {id(x) for x in self._assembled}
+        return len(others) == len(found) and not any(
+            self._journal.is_older(x, frame) for x in found
+        )
+
     def pack(self, state: State) -> list[Value]:
         graph, found = self._trace.graph, self.links_in(state)
+        for container in self._containers(state):
+            self._journal.must_stay(container)
         values = [forms.graph_value(form, leaf) for _, form, leaf in self.leaves(state)]
         flags = (found.get(link, False) for link, has_flag in self.links.items() if has_flag)
         values += [graph.call("asarray", graph.value(flag), bool) for flag in flags]
@@ -134,6 +149,7 @@ class Join:
         containers: list[Any] = []
         leaves = iter(parts)
         state = {p: forms.assemble(f, leaves, p.name, containers) for p, f in self.forms.items()}
+        self._assembled += containers
         for container in containers:
             self._journal.note_birth(container)
             if are_others_possible and not isinstance(container, tuple):

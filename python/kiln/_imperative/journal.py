@@ -189,6 +189,9 @@ class Journal:
         """It stands for one of several, so a change could reach the wrong one."""
         self._fixed.append((container, _contents(container)))
 
+    def is_fixed(self, container: Any) -> bool:
+        return any(container is other for other, _ in self._fixed)
+
     def check_fixed(self) -> None:
         for container, before in self._fixed:
             if _differing(before, _contents(container)):

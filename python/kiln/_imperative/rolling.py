@@ -47,6 +47,7 @@ class RolledLoop:
         self._passed_on: set[Any] = set()  # The links that a trip leaves.
         self._dirty: set[Any] = set()  # The carried arrays with writes that others have not seen.
         self._last: State = {}
+        self._makes_own = False  # Whether the containers that a trip leaves are its own.
 
     def count(self, count: Any, trip: Callable[[Any], Any]) -> str:
         """Gives the reason why the trips do not run in parallel, if there is one."""
@@ -95,7 +96,7 @@ class RolledLoop:
             except _TraceAgain:
                 continue
             links = self._passed_on if self._always_runs else None
-            state, made = join.unpack(last, links, not self._always_runs)
+            state, made = join.unpack(last, links, not (self._always_runs and self._makes_own))
             self._mark_dirty(made)
             for place, value in state.items():
                 left = self._last[place]
@@ -129,6 +130,7 @@ class RolledLoop:
                 p: changes.get(p, state[p] if failures else p.get()) for p in state
             } | changes
             has_grown = self._learn(made)
+            self._makes_own = has_grown or join.has_own_containers(self._last, frame)
             kept = {view.allocation for view in join.views(self._last).values() if not view.parent}
             results = [] if has_grown else join.pack(self._last)
             trace.memory.settle(kept & set(made.values()))

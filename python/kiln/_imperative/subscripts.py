@@ -7,7 +7,7 @@ import numpy as np
 
 from kiln import _native
 from kiln._imperative.attempt import Attempt, current_attempt
-from kiln._imperative.journal import CONTAINERS
+from kiln._imperative.journal import CONTAINERS, Place
 from kiln._tracing import refusals
 from kiln._tracing.replacements import replacement_for
 from kiln._tracing.trace import Traced, current
@@ -114,7 +114,7 @@ def owner(holder: Any, name: str) -> Any:
         return will_update(holder)
     attempt.journal.will_change(holder)
     # For all that can be told here, `holder.name += x` changes what it holds.
-    held = getattr(holder, "__dict__", {}).get(name)
+    held = Place(holder, name).get()
     if isinstance(held, CONTAINERS):
         attempt.journal.will_change(held)
     elif type(held) is np.ndarray:

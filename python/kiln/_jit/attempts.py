@@ -19,7 +19,7 @@ from kiln._jit.rows import Pattern
 from kiln._jit.signature import NUMBERS, Call
 from kiln._tracing.constants import History
 from kiln._tracing.numbers import Numbers
-from kiln._tracing.refusals import NumPyWritten
+from kiln._tracing.refusals import NO_RETRY, NumPyWritten
 
 
 def numbers_in(call: Call) -> dict[int, Any]:
@@ -69,7 +69,10 @@ class Attempts:
             except _native.InternalError:
                 raise
             except Exception as error:
-                if not (self._learn(error, attempt, numbers, history) and self._undo(attempt)):
+                if not self._learn(error, attempt, numbers, history):
+                    raise
+                if not self._undo(attempt):
+                    error.add_note(NO_RETRY)
                     raise
                 kinds = history.kinds
                 continue
@@ -109,14 +112,14 @@ class Attempts:
         return True
 
     def _can_repeat(self, attempt: Attempt) -> bool:
-        return (
-            not (attempt.journal.is_spent or self._reads.has_drawn() or self._reads.unchecked)
-            and self._reads.guards.cheap_ones_hold()
-        )
+        """Without undoing anything that the first trace would have to keep."""
+        reads = self._reads
+        is_changed = attempt.journal.is_spent or reads.has_drawn() or reads.unchecked
+        return not is_changed and reads.guards.all_hold()
 
     def _undo(self, attempt: Attempt) -> bool:
         """False if the function would not find all as it did."""
         if attempt.journal.is_spent:
             return False
         attempt.journal.undo_all()
-        return self._reads.undraw() and self._reads.guards.cheap_ones_hold()
+        return self._reads.undraw() and self._reads.guards.all_hold()

@@ -44,6 +44,9 @@ class Guards:
     def cheap_ones_hold(self) -> bool:
         return _native.unchanged(tuple(self._cheap.values()))
 
+    def all_hold(self) -> bool:
+        return _native.unchanged(self.packed())
+
     def item(self, holder: Any, key: Hashable, expected: Any) -> None:
         self._add(Kind.ITEM, holder, key, expected)
 

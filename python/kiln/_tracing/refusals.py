@@ -29,7 +29,7 @@ class NumPyWritten(TracingError):
 
 # Why Python wanted the value of a traced array.
 _UNSEEN = (
-    "Kiln cannot follow this code: it has no source, or is a generator, a property, an operator "
+    "Kiln cannot follow this code: it has no source, or is a generator, an operator "
     "or the filter of a comprehension."
 )
 TRUTH = f"{_UNSEEN} Move the test to a plain function, or use np.where, &, | or kiln.cond."
@@ -58,6 +58,12 @@ RESIZED = (
 EITHER_CONTAINER = (
     "a {} is changed that may be one of several, since a branch or loop assigned its variable: "
     "change a copy"
+)
+PROBE = "an `except` cannot see an error that depends on the data: test for it with `if`"
+IDENTITY = "a branch or loop assigned one of these, so `is` cannot tell them apart: keep a flag"
+NO_RETRY = (
+    "Kiln would trace the function again to get past this, but it has done something that cannot "
+    "be repeated, such as opening a file. Move that out of the function."
 )
 LAZY_BREAK = "a loop over an iterator cannot end on a traced condition: go over a range or an array"
 AMBIGUOUS = "the truth of an array of several elements is ambiguous: use .any() or .all()"

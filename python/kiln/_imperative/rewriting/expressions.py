@@ -94,9 +94,9 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load):
-            name = ast.Constant(node.attr)
-            node.value = expression("KILN.owner(VALUE, NAME)", node, VALUE=node.value, NAME=name)
+        hook = "with_property" if isinstance(node.ctx, ast.Load) else "owner"
+        holes = {"VALUE": node.value, "NAME": ast.Constant(node.attr)}
+        node.value = expression(f"KILN.{hook}(VALUE, NAME)", node, **holes)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
@@ -141,7 +141,8 @@ class Expressions(ast.NodeTransformer):
             return expression("KILN.negation(VALUE)", node, VALUE=test) if is_negated else test
         can_defer = _can_defer(*node.comparators)
         self.generic_visit(node)
-        if not can_defer or (len(node.ops) == 1 and not isinstance(operator, ast.In | ast.NotIn)):
+        is_operator = not isinstance(operator, ast.In | ast.NotIn | ast.Is | ast.IsNot)
+        if not can_defer or (len(node.ops) == 1 and is_operator):
             return self._made(node)
         chain = expression("KILN.compare(FIRST)", node, FIRST=node.left)
         for operator, operand in zip(node.ops, node.comparators, strict=True):

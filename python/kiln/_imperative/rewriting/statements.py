@@ -74,6 +74,9 @@ class _Statements:
             node = statements(text, node, TARGET=node.target, VALUE=node.value)[0]
         if type(node) in (*SCOPES, ast.TypeAlias):
             return [node]
+        if isinstance(node, ast.Try) and node.handlers:
+            for probe in (x for x in node.body if isinstance(x, ast.Expr)):
+                probe.value = expression("KILN.probed(VALUE)", probe, VALUE=probe.value)
         # An exception may lead from any point of such a statement to any other.
         always |= after | names.read(node)
         for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
