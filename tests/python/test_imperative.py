@@ -246,6 +246,22 @@ def factorials(x):
     return int(math.gamma(x[0])), int(math.gamma(x[1])), math.gamma(x[2]), math.gamma(x[3])
 
 
+@case(X, 12321)
+def numbers_as_text(x, n):
+    weights, total = {"w3": 2.0, "w11": 1.0}, 0.0
+    for i in range(len(x)):
+        total += weights.get(f"w{i}", 0.0) * x[i]
+    return total, str(n) == str(n)[::-1]
+
+
+@case(K + 2**60)
+def an_integer_beats_infinity(k):
+    low, high = math.inf, -math.inf
+    for item in k:
+        low, high = min(low, item), max(item, high)
+    return high - low
+
+
 @pytest.mark.parametrize(("function", "arguments"), CASES)
 def test_a_program_does_what_it_does_in_python(device, function, arguments):
     agrees(function, *arguments, device=device)
@@ -333,7 +349,7 @@ def test_print_acts_in_order_at_each_call(device, capsys):
 
 def guarded(x):
     for i in range(len(x)):
-        assert x[i] < 10, "too large"
+        assert x[i] < 10, f"item {i} is too large"
         if x[i] < -10:
             raise KeyError("too small")
         x[i] = math.sqrt(x[i] + 5)
@@ -414,15 +430,26 @@ def test_a_refusal_names_its_line_and_reason(function, reason):
     assert lines[-1].endswith("# Refused.")
 
 
-def test_a_list_that_a_branch_may_have_chosen_cannot_change():
-    def chooses(x):
-        own = [x[0]]
-        chosen = own if x[0] > 0 else [x[1]]
-        own[0] = 9.0
-        return chosen[0]
+def chooses_a_list(x):
+    own = [x[0]]
+    chosen = own if x[0] > 0 else [x[1]]
+    own[0] = 9.0
+    return chosen[0]
 
+
+def keeps_a_dict(x):
+    state, best = {"count": 0}, {"count": 0}
+    for item in x:
+        state["count"] += 1
+        if item > 1:
+            best = state
+    return best["count"]
+
+
+@pytest.mark.parametrize("function", [chooses_a_list, keeps_a_dict])
+def test_a_container_that_a_branch_may_have_chosen_cannot_change(function):
     with pytest.raises(kiln.TracingError, match="may be one of several"):
-        kiln.jit(chooses)(X)
+        kiln.jit(function)(X)
 
 
 def test_a_second_trace_repeats_no_effect(capsys):
@@ -459,6 +486,11 @@ def test_what_python_skips_adds_no_nan_to_a_gradient(function):
     x, direction = np.linspace(-1, 1, 12), Y[:12]
     slope = (function(x + 1e-6 * direction) - function(x - 1e-6 * direction)) / 2e-6
     assert kiln.grad(function)(x) @ direction == pytest.approx(slope, 1e-6)
+
+
+def test_the_text_of_data_cannot_be_used():
+    with pytest.raises(kiln.TracingError, match="can only be printed"):
+        kiln.jit(lambda x: len(f"{x[0]:.1f}"))(X)
 
 
 def test_data_cannot_be_left_in_an_outside_list():

@@ -36,6 +36,7 @@ class Attempt:
         self.could_pin = False  # The same for Plan.pins_conditions.
         self.plain_trips = 0  # How many have met nothing traced.
         self.copies = 1  # Of the code in hand, by the loops around it that are unrolled.
+        self.shown: set[int] = set()  # The placeholders for traced values that were printed.
         self._prints = 0
 
     def is_new_print(self) -> bool:

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -73,6 +74,12 @@ def _extreme_of_two(name: str, best: Any, other: Any) -> Any:
     """As in Python, the first stays unless the second is beyond it, which a NaN never is."""
     is_traced = isinstance(best, Traced) or isinstance(other, Traced)
     are_scalars = forms.is_scalar(best) and forms.is_scalar(other)
+    # Beside an infinity that it must beat, an integer stays an integer.
+    loser = -math.inf if name == "maximum" else math.inf
+    for first, second in itertools.permutations((best, other)):
+        is_whole = isinstance(second, Traced) and second.value.dtype.kind in "iu"
+        if are_scalars and is_whole and type(first) is float and first == loser:
+            return second
     if is_traced and are_scalars and (form := _common_form(best, other)).dtype.kind in "iu":
         result = call(name, best, other)
         return _weak(result) if form.is_weak else result

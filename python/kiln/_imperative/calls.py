@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kiln import _native
-from kiln._imperative import builtin_functions, creation
+from kiln._imperative import builtin_functions, creation, effects
 from kiln._imperative.attempt import Attempt, current_attempt
 from kiln._imperative.journal import CONTAINERS
 from kiln._imperative.rewriting import functions, source
@@ -143,11 +143,19 @@ def _hides_its_state(owner: Any) -> bool:
     return known.is_opaque(type(owner)) and not known.is_inert(owner)
 
 
+def _tells_people(function: Any, owner: Any) -> bool:
+    is_error = isinstance(function, type) and issubclass(function, BaseException)
+    is_log = getattr(function, "__module__", None) in ("logging", "warnings", "_warnings")
+    return is_error or is_log or owner is sys.stdout or owner is sys.stderr
+
+
 def _call_library(function: Any, attempt: Attempt, /, *args: Any, **keywords: Any) -> Any:
     owner = getattr(function, "__self__", None)
     owner = None if isinstance(owner, ModuleType) else owner
     given = [*args, *keywords.values()]
     _watch(function, attempt, [owner, *given])
+    if _tells_people(function, owner):
+        effects.shown_in(given)
     key = function if isinstance(function, _HAVE_FORMS) and owner is None else None
     if key in _TAKE_FUNCTIONS:
         args = tuple(callee(x) if is_users(x) else x for x in args)

@@ -4,7 +4,7 @@ import builtins
 import copy
 import dis
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,20 @@ def _position(error: BaseException) -> tuple[tuple[str, int] | None, bool]:
             is_raised = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
         entry = entry.tb_next
     return position, is_raised
+
+
+def shown_in(texts: Iterable[Any]) -> set[int]:
+    """The placeholders in texts that people will read, and that the program thus needs no more."""
+    found = (_PLACEHOLDER.findall(text) for text in texts if isinstance(text, str))
+    numbers = {int(number) for each in found for number in each}
+    current().attempt.shown |= numbers
+    return numbers
+
+
+def require_all_shown() -> None:
+    trace = current()
+    if not trace.attempt.shown.issuperset(range(len(trace.formatted))):
+        raise refusals.TracingError(refusals.TEXT)
 
 
 def fail_unless(holds: Any, error: Exception, position: tuple[str, int] | None = None) -> None:
@@ -54,6 +68,7 @@ def deferring_errors(failures: list[Exception]) -> Iterator[None]:
         if isinstance(error, refusals.TracingError) or not (is_raised or is_pythons):
             raise
         failures.append(error)
+        shown_in(error.args if is_raised else ())
         fail_unless(np.False_, error, position)
 
 
@@ -92,9 +107,7 @@ def _as_in_python(traced: Any) -> Callable[[np.ndarray], Any]:
 def print(*args: Any, **keywords: Any) -> None:  # noqa: A001
     trace = current()
     leaves, skeleton = flatten(args)
-    texts = [leaf for leaf in leaves if isinstance(leaf, str)]
-    numbers = {int(number) for text in texts for number in _PLACEHOLDER.findall(text)}
-    shown = {n: trace.formatted[n] for n in numbers if n < len(trace.formatted)}
+    shown = {n: trace.formatted[n] for n in shown_in(leaves) if n < len(trace.formatted)}
     traced = [leaf for leaf in leaves if isinstance(leaf, Traced)] + [x for x, _ in shown.values()]
     if trace.constants.embeds or not (traced or len(trace.attempt.journal.frames) > 1):
         return builtins.print(*args, **keywords) if trace.attempt.is_new_print() else None

@@ -210,8 +210,10 @@ class Journal:
             yield frame
             self.check_fixed()
         finally:
-            del self._fixed[fixed:]
             resized = self.frames.pop().undo()
+            # What the block changed in an older one is then caught as the change is passed on.
+            older = [item for item, _ in self._fixed[fixed:] if self.is_older(item, frame)]
+            self._fixed[fixed:] = [(item, _contents(item)) for item in older]
             for array, stamp in frame.stamps.values():
                 if _native.stamp(array, False) != stamp:
                     self.is_spent |= self.site_of(array) is None

@@ -9,6 +9,7 @@ from kiln import _native
 from kiln._imperative.attempt import Attempt, current_attempt
 from kiln._imperative.journal import CONTAINERS, Place
 from kiln._tracing import refusals
+from kiln._tracing.numbers import known_of
 from kiln._tracing.replacements import replacement_for
 from kiln._tracing.trace import Traced, current
 
@@ -63,6 +64,8 @@ class _Subscripted:
     def __setitem__(self, index: Any, value: Any) -> None:
         if type(self._holder) is np.ndarray and (has_tracer(index) or has_tracer(value)):
             raise refusals.NumPyWritten(self._holder)
+        if type(self._holder) is list and known_of(index) is None and has_tracer(index):
+            raise refusals.TracingError(refusals.LIST_ITEM)
         self._holder[index] = value
 
     def __delitem__(self, index: Any) -> None:

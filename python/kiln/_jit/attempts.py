@@ -93,7 +93,7 @@ class Attempts:
             if site is not None and site not in plan.traced_arrays:
                 plan.traced_arrays.add(site)
                 return True
-        if not isinstance(error, TypeError | ValueError | IndexError):
+        if not isinstance(error, TypeError | ValueError | LookupError):
             return False
         # A constant that became an input may be one that a size depends on.
         if history.compile_more_in():

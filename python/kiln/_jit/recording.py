@@ -8,6 +8,7 @@ import numpy as np
 from kiln import _native
 from kiln._imperative.attempt import Attempt
 from kiln._imperative.calls import callee
+from kiln._imperative.effects import require_all_shown
 from kiln._jit.reads import Reads
 from kiln._jit.rows import Pattern
 from kiln._jit.signature import NUMBERS, Call, Leaf, Parameters, identifier
@@ -82,6 +83,7 @@ class Subject(NamedTuple):
         with trace.activate():
             returned = callee(self.function)(*args, **keywords)
             attempt.journal.check_fixed()
+            require_all_shown()
             for position in sorted(numbers.pinned) if embeds else ():
                 _require_value(trace, call.leaves[position].name, inputs[position], position)
             results, edited = _outputs(trace, (returned, edits.found()))

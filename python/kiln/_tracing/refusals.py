@@ -29,8 +29,8 @@ class NumPyWritten(TracingError):
 
 # Why Python wanted the value of a traced array.
 _UNSEEN = (
-    "Kiln cannot follow this code: it has no source, or is a generator, an operator "
-    "or the filter of a comprehension."
+    "Kiln cannot follow this code: it has no source, or is a generator, an operator, a `match`, "
+    "the filter of a comprehension, or a comparison that Python makes itself, as in `sorted`."
 )
 TRUTH = f"{_UNSEEN} Move the test to a plain function, or use np.where, &, | or kiln.cond."
 INTEGER = (
@@ -60,6 +60,8 @@ EITHER_CONTAINER = (
     "change a copy"
 )
 PROBE = "an `except` cannot see an error that depends on the data: test for it with `if`"
+TEXT = "a traced value has no text until the function runs, so its text can only be printed"
+LIST_ITEM = "an item of a list cannot be assigned at a traced index: make the list an array"
 IDENTITY = "a branch or loop assigned one of these, so `is` cannot tell them apart: keep a flag"
 NO_RETRY = (
     "Kiln would trace the function again to get past this, but it has done something that cannot "
