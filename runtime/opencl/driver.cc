@@ -99,6 +99,9 @@ const Driver& driver() {
     // PoCL's default method aborts on, or miscompiles, barriers under a uniform condition, and it
     // has no build option to choose another.
     setenv("POCL_WORK_GROUP_METHOD", "cbs", 0);
+    // With that method and its vectoriser, a private array that is read at a variable position
+    // gives several work-items the same one's elements.
+    setenv("POCL_VECTORIZER_FORCE_VECTOR_WIDTH", "1", 0);
     const Driver* api = new Driver;
     started_in = fork_generation();
     return api;
