@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,16 @@ class Prepared:
     peak_bytes: Callable[[], int | None]  # Of one call, inputs included.
 
 
+def _namespace(library: ModuleType, **more: Any) -> SimpleNamespace:
+    return SimpleNamespace(**(vars(library) | more))
+
+
+def _each_array(function: Callable[[Any], Any], inputs: Any) -> Any:
+    if isinstance(inputs, (list, tuple)):
+        return tuple(_each_array(function, x) for x in inputs)
+    return function(inputs)
+
+
 def _gradient_first(value_and_grad: Any) -> Any:
     return lambda function: lambda x: value_and_grad(function)(x)[::-1]
 
@@ -32,13 +42,15 @@ def kiln_function(work: Workload, device: str, **settings: Any) -> Any:
     import kiln
     import scipy.special
 
-    xp = SimpleNamespace(
-        **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "max", "arange")},
+    xp = _namespace(
+        np,
+        **{name: getattr(kiln, name) for name in ("asarray", "grad", "scan", "vmap", "while_loop")},
+        running_max=np.maximum.accumulate,
+        solve_triangular=kiln.special.solve_triangular,
         erf=scipy.special.erf,
         relu=lambda x: np.maximum(x, 0),
         softplus=kiln.special.softplus,
         logsumexp=kiln.special.logsumexp,
-        grad=kiln.grad,
         grad_and_value=_gradient_first(kiln.value_and_grad),
     )
     return kiln.jit(
@@ -51,7 +63,7 @@ def prepare_kiln(work: Workload, device: str, **settings: Any) -> Prepared:
     import kiln
 
     on_host = device == "cpu"
-    inputs = work.inputs if on_host else [kiln.asarray(x, device=device) for x in work.inputs]
+    inputs = _each_array(lambda x: x if on_host else kiln.asarray(x, device=device), work.inputs)
     call = partial(kiln_function(work, device, **settings), *inputs)
 
     def wait(result: Any) -> None:
@@ -65,7 +77,7 @@ def prepare_kiln(work: Workload, device: str, **settings: Any) -> Prepared:
         wait(call())
         return kiln.device(device).memory()["peak"]
 
-    wait(tuple(inputs))
+    _each_array(wait, inputs)
     return Prepared(call, wait, np.asarray, peak_bytes)
 
 
@@ -76,10 +88,13 @@ def prepare_jax(work: Workload, device: str) -> Prepared:
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", "highest")
-    xp = SimpleNamespace(
-        **{name: getattr(jnp, name) for name in ("exp", "log", "sqrt", "tanh", "max", "arange")},
+    xp = _namespace(
+        jnp,
+        **{name: getattr(jax.lax, name) for name in ("erf", "scan", "while_loop")},
         **{name: getattr(jax.nn, name) for name in ("relu", "softplus", "logsumexp")},
-        erf=jax.lax.erf,
+        running_max=jax.lax.cummax,
+        solve_triangular=jax.scipy.linalg.solve_triangular,
+        vmap=jax.vmap,
         grad=jax.grad,
         grad_and_value=_gradient_first(jax.value_and_grad),
     )
@@ -91,7 +106,7 @@ def prepare_jax(work: Workload, device: str) -> Prepared:
             return None
         use = function.lower(*inputs).compile().memory_analysis()
         # XLA leaves out an argument that the program does not read, but it is on the device too.
-        held = sum(x.nbytes for x in work.inputs)
+        held = sum(x.nbytes for x in jax.tree.leaves(inputs))
         return int(held + use.output_size_in_bytes + use.temp_size_in_bytes)
 
     return Prepared(partial(function, *inputs), jax.block_until_ready, np.asarray, peak_bytes)

@@ -58,14 +58,17 @@ def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarra
     return Figures(median * 1e6, first, prepared.peak_bytes()), answers
 
 
-def disagreement(ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
-    """Errors are relative to each output's largest element, since many outputs are long sums."""
+def disagreement(work: Workload, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+    """Errors are relative to each output's largest element, since many outputs are long sums. A
+    whole program feeds its rounding errors back for many trips, and is compared by norm."""
     for number, (own, other) in enumerate(zip(ours, theirs, strict=True)):
         if own.shape != other.shape:
             return f"output {number} has {own.size} elements in its sample, not {other.size}"
         if own.dtype.kind != "f":
             # An argmin may fall either way between distances that agree to rounding.
             error, allowed = float(np.mean(own != other)), 1e-4
+        elif work.is_program:
+            error, allowed = float(np.linalg.norm(own - other) / np.linalg.norm(other)), 1e-3
         else:
             error = float(np.max(np.abs(own - other)) / np.max(np.abs(other)))
             allowed = 1e-4 if own.dtype == np.float32 else 1e-10

@@ -7,22 +7,31 @@ import time
 from pathlib import Path
 
 from everyday import EVERYDAY
+from further_loops import FURTHER_LOOPS
 from libraries import LIBRARIES
+from loops import LOOPS
 from measure import copy_bandwidth, disagreement, measure
 from report import Row, draw_chart, table
 from tensor_suite import ODD_SIZES, SUITE
+from whole_programs import PROGRAMS
 from workload import Workload
 
-SETS = {"suite": SUITE, "odd-sizes": ODD_SIZES, "everyday": EVERYDAY}
+SETS = {
+    "suite": SUITE,
+    "odd-sizes": ODD_SIZES,
+    "everyday": EVERYDAY,
+    "programs": PROGRAMS,
+    "loops": LOOPS,
+    "further-loops": FURTHER_LOOPS,
+}
+WORKLOADS = {name: make for makers in SETS.values() for name, make in makers.items()}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, cuda, or for Kiln alone opencl:P:D")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=["suite"])
-    parser.add_argument(
-        "--only", nargs="+", metavar="WORKLOAD", choices=SUITE | ODD_SIZES | EVERYDAY
-    )
+    parser.add_argument("--only", nargs="+", metavar="WORKLOAD", choices=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=list(LIBRARIES)[1:])
     parser.add_argument("--shrink", type=int, help="divides the long axes; 32 on the CPU, else 1")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
@@ -42,6 +51,8 @@ def run_workload(
     answers = {}
     print(f"{name:<28}", end="", flush=True)
     for library in ["kiln", *arguments.peers]:
+        if work.is_program and library.startswith("inductor"):
+            continue
         # CUDA graphs help only where launches are the cost.
         if library == "inductor-graphs" and not (arguments.device == "cuda" and work.host_result):
             continue
@@ -55,11 +66,11 @@ def run_workload(
         print(f"  {library} {row.figures[library].microseconds:,.1f} µs", end="", flush=True)
     print()
     ours = answers.pop("kiln")
-    faults = {peer: disagreement(ours, theirs) for peer, theirs in answers.items()}
+    faults = {peer: disagreement(work, ours, theirs) for peer, theirs in answers.items()}
     agreeing = [peer for peer, fault in faults.items() if not fault]
     is_right = True
     for peer, fault in faults.items():
-        if fault and agreeing and disagreement(answers[agreeing[0]], answers[peer]):
+        if fault and agreeing and disagreement(work, answers[agreeing[0]], answers[peer]):
             print(f"  {peer} differs from both Kiln and {agreeing[0]}: {fault}")
         elif fault:
             print(f"  DISAGREES with {peer}: {fault}")
@@ -71,7 +82,7 @@ def main() -> int:
     arguments = parse_arguments()
     sets = {name: SETS[name] for name in arguments.sets}
     if arguments.only:
-        sets = {"chosen": {name: (SUITE | ODD_SIZES | EVERYDAY)[name] for name in arguments.only}}
+        sets = {"chosen": {name: WORKLOADS[name] for name in arguments.only}}
     arguments.output.mkdir(parents=True, exist_ok=True)
     bandwidth = copy_bandwidth(arguments.device)
     text = f"Device {arguments.device}; copy rate {bandwidth / 1e9:,.0f} GB/s.\n"

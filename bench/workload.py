@@ -13,14 +13,31 @@ Tensor = Any
 
 @dataclass(frozen=True)
 class Workload:
-    inputs: list[np.ndarray]
+    inputs: list[Any]  # Arrays, or tuples of them.
     function: Callable[..., Any]  # Of (xp, *inputs); returns a tensor or a tuple of them.
     floor_bytes: int = 0  # The least that any program must move, or 0 if memory is not the limit.
     host_result: bool = False  # Whether each call also reads its first output on the host.
+    is_program: bool = False  # Whether it is a whole program, which PyTorch cannot run as written.
 
 
 # The argument divides the long axis, so that a CPU gets less to do than a GPU.
 Maker = Callable[[int], Workload]
+
+
+def program(make: Callable[..., tuple[Callable[..., Any], list[Any]]]) -> Maker:
+    """`make` takes size(on_gpu, on_cpu) and a generator, and returns a function and its inputs."""
+
+    def maker(shrink: int) -> Workload:
+        function, inputs = make(
+            lambda full, shrunk: full if shrink == 1 else shrunk, np.random.default_rng(11)
+        )
+        return Workload(inputs, function, is_program=True)
+
+    return maker
+
+
+def f32(rng: np.random.Generator, *shape: int, scale: float = 1.0) -> np.ndarray:
+    return np.float32(scale) * rng.standard_normal(shape, np.float32)
 
 
 def normal(seed: int, *shape: int) -> np.ndarray:
