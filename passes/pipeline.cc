@@ -9,6 +9,7 @@
 #include "passes/decompose.h"
 #include "passes/expand.h"
 #include "passes/indexing.h"
+#include "passes/loops/accumulators.h"
 #include "passes/loops/hoist.h"
 #include "passes/loops/prune_bodies.h"
 #include "passes/loops/sequences.h"
@@ -40,6 +41,7 @@ std::vector<Pass> pass_list() {
       {"masks", reduce_under_masks, &Options::optimize, {Op::Scatter}},
       {"sequences", multiply_sequences, &Options::optimize, {Op::Loop}},
       {"simplify", simplify, &Options::optimize},
+      {"accumulators", defer_accumulators, &Options::relaxed, {Op::Loop}},
       {"indexing", lower_indexing, nullptr, {Op::Index, Op::IndexUpdate}},
       {"transfers", eliminate_transfers, &Options::optimize, {Op::Transfer}},
       {"decompose", decompose, nullptr, {Op::Cumulative, Op::Routine, Op::Determinant}},

@@ -18,6 +18,13 @@ struct ByDevice {
   int64_t on(Device device) const { return device.is_host() ? cpu : gpu; }
 };
 
+// Derivatives.
+
+// Elements, and a divisor of them. A loop's gradient saves and adds only the changed part of an
+// array this large, if that is no more than this share. Otherwise whole arrays are simpler, and no
+// slower.
+inline constexpr double kSmallestPartlySaved = 256, kSavedShare = 16;
+
 // Graph passes.
 
 // Rows. Writing a factorisation or solve out takes about n^3 graph nodes, and pivoting triples
@@ -33,6 +40,13 @@ inline constexpr int64_t kMostFoldedElements = 1024;
 // being one, and the results of all may take this many times the memory that the loop's sequences
 // do.
 inline constexpr int64_t kSmallestSequenceProduct = 1 << 20, kMostSequenceGrowth = 32;
+// Rows, and elements. A sum across fewer rows of a loop is no obstacle to it. One of more elements
+// stays in the loop too, since a carry for each of those would not stay in the cache.
+inline constexpr int64_t kFewestAccumulatingRows = 16;
+inline constexpr ByDevice kLargestWidenedCarry = {1 << 16, 1 << 20};
+// A factor. What a loop stacks so that a scatter or product can follow it may take this many times
+// the memory of its sequences.
+inline constexpr double kMostStackedGrowth = 8;
 // Rows. In a loop, a smaller factorisation or solve is done by loops, which can stay in one kernel.
 // The CPU calls its library sooner.
 inline constexpr ByDevice kLargestFactoredInLoop = {0, 32};
@@ -112,6 +126,8 @@ inline constexpr int64_t kHeaviestOperation = 100;
 
 // Rows and columns.
 
+// Terms. A longer float32 sum in one accumulator is kept in float64.
+inline constexpr int64_t kLongestPlainSum = 64;
 // Trips. A loop this short is unrolled, which folds its index arithmetic away.
 inline constexpr int64_t kShortLoop = 32;
 // Rows. With fewer, a total for each column costs more to start and to combine than it saves.
@@ -227,6 +243,9 @@ inline constexpr int64_t kLongRunningRow = 64, kMostRunningRows = 4;
 inline constexpr int64_t kShortestPrefetchedRow = 128, kLongestPrefetchedRow = 1 << 15;
 inline constexpr int64_t kSmallestPrefetchedArray = 1 << 19, kLightestPrefetchingLoop = 16;
 inline constexpr int kCacheLineBytes = 64;
+// Vectors. So long a loop is printed a second time, for all but its ends, if that needs fewer
+// tests.
+inline constexpr int64_t kFewestVectorsWithInterior = 4;
 // Rows and columns. A smaller staged tile is no better than the cache.
 inline constexpr int64_t kSmallestStagedSide = 64;
 
@@ -262,6 +281,8 @@ inline constexpr int64_t kSlowColumnTrips = 8, kSlowSegmentLength = 1024;
 // results is cut into enough segments to give the device that many threads.
 inline constexpr int64_t kLongSerialLoop = 512, kThreadsForSerialLoops = 4096;
 inline constexpr int64_t kMostSerialSegments = 64;
+// Trips. In the body of a loop, one more kernel costs only a barrier or a node of a graph.
+inline constexpr int64_t kLongSerialLoopInBody = 256;
 // Columns of a total that each thread of the largest block can keep in registers.
 inline constexpr int64_t kTotalColumnsPerThread = 8;
 // Elements and cycles. A float32 exponential is computed sooner than it is written and read back,
@@ -289,6 +310,12 @@ inline constexpr int64_t kMostArrayRegisters = 64;
 inline constexpr int64_t kScratchBytes = 8 << 10;
 // Columns, and rows on each multiprocessor, from which a total for each column counts as wide.
 inline constexpr int64_t kWideTotalColumns = 512, kWideTotalRows = 8;
+
+// Bytes of a line of the cache, and of an array that does not stay in it.
+inline constexpr int64_t kCacheLineBytes = 128, kSmallestPrefetchedBytes = 32 << 20;
+// Cycles for each byte of such arrays. A lighter kernel keeps memory busy, and prefetching slows
+// it.
+inline constexpr int64_t kCyclesToPrefetchAByte = 4;
 
 // Bytes of the widest access, and its elements. Beside atomics, wider ones gain nothing.
 inline constexpr int kAccessBytes = 16, kWidestAccess = 4, kWidestAccessBesideAtomics = 2;
@@ -326,9 +353,21 @@ inline constexpr int64_t kLargestGrid = 1 << 22;
 // A loop over arrays is unrolled further, as they stay in registers only then.
 inline constexpr int64_t kMostUnrolledTrips = 8, kMostUnrolledTripsOverArrays = 64;
 inline constexpr int64_t kMostUnrolledCycles = 200;
+// Trips of a light serial loop that are unrolled in a kernel with too few threads to hide latency.
+inline constexpr int kUnrolledIfIdle = 32;
 
 // Cycles for single elements. One block does so many in the time that a launch takes.
 inline constexpr int64_t kBlockCyclesOfALaunch = 1 << 18;
+// A divisor of the device. The small kernels that a loop would be otherwise keep only so much busy.
+inline constexpr int64_t kSmallKernelShare = 4;
+// Warps that a multiprocessor issues from in a cycle, and those that each such scheduler needs to
+// be kept busy. With fewer, time goes by the latency of one thread's work.
+inline constexpr int64_t kSchedulers = 4, kWarpsToHideLatency = 4;
+// Cycles that a column loop takes beyond its work if threads share the row, and that a row total
+// does.
+inline constexpr int64_t kBarrierCycles = 4, kRowTotalCycles = 24;
+// Bytes. One thread can have a row with loops only if all its temporaries are this small.
+inline constexpr int64_t kMostLoneThreadBytes = 3 << 10;
 // Threads: the fewest of a block, and so of a row that has a block to make its trips in.
 inline constexpr int64_t kWarp = 32;
 // Registers for the arrays that a loop within a kernel needs at once: half of what a thread can
@@ -345,9 +384,13 @@ inline constexpr int64_t kFewestCooperativeTrips = 4, kMostCooperativeBytes = 64
 // more blocks meet at it, so the kernels of such a loop have few and large ones.
 inline constexpr int kCooperativeBlock = 512;
 inline constexpr int64_t kCooperativeBlocks = 2, kCooperativeThreadsToFill = 256;
+// Threads. If even these blocks are no more than the multiprocessors, it pays to use more of those.
+inline constexpr int kSmallCooperativeBlock = 128;
 
 // Nodes. A larger launch takes too long to compile.
 inline constexpr int64_t kMostLaunchNodes = 3000;
+// Nodes. Functions are compiled in parallel, so a loop this large gets one of its own.
+inline constexpr int64_t kLargestMergedLoop = 300;
 // Blocks on each multiprocessor. Only kernels this small are merged: a merged launch needs as many
 // registers as its most demanding kernel, which slows a large one.
 inline constexpr int64_t kMostMergedBlocks = 4;

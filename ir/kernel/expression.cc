@@ -75,6 +75,22 @@ Expr apply_to_indices(Expressions& expressions, Function function, Expr left, Ex
   return nullptr;
 }
 
+// A comparison that the bounds decide, or a choice by one. What is dropped must hold no check.
+Expr decided(Expressions& expressions, Function function, std::span<const Expr> operands) {
+  const Expr first = operands.front(), last = operands.back();
+  if (function == Function::Where && first->kind == Kind::Constant) {
+    const bool holds = first->number != 0;
+    return operands[holds ? 2 : 1]->depends_on(kCanFail) ? nullptr : operands[holds ? 1 : 2];
+  }
+  if (function != Function::Less || !is_signed(first->dtype) || !is_integer(first->dtype) ||
+      first->depends_on(kCanFail) || last->depends_on(kCanFail)) {
+    return nullptr;
+  }
+  const bool is_less = first->high < last->low;
+  return is_less || first->low >= last->high ? expressions.constant(DType::Bool, &is_less)
+                                             : nullptr;
+}
+
 bool is_negation(Expr value) {
   return value->kind == Kind::Apply && value->function == Function::Negative;
 }
@@ -183,6 +199,7 @@ Expr Expressions::identity(Reduction reduction, DType dtype) {
 
 Expr Expressions::apply(Function function, DType dtype, std::vector<Expr> operands) {
   if (function == Function::Cast && operands[0]->dtype == dtype) return operands[0];
+  if (const Expr known = decided(*this, function, operands)) return known;
   if (dtype == DType::Bool && operands.size() == 2) {
     const Expr test = compare_magnitude_with_zero(*this, function, operands[0], operands[1]);
     if (test != nullptr) return test;

@@ -63,8 +63,7 @@ int64_t estimate_trips(const Program& program, const Control& control) {
 }
 
 bool would_drift(Reduction reduction, DType dtype, int64_t terms) {
-  constexpr int64_t kLongestPlainSum = 64;
-  return reduction == Reduction::Sum && dtype == DType::F32 && terms > kLongestPlainSum;
+  return reduction == Reduction::Sum && dtype == DType::F32 && terms > cost::kLongestPlainSum;
 }
 
 std::vector<Expr> roots_of(const Statement& statement) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ir/bodies.h"
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
 #include "ir/transforms/cotangent.h"
@@ -181,12 +182,10 @@ class BackwardLoop {
  private:
   // Leaves in `pulled` what must still be summed in the loop, and gives the factors of the rest.
   Values defer_products(std::vector<Cotangent>& pulled, const Values& rows) {
-    // The stacked factors may take this many times the memory of the history.
-    constexpr double kMostGrowth = 8;
     Symbols& symbols = symbols_of(operands_[0]);
     double room = 0;
     for (const Value& row : rows)
-      room += kMostGrowth * symbols.estimate(symbols.product(row.shape()));
+      room += cost::kMostStackedGrowth * symbols.estimate(symbols.product(row.shape()));
     Values factors;
     deferred_.clear();
     wholly_deferred_.clear();

@@ -1,5 +1,6 @@
 #include "ir/transforms/cotangent.h"
 
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 
 namespace kiln::ir {
@@ -50,9 +51,8 @@ Value either(const Value& left, const Value& right) {
 }  // namespace
 
 bool is_small_update(const Symbols& symbols, Extent part, Extent whole) {
-  constexpr double kSmallestWhole = 256, kShare = 16;
   const double size = symbols.estimate(whole);
-  return size >= kSmallestWhole && symbols.estimate(part) * kShare <= size;
+  return size >= cost::kSmallestPartlySaved && symbols.estimate(part) * cost::kSavedShare <= size;
 }
 
 bool is_small_update(const Value& part, const Value& whole) {

@@ -19,6 +19,8 @@ struct Contents {
     std::vector<Expr> accesses;
   };
 
+  Contents(const Opaque& loop, const ir::Program& program) { add(loop, program, 1, true); }
+
   // `is_sure` says whether the sizes alone decide if the bodies run.
   void add(const Opaque& opaque, const ir::Program& program, double runs, bool is_sure) {
     const auto* control = std::get_if<ir::Control>(&opaque.step.action);
@@ -176,8 +178,8 @@ class Divider {
 // Of one row in one trip of the outermost loop.
 struct Estimate {
   double own_cycles = 0, repeated_cycles = 0;  // The second is work that every row does alike.
-  double operations = 0;
-  double strided = 0;  // Elements of sequences, in which a row's trips lie far apart.
+  double launches = 1;  // About how many it would take otherwise: maps fuse with their readers.
+  double strided = 0;   // Elements of sequences, in which a row's trips lie far apart.
   int64_t nodes = 0;
 };
 
@@ -212,7 +214,7 @@ Estimate estimate(const Contents& contents, const LoopRows& division, Context& c
     }
     (row != 0 || division.rows == 1 ? total.own_cycles : total.repeated_cycles) +=
         elements * cycles;
-    total.operations += runs;
+    if (operation->kind != Operation::Kind::Map || runs > 1) total.launches += runs;
     for (const Expr access : accesses) {
       const bool is_far = has_trip_before_row(access, contents.controls[0]->counter, row);
       if (is_far && context.size(inner) < cost::kShortLoop) total.strided += elements;
@@ -230,8 +232,9 @@ bool is_faster(const Contents& contents, const LoopRows& division, const Estimat
   if (work.repeated_cycles > std::max<double>(work.own_cycles, cost::kMostRepeatedCycles))
     return false;
   if (!target.device.is_host()) {
-    return rows >= target.multiprocessors ||
-           work.own_cycles <= work.operations * cost::gpu::kBlockCyclesOfALaunch;
+    const double busy =
+        static_cast<double>(rows * cost::gpu::kSmallKernelShare) / target.multiprocessors;
+    return work.own_cycles * (1 - busy) <= work.launches * cost::gpu::kBlockCyclesOfALaunch;
   }
   if (rows > 1 && !division.spare_conditions.empty()) return true;
   return rows >= cost::cpu::kFewestNestedRows &&
@@ -300,13 +303,15 @@ bool LoopRows::fits_on_chip(ir::Program& program, BufferId buffer) const {
              cost::kLargestLocal.on(program.targets[whole.device_index].device);
 }
 
-std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, Nesting nesting) {
+bool may_nest(const Opaque& loop, const ir::Program& program) {
   const auto* control = std::get_if<ir::Control>(&loop.step.action);
-  if (control == nullptr || control->op != ir::Op::Loop || nesting == Nesting::Never)
-    return std::nullopt;
-  Contents contents;
-  contents.add(loop, context.program, 1, true);
-  if (contents.needs_host || contents.works.empty()) return std::nullopt;
+  if (control == nullptr || control->op != ir::Op::Loop) return false;
+  const Contents contents(loop, program);
+  return !contents.needs_host && !contents.works.empty();
+}
+
+std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, Nesting nesting) {
+  const Contents contents(loop, context.program);
   for (const Extent rows : candidates(contents, context)) {
     if (nesting == Nesting::InOneRow && rows != 1) continue;
     std::optional<LoopRows> division = Divider(contents, rows, context).run();
@@ -314,6 +319,11 @@ std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, N
     const Estimate work = estimate(contents, *division, context);
     if (is_possible(loop, contents, *division, work, context) &&
         (nesting != Nesting::Best || is_faster(contents, *division, work, context))) {
+      division->read = contents.read;
+      for (const ir::Control* control : contents.controls)
+        division->read.insert({control->condition, control->row_conditions});
+      std::ranges::set_difference(contents.written, division->spare_conditions,
+                                  std::inserter(division->written, division->written.end()));
       return division;
     }
   }

@@ -24,6 +24,7 @@ struct LoopRows {
   std::map<const Operation*, Axes> operations;
   // The conditions of the while loops whose rows each end alone. Nothing needs to compute these.
   std::set<ir::BufferId> spare_conditions;
+  std::set<ir::BufferId> read, written;  // All that the loop does, divided or not.
 
   bool is_spare(const Operation& operation) const {
     return operation.destination != nullptr &&
@@ -34,7 +35,9 @@ struct LoopRows {
   bool fits_on_chip(ir::Program& program, ir::BufferId buffer) const;
 };
 
-// Nothing if the loop cannot run so, or would be slower.
+// Whether it is a loop of which no step needs the host.
+bool may_nest(const Opaque& loop, const ir::Program& program);
+// For such a loop. Nothing if it cannot run so, or would be slower.
 std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, Nesting nesting);
 
 }  // namespace kiln::passes

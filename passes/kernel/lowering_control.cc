@@ -47,6 +47,11 @@ bool suits_two_trips(const Node& loop, const Node* counter, ir::Program& program
       for (int64_t i = 0; i < loop.loop().carries; ++i)
         is_shifted |= body.outputs[i].node == id && i != node.position();
     }
+    if (node.op == ir::Op::Gather && body[node.operands[0]].op == ir::Op::Input) {
+      const int64_t carry = body[node.operands[0]].position();
+      is_shifted |=
+          is_carried[node.operands[0]] && body[body.outputs[carry].node].op == ir::Op::Pointwise;
+    }
     is_shifted |= node.op == ir::Op::Slice && !node.shape.empty() &&
                   node.shape[0] != body[node.operands[0]].shape[0] && 2 * elements(node) >= largest;
   }

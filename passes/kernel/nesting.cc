@@ -32,10 +32,9 @@ class Nester {
         row_(expressions_.variable(ir::kRow, division.rows)) {}
 
   ir::Kernel run() {
-    survey(loop_);
-    for (const BufferId buffer : written_) {
+    for (const BufferId buffer : division_.written) {
       const bool escapes = std::ranges::count(loop_.writes, buffer) > 0;
-      const bool is_stacked = escapes && !read_.contains(buffer);
+      const bool is_stacked = escapes && !division_.read.contains(buffer);
       if (!escapes || (!is_stacked && division_.fits_on_chip(program_, buffer))) stage(buffer);
     }
     std::vector<Nest> nests = {copy_carries(loop_.writes, true)};
@@ -54,25 +53,6 @@ class Nester {
     std::vector<RowOperation> operations;
     int64_t trips = 1;
   };
-
-  void survey(const Opaque& opaque) {
-    if (const auto* control = std::get_if<ir::Control>(&opaque.step.action)) {
-      read_.insert({control->condition, control->row_conditions});
-    }
-    for_each_item(opaque, [&](const Item& item) {
-      const auto* operation = std::get_if<Operation>(&item);
-      if (operation == nullptr) return survey(std::get<Opaque>(item));
-      if (division_.is_spare(*operation)) return;
-      for (const Expr load : operation->loads()) read_.insert(load->buffer());
-      if (operation->destination != nullptr) written_.insert(operation->destination->buffer());
-    });
-  }
-
-  static void for_each_item(const Opaque& opaque, const std::function<void(const Item&)>& visit) {
-    for (const auto& body : opaque.bodies) {
-      for (const Block& block : body) std::ranges::for_each(block.items, visit);
-    }
-  }
 
   BufferId new_stage(DType dtype, Shape inner, bool is_local) {
     // The rows may be at different trips, so each has room for the largest.
@@ -249,8 +229,8 @@ class Nester {
     ir::Rewriter rewriter(expressions_, [&](Expr access) {
       const BufferId buffer = access->buffer();
       const auto stage = stages_.find(buffer);
-      const bool is_updated =
-          !staged_.contains(buffer) && written_.contains(buffer) && read_.contains(buffer);
+      const bool is_updated = !staged_.contains(buffer) && division_.written.contains(buffer) &&
+                              division_.read.contains(buffer);
       if (stage == stages_.end() && !is_updated) return access;
       Expr position = access->operands[0];
       if (stage != stages_.end() && stage->second && division_.rows != 1) {
@@ -269,7 +249,6 @@ class Nester {
   ir::Expressions& expressions_;
   ir::Kernel kernel_;
   Expr row_;
-  std::set<BufferId> read_, written_;    // By the loop as it was.
   std::map<BufferId, BufferId> staged_;  // The buffer that stands for each.
   std::map<BufferId, bool> stages_;      // Whether each of those is to be a Local.
   std::vector<Run> runs_;
@@ -305,7 +284,8 @@ void nest_loops(Block& block, Context& context, Nesting nesting) {
   std::vector<Item> items;
   for (Item& item : block.items) {
     auto* loop = std::get_if<Opaque>(&item);
-    if (loop != nullptr && !loop->bodies.empty()) nest(*loop, items, context, nesting);
+    if (loop != nullptr && nesting != Nesting::Never && may_nest(*loop, context.program))
+      nest(*loop, items, context, nesting);
     items.push_back(std::move(item));
   }
   block.items = std::move(items);

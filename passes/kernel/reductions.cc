@@ -172,7 +172,8 @@ void cut_axis(const Operation& operation, int axis, int64_t most, Context& conte
 
 // A GPU with a thread for each result may be left mostly idle. The reduced axis is then cut into
 // segments, and a second reduction joins them.
-bool cut_serial_loop(const Operation& operation, Context& context, std::vector<Item>& items) {
+bool cut_serial_loop(const Operation& operation, int64_t shortest, Context& context,
+                     std::vector<Item>& items) {
   const Target& target = context.target(operation);
   if (target.device.is_host()) return false;
   const Layout layout = natural_layout(operation, context);
@@ -186,8 +187,7 @@ bool cut_serial_loop(const Operation& operation, Context& context, std::vector<I
   const int64_t wanted =
       std::min(cost::gpu::kThreadsForSerialLoops * target.multiprocessors / results,
                length / cost::kShortLoop);
-  if (!operation.domain[axis].is_static() || length < cost::gpu::kLongSerialLoop || wanted < 2)
-    return false;
+  if (!operation.domain[axis].is_static() || length < shortest || wanted < 2) return false;
   cut_axis(operation, axis, wanted, context, items);
   return true;
 }
@@ -205,8 +205,14 @@ void cut_for_one_block(Block& block, Context& context) {
       const Extent length = operation->domain[reduced[0]];
       const int64_t columns =
           context.size(Shape(operation->domain.begin() + reduced[0] + 1, operation->domain.end()));
-      const int64_t wanted = std::min(context.target(*operation).max_block / columns,
-                                      length.factor / cost::kShortLoop);
+      // Short segments also spare a float32 sum its conversions to float64, which are slow.
+      const int64_t plain =
+          ir::would_drift(operation->reduction, operation->value->dtype, length.factor)
+              ? std::bit_ceil<uint64_t>(length.factor / cost::kLongestPlainSum)
+              : 1;
+      const int64_t wanted =
+          std::min(std::max(context.target(*operation).max_block / columns, plain),
+                   length.factor / cost::kShortLoop);
       if (length.is_static() && wanted >= 2 && !context.target(*operation).device.is_host()) {
         cut_axis(*operation, reduced[0], wanted, context, items);
         continue;
@@ -217,7 +223,9 @@ void cut_for_one_block(Block& block, Context& context) {
   block.items = std::move(items);
 }
 
-void reshape_reductions(Block& block, Context& context) {
+void reshape_reductions(Block& block, Context& context, bool is_in_body) {
+  const int64_t shortest =
+      is_in_body ? cost::gpu::kLongSerialLoopInBody : cost::gpu::kLongSerialLoop;
   std::vector<Item> items;
   for (Item& item : block.items) {
     auto* operation = std::get_if<Operation>(&item);
@@ -225,7 +233,7 @@ void reshape_reductions(Block& block, Context& context) {
       follow_memory_order(*operation, context);
       if (unroll_last_axes(*operation, context, items) ||
           reduce_in_turn(*operation, context, items) ||
-          cut_serial_loop(*operation, context, items)) {
+          cut_serial_loop(*operation, shortest, context, items)) {
         continue;
       }
     }

@@ -6,7 +6,7 @@
 namespace kiln::passes {
 
 // Orders a reduction's axes as they lie in memory, and splits those that would run badly whole.
-void reshape_reductions(Block& block, Context& context);
+void reshape_reductions(Block& block, Context& context, bool is_in_body);
 
 // For a loop in which each row has a GPU block: cuts the long serial loops that would leave most of
 // its threads idle.

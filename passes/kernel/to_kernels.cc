@@ -75,10 +75,10 @@ class Uses {
   Users readers_, writers_;
 };
 
-std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse);
+std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse,
+                               bool is_body);
 
 void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step>& steps) {
-  reshape_reductions(block, context);
   std::vector<RowItem> items = assign_rows(std::move(block), context, fuse);
   const std::vector<Group> groups = group_items(items, context, fuse);
   const Uses uses(items, groups);
@@ -86,7 +86,7 @@ void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step
     if (auto* opaque = std::get_if<Opaque>(&items[group.items[0]])) {
       for (auto& body : opaque->bodies) {
         std::get<ir::Control>(opaque->step.action)
-            .bodies.push_back(to_steps(std::move(body), context, fuse));
+            .bodies.push_back(to_steps(std::move(body), context, fuse, true));
       }
       steps.push_back(std::move(opaque->step));
       continue;
@@ -105,9 +105,13 @@ void append_steps(Block block, Context& context, bool fuse, std::vector<ir::Step
   }
 }
 
-std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse) {
+std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool fuse,
+                               bool is_body) {
   std::vector<ir::Step> steps;
-  for (Block& block : blocks) append_steps(std::move(block), context, fuse, steps);
+  for (Block& block : blocks) {
+    reshape_reductions(block, context, is_body);
+    append_steps(std::move(block), context, fuse, steps);
+  }
   return steps;
 }
 
@@ -127,7 +131,7 @@ ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, 
     for_each_block(blocks, [&](Block& block) { inline_maps(block, context); });
     for_each_block(blocks, [&](Block& block) { nest_loops(block, context, nesting); });
   }
-  context.program.steps = to_steps(std::move(blocks), context, fuse);
+  context.program.steps = to_steps(std::move(blocks), context, fuse, false);
   ir::verify(context.program, "assembly");
   if (fuse) {
     update_in_place(context.program);

@@ -118,6 +118,22 @@ Values without_copies(const Node& loop, const Values& operands, Values results) 
   return results;
 }
 
+// A carry that every trip sets to one value, as a gradient's mask often is, ends with that value.
+Values with_settled_carries(const Node& loop, const Values& operands, const Copies& outside,
+                            Values results) {
+  const ir::Graph& body = *loop.bodies[0];
+  for (int64_t i = 0; i < loop.loop().carries && !loop.extents.empty(); ++i) {
+    const NodeId output = body.outputs[i].node;
+    if (!outside.has(output) || output == body.inputs[i].node) continue;
+    results[i] =
+        body.symbols->at_most(1, loop.extents[0])
+            ? outside[output]
+            : where(ir::call(ir::Function::Less, {0, operands[i].graph().size(loop.extents[0])}),
+                    outside[output], operands[i]);
+  }
+  return results;
+}
+
 Values hoist_from(const kiln::Graph& builder, const Node& node, Values operands) {
   const bool is_loop = node.op == Op::Loop;
   const size_t skipped = is_loop ? 0 : 1,
@@ -148,7 +164,8 @@ Values hoist_from(const kiln::Graph& builder, const Node& node, Values operands)
   const ir::Traced traced = ir::trace_bodies(builder, parameters, functions);
   operands.resize(skipped + varying);
   const Values results = ir::emit_with_bodies(builder, node, operands, traced);
-  return is_loop ? without_copies(node, operands, results) : results;
+  if (!is_loop) return results;
+  return with_settled_carries(node, operands, outsides[0], without_copies(node, operands, results));
 }
 
 }  // namespace

@@ -15,8 +15,9 @@ using passes::Nesting;
 
 ir::Program fuse(const std::string& text, Nesting nesting = Nesting::Best) {
   const Target gpu = {.device = Backend::Cuda, .architecture = "sm_90", .multiprocessors = 132};
-  return passes::to_kernels(passes::run_pipeline(text::parse(text), {.device = gpu.device}),
-                            {&gpu, 1}, true, nesting);
+  return passes::to_kernels(
+      passes::run_pipeline(text::parse(text), {.device = gpu.device, .relaxed = true}), {&gpu, 1},
+      true, nesting);
 }
 
 // The bytes that the steps store outside Locals, once for each trip of the loops round them.
@@ -62,6 +63,7 @@ int64_t bytes_of_a_trip(const std::string& carries, const std::string& next, Nes
 TEST(Carries, AreWrittenOnceInEachTrip) {
   EXPECT_EQ(bytes_of_a_trip("x", "tanh(c) + x", Nesting::Never), kCarry);
   EXPECT_EQ(bytes_of_a_trip("x", "roll(c, 1, 0) + c", Nesting::Never), kCarry);
+  EXPECT_EQ(bytes_of_a_trip("x", "c[arange(300) % 7] + c", Nesting::Never), kCarry);
   EXPECT_EQ(bytes_of_a_trip("(x, x)", "(c[1], (2 * c[1] - c[0]).at[1:-1, 1:-1].add(c[1][2:, :-2]))",
                             Nesting::Never),
             kCarry);
@@ -126,6 +128,9 @@ TEST(Loops, RunAtTheSmallestLevelThatHoldsTheirDependences) {
       {"scan(lambda c, _: (c + x[:, :1] @ (x[None, :, 0] @ c), ()), x @ x.T, length=9)[0]", {0}},
       // The gradient of the matrix is one product after the loop, and so does not tie the rows.
       {"grad(sum(scan(lambda c, _: (sin(c @ m), ()), x, length=9)[0]), m)", {5000, 5000}},
+      // Nor do the sums and scatters that give the gradients of other shared parameters.
+      {"grad(sum(scan(lambda c, _: (sin(c[:, ::-1] * m[0] + m[k]), ()), x, length=9)[0]), m)",
+       {5000, 5000}},
   };
   for (const auto& [results, levels] : cases) EXPECT_EQ(levels_of(results), levels) << results;
 }
