@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "codegen/cpu/interior.h"
 #include "codegen/print/control.h"
 #include "ir/kernel/cost.h"
 
@@ -212,7 +213,11 @@ class CpuKernelPrinter {
     }
     print_.width = rows_;
     if (loop.columns == 1) {
-      print_statements(loop, column);
+      // A kernel's other loops may need the values of this one, so those must stay in scope.
+      const bool is_alone = kernel_.loops.size() == 1 && rows_ > 1;
+      print_with_interior(loop, ir::kRow, is_alone ? expressions_.size(kernel_.rows) : nullptr,
+                          print_,
+                          [&](const ir::ColumnLoop& part) { print_statements(part, column); });
       return;
     }
     print_.hoist(ir::roots_of(loop), bit(ir::kColumn), loop.columns);
@@ -301,7 +306,8 @@ class CpuKernelPrinter {
       }
     }
     print_.width = width;
-    print_statements(loop, column);
+    print_with_interior(loop, ir::kColumn, width > 1 ? loop.count : nullptr, print_,
+                        [&](const ir::ColumnLoop& part) { print_statements(part, column); });
     print_.width = 1;
   }
 

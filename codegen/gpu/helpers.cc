@@ -40,6 +40,29 @@ std::string native_atomic(const TranslationUnit& unit, Reduction reduction, DTyp
               cast);
 }
 
+// Within each warp, and if that leaves a warp with one value, across the warps as well.
+void print_reduce_by_warps(const Dialect& dialect, const std::string& type,
+                           const std::string& update, SourceWriter& out) {
+  const auto shuffle = [&](const std::string& header) {
+    out.line("#pragma unroll");
+    out.open(header);
+    out.line("const {} other = {};", type,
+             fmt::format(fmt::runtime(dialect.shuffle), "value", "stride"));
+    out.line("value = {};", update);
+    out.close();
+  };
+  out.line("const int warps = stride == 1 ? span / {} : 0;", dialect.warp);
+  shuffle(text("for (; stride < span && stride < {}; stride *= 2)", dialect.warp));
+  out.open("if (warps > 1)");
+  out.line("{}", dialect.barrier);
+  out.line("if (thread % {0} == 0) scratch[thread / {0}] = value;", dialect.warp);
+  out.line("{}", dialect.barrier);
+  out.line("value = scratch[(thread & -span) / {} + (thread & (warps - 1))];", dialect.warp);
+  shuffle("for (stride = 1; stride < warps; stride *= 2)");
+  out.line("return value;");
+  out.close();
+}
+
 }  // namespace
 
 bool needs_scratch(const TranslationUnit& unit, int span) { return span > unit.dialect.warp; }
@@ -54,14 +77,7 @@ std::string declare_reduce(TranslationUnit& unit, Reduction reduction, DType dty
   out.open(text("\n{0} {1} {2}({1} value, int span, int stride, {3}{1}* scratch)", dialect.function,
                 type, name, dialect.shared_pointer));
   out.line("const int thread = {};", dialect.thread);
-  if (dialect.warp > 1) {
-    out.line("#pragma unroll");
-    out.open(text("for (; stride < span && stride < {}; stride *= 2)", dialect.warp));
-    out.line("const {} other = {};", type,
-             fmt::format(fmt::runtime(dialect.shuffle), "value", "stride"));
-    out.line("value = {};", update);
-    out.close();
-  }
+  if (dialect.warp > 1) print_reduce_by_warps(dialect, type, update, out);
   // Each round combines up to `fan` values, which keeps barriers few without a long serial read.
   const int fan = dialect.warp > 1 ? 32 : 16;
   out.line("#pragma unroll");
@@ -120,6 +136,8 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
   const Dialect& dialect = unit.dialect;
   const std::string_view space = in_shared ? dialect.shared_pointer : dialect.global_pointer;
   const std::string type = unit.name({dtype});
+  // This may declare a helper of its own, which has to come first.
+  const std::string update = unit.combine(reduction, {dtype}, "old", "value");
   SourceWriter& out = unit.helpers;
   out.open(text("\n{0} void {1}({2}{3}* address, {3} value)", dialect.function, name, space, type));
   const std::string native = native_atomic(unit, reduction, dtype);
@@ -144,7 +162,7 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
   out.open("for (;;)");
   out.line("expected = seen;");
   out.line("const {} old = {};", type, unit.bitcast("expected", {dtype}));
-  out.line("const {} next = {};", type, unit.combine(reduction, {dtype}, "old", "value"));
+  out.line("const {} next = {};", type, update);
   out.line("seen = {};", fmt::format(fmt::runtime(is_wide ? dialect.compare_and_swap64
                                                           : dialect.compare_and_swap32),
                                      text("({}{}*)address", space, unit.name(bits)), "expected",

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "codegen/gpu/helpers.h"
+#include "codegen/gpu/rereads.h"
 #include "codegen/gpu/statements.h"
 #include "codegen/print/control.h"
 #include "ir/kernel/cost.h"
@@ -135,23 +136,30 @@ class GpuKernelPrinter {
   std::string reduce(const Statement& statement, Expr address, int span, int stride) {
     const Expr own = program_.load(accumulators_.at(statement.destination->buffer()), {address});
     std::string value = print_.element(own);
+    DType dtype = own->dtype;
+    // Unknown rows make a thread's accumulator wide, but a tree of threads is too shallow to drift.
+    if (statement.kind == StatementKind::Total && !kernel_.rows.is_static() &&
+        unit_.dialect.warp > 1) {
+      value = unit_.convert(value, dtype, {statement.value->dtype});
+      dtype = statement.value->dtype;
+    }
     if (span > stride) {
-      const std::string type = unit_.name({own->dtype});
+      const std::string type = unit_.name({dtype});
       std::string scratch = "0";
       if (needs_scratch(unit_, span)) {
         scratch = text("({}{}*)(pool + {})", unit_.dialect.shared_pointer, type, shared_.used / 16);
         shared_.peak =
-            std::max(shared_.peak, shared_.used + int64_t{schedule_.block} * size_of(own->dtype));
+            std::max(shared_.peak, shared_.used + int64_t{schedule_.block} * size_of(dtype));
       }
       const ir::Reduction reduction = statement.reduction;
       value = statement.kind == StatementKind::Total
-                  ? text("{}({}, {})", declare_total(unit_, reduction, own->dtype, span, stride),
-                         value, scratch)
-                  : text("{}({}, {}, {}, {})", declare_reduce(unit_, reduction, own->dtype), value,
-                         span, stride, scratch);
+                  ? text("{}({}, {})", declare_total(unit_, reduction, dtype, span, stride), value,
+                         scratch)
+                  : text("{}({}, {}, {}, {})", declare_reduce(unit_, reduction, dtype), value, span,
+                         stride, scratch);
     }
     return print_.let({statement.value->dtype},
-                      unit_.convert(value, own->dtype, {statement.value->dtype}));
+                      unit_.convert(value, dtype, {statement.value->dtype}));
   }
 
   void finish_total(size_t index, const Statement& statement) {
@@ -246,6 +254,7 @@ class GpuKernelPrinter {
                                         expressions_.size(kernel_.rows), rows_in_block_, "");
     print_.out.line("const {} row = first + slot;",
                     unit_.name(print_.type_of(expressions_.variable(ir::kRow, kernel_.rows))));
+    print_prefetches(kernel_, schedule_, print_);
     print_row(1);
     if (has_shared_rows()) barrier();
   }
@@ -311,12 +320,15 @@ class GpuKernelPrinter {
           storage_class->second == StorageClass::Private)
         return load;
       const int64_t size = program_.buffers[load->buffer()].shape[0].factor;
-      const Expr start =
-          expressions_.scale(expressions_.variable(ir::kRowInBlock, rows_in_block_), size);
-      if (storage_class->second == StorageClass::Shared)
-        return program_.load(load->buffer(),
-                             {expressions_.add(start, load->operands[0]), load->operands[1]});
-      return program_.load(load->buffer(), {register_of_column(index), load->operands[0]});
+      if (storage_class->second == StorageClass::Distributed)
+        return program_.load(load->buffer(), {register_of_column(index), load->operands[0]});
+      // The arrays of lone threads are interleaved, so that those of a warp use different banks.
+      const Expr slot = expressions_.variable(ir::kRowInBlock, rows_in_block_);
+      const Expr position =
+          row_threads_ == 1
+              ? expressions_.add(expressions_.scale(load->operands[0], rows_in_block_), slot)
+              : expressions_.add(expressions_.scale(slot, size), load->operands[0]);
+      return program_.load(load->buffer(), {position, load->operands[1]});
     });
     rewriter.set(ir::kRow, split(ir::kRow, kernel_.rows, row_width));
     rewriter.set(ir::kColumn, split(ir::kColumn, loop.columns, schedule_.widths[index]));
@@ -403,6 +415,7 @@ void SharedMemory::declare(BufferId buffer, int64_t elements, Printer& printer) 
 void print_gpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
                       Printer& printer, InterruptPrinter& interrupts) {
   const int64_t used = shared.used;
+  printer.unrolled = schedule.unrolled;
   GpuKernelPrinter(kernel, schedule, shared, printer, interrupts).print();
   shared.used = used;
 }

@@ -28,13 +28,15 @@ class SequencePrinter {
     declare_grid_barrier(context_.unit);
     is_cooperative_ = true;
     const std::vector<bool> waits = plan_grid_barriers(loop, context_.program, context_.schedules);
+    const std::vector<int64_t> firsts =
+        plan_first_blocks(loop, context_.program, context_.schedules);
     const auto condition = [&] {
       return print_.let({DType::Bool}, print_.buffer_name(loop.condition) + "[0]");
     };
     print_control(loop, print_, interrupts_, condition, [&](const ir::Step& step) {
       const auto position = static_cast<size_t>(&step - loop.bodies[0].data());
       if (waits[position]) barrier();
-      print(step, false);
+      print(step, false, firsts[position]);
       if (position + 2 == waits.size() && waits.back()) barrier();
     });
   }
@@ -45,7 +47,7 @@ class SequencePrinter {
         "{}", is_cooperative_ ? InterruptPrinter::kGridBarrier : context_.unit.dialect.barrier);
   }
 
-  void print(const ir::Step& step, bool then_wait) {
+  void print(const ir::Step& step, bool then_wait, int64_t first_block = 0) {
     if (const auto* kernel = std::get_if<ir::Kernel>(&step.action)) {
       const Schedule& schedule = context_.schedules[kernel->number];
       print_.out.line(
@@ -53,9 +55,13 @@ class SequencePrinter {
           schedule.row_threads == 1 ? "a thread" : text("{} threads", schedule.row_threads));
       {
         const std::string blocks = is_cooperative_ ? print_.size(schedule.grid) : "";
+        const std::string own =
+            first_block == 0
+                ? "blockIdx.x"
+                : text("(blockIdx.x + gridDim.x - {} % gridDim.x) % gridDim.x", first_block);
         const auto scope = print_.open(
             is_cooperative_
-                ? text("for (int block = blockIdx.x; block < {}; block += gridDim.x)", blocks)
+                ? text("for (int block = {}; block < {}; block += gridDim.x)", own, blocks)
                 : "");
         print_gpu_kernel(*kernel, schedule, shared_, print_, interrupts_);
         if (is_cooperative_) print_.out.line("{}", context_.unit.dialect.barrier);

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/variables.h"
+#include "codegen/gpu/level.h"
 #include "codegen/gpu/rereads.h"
 #include "codegen/gpu/row_memory.h"
 #include "codegen/plan/schedule.h"
@@ -35,13 +36,14 @@ int64_t stride_across_threads(Expr access, const ir::ColumnLoop& loop) {
 class GpuScheduler {
  public:
   GpuScheduler(ir::Kernel& kernel, ir::Program& program, const ScheduleOverrides& overrides,
-               bool may_cooperate)
+               int cooperative_block)
       : kernel_(kernel),
         program_(program),
         expressions_(*program.expressions),
         target_(program.targets[kernel.device_index]),
         overrides_(overrides),
-        may_cooperate_(may_cooperate),
+        cooperative_block_(cooperative_block),
+        may_cooperate_(cooperative_block > 0),
         shared_room_(target_.shared_bytes - kScratchBytes - cost::kOnChipTemporaryBytes.gpu) {
     for (const ir::ColumnLoop& loop : kernel.loops) {
       longest_ = std::max(longest_, program_.estimate(loop.columns));
@@ -64,6 +66,8 @@ class GpuScheduler {
     choose_private_copies();
     choose_grid();
     choose_residency();
+    if (waits_on_serial_loads()) schedule_.unrolled = kUnrolledIfIdle;
+    if (has_wide_total_) schedule_.prefetches = streamed_rows(kernel_, program_);
     schedule_.adds_copies_atomically = prefers_atomics_to_partials();
     schedule_.merges_warps = elements() >= kContendedElements;
     return std::move(schedule_);
@@ -104,8 +108,17 @@ class GpuScheduler {
 
   // Whether some serial loop reads neighbouring elements for neighbouring threads.
   static bool folds_neighbours(const ir::ColumnLoop& loop) {
+    // A product that is cut into segments has its columns in a remainder.
+    const auto is_in_segments = [](const auto& term) {
+      return term.second == 1 && term.first->kind == ir::Expression::Kind::Remainder &&
+             term.first->operands[0]->dependence == bit(ir::kColumn) &&
+             term.first->operands[0]->kind == ir::Expression::Kind::Variable &&
+             ir::divisor_of(term.first->operands[1]) % kWidestAccess == 0;
+    };
     return std::ranges::any_of(accesses_of(loop), [&](Expr access) {
-      return access->depends_on(bit(ir::kSerial)) && stride_across_threads(access, loop) == 1;
+      return access->depends_on(bit(ir::kSerial)) &&
+             (stride_across_threads(access, loop) == 1 ||
+              std::ranges::any_of(ir::terms_of(access->operands[0]), is_in_segments));
     });
   }
 
@@ -131,8 +144,12 @@ class GpuScheduler {
     for (const Expr access : accesses_of(loop)) {
       if (access->depends_on(kRowOrColumn)) narrowest = std::min(narrowest, size_of(access->dtype));
     }
-    if (elements() < (is_serial ? kElementsForWideSerialAccess : kElementsForWideAccess) *
-                         target_.multiprocessors ||
+    // A row with loops has a block at most, however idle the others are.
+    const bool fills_block =
+        is_serial && !kernel_.nests.empty() &&
+        program_.estimate(loop.columns) >= int64_t{kWidestAccess} * max_block();
+    const int64_t least = is_serial ? kElementsForWideSerialAccess : kElementsForWideAccess;
+    if ((!fills_block && elements() < least * target_.multiprocessors) ||
         (!is_serial && cost_of(loop, program_, kRowOrColumn) > kMostCyclesForWideAccess)) {
       return 1;
     }
@@ -242,30 +259,20 @@ class GpuScheduler {
     }
     if (overrides_.row_threads > 0 && longest_ > 1) row_threads = overrides_.row_threads;
     // Fewer, larger blocks have fewer partial results to write and combine.
-    const int64_t block = std::max(may_cooperate_    ? kCooperativeBlock
-                                   : has_wide_total_ ? 2 * usual
-                                                     : usual,
-                                   row_threads);
+    int64_t block = std::max(has_wide_total_ ? 2 * usual : usual, row_threads);
+    // The kernels of one launch must agree, so a row gets fewer threads than it would like.
+    if (may_cooperate_ && row_threads <= kCooperativeBlock) block = cooperative_block_;
     schedule_.block =
         std::min(overrides_.block > 0 ? overrides_.block : static_cast<int>(block), max_block());
     schedule_.row_threads = static_cast<int>(std::min<int64_t>(row_threads, schedule_.block));
   }
 
-  // A row with loops of its own has one thread or a whole block, so that all the threads that share
-  // a barrier make the same trips.
   void choose_level() {
-    const int64_t rows_each = program_.estimate(kernel_.rows) / target_.multiprocessors;
-    bool is_alone =
-        longest_ <= kLongestThreadRow || (longest_ <= cost::kShortLoop && rows_each >= kUsualBlock);
-    int64_t threads = is_alone ? power_below(rows_each / 2) : power_above(vectors_);
-    threads = std::min<int64_t>(threads,
-                                is_alone || rows_each >= kRowsToFill ? kUsualBlock : max_block());
-    if (overrides_.row_threads > 0 && longest_ > 1) {
-      is_alone = overrides_.row_threads == 1;
-      threads = is_alone ? overrides_.block : overrides_.row_threads;
-    }
-    schedule_.block = static_cast<int>(std::min<int64_t>(std::max(threads, kWarp), max_block()));
-    schedule_.row_threads = is_alone ? 1 : schedule_.block;
+    const Level level =
+        level_for(kernel_, program_, vectors_, longest_ > 1 ? overrides_ : ScheduleOverrides());
+    schedule_.block =
+        static_cast<int>(std::min<int64_t>(std::max(level.block, kWarp), max_block()));
+    schedule_.row_threads = level.is_alone ? 1 : schedule_.block;
   }
 
   // A scatter with many updates for each element gets a private copy of its buffer in each block.
@@ -318,6 +325,17 @@ class GpuScheduler {
     }
   }
 
+  // With few threads, only more loads in flight from each can hide the latency of a small product.
+  bool waits_on_serial_loads() const {
+    const auto is_heavy = [](Expr part) {
+      return part->depends_on(bit(ir::kSerial)) && ir::cost_of(part) > 1;
+    };
+    return kernel_.nests.empty() &&
+           program_.estimate(kernel_.rows) * schedule_.row_threads <=
+               kCooperativeThreadsToFill * target_.multiprocessors &&
+           std::ranges::none_of(ir::subexpressions(ir::roots_of(kernel_)), is_heavy);
+  }
+
   // Partial results avoid contention, but if they are many and large, native atomics are faster.
   bool prefers_atomics_to_partials() const {
     // A block skips the zeros of its private copy, so zero must be the identity.
@@ -347,7 +365,9 @@ class GpuScheduler {
           std::min(cost_of(loop, program_, kRowOrColumn), kCap) * std::min(loop.trips, kCap >> 8) *
           std::min(divide_up(program_.estimate(loop.columns), schedule_.row_threads), kCap);
     }
-    const bool is_tiny = needed.is_static() && needed.factor <= kMostTinyRounds &&
+    // Serial loops wait for memory, which other blocks of a cooperative launch could do meanwhile.
+    const bool is_slow = may_cooperate_ && std::ranges::any_of(kernel_.loops, has_serial_loop);
+    const bool is_tiny = needed.is_static() && needed.factor <= (is_slow ? 1 : kMostTinyRounds) &&
                          needed.factor * thread_cost <= kMostTinyCycles;
     if (overrides_.grid > 0) {
       schedule_.grid = overrides_.grid;
@@ -373,6 +393,7 @@ class GpuScheduler {
       const Extent with_work = symbols.maximum(symbols.divide(needed, kLeastRounds),
                                                symbols.minimum(needed, target_.multiprocessors));
       schedule_.grid = symbols.maximum(symbols.minimum(with_work, most), 1);
+      schedule_.most_blocks = most;
     }
   }
 
@@ -381,6 +402,7 @@ class GpuScheduler {
   ir::Expressions& expressions_;
   const Target& target_;
   const ScheduleOverrides& overrides_;
+  const int cooperative_block_;
   const bool may_cooperate_;
   Schedule schedule_;
   int64_t shared_room_;
@@ -394,8 +416,8 @@ class GpuScheduler {
 }  // namespace
 
 Schedule schedule_for_gpu(ir::Kernel& kernel, ir::Program& program,
-                          const ScheduleOverrides& overrides, bool may_cooperate) {
-  return GpuScheduler(kernel, program, overrides, may_cooperate).run();
+                          const ScheduleOverrides& overrides, int cooperative_block) {
+  return GpuScheduler(kernel, program, overrides, cooperative_block).run();
 }
 
 }  // namespace kiln::codegen

@@ -1,6 +1,7 @@
 #include "codegen/plan/cooperation.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/kernel/cost.h"
 
@@ -49,6 +50,21 @@ bool suits_cooperation(const ir::Control& control, const ir::Program& program) {
          work->first <= static_cast<double>(cost::gpu::kMostCooperativeBytes * work->second);
 }
 
+int block_for_cooperation(const ir::Control& loop, const ir::Program& program) {
+  using namespace cost::gpu;
+  double largest = 0;
+  for (const ir::Step& step : loop.bodies[0]) {
+    const auto* kernel = std::get_if<ir::Kernel>(&step.action);
+    if (kernel == nullptr || !kernel->nests.empty()) return kCooperativeBlock;
+    for (const ir::ColumnLoop& columns : kernel->loops) {
+      largest = std::max(largest, static_cast<double>(program.estimate(kernel->rows)) *
+                                      static_cast<double>(program.estimate(columns.columns)));
+    }
+  }
+  const int spread = kSmallCooperativeBlock * program.targets[loop.device_index].multiprocessors;
+  return largest > kTinyKernel && largest <= spread ? kSmallCooperativeBlock : kCooperativeBlock;
+}
+
 bool must_follow(const ir::Step& first, const ir::Step& second, const ir::Program& program) {
   ir::Footprint earlier = ir::footprint_of(program, first);
   const ir::Footprint later = ir::footprint_of(program, second);
@@ -92,6 +108,27 @@ std::vector<bool> plan_grid_barriers(const ir::Control& loop, const ir::Program&
     pending.push_back(steps[position]);
   }
   return waits;
+}
+
+std::vector<int64_t> plan_first_blocks(const ir::Control& loop, const ir::Program& program,
+                                       std::span<const Schedule> schedules) {
+  const std::vector<bool> waits = plan_grid_barriers(loop, program, schedules);
+  const std::vector<ir::Step>& steps = loop.bodies[0];
+  std::vector<int64_t> firsts(steps.size() + 1);
+  int64_t taken = 1;  // The first block has all the kernels of one block.
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (waits[i]) taken = 1;
+    const auto* kernel = std::get_if<ir::Kernel>(&steps[i].action);
+    const Extent grid = kernel == nullptr ? 1 : schedules[kernel->number].grid;
+    // A kernel that fills the device leaves no room beside it.
+    if (grid == 1 || !grid.is_static() ||
+        taken + grid.factor > program.targets[loop.device_index].multiprocessors) {
+      continue;
+    }
+    firsts[i] = std::exchange(taken, taken + grid.factor);
+    firsts.back() = std::max(firsts.back(), taken);
+  }
+  return firsts;
 }
 
 }  // namespace kiln::codegen

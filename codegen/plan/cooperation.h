@@ -17,4 +17,12 @@ bool must_follow(const ir::Step& first, const ir::Step& second, const ir::Progra
 std::vector<bool> plan_grid_barriers(const ir::Control& loop, const ir::Program& program,
                                      std::span<const Schedule> schedules);
 
+// The threads of each block of that launch.
+int block_for_cooperation(const ir::Control& loop, const ir::Program& program);
+
+// For each step of the body, the block that takes its first, and then the blocks that the launch
+// could use. Kernels with no barrier between them start at different blocks, to run side by side.
+std::vector<int64_t> plan_first_blocks(const ir::Control& loop, const ir::Program& program,
+                                       std::span<const Schedule> schedules);
+
 }  // namespace kiln::codegen

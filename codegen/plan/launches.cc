@@ -109,7 +109,9 @@ class LaunchPlanner {
     const BufferId barrier =
         program_.add({.dtype = DType::U32, .shape = {2}, .device_index = demand.device_index});
     loop.footprint.merge({.reads = {barrier}, .writes = {barrier}});
-    loop.grid = program_.symbols.maximum(loop.grid, 1);
+    const auto& control = std::get<ir::Control>(loop.steps[0]->action);
+    const int64_t side_by_side = plan_first_blocks(control, program_, schedules_).back();
+    loop.grid = program_.symbols.maximum(loop.grid, std::max<int64_t>(side_by_side, 1));
     return {.device_index = demand.device_index,
             .block = demand.block,
             .barrier = barrier,
@@ -169,6 +171,11 @@ class LaunchPlanner {
       return true;
     }
     const auto is_small = [&](const Sequence& sequence) {
+      const auto* kernel = std::get_if<ir::Kernel>(&sequence.steps.back()->action);
+      if (kernel != nullptr && !kernel->nests.empty() && sequence.steps.size() == 1 &&
+          sequence.footprint.operations > cost::gpu::kLargestMergedLoop) {
+        return false;
+      }
       return sequence.grid.is_static() &&
              sequence.grid.factor <= cost::gpu::kMostMergedBlocks *
                                          program_.targets[launch.device_index].multiprocessors;

@@ -37,10 +37,11 @@ class Scheduler {
         continue;
       }
       if (auto* control = std::get_if<ir::Control>(&step.action)) {
-        const bool outer = may_cooperate_;
-        may_cooperate_ = outer || suits_cooperation(*control, program_);
+        const int outer = cooperative_block_;
+        if (outer == 0 && suits_cooperation(*control, program_))
+          cooperative_block_ = block_for_cooperation(*control, program_);
         for (auto& body : control->bodies) body = schedule(std::move(body));
-        may_cooperate_ = outer;
+        cooperative_block_ = outer;
       }
       scheduled.push_back(std::move(step));
     }
@@ -59,7 +60,7 @@ class Scheduler {
     const ScheduleOverrides& overrides = tuned == tuning_.end() ? overrides_ : tuned->second;
     Schedule schedule = on_host(kernel)
                             ? schedule_for_cpu(kernel, program_, overrides)
-                            : schedule_for_gpu(kernel, program_, overrides, may_cooperate_);
+                            : schedule_for_gpu(kernel, program_, overrides, cooperative_block_);
     schedule.position = position;
     return schedule;
   }
@@ -121,9 +122,11 @@ class Scheduler {
 
     combine.rows = size;
     const Expr row = expressions_.variable(ir::kRow, size);
+    // A loop with a fixed bound is unrolled, so that its loads go out together.
+    const bool is_bounded = !schedule.grid.is_static() && schedule.most_blocks > 1;
+    const Extent most = is_bounded ? Extent(schedule.most_blocks) : schedule.grid;
     const auto partial = [&](int slot) {
-      const Expr which =
-          schedule.grid == 1 ? expressions_.number(0) : expressions_.variable(slot, schedule.grid);
+      const Expr which = most == 1 ? expressions_.number(0) : expressions_.variable(slot, most);
       return program_.load(
           partials, {expressions_.add(expressions_.multiply(which, expressions_.size(size)), row)});
     };
@@ -134,7 +137,7 @@ class Scheduler {
           expressions_.fold(statement.reduction, schedule.grid, partial(ir::kSerial)), dtype);
     } else {
       if (combine.loops.empty())
-        combine.loops = {program_.loop(schedule.grid, {}), program_.loop(1, {})};
+        combine.loops = {{most, expressions_.size(schedule.grid)}, program_.loop(1, {})};
       const BufferId local =
           program_.add({ir::Buffer::Kind::Local, dtype, {1}, combine.device_index});
       total = program_.load(local, {expressions_.number(0), row});
@@ -152,7 +155,7 @@ class Scheduler {
   const ScheduleOverrides& overrides_;
   const Tuning& tuning_;
   int kernels_seen_ = 0;
-  bool may_cooperate_ = false;
+  int cooperative_block_ = 0;
 };
 
 }  // namespace

@@ -24,15 +24,19 @@ struct Schedule {
 
   int position = -1;  // Among the kernels that `ir-dump` shows; -1 if the scheduler has added it.
 
+  // Elements that one loop fetches for the others, or on a GPU that a block fetches for its next
+  // rows.
+  std::vector<ir::Expr> prefetches;
+
   // CPU only.
   Extent chunk_rows;
-  std::vector<ir::Expr> prefetches;  // Elements that one loop fetches for the others.
   size_t prefetching_loop = 0;
   std::vector<bool> along_columns;  // For each loop; the others are vectors across rows.
 
   // GPU only.
   int block = 1;
-  int row_threads = 1;                             // Threads that share a row.
+  int64_t most_blocks = 0;  // A bound on the grid of a kernel with totals, if there is one.
+  int row_threads = 1;      // Threads that share a row.
   std::map<ir::BufferId, int64_t> shared_offsets;  // In bytes, of the Shared Locals.
   std::vector<bool> waits_after;                   // For each loop, whether a barrier follows it.
   bool is_one_round = false;                       // Whether the grid is known to cover every row.
@@ -41,6 +45,7 @@ struct Schedule {
   // Scatters that go to a private copy in each block's shared memory, with the number of replicas
   // that the copy has, to ease contention.
   std::map<ir::BufferId, int> private_copies;
+  int unrolled = 8;           // Trips of a serial loop that are unrolled together.
   bool merges_warps = false;  // Whether scatters look for warps that have a single index.
   // Whether blocks add their private copies to the result atomically, with no partial results.
   bool adds_copies_atomically = false;
@@ -49,9 +54,9 @@ struct Schedule {
 // These may change the kernel, as by moving a Local to memory.
 Schedule schedule_for_cpu(ir::Kernel& kernel, ir::Program& program,
                           const ScheduleOverrides& overrides);
-// `may_cooperate` says that it is in a loop which could become one cooperative launch.
+// `cooperative_block` is 0 unless it is in a loop which could become one cooperative launch.
 Schedule schedule_for_gpu(ir::Kernel& kernel, ir::Program& program,
-                          const ScheduleOverrides& overrides, bool may_cooperate);
+                          const ScheduleOverrides& overrides, int cooperative_block);
 
 // Schedules every kernel, and adds those that fill and combine shared totals. Returns the
 // schedules by Kernel::number.

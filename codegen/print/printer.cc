@@ -237,7 +237,7 @@ std::string Printer::reduce_serially(ir::Reduction reduction, Extent extent, Exp
     const bool is_short = lanes > 1 && extent.is_static() &&
                           extent.factor <= cost::kLongestUnrolledFold &&
                           value->depth <= cost::kDeepestUnrolledFold;
-    if (!unit.target.device.is_host() || is_short) out.line("#pragma unroll 8");
+    if (!unit.target.device.is_host() || is_short) out.line("#pragma unroll {}", unrolled);
     const Scope loop = open_loop(expressions.variable(ir::kSerial, extent));
     const std::string term = as(expressions.cast(value, type.dtype), type);
     out.line("{} = {};", total, unit.combine(reduction, type, total, term));

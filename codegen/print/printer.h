@@ -72,6 +72,7 @@ class Printer {
   // On the host, expressions that depend on kLane are vectors of this width. On a GPU it stays 1,
   // and kLane is a variable like any other.
   int width = 1;
+  int unrolled = 8;       // Trips of a serial loop that are unrolled together, if any are.
   std::set<int> symbols;  // Those that the text uses.
 
  private:

@@ -96,8 +96,33 @@ std::string TranslationUnit::bitcast(const std::string& value, Type to) {
   return fmt::format(fmt::runtime(dialect.bitcast), name(to), value);
 }
 
+namespace {
+
+// One instruction in place of three, on the GPUs that have it. It drops a NaN's payload.
+std::string declare_extreme(TranslationUnit& unit, bool is_minimum) {
+  std::string name = is_minimum ? "least_f32" : "greatest_f32";
+  if (!unit.declares(name)) return name;
+  unit.helpers.open(text("\n{} f32 {}(f32 a, f32 b)", unit.dialect.function, name));
+  unit.helpers.line("#if __CUDA_ARCH__ >= 800");
+  unit.helpers.line(R"(asm("{}.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));)",
+                    is_minimum ? "min" : "max");
+  unit.helpers.line("return a;");
+  unit.helpers.line("#else");
+  unit.helpers.line("return ((a != a) | (a {} b)) ? a : b;", is_minimum ? "<" : ">");
+  unit.helpers.line("#endif");
+  unit.helpers.close();
+  return name;
+}
+
+}  // namespace
+
 std::string TranslationUnit::combine(ir::Reduction reduction, Type type, const std::string& left,
                                      const std::string& right) {
+  const bool is_minimum = reduction == ir::Reduction::Minimum;
+  if (target.device.backend == Backend::Cuda && type.dtype == DType::F32 &&
+      (is_minimum || reduction == ir::Reduction::Maximum)) {
+    return text("{}({}, {})", declare_extreme(*this, is_minimum), left, right);
+  }
   return apply(ir::function_of(reduction), type, type.dtype, std::array{left, right});
 }
 
