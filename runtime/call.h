@@ -91,6 +91,7 @@ class Call {
   void flush();
   void wait();
   void end_trip();
+  bool hand_to_device(const format::Loop& loop);
 
   Frame& frame() const { return workspace_->frame; }
   Queue& queue(int unit) const { return *workspace_->devices[unit].queue; }

@@ -7,6 +7,13 @@
 #include "runtime/plan.h"
 
 namespace kiln::runtime {
+namespace {
+
+// Handing a while loop to the device costs about as much as waiting for this many of its trips.
+constexpr int64_t kTripsBeforeHandingOver = 16;
+constexpr size_t kLongestHandedBody = 256;
+
+}  // namespace
 
 void Call::run(const std::vector<format::Step>& steps) {
   for (const format::Step& step : steps) {
@@ -90,9 +97,38 @@ void Call::run(const format::Loop& loop) {
       frame().symbols[loop.counter] = i;
       derive_symbols();
     }
-    run(loop.body);
+    if (i != kTripsBeforeHandingOver || !hand_to_device(loop)) run(loop.body);
     end_trip();
   }
+}
+
+// Gives the device the rest of a while loop, if no step of its body needs the host.
+bool Call::hand_to_device(const format::Loop& loop) {
+  if (loop.condition < 0 || loop.counter >= 0 || timings_ != nullptr ||
+      loop.body.size() > kLongestHandedBody) {
+    return false;
+  }
+  const int unit = unit_of(loop.condition);
+  const Overloaded stays_there = {
+      [&](const format::Launch& launch) { return launch.unit == unit && !launch.is_cooperative; },
+      [&](const format::Copy& copy) {
+        return unit_of(copy.from) == unit && unit_of(copy.to) == unit;
+      },
+      // The other routines allocate as they go.
+      [&](const format::LibraryCall& call) {
+        return call.unit == unit && call.routine == Routine::Matmul;
+      },
+      [](const auto&) { return false; }};
+  const auto stays = [&](const format::Step& step) { return std::visit(stays_there, step.action); };
+  if (module_.units[unit].target.device.backend != Backend::Cuda ||
+      !std::ranges::all_of(loop.body, stays)) {
+    return false;
+  }
+  Workspace::OnDevice& device = workspace_->devices[unit];
+  if (!device.status) device.status = device.queue->new_status(true);
+  device.unchecked = true;
+  return device.queue->repeat(frame().buffers[loop.condition], device.status.get(),
+                              [&] { run(loop.body); });
 }
 
 void Call::end_trip() {

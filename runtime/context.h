@@ -82,6 +82,14 @@ class Queue {
   // The host's memory has the data only after `wait`.
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
 
+  // Has the device itself repeat what `trip` asks of this queue, for as long as the bool at
+  // `condition` holds and the status is clear. The first trip always runs. If it returns false,
+  // nothing has run.
+  virtual bool repeat(const void* /*condition*/, void* /*status*/,
+                      const std::function<void()>& /*trip*/) {
+    return false;
+  }
+
   // Starts the launches that have been held back to be sent together.
   virtual void flush() {}
   // An interrupt can end this early. It then stops the thread's long loops on the device too.

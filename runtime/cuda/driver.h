@@ -73,6 +73,10 @@ struct Driver {
   KILN_IMPORT(cuGraphExecDestroy);
   KILN_IMPORT(cuGraphExecKernelNodeSetParams);
   KILN_IMPORT(cuGraphLaunch);
+  KILN_IMPORT(cuGraphAddNode);
+  KILN_IMPORT(cuGraphConditionalHandleCreate);
+  KILN_IMPORT(cuStreamBeginCaptureToGraph);
+  KILN_IMPORT(cuStreamEndCapture);
 };
 
 // A Device error if there is no driver or GPU, or if CUDA was started before a fork.

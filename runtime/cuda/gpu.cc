@@ -94,6 +94,16 @@ std::shared_ptr<LoadedCode> Gpu::load(const format::Unit& unit) {
   return std::make_shared<Cubin>(*this, unit);
 }
 
+LoadedCode& Gpu::own_code(const char* text) {
+  std::unique_lock lock(code_mutex_);
+  if (own_code_) return *own_code_;
+  lock.unlock();  // Loading waits for long loops, which only their own threads can stop.
+  const std::shared_ptr<LoadedCode> loaded = load({.binary = text});
+  const std::lock_guard guard(code_mutex_);
+  if (!own_code_) own_code_ = loaded;
+  return *own_code_;
+}
+
 std::unique_ptr<Queue> Gpu::new_queue() { return std::make_unique<StreamQueue>(*this); }
 
 void* Gpu::acquire_block(int64_t bytes) {

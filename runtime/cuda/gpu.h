@@ -24,6 +24,9 @@ class Gpu : public Context {
   CUcontext context() const { return context_; }
   CUstream stream() const { return stream_; }
 
+  // The runtime's one module of PTX, which the driver compiles on first need.
+  LoadedCode& own_code(const char* text);
+
   // Comes before a call to the driver that would block, deaf to interrupts, behind a long loop.
   void await_loops();
 
@@ -54,6 +57,9 @@ class Gpu : public Context {
   CUmemoryPool pool_ = nullptr;  // Null if the device has no stream-ordered allocator.
   std::atomic<int64_t> stranded_bytes_ = 0;
   BlockCache blocks_, pinned_;
+
+  ForkSafeMutex code_mutex_;
+  std::shared_ptr<LoadedCode> own_code_;
 
   ForkSafeMutex status_mutex_;
   std::vector<Memory> status_pages_;

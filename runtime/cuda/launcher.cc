@@ -41,13 +41,14 @@ CUDA_KERNEL_NODE_PARAMS Launcher::describe(size_t launch) {
           .kernelParams = pointers_.data()};
 }
 
-void Launcher::send(CUstream stream) {
-  const auto clear = [&] {
-    run_.launches.clear();
-    run_.arguments.clear();
-  };
+void Launcher::clear() {
+  run_.launches.clear();
+  run_.arguments.clear();
+}
+
+void Launcher::send(CUstream stream, bool may_replay) {
   try {
-    if (waiting() <= kMostSentSingly) {
+    if (!may_replay || waiting() <= kMostSentSingly) {
       send_each(stream);
     } else {
       send_as_graph(stream);

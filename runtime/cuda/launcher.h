@@ -18,8 +18,9 @@ class Launcher {
   void add_argument(uint64_t bits) { run_.arguments.push_back(bits); }
 
   size_t waiting() const { return run_.launches.size(); }
-  // Needs the context to be current.
-  void send(CUstream stream);
+  void clear();
+  // Needs the context to be current. A stream that is being recorded cannot take a graph.
+  void send(CUstream stream, bool may_replay);
   // In its place, for the one launch that waits, as format::Launch::is_cooperative describes.
   void send_cooperatively(CUstream stream, CUdeviceptr barrier, int multiprocessors);
 

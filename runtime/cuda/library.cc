@@ -24,6 +24,7 @@ struct Cublas {
   KILN_IMPORT(cublasCreate);
   KILN_IMPORT(cublasDestroy);
   KILN_IMPORT(cublasSetStream);
+  KILN_IMPORT(cublasSetWorkspace);
   KILN_IMPORT_TYPED(gemm, cublas, gemm_v2);
   KILN_IMPORT_TYPED(gemm_batched, cublas, gemmStridedBatched);
   KILN_IMPORT_TYPED(trsm, cublas, trsm_v2);
@@ -89,7 +90,12 @@ class Libraries {
  public:
   cublasHandle_t blas(const Site& site) {
     const auto& api = opened<Cublas<float>>();
-    return blas_.get(site, api.cublasCreate, api.cublasDestroy, api.cublasSetStream);
+    // Setting the stream also gives the handle its own workspace back.
+    cublasHandle_t handle =
+        blas_.get(site, api.cublasCreate, api.cublasDestroy, api.cublasSetStream);
+    if (site.workspace != nullptr)
+      check(api.cublasSetWorkspace(handle, site.workspace, Site::kWorkspaceBytes));
+    return handle;
   }
   cusolverDnHandle_t solver(const Site& site) {
     const auto& api = opened<Cusolver<float>>();

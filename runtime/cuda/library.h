@@ -11,6 +11,9 @@ struct Site {
   CUcontext context;
   CUstream stream;
   LoadedCode* code;
+  void* workspace;  // If it is not null, cuBLAS uses it in place of its own.
+
+  static constexpr int64_t kWorkspaceBytes = 32 << 20;
 };
 
 // `libraries` keeps the handles, which serve one caller at a time, from one call to the next.

@@ -4,9 +4,11 @@
 #include <cstring>
 #include <optional>
 
+#include "base/log.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cuda/library.h"
 #include "runtime/cuda/neighbours.h"
+#include "runtime/cuda/while_graph.h"
 #include "runtime/interrupt.h"
 
 namespace kiln::runtime::cuda {
@@ -63,6 +65,15 @@ void StreamQueue::order(CUstream first, CUstream then) {
   check(driver().cuStreamWaitEvent(then, event_.get(), 0), "order two streams");
 }
 
+CUstream StreamQueue::side_stream() {
+  if (!side_stream_) {
+    CUstream stream = nullptr;
+    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+    side_stream_ = own(gpu_.context(), stream, driver().cuStreamDestroy);
+  }
+  return side_stream_.get();
+}
+
 Current StreamQueue::enter() {
   flush();
   idle_ = false;
@@ -74,7 +85,44 @@ void StreamQueue::flush() {
   const Current current(gpu_.context());
   if (behind_) order(gpu_.stream(), stream_);
   behind_ = false;
-  launcher_.send(stream_);
+  launcher_.send(stream_, !is_recording_);
+}
+
+bool StreamQueue::repeat(const void* condition, void* status, const std::function<void()>& trip) {
+  if (libraries_) workspace_ = allocate(Site::kWorkspaceBytes);
+  const Current current = enter();
+  CUstream own_stream = stream_;
+  std::shared_ptr<CUgraphExec_st> graph;
+  const auto stop_recording = [&] {
+    stream_ = own_stream;
+    is_recording_ = false;
+    launcher_.clear();
+    scratch_.push_back(std::move(workspace_));
+  };
+  try {
+    graph = make_while_graph(gpu_, side_stream(), condition, status, [&] {
+      stream_ = side_stream();
+      is_recording_ = true;
+      trip();
+      flush();
+    });
+  } catch (const Error& error) {
+    stop_recording();
+    if (error.kind() != ErrorKind::Device) throw;
+    log_detail("a while loop stays with the host: {}", error.what());
+    return false;
+  } catch (...) {
+    stop_recording();
+    throw;
+  }
+  stop_recording();
+  claim_loops(*static_cast<format::Status*>(status));
+  has_long_loop_ = mapped_in_use_ = true;
+  check(driver().cuGraphLaunch(graph.get(), stream_), "launch a CUDA graph");
+  gpu_.may_be_looping = true;
+  wait();
+  scratch_.pop_back();
+  return true;
 }
 
 void StreamQueue::wait() {
@@ -135,7 +183,7 @@ bool StreamQueue::is_mapped(const void* address) const {
 
 void StreamQueue::launch(LoadedCode& code, void* entry, const format::Launch& launch,
                          const Frame& frame, void* status) {
-  if (++unawaited_launches_ > kMostBehindALoop) await_loops();
+  if (!is_recording_ && ++unawaited_launches_ > kMostBehindALoop) await_loops();
   if (launch.can_stop) claim_loops(*static_cast<format::Status*>(status));
   has_long_loop_ |= launch.can_stop;
   idle_ = false;
@@ -159,7 +207,8 @@ void StreamQueue::call_library(LoadedCode* code, const format::LibraryCall& call
                                const Frame& frame) {
   const Current current = enter();
   mapped_in_use_ = true;
-  cuda::call_library(libraries_, {*this, gpu_.context(), stream_, code}, call, frame);
+  cuda::call_library(libraries_, {*this, gpu_.context(), stream_, code, workspace_.get()}, call,
+                     frame);
 }
 
 void StreamQueue::launch_custom(const CustomLaunch& launch) {
@@ -199,13 +248,8 @@ void StreamQueue::upload(void* to, const void* from, int64_t bytes) {
 // While one chunk crosses the bus the other is filled, and other callers' kernels go on running.
 void StreamQueue::upload_in_chunks(void* to, const void* from, int64_t bytes) {
   await_loops();
-  if (!upload_stream_) {
-    chunks_ = gpu_.allocate_mapped(2 * kChunkBytes);
-    CUstream stream = nullptr;
-    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
-    upload_stream_ = own(gpu_.context(), stream, driver().cuStreamDestroy);
-  }
-  CUstream stream = upload_stream_.get();
+  if (!chunks_) chunks_ = gpu_.allocate_mapped(2 * kChunkBytes);
+  CUstream stream = side_stream();
   order(stream_, stream);
   for (int64_t done = 0; done < bytes; done += kChunkBytes) {
     const int64_t size = std::min(kChunkBytes, bytes - done);

@@ -26,6 +26,7 @@ class StreamQueue : public Queue {
   void copy(void* to, const void* from, int64_t bytes) override;
   void upload(void* to, const void* from, int64_t bytes) override;
   void download(void* to, const void* from, int64_t bytes) override;
+  bool repeat(const void* condition, void* status, const std::function<void()>& trip) override;
   void flush() override;
   void wait() override;
   void abandon() override;
@@ -46,6 +47,7 @@ class StreamQueue : public Queue {
   // Makes the context current, with the stream ready for one more operation.
   Current enter();
   void await_loops();
+  CUstream side_stream();
   void order(CUstream first, CUstream then);
   void* stage(int64_t bytes);
   bool is_mapped(const void* address) const;
@@ -57,11 +59,13 @@ class StreamQueue : public Queue {
   bool idle_ = false;                // Nothing was asked since the last `wait`.
   bool has_long_loop_ = false;       // One has been launched since `begin`.
   bool downloads_directly_ = false;  // The GPU is writing the caller's memory, not the staging.
+  bool is_recording_ = false;        // The stream is one whose work goes into a loop's graph.
   size_t unawaited_launches_ = 0;
   std::shared_ptr<CUevent_st> event_;
   Launcher launcher_;
   std::shared_ptr<Libraries> libraries_;
   std::vector<Memory> scratch_;
+  Memory workspace_;  // For cuBLAS in a loop's graph, where it may not allocate.
 
   // Pinned memory is handed out from the front, and is reused only after a `wait`.
   Memory staging_;
@@ -70,9 +74,8 @@ class StreamQueue : public Queue {
   bool mapped_in_use_ = false;  // The GPU has been given work since `begin` that may read it.
   std::vector<Delivery> deliveries_;
 
-  // For large uploads, which take turns between two pinned chunks in a stream of their own.
-  std::shared_ptr<CUstream_st> upload_stream_;
-  Memory chunks_;
+  std::shared_ptr<CUstream_st> side_stream_;  // For large uploads, and for recording loops.
+  Memory chunks_;  // Two pinned ones, between which such uploads take turns.
 };
 
 }  // namespace kiln::runtime::cuda

@@ -75,6 +75,12 @@ LOOPS = {
         lambda s, x: repeat(3 + s * FOREVER, lambda c: c @ np.eye(128) + 1, x),
         (128, 128),
     ),
+    "while of library calls": (
+        lambda s, x: kiln.while_loop(
+            lambda c: c[0, 0] < 3 + s * FOREVER, lambda c: c @ np.eye(210) + 1, x
+        ),
+        (210, 210),
+    ),
 }
 
 

@@ -120,6 +120,77 @@ def test_the_gradient_of_a_recurrent_network(device, batch):
     close(np.sum(gradient * direction), (ends[0] - ends[1]) / 2e-6, 1e-6)
 
 
+def test_the_gradient_of_parameters_that_all_rows_share(device):
+    parameters, direction = RNG.normal(size=(2, 9, 5))
+    start, picks = RNG.normal(size=(40, 5)), RNG.integers(-9, 9, size=(30, 40))
+
+    def loss(p):
+        def step(h, pick):
+            return np.tanh(h * p[0] - p[1, 2] + p[pick] + p.T[:, pick].T ** 2), None
+
+        return kiln.scan(step, start, picks)[0].sum()
+
+    ends = [plainly(loss, parameters + side * 1e-6 * direction) for side in (1, -1)]
+    gradient = np.asarray(kiln.jit(kiln.grad(loss), device=device, relaxed=True)(parameters))
+    close(np.sum(gradient * direction), (ends[0] - ends[1]) / 2e-6, 1e-6)
+
+
+def test_a_carry_that_every_trip_sets_alike(device):
+    f = kiln.jit(lambda x, n: repeat(n, lambda c: (c[0] + c[1], 2 * x), (x, x)), device=device)
+    x = RNG.normal(size=4)
+    close(f(x, np.int64(0)), [x, x])
+    close(f(x, np.int64(3)), [6 * x, 2 * x])
+
+
+def test_carries_that_sum_across_rows(device):
+    def f(start, picks):
+        def step(state, pick):
+            h, total, counts, seen, flipped, read = state
+            total = np.concatenate([h.sum(0), -(h * h).sum()[None]]) + total + h[0, 0]
+            np.add.at(counts, (slice(None), pick), h.T)
+            seen = seen | (h > 0.99).any(0)
+            # These two do more than accumulate.
+            flipped, read = -flipped + np.cos(h).sum(0), read + (h**3).sum(0)
+            return (np.sin(3 * h + state[5]), total, counts, seen, flipped, read), h[1]
+
+        first = (start, np.ones(4), np.ones((3, 6)), np.zeros(3, bool), np.ones(3), np.zeros(3))
+        last, rows = kiln.scan(step, first, picks, reverse=True)
+        return np.concatenate([x.ravel() for x in (*last, rows)])
+
+    arguments = RNG.normal(size=(20, 3)), RNG.integers(6, size=(7, 20))
+    close(kiln.jit(f, device=device, relaxed=True)(*arguments), plainly(f, *arguments), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(5075,), (25, 203)])
+def test_a_stencil_has_its_ends_as_well_as_its_interior(device, shape):
+    def f(x):
+        padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(2, 3)])
+        return padded[..., :-5] - 2 * padded[..., 5:] + np.roll(x, 1, -1) * np.roll(x, -30, -1)
+
+    x = RNG.normal(size=shape)
+    close(kiln.jit(f, device=device)(x), f(x))
+
+
+def test_a_long_while_loop_with_large_products(device, counted):
+    """A GPU is handed the rest of it after a few trips, and still stops at a failed check."""
+    turn = np.linalg.qr(RNG.normal(size=(210, 210)))[0]
+    steps = np.ones(60, np.int64)
+
+    def f(x, steps, end):
+        def step(state):
+            return state[0] + steps[state[0]], state[1] @ turn
+
+        return kiln.while_loop(lambda state: state[0] < end, step, (np.int64(0), x))[1]
+
+    jitted = kiln.jit(f, device=device)
+    for trips in 0, 16, 17, 18, 60:
+        before = counted("launches")
+        close(jitted(turn, steps, np.int64(trips)), np.linalg.matrix_power(turn, trips + 1))
+    assert device != "cuda" or counted("launches") - before < 2 * 60
+    with pytest.raises(IndexError):
+        np.asarray(jitted(turn, steps, np.int64(1 << 60)))
+
+
 @pytest.mark.parametrize("n", [6, 20])
 def test_factorisations_in_a_loop(device, n):
     def f(a):
