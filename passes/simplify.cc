@@ -212,6 +212,8 @@ Value simplify_reduce(const kiln::Graph& builder, const Node& node, const Value&
   for (const int64_t axis : node.axes()) {
     if (source.shape()[axis] == 1) copies = symbols.multiply(copies, x.shape()[axis]);
   }
+  // Such a length is checked where its array is made.
+  if (symbols.has_bounded_variable(copies) && !symbols.at_most(0, copies)) return {};
   Value result = ir::reduce(source, node.reduction, node.axes());
   if (node.reduction == Reduction::Sum) result = result * builder.size(copies).astype(node.dtype);
   if (!symbols.at_most(1, copies)) result = where(0 < builder.size(copies), result, identity());

@@ -212,6 +212,9 @@ inline constexpr int64_t kWidestTotal = 1 << 18, kLongestStackTotal = 4096;
 // Bytes of row temporaries on the stack of a thread that may belong to the caller.
 inline constexpr int64_t kStackBytes = 256 << 10;
 
+// Elements. Shorter columns stay in the cache from one vector of them to the next.
+inline constexpr int64_t kShortestCutColumn = 256;
+
 // Lanes: of one register, of a loop, and of a loop with indirect accesses, in which each lane holds
 // an integer register.
 inline constexpr int kMostRegisterLanes = 16, kMostLanes = 32, kMostIndirectLanes = 8;

@@ -140,8 +140,9 @@ bool reduce_in_turn(const Operation& operation, Context& context, std::vector<It
 void cut_axis(const Operation& operation, int axis, int64_t most, Context& context,
               std::vector<Item>& items) {
   const int64_t length = operation.domain[axis].factor;
-  most = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::min(most, cost::gpu::kMostSerialSegments)));
+  if (!context.target(operation).device.is_host())
+    most = std::min(most, cost::gpu::kMostSerialSegments);
+  most = static_cast<int64_t>(std::bit_floor<uint64_t>(most));
   const int64_t segment = (length + most - 1) / most, segments = (length + segment - 1) / segment;
 
   ir::Expressions& e = context.expressions();
@@ -171,11 +172,11 @@ void cut_axis(const Operation& operation, int axis, int64_t most, Context& conte
 }
 
 // A GPU with a thread for each result may be left mostly idle. The reduced axis is then cut into
-// segments, and a second reduction joins them.
+// segments, and a second reduction joins them. So it is on the CPU, if there is no telling that the
+// results fit as totals, since a walk down a long column misses the cache at each step.
 bool cut_serial_loop(const Operation& operation, int64_t shortest, Context& context,
                      std::vector<Item>& items) {
   const Target& target = context.target(operation);
-  if (target.device.is_host()) return false;
   const Layout layout = natural_layout(operation, context);
   if (layout.kind != ir::Statement::Kind::Store || layout.serial_axes.empty() ||
       std::ssize(operation.domain) == ir::kRow) {
@@ -183,6 +184,15 @@ bool cut_serial_loop(const Operation& operation, int64_t shortest, Context& cont
   }
   const int axis = layout.serial_axes[0];
   const int64_t length = operation.domain[axis].factor;
+  if (target.device.is_host()) {
+    if (layout.rows.is_static() || layout.columns != 1 || !operation.domain[axis].is_static() ||
+        length < cost::cpu::kShortestCutColumn) {
+      return false;
+    }
+    // The processor prefetches only a few rows at once.
+    cut_axis(operation, axis, 4 * length / cost::kShortLoop, context, items);
+    return true;
+  }
   const int64_t results = context.size({layout.rows, layout.columns});
   const int64_t wanted =
       std::min(cost::gpu::kThreadsForSerialLoops * target.multiprocessors / results,

@@ -142,6 +142,28 @@ TEST(Indexing, AnAssignmentNeedsOneScatterOnlyIfItsIndicesAreDistinct) {
   }
 }
 
+TEST(Masks, AReductionNeedsNoPositions) {
+  const auto scatters = [](std::string_view result) {
+    return count(after("masks", kInputs, fmt::format("return {}", result)), Op::Scatter);
+  };
+  EXPECT_EQ(scatters("mean(exp(x[x > 0]) * s)"), 0);
+  EXPECT_EQ(scatters("sum(x[x > 0][1:])"), 1);
+  EXPECT_EQ(scatters("sum(x[k[k > 0]])"), 1);
+}
+
+TEST(ForLoop, OnlyTripsThatNeedEachOtherStayALoop) {
+  const auto loops = [](std::string_view trip) {
+    const std::string body = fmt::format("return fori_loop(1, 20, lambda i, v: {}, x)", trip);
+    return count(after("place", "x: f64[40]", body), Op::Loop);
+  };
+  EXPECT_EQ(loops("v.at[i].set(v[i] + sum(x[:i]))"), 0);
+  EXPECT_EQ(loops("v.at[i].set(v[i + 20])"), 0);
+  EXPECT_EQ(loops("v + x[i]"), 0);
+  EXPECT_EQ(loops("v.at[i].set(v[i - 1])"), 1);
+  EXPECT_EQ(loops("v.at[i].set(sum(v[:i]))"), 1);
+  EXPECT_EQ(loops("v * x[i]"), 1);
+}
+
 TEST(Gradients, SlicesOfOneVectorGiveOneConcatenation) {
   const ir::Graph graph =
       after("cleanup", kInputs, "return grad(exp(x[0]) + sum(sin(x[4:])) + sum(cos(x[1:3])), x)");

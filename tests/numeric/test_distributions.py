@@ -156,7 +156,7 @@ def expect_independent_uniforms(u, label):
 
 
 @pytest.mark.parametrize("seed", seeds(1))
-@pytest.mark.parametrize("name", random.__all__)
+@pytest.mark.parametrize("name", CASES)
 def test_range_law_and_independence(device, name, seed):
     cases = CASES[name]
     draw = kiln.jit(

@@ -262,6 +262,14 @@ def an_integer_beats_infinity(k):
     return high - low
 
 
+@case(RNG.normal(size=(301, 30)))
+def long_columns(a):
+    products = np.zeros((30, 30))
+    for i in range(30):
+        products[i, i:] = a[:, i] @ a[:, i:]
+    return products
+
+
 @pytest.mark.parametrize(("function", "arguments"), CASES)
 def test_a_program_does_what_it_does_in_python(device, function, arguments):
     agrees(function, *arguments, device=device)

@@ -33,6 +33,13 @@ def test_the_number_of_rows_may_be_dynamic(counted):
     assert counted("compiles") == 1
 
 
+def test_rows_may_differ_in_the_lengths_of_their_arrays(device):
+    def mixed(x):
+        return np.cumsum(x[x > -1]).sum() + x[: x.argmax()] @ TABLE[: x.argmax()]
+
+    close(kiln.jit(kiln.vmap(mixed), device=device)(A), [mixed(row) for row in A])
+
+
 def collatz(n):
     def step(state):
         n, count = state
