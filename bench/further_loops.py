@@ -1,22 +1,24 @@
-"""Eight loop programs of other kinds than those of loops.py, to show whether its rules carry over."""
+"""Eight loop programs of other kinds than those of loops.py, to show if its rules carry over."""
+
+from typing import Any
 
 import numpy as np
-from workload import f32, program
+from workload import Made, Size, f32, program
 
 
 @program
-def hidden_markov_gradient(size, rng):
+def hidden_markov_gradient(size: Size, rng: np.random.Generator) -> Made:
     """The forward algorithm in logarithms, for many sequences of symbols."""
     states, symbols, steps, sequences = 16, 50, size(500, 100), size(512, 64)
 
-    def run(xp, moves, emits, seen):
-        def normalised(logits):
+    def run(xp: Any, moves: Any, emits: Any, seen: Any) -> Any:
+        def normalised(logits: Any) -> Any:
             return logits - xp.logsumexp(logits, 1)[:, None]
 
-        def loss(parameters):
+        def loss(parameters: Any) -> Any:
             move, emit = normalised(parameters[0]), normalised(parameters[1]).T
 
-            def step(belief, symbol):
+            def step(belief: Any, symbol: Any) -> Any:
                 return xp.logsumexp(belief[:, :, None] + move, 1) + emit[symbol], None
 
             last = xp.scan(step, xp.zeros((sequences, states)), seen)[0]
@@ -29,23 +31,23 @@ def hidden_markov_gradient(size, rng):
 
 
 @program
-def hamiltonian_chains(size, rng):
+def hamiltonian_chains(size: Size, rng: np.random.Generator) -> Made:
     """Hamiltonian Monte Carlo on the eight schools, with the random numbers drawn beforehand."""
     chains, draws = size(4096, 64), 100
 
-    def run(xp, effects, errors, kicks, chances):
-        def energy(q):
+    def run(xp: Any, effects: Any, errors: Any, kicks: Any, chances: Any) -> Any:
+        def energy(q: Any) -> Any:
             school = q[0] + xp.exp(q[1]) * q[2:]
             prior = (q[0] / 5) ** 2 + (q[1] - 1) ** 2 + (q[2:] ** 2).sum()
             return 0.5 * (prior + (((effects - school) / errors) ** 2).sum())
 
-        def leap(state, _):
+        def leap(state: Any, _: Any) -> Any:
             q, p = state
             p = p - 0.05 * xp.grad(energy)(q)
             q = q + 0.1 * p
             return (q, p - 0.05 * xp.grad(energy)(q)), None
 
-        def draw(q, noise):
+        def draw(q: Any, noise: Any) -> Any:
             kick, chance = noise
             new, p = xp.scan(leap, (q, kick), None, length=10)[0]
             gain = energy(q) - energy(new) + 0.5 * ((kick**2).sum() - (p**2).sum())
@@ -61,12 +63,12 @@ def hamiltonian_chains(size, rng):
 
 
 @program
-def k_means(size, rng):
+def k_means(size: Size, rng: np.random.Generator) -> Made:
     """Fifty of Lloyd's iterations."""
     count, clusters, width = size(200_000, 10_000), 32, 8
 
-    def run(xp, points):
-        def step(centres, _):
+    def run(xp: Any, points: Any) -> Any:
+        def step(centres: Any, _: Any) -> Any:
             nearest = ((points[:, None] - centres) ** 2).sum(2).argmin(1)
             totals = xp.asarray(xp.zeros((clusters, width))).at[nearest].add(points)
             members = xp.asarray(xp.zeros(clusters)).at[nearest].add(1.0)
@@ -78,14 +80,14 @@ def k_means(size, rng):
 
 
 @program
-def page_rank(size, rng):
+def page_rank(size: Size, rng: np.random.Generator) -> Made:
     """Power iteration over a list of edges, until the ranks settle."""
     nodes, edges = size(100_000, 10_000), size(1_000_000, 100_000)
 
-    def run(xp, source, target):
+    def run(xp: Any, source: Any, target: Any) -> Any:
         degree = xp.asarray(xp.zeros(nodes)).at[source].add(1.0)
 
-        def step(state):
+        def step(state: Any) -> Any:
             share = (state[0] / xp.maximum(degree, 1))[source]
             rank = 0.15 / nodes + 0.85 * xp.asarray(xp.zeros(nodes)).at[target].add(share)
             return rank, xp.abs(rank - state[0]).sum()
@@ -98,14 +100,14 @@ def page_rank(size, rng):
 
 
 @program
-def edit_distances(size, rng):
+def edit_distances(size: Size, rng: np.random.Generator) -> Made:
     """Levenshtein's table for many pairs of strings, cell by cell."""
     pairs, length = size(8192, 256), 64
 
-    def run(xp, firsts, seconds):
-        def distance(first, second):
-            def row(above, letter):
-                def cell(left, near):
+    def run(xp: Any, firsts: Any, seconds: Any) -> Any:
+        def distance(first: Any, second: Any) -> Any:
+            def row(above: Any, letter: Any) -> Any:
+                def cell(left: Any, near: Any) -> Any:
                     diagonal, up, other = near
                     best = xp.minimum(xp.minimum(left, up) + 1, diagonal + (letter != other))
                     return best, best
@@ -121,12 +123,12 @@ def edit_distances(size, rng):
 
 
 @program
-def shortest_paths(size, rng):
+def shortest_paths(size: Size, rng: np.random.Generator) -> Made:
     """Floyd and Warshall's algorithm."""
     nodes = size(1024, 256)
 
-    def run(xp, lengths):
-        def through(distance, k):
+    def run(xp: Any, lengths: Any) -> Any:
+        def through(distance: Any, k: Any) -> Any:
             return xp.minimum(distance, distance[:, k][:, None] + distance[k]), None
 
         return xp.scan(through, lengths, xp.arange(nodes))[0]
@@ -135,16 +137,16 @@ def shortest_paths(size, rng):
 
 
 @program
-def minibatch_training(size, rng):
+def minibatch_training(size: Size, rng: np.random.Generator) -> Made:
     """An epoch of gradient descent with momentum, on a network with one hidden layer."""
     steps, batch, features, hidden, classes = size(500, 100), 64, 64, 128, 10
 
-    def run(xp, weights, xs, labels):
-        def loss(weights, x, label):
+    def run(xp: Any, weights: Any, xs: Any, labels: Any) -> Any:
+        def loss(weights: Any, x: Any, label: Any) -> Any:
             logits = xp.relu(x @ weights[0] + weights[1]) @ weights[2]
             return (xp.logsumexp(logits, 1) - logits[xp.arange(batch), label]).mean()
 
-        def step(state, data):
+        def step(state: Any, data: Any) -> Any:
             slopes = xp.grad(lambda weights: loss(weights, *data))(state[0])
             speeds = tuple(0.9 * v + g for v, g in zip(state[1], slopes, strict=True))
             return (
@@ -161,12 +163,12 @@ def minibatch_training(size, rng):
 
 
 @program
-def matrix_factorisation(size, rng):
+def matrix_factorisation(size: Size, rng: np.random.Generator) -> Made:
     """Multiplicative updates of two non-negative factors, until they change little."""
     rows, columns, rank = size(2048, 256), size(512, 128), 32
 
-    def run(xp, data, left, right):
-        def step(state):
+    def run(xp: Any, data: Any, left: Any, right: Any) -> Any:
+        def step(state: Any) -> Any:
             w, h, _ = state
             new = h * (w.T @ data) / (w.T @ w @ h)
             w = w * (data @ new.T) / (w @ (new @ new.T))

@@ -1,18 +1,20 @@
 """Seven whole programs whose time goes into a loop."""
 
+from typing import Any
+
 import numpy as np
-from workload import f32, program
+from workload import Made, Size, f32, program
 
 
 @program
-def escape_times(size, rng):
-    def run(xp, a, b):
-        def one(a, b):
-            def step(state):
+def escape_times(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, a: Any, b: Any) -> Any:
+        def one(a: Any, b: Any) -> Any:
+            def step(state: Any) -> Any:
                 x, y, count = state
                 return x * x - y * y + a, 2 * x * y + b, count + 1
 
-            def goes_on(state):
+            def goes_on(state: Any) -> Any:
                 return (state[2] < 200) & (state[0] ** 2 + state[1] ** 2 < 4)
 
             return xp.while_loop(goes_on, step, (0 * a, 0 * a, np.int32(0)))[2]
@@ -27,10 +29,10 @@ def escape_times(size, rng):
 
 
 @program
-def ode_ensemble_gradient(size, rng):
-    def run(xp, rates, start):
-        def loss(rates):
-            def slope(y):
+def ode_ensemble_gradient(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, rates: Any, start: Any) -> Any:
+        def loss(rates: Any) -> Any:
+            def slope(y: Any) -> Any:
                 prey, hunter = y[:, 0], y[:, 1]
                 parts = [
                     prey * (rates[:, 0] - rates[:, 1] * hunter),
@@ -38,7 +40,7 @@ def ode_ensemble_gradient(size, rng):
                 ]
                 return xp.stack(parts, axis=1)
 
-            def step(y, _):
+            def step(y: Any, _: Any) -> Any:
                 a = slope(y)
                 b = slope(y + 0.005 * a)
                 c = slope(y + 0.005 * b)
@@ -53,10 +55,10 @@ def ode_ensemble_gradient(size, rng):
 
 
 @program
-def kalman_gradient(size, rng):
-    def run(xp, move, look, ys):
-        def loss(move):
-            def step(state, y):
+def kalman_gradient(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, move: Any, look: Any, ys: Any) -> Any:
+        def loss(move: Any) -> Any:
+            def step(state: Any, y: Any) -> Any:
                 mean, cov = move @ state[0], move @ state[1] @ move.T + 0.1 * xp.eye(12)
                 miss, spread = y - look @ mean, look @ cov @ look.T + xp.eye(6)
                 gain = xp.linalg.solve(spread, look @ cov).T
@@ -75,9 +77,9 @@ def kalman_gradient(size, rng):
 
 
 @program
-def wave_steps(size, rng):
-    def run(xp, u, speed):
-        def step(state, _):
+def wave_steps(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, u: Any, speed: Any) -> Any:
+        def step(state: Any, _: Any) -> Any:
             old, now = state
             curve = (
                 now[:-2, 1:-1]
@@ -95,12 +97,12 @@ def wave_steps(size, rng):
 
 
 @program
-def lstm_gradient(size, rng):
+def lstm_gradient(size: Size, rng: np.random.Generator) -> Made:
     steps, batch, hidden = size(200, 50), 32, size(256, 128)
 
-    def run(xp, weights, xs):
-        def loss(weights):
-            def step(state, x):
+    def run(xp: Any, weights: Any, xs: Any) -> Any:
+        def loss(weights: Any) -> Any:
+            def step(state: Any, x: Any) -> Any:
                 h, c = state
                 z = x @ weights[0] + h @ weights[1]
                 i, f, o = (1 / (1 + xp.exp(-z[:, n * hidden : (n + 1) * hidden])) for n in range(3))
@@ -120,13 +122,13 @@ def lstm_gradient(size, rng):
 
 
 @program
-def conjugate_gradients(size, rng):
-    def run(xp, b):
-        def apply(u):
+def conjugate_gradients(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, b: Any) -> Any:
+        def apply(u: Any) -> Any:
             p = xp.pad(u, 1)
             return 4.01 * u - p[:-2, 1:-1] - p[2:, 1:-1] - p[1:-1, :-2] - p[1:-1, 2:]
 
-        def step(state):
+        def step(state: Any) -> Any:
             x, r, d, rr = state
             q = apply(d)
             length = rr / (d * q).sum()
@@ -140,15 +142,15 @@ def conjugate_gradients(size, rng):
 
 
 @program
-def sinkhorn(size, rng):
-    def run(xp, x, y):
+def sinkhorn(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, x: Any, y: Any) -> Any:
         cost = ((x[:, None] - y) ** 2).sum(-1)
 
-        def soft_min(c, axis):
+        def soft_min(c: Any, axis: Any) -> Any:
             least = c.min(axis, keepdims=True)
             return least - xp.log(xp.exp(least - c).mean(axis, keepdims=True))
 
-        def step(g, _):
+        def step(g: Any, _: Any) -> Any:
             return soft_min(cost - soft_min(cost - g, 1), 0), None
 
         return xp.scan(step, xp.zeros((1, len(y)), np.float32), None, length=20)[0]

@@ -1,33 +1,35 @@
 """Sixteen whole programs: the seven of loops.py, and nine of large products and sorts."""
 
+from typing import Any
+
 import numpy as np
 from loops import LOOPS
-from workload import f32, program
+from workload import Made, Size, f32, program
 
 
-def softmax(xp, s):
+def softmax(xp: Any, s: Any) -> Any:
     e = xp.exp(s - s.max(-1, keepdims=True))
     return e / e.sum(-1, keepdims=True)
 
 
 @program
-def attention(size, rng):
-    def run(xp, q, k, v):
+def attention(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, q: Any, k: Any, v: Any) -> Any:
         return softmax(xp, q @ xp.swapaxes(k, -1, -2) / 8) @ v
 
     return run, [f32(rng, size(64, 4), size(2048, 512), 64) for _ in range(3)]
 
 
 @program
-def transformer_block_gradient(size, rng):
+def transformer_block_gradient(size: Size, rng: np.random.Generator) -> Made:
     batch, length, width, heads = size(16, 2), size(512, 128), size(512, 128), 8
 
-    def run(xp, weights, x):
-        def norm(h):
+    def run(xp: Any, weights: Any, x: Any) -> Any:
+        def norm(h: Any) -> Any:
             h = h - h.mean(-1, keepdims=True)
             return h / xp.sqrt((h * h).mean(-1, keepdims=True) + 1e-5)
 
-        def loss(weights):
+        def loss(weights: Any) -> Any:
             qkv, out, up, down = weights
             q, k, v = (norm(x) @ qkv).reshape(batch, length, 3, heads, -1).transpose(2, 0, 3, 1, 4)
             seen = xp.arange(length)[:, None] >= xp.arange(length)
@@ -43,8 +45,8 @@ def transformer_block_gradient(size, rng):
 
 
 @program
-def nearest_neighbours(size, rng):
-    def run(xp, queries, points):
+def nearest_neighbours(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, queries: Any, points: Any) -> Any:
         distance = (points**2).sum(1) - 2 * queries @ points.T
         return xp.sort(distance, axis=1)[:, :10]
 
@@ -52,9 +54,9 @@ def nearest_neighbours(size, rng):
 
 
 @program
-def gaussian_process_gradient(size, rng):
-    def run(xp, theta, x, y):
-        def loss(theta):
+def gaussian_process_gradient(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, theta: Any, x: Any, y: Any) -> Any:
+        def loss(theta: Any) -> Any:
             z = x / xp.exp(theta[:4])
             cov = xp.exp(theta[4] - 0.5 * ((z[:, None] - z) ** 2).sum(-1)) + xp.exp(
                 theta[5]
@@ -72,8 +74,8 @@ def gaussian_process_gradient(size, rng):
 
 
 @program
-def batched_solves(size, rng):
-    def run(xp, a, b):
+def batched_solves(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, a: Any, b: Any) -> Any:
         return xp.linalg.solve(a @ xp.swapaxes(a, 1, 2) + xp.eye(16), b)
 
     n = size(100_000, 2000)
@@ -81,8 +83,8 @@ def batched_solves(size, rng):
 
 
 @program
-def nbody_forces(size, rng):
-    def run(xp, p, mass):
+def nbody_forces(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, p: Any, mass: Any) -> Any:
         d = p[None] - p[:, None]
         r2 = (d * d).sum(-1) + 0.01
         return (d * (mass / (r2 * xp.sqrt(r2)))[..., None]).sum(1)
@@ -92,11 +94,11 @@ def nbody_forces(size, rng):
 
 
 @program
-def graph_attention_gradient(size, rng):
+def graph_attention_gradient(size: Size, rng: np.random.Generator) -> Made:
     nodes, edges = size(200_000, 10_000), size(4_000_000, 100_000)
 
-    def run(xp, h, source, target):
-        def loss(h):
+    def run(xp: Any, h: Any, source: Any, target: Any) -> Any:
+        def loss(h: Any) -> Any:
             weight = xp.exp((h[source] * h[target]).sum(1) / 8)
             total = xp.asarray(xp.zeros(nodes, np.float32)).at[target].add(weight)
             mixed = (
@@ -116,13 +118,13 @@ def graph_attention_gradient(size, rng):
 
 
 @program
-def long_sort(size, rng):
+def long_sort(size: Size, rng: np.random.Generator) -> Made:
     return lambda xp, x: xp.sort(x), [f32(rng, size(16_000_000, 1_000_000))]
 
 
 @program
-def drawdown(size, rng):
-    def run(xp, returns):
+def drawdown(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, returns: Any) -> Any:
         level = xp.cumsum(returns)
         return (xp.running_max(level) - level).max()
 

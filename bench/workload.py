@@ -22,9 +22,11 @@ class Workload:
 
 # The argument divides the long axis, so that a CPU gets less to do than a GPU.
 Maker = Callable[[int], Workload]
+Size = Callable[[int, int], int]
+Made = tuple[Callable[..., Any], list[Any]]
 
 
-def program(make: Callable[..., tuple[Callable[..., Any], list[Any]]]) -> Maker:
+def program(make: Callable[[Size, np.random.Generator], Made]) -> Maker:
     """`make` takes size(on_gpu, on_cpu) and a generator, and returns a function and its inputs."""
 
     def maker(shrink: int) -> Workload:

@@ -4,7 +4,6 @@ import builtins
 import functools
 import itertools
 import math
-import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any

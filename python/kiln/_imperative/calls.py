@@ -140,7 +140,8 @@ def _hides_its_state(owner: Any) -> bool:
         return False
     if isinstance(owner, io.IOBase):
         return owner not in (sys.stdout, sys.stderr)
-    return known.is_opaque(type(owner)) and not known.is_inert(owner)
+    kind: type = type(owner)
+    return known.is_opaque(kind) and not known.is_inert(owner)
 
 
 def _tells_people(function: Any, owner: Any) -> bool:
