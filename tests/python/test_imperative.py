@@ -270,13 +270,27 @@ def long_columns(a):
     return products
 
 
+@case(X, SQUARE)
+def comprehensions(x, a):
+    lags = np.array([x[: len(x) - k] @ x[k:] for k in range(30)])
+    pairs = np.stack([[row.max(), i] for i, row in enumerate(a)])
+    widening = np.array([K[i] + (x[0] > 0) if i < 15 else x[i] for i in range(20)])
+    doubled = np.array([np.multiply(x, 2, out=x)[:2] for _ in range(12)])
+    return doubled, lags, pairs, widening, np.asarray([a[i] for i in range(12)])
+
+
 @pytest.mark.parametrize(("function", "arguments"), CASES)
 def test_a_program_does_what_it_does_in_python(device, function, arguments):
     agrees(function, *arguments, device=device)
 
 
-def test_a_long_loop_is_not_unrolled():
-    sizes = [len(kiln.jit(recurrence).dump(np.ones(n)).splitlines()) for n in (100, 10**6)]
+def windows(x):
+    return np.array([x[i : i + 3] for i in range(len(x) - 2)])
+
+
+@pytest.mark.parametrize("function", [recurrence, windows])
+def test_a_long_loop_is_not_unrolled(function):
+    sizes = [len(kiln.jit(function).dump(np.ones(n)).splitlines()) for n in (100, 10**6)]
     assert sizes[0] == sizes[1] < 40
 
 

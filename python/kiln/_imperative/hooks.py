@@ -21,18 +21,19 @@ from kiln._imperative.branches import (
     truth,
 )
 from kiln._imperative.calls import callee
+from kiln._imperative.comprehensions import stacked, total
 from kiln._imperative.effects import percent, probed
 from kiln._imperative.forms import ANYTHING
 from kiln._imperative.iterables import consumed
 from kiln._imperative.journal import CONTAINERS, root_of
-from kiln._imperative.loops import loop_over, loop_while, total
+from kiln._imperative.loops import loop_over, loop_while
 from kiln._imperative.members import indexed, with_property
 from kiln._imperative.subscripts import owner, stored
 from kiln._tracing.trace import Traced, current
 
 __all__ = ["ANYTHING", "Variables", "both", "branch", "callee", "choose", "compare", "consumed"]
 __all__ += ["either", "indexed", "is_none", "load", "loop_over", "loop_while", "negation", "owner"]
-__all__ += ["percent", "probed", "stored", "total", "truth", "with_property"]
+__all__ += ["percent", "probed", "stacked", "stored", "total", "truth", "with_property"]
 
 SUM = builtins.sum
 _IMMUTABLE = {bool, int, float, str, type(None), range}

@@ -224,10 +224,13 @@ def loop_while(
     _While(attempt, body, variables, _site(body, position), catches).run(test)
 
 
-def loop_over(iterable: Any, body: Any, variables: Variables, position: Any, catches: bool) -> None:
+def loop_over(
+    iterable: Any, body: Any, variables: Variables, position: Any, catches: bool, users: Any = None
+) -> None:
+    """`users` is the function of the user's that a body of Kiln's own calls."""
     attempt = current_attempt()
     assert attempt is not None
-    site = _site(body, position)
+    site = _site(users or body, position)
 
     def over(parts: Any, outer: tuple[Any, ...]) -> None:
         def trip(item: Any) -> None:
@@ -239,28 +242,3 @@ def loop_over(iterable: Any, body: Any, variables: Variables, position: Any, cat
         over(iterable.parts, ())
     else:
         _For(attempt, body, variables, site, catches).run(iterable)
-
-
-def total(iterable: Any, term: Any, position: Any) -> Any:
-    """`sum` of a comprehension."""
-    attempt = current_attempt()
-    is_counted = attempt and iterables.trips_of(iterable) is not None
-    if attempt is None or not is_counted:
-        return sum(map(term, iterables.consumed(iterable)))
-    # Python adds floats with more care than `+` does, so those stay its own while they can.
-    plain: list[Any] = []
-    result: Any = 0
-
-    def add(item: Any) -> None:
-        nonlocal result
-        value = term(item)
-        if len(attempt.journal.frames) == depth and not isinstance(value, Traced):
-            plain.append(value)
-        else:
-            result = result + value
-
-    depth = len(attempt.journal.frames)
-    variables = Variables(lambda: result, lambda: result, lambda: ())
-    _For(attempt, add, variables, _site(term, position), False).run(iterable)
-    result = load(result)
-    return sum(plain) if type(result) is int and result == 0 else sum(plain, result)

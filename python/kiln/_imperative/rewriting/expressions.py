@@ -8,6 +8,7 @@ from kiln._imperative.rewriting.names import Names, within
 from kiln._imperative.rewriting.templates import expression
 
 _ITEM = "<item>"
+_STACKING = {"array", "asarray", "stack"}
 _ITERATING = {"range", "enumerate", "zip", "reversed", "product", "ndindex", "count"}
 
 
@@ -57,6 +58,8 @@ class Expressions(ast.NodeTransformer):
         name = getattr(node.func, "id", "")
         if name == "super" and not node.args and self._first_parameter:
             return expression("super(__class__, SELF)", node, SELF=self._first_parameter)
+        if stacked := self._stacked(node):
+            return self._made(stacked)
         total = self._total(copy.deepcopy(node)) if name == "sum" else None
         self.generic_visit(node)
         node.func = expression("KILN.callee(VALUE)", node, VALUE=node.func)
@@ -64,6 +67,27 @@ class Expressions(ast.NodeTransformer):
         if total is None:
             return made
         return expression("TOTAL if sum is KILN.SUM else CALL", node, TOTAL=total, CALL=made)
+
+    def _stacked(self, node: ast.Call) -> Any:
+        """An array from a comprehension as a loop, or None."""
+        terms = node.args[0] if len(node.args) == 1 and not node.keywords else None
+        if getattr(node.func, "attr", getattr(node.func, "id", "")) not in _STACKING:
+            return None
+        if not isinstance(terms, ast.ListComp) or not _can_defer(terms):
+            return None
+        loop, *others = terms.generators
+        if others or loop.ifs:
+            return None
+        return expression(
+            "KILN.stacked(FUNCTION, ITEMS, lambda ITEM: [TERM for TARGET in [ITEM]][0], SITE)",
+            node,
+            FUNCTION=self.visit(node.func),
+            SITE=site_of(loop.iter),
+            ITEMS=self.iterable(loop.iter),
+            ITEM=_ITEM,
+            TERM=self.visit(terms.elt),
+            TARGET=loop.target,
+        )
 
     def _total(self, node: ast.Call) -> Any:
         """`sum` of a comprehension as loops, or None."""
