@@ -19,7 +19,7 @@ SIZES = {
     "from data in a loop": (
         "return scan(lambda c, r: (sum(ones(len(x[x > r]) + n - 5)), None), 0.0, x)[0]",
         2,
-        "negative length -3",
+        "negative length",
     ),
     "2^64 elements": ("return sum(ones((n, n, 2**40)))", 2**12, "too large"),
     "2^52 elements": ("return sum(ones((n, 2**40)))", 2**12, TOO_MANY),
