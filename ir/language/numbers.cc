@@ -159,7 +159,7 @@ Value run_time_integers(std::string_view name, const Values& operands) {
   Value result = pointwise(name, converted);
   if (dtype == DType::I64 && is_among(name, {"add", "subtract"})) {
     // It has wrapped if it lies on the wrong side of its first operand.
-    const Value x = converted[0], y = converted[1];
+    const Value &x = converted[0], &y = converted[1];
     return check(result, (name == "add" ? result < x : result > x) == (y < 0),
                  overflow_message(name));
   }

@@ -70,7 +70,7 @@ class Indexing {
       shape.resize(rank, 1);
       return reshape(mask, shape);
     };
-    const Value inside = unpadded_.defined() ? aligned(unpadded_) : Value();
+    Value inside = unpadded_.defined() ? aligned(unpadded_) : Value();
     if (x_.shared < 0 || !batch_.running.defined()) return inside;
     return inside.defined() ? inside & aligned(batch_.running) : aligned(batch_.running);
   }

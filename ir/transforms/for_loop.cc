@@ -207,7 +207,7 @@ Values for_loop(const Value& count, const CountedBody& body, const Values& initi
     fail(ErrorKind::Type, "a number of trips must be an integer scalar, not {}", describe(count));
   const std::optional<Extent> known = count.as_extent();
   const Extent trips = known ? symbols.maximum(*known, 0) : builder.extent(maximum(count, 0));
-  const Values carries = materialized(builder, initial);
+  Values carries = materialized(builder, initial);
   if (trips == 0) return carries;
   const auto step = [&](const Values& arguments) {
     const Values now = part_of(arguments, 0, carries.size());
@@ -222,7 +222,7 @@ Values for_loop(const Value& count, const CountedBody& body, const Values& initi
                   .extents = {trips},
                   .bodies = traced.bodies};
   const Values operands = joined(leading, traced.captures);
-  const Values serial = emit_all(builder, loop, operands);
+  Values serial = emit_all(builder, loop, operands);
   Trips rows(loop, operands);
   // As a loop, it can go on or end in each row of the one around it, with no padding.
   verdict = is_inner && !known ? Verdict{"it is inside another loop, and data decide its length"}

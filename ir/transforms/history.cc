@@ -115,7 +115,7 @@ History::Box History::box_around(const Touch& touch, const Shape& shape) const {
 }
 
 std::optional<Ramp> History::known_indices(NodeId array) const {
-  const std::optional<Ramp> ramp = ramp_of(body_, array);
+  std::optional<Ramp> ramp = ramp_of(body_, array);
   for (const Extent extent : ramp ? joined(ramp->steps, {ramp->start}) : Shape()) {
     for (const int variable : body_.symbols->variables(extent)) {
       if (variables_.contains(variable) && (!counter_ || variable != counter_->extents[0].symbol))

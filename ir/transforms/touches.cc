@@ -23,7 +23,7 @@ class Follower {
   Flags follow(const Graph& graph, const Flags& inputs) {
     return walk(graph, inputs, [&](NodeId id, const Flags& operands) {
       const Node& node = graph[id];
-      const Flags none(std::max<size_t>(result_count(node), 1));
+      Flags none(std::max<size_t>(result_count(node), 1));
       const auto count = std::ranges::count(operands, true);
       if (count == 0) return none;
       if (!node.bodies.empty()) {
