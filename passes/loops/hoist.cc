@@ -163,7 +163,7 @@ Values hoist_from(const kiln::Graph& builder, const Node& node, Values operands)
   }
   const ir::Traced traced = ir::trace_bodies(builder, parameters, functions);
   operands.resize(skipped + varying);
-  const Values results = ir::emit_with_bodies(builder, node, operands, traced);
+  Values results = ir::emit_with_bodies(builder, node, operands, traced);
   if (!is_loop) return results;
   return with_settled_carries(node, operands, outsides[0], without_copies(node, operands, results));
 }
