@@ -9,15 +9,16 @@ import weakref
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from types import CellType, MemberDescriptorType
+from types import CellType
 from typing import Any
 
 import numpy as np
 
 from kiln import _native
+from kiln._jit import known_objects as known
 from kiln._tracing import refusals
 
-CONTAINERS = (list, dict, set, deque, bytearray)
+CONTAINERS = (*known.CONTAINERS, bytearray)
 Contents = dict[Any, Any]
 
 
@@ -31,12 +32,6 @@ class Mark:
 UNBOUND = Mark("has not been assigned")
 
 
-def _slots(holder: Any) -> list[str]:
-    members = (item for base in type(holder).__mro__[:-1] for item in vars(base).values())
-    names = (item.__name__ for item in members if type(item) is MemberDescriptorType)
-    return [name for name in names if not name.startswith("__") and hasattr(holder, name)]
-
-
 def _contents(holder: Any) -> Contents:
     if type(holder) is CellType:
         try:
@@ -45,7 +40,8 @@ def _contents(holder: Any) -> Contents:
             return {}
     if isinstance(holder, CONTAINERS):
         return dict(holder.items() if isinstance(holder, dict) else enumerate(holder))
-    slots = {name: getattr(holder, name) for name in _slots(holder)}
+    names = (name for name in known.slots_of(type(holder)) if not name.startswith("__"))
+    slots = {name: getattr(holder, name) for name in names if hasattr(holder, name)}
     return slots | dict(getattr(holder, "__dict__", {}))
 
 

@@ -23,6 +23,12 @@ def _can_defer(*nodes: ast.AST) -> bool:
     return not any(isinstance(node, ast.NamedExpr) for node in within(nodes))
 
 
+def _of_each_item(loop: ast.comprehension, term: Any, at: ast.expr) -> Any:
+    """A comprehension's term, as a function of the item."""
+    text = "lambda ITEM: [TERM for TARGET in [ITEM]][0]"
+    return expression(text, at, ITEM=_ITEM, TERM=term, TARGET=loop.target)
+
+
 class Expressions(ast.NodeTransformer):
     """It leaves inner functions alone, which are rewritten when they are called."""
 
@@ -79,14 +85,12 @@ class Expressions(ast.NodeTransformer):
         if others or loop.ifs:
             return None
         return expression(
-            "KILN.stacked(FUNCTION, ITEMS, lambda ITEM: [TERM for TARGET in [ITEM]][0], SITE)",
+            "KILN.stacked(FUNCTION, ITEMS, TERM, SITE)",
             node,
             FUNCTION=self.visit(node.func),
             SITE=site_of(loop.iter),
             ITEMS=self.iterable(loop.iter),
-            ITEM=_ITEM,
-            TERM=self.visit(terms.elt),
-            TARGET=loop.target,
+            TERM=_of_each_item(loop, self.visit(terms.elt), node),
         )
 
     def _total(self, node: ast.Call) -> Any:
@@ -98,14 +102,12 @@ class Expressions(ast.NodeTransformer):
         for loop in reversed(terms.generators):
             for test in reversed(loop.ifs):
                 term = self._choice(test, term, ast.Constant(0))
-            text = "KILN.total(ITEMS, lambda ITEM: [TERM for TARGET in [ITEM]][0], SITE)"
+            text = "KILN.total(ITEMS, TERM, SITE)"
             term = expression(
                 text,
                 node,
                 ITEMS=self.iterable(loop.iter),
-                ITEM=_ITEM,
-                TERM=term,
-                TARGET=loop.target,
+                TERM=_of_each_item(loop, term, node),
                 SITE=site_of(loop.iter),
             )
         return term
