@@ -3,14 +3,22 @@
 import argparse
 from typing import Any
 
+import applied_models
 import core_models
 import further_models
+import gallery_models
 import numpy as np
 import pymc as pm
 import pytensor
 
-MODELS = core_models.MODELS | further_models.MODELS
-GROUPS = {"core": core_models.MODELS, "further": further_models.MODELS, "all": MODELS}
+CATALOGUES = {
+    "core": core_models.MODELS,
+    "further": further_models.MODELS,
+    "gallery": gallery_models.MODELS,
+    "applied": applied_models.MODELS,
+}
+MODELS = {name: build for group in CATALOGUES.values() for name, build in group.items()}
+GROUPS = CATALOGUES | {"all": MODELS}
 
 
 def add_models_option(parser: argparse.ArgumentParser, default: str) -> None:

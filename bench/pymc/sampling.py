@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from density import GROUPS, add_models_option, chosen_models
+from density import CATALOGUES, GROUPS, add_models_option, chosen_models
 from workers import Session, Task, add_options, ratio, table
 
 
@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def tables(results: dict[str, Any], modes: list[str]) -> Iterator[str]:
-    for group in ("core", "further"):
+    for group in CATALOGUES:
         rows = {}
         for name in filter(results.__contains__, GROUPS[group]):
             runs = [results[name].get(mode, {}) for mode in modes]

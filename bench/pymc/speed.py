@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
-from density import GROUPS, add_models_option, chosen_models, disagreement
+from density import CATALOGUES, GROUPS, add_models_option, chosen_models, disagreement
 from workers import CORES, THREAD_VARIABLES, Session, Task, add_options, figure, ratio, table
 
 PEERS = ["CVM", "NUMBA", "JAX"]  # The slowest to compile come first.
@@ -46,7 +46,7 @@ def cpu_tables(results: dict[str, Any], peers: list[str]) -> Iterator[str]:
         names = [name for name in GROUPS[group] if name in rows]
         return {name: [rows[name].get(mode, {}).get(key) for mode in modes] for name in names}
 
-    for group in ("core", "further"):
+    for group in CATALOGUES:
         for stage, text in ("warm", "all threads"), ("cold", "one thread"):
             rows = figures(stage, group, CALL)
             for row in rows.values():
