@@ -44,11 +44,11 @@ class ThroughPyCuda(Op):
         return [-2 * inputs[0] * cotangents[0]]
 
 
-def assert_samples_a_normal(op, mode):
+def assert_samples_a_normal(op, mode, **options):
     """The density exp(-x^2) has variance 1/2."""
     with pytensor.config.change_flags(mode=mode), pm.Model():
         pm.Potential("fall", op(pm.Flat("x", shape=2)).sum())
-        trace = pm.sample(400, tune=200, chains=2, cores=1, random_seed=1, quiet=True)
+        trace = pm.sample(400, tune=200, chains=2, cores=1, random_seed=1, quiet=True, **options)
     draws = trace.posterior["x"].values
     assert abs(draws.mean()) < 0.08 and abs(draws.var() - 0.5) < 0.08
 
@@ -65,4 +65,4 @@ def test_a_kernel_as_a_potential(device):
 def test_an_op_that_calls_pycuda(device):
     pytest.importorskip("pycuda.autoinit")
     with pytest.warns(kiln.pytensor.FallbackWarning, match="ThroughPyCuda"):
-        assert_samples_a_normal(ThroughPyCuda(), kiln.pytensor.mode(device))
+        assert_samples_a_normal(ThroughPyCuda(), kiln.pytensor.mode(device), nuts_sampler="pymc")

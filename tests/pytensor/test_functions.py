@@ -481,9 +481,13 @@ def test_the_plugin_swaps_numba_and_counts(tmp_path):
         "x = pt.scalar()\n"
         "def test_compiled(): assert pytensor.function([x], x + 1, 'NUMBA')(1) == 2\n"
         "def test_wrong(): assert pytensor.function([x], x + 1)(1) == 3\n"
-        "def test_falls_back(): assert pytensor.function([x], pt.j0(x), 'JAX')(0) == 1\n"
+        "own = pytensor.wrap_py([x.type], [x.type])(abs)\n"
+        "def test_falls_back(): assert pytensor.function([x], own(x), 'JAX')(-1) == 1\n"
         "def test_elsewhere(): assert pytensor.function([x], x, 'FAST_COMPILE')(0) == 0\n"
     )
     command = [sys.executable, "-m", "pytest", "-p", "kiln.pytensor.plugin", str(tmp_path)]
     output = subprocess.run(command, capture_output=True, text=True).stdout
-    assert "3 reached Kiln, 2 passed, 1 passed with no fallback\nJ0 fell back in 1" in output
+    assert (
+        "3 reached Kiln, 2 passed, 1 passed with no fallback\nFromFunctionOp fell back in 1"
+        in output
+    )

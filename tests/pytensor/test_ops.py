@@ -6,18 +6,25 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
+import scipy.sparse
 from pymc.distributions import dist_math
+from pytensor import sparse
 from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import ifelse
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.checkpoints import scan_checkpoints
 from pytensor.scan.utils import until
 from pytensor.tensor import extra_ops, linalg
+from pytensor.tensor.linalg.solvers.tridiagonal import LUFactorTridiagonal, SolveLUFactorTridiagonal
+from scipy.interpolate import InterpolatedUnivariateSpline
 
 rng = np.random.default_rng(0)
 root = rng.normal(size=(2, 4, 4))
 
 COUNTING = pt.constant(np.arange(5))
+KNOTS = np.array([-1, -0.7, 0, 0.2, 0.9, 1.3])
+SPARSE = sparse.as_sparse(scipy.sparse.random(5, 5, 0.4, "csr", rng=0))
+SQUARE = np.random.default_rng(1).normal(size=(12, 12)) + 4 * np.eye(12)
 
 # A case names the arguments that it takes.
 ARGUMENTS = {
@@ -258,6 +265,69 @@ CASES = {
         scan(lambda h: h * 0.3 + COUNTING, None, [v], n_steps=3) * COUNTING + 0.3,
         pt.stack([pt.sin(s + n / 7) for n in range(90)]),
     ],
+    "bessel": lambda v, w: with_gradient(
+        [pt.j0(9 * v), pt.j1(9 * v), pt.jv(1.5, w), pt.ive(COUNTING, w), pt.kve(0.3, w)], w
+    ),
+    "polygamma": lambda w, i: [pt.polygamma(3, w), pt.polygamma(abs(i), w)],
+    "normal_tails": lambda v, w: [pt.owens_t(3 * v, 4 * w), pt.ndtri_exp(-(w**-4))],
+    "incomplete_inverses": lambda w, s: [
+        pt.gammaincinv(s, w),
+        pt.gammainccinv(s, w),
+        pt.betaincinv(s, 2, w),
+    ],
+    "hypergeometric": lambda w, s: with_gradient(pt.hyp2f1(s, 2 * s, 3 + s, w), w, s),
+    "splines": lambda v: [
+        dist_math.SplineWrapper(spline)(2 * v)
+        for ext, degree in ((0, 3), (1, 1), (3, 2))
+        for whole in [InterpolatedUnivariateSpline(KNOTS, np.cos(KNOTS), k=degree, ext=ext)]
+        for spline in (whole, whole.derivative())
+    ],
+    "unique": lambda i, j: [
+        *pt.unique(i, True, True, True),
+        pt.unique(j // 2, axis=1),
+        pt.unique(j),
+    ],
+    "eigh": lambda a, p, pp: (
+        with_gradient([linalg.eigh(p)[1] ** 2, linalg.eigh(pp)[0]], p)
+        + [linalg.eigvalsh(a, p, lower=False)]
+    ),
+    "svd": lambda m: [linalg.svd(m, compute_uv=False), *(u**2 for u in linalg.svd(m, False))],
+    "pseudoinverse": lambda m, v, a: [
+        linalg.pinv(m),
+        *linalg.lstsq(m.T, v[:, None], pt.as_tensor(1e-12)),
+        linalg.tensorinv(a.reshape((2, 2, 4))),
+    ],
+    "qr": lambda m: [
+        *linalg.qr(m.T, "economic"),
+        *linalg.qr(m, "full", pivoting=True),
+        *linalg.qr(m.T, "raw"),
+    ],
+    "lu": lambda a, m: [
+        *linalg.lu(a),
+        *linalg.lu_factor(a),
+        linalg.lu_solve(linalg.lu_factor(a), m),
+    ],
+    "tridiagonal": lambda v, w, t: [
+        *(factors := LUFactorTridiagonal()(v[1:], w, v[:-1] + 1)),
+        *(SolveLUFactorTridiagonal(2, flips)(*factors, t[0].T) for flips in (False, True)),
+    ],
+    "expm": lambda a: with_gradient(linalg.expm(a), a),
+    "lyapunov": lambda a, p: with_gradient(linalg.solve_discrete_lyapunov(a / 4, p), a, p),
+    "large_sylvester": lambda s: linalg.solve_sylvester(
+        s * SQUARE, SQUARE[:9, :9].T, SQUARE[:, :9]
+    ),
+    "sparse_products": lambda m, v: with_gradient(
+        [sparse.dot(m, SPARSE), sparse.dot(SPARSE.T, v), sparse.structured_dot(SPARSE.T, m.T)], m, v
+    ),
+    "built_sparse": lambda v, m, s: (
+        with_gradient(
+            sparse.structured_dot(sparse.CSR(v, [0, 4, 1, 3, 2], [0, 2, 2, 5], [3, 5]), m.T), v, m
+        )
+        + [sparse.dot(m, SPARSE * s)]
+    ),
+    "sparse_in_a_scan": lambda v: with_gradient(
+        scan(lambda h: pt.tanh(sparse.dot(SPARSE, h)), None, [v], n_steps=3), v
+    ),
     "hessian": lambda v: pytensor.gradient.hessian(pt.logsumexp(v**2), v),
 }
 # Its buffer would fill the memory of a mode that does not shorten it.

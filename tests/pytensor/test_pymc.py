@@ -20,9 +20,11 @@ from pytensor.raise_op import Assert
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "bench/pymc"))
-from density import MODELS, compile_density, disagreement, flattened, point_of  # noqa: E402
+from density import GROUPS, MODELS, compile_density, disagreement, flattened, point_of  # noqa: E402
 
 QUICK = ["eight_schools", "radon", "correlated_effects", "ordered_logistic", "hidden_markov"]
+QUICK += ["car_sparse", "interpolated_prior", "named_dims"]
+PLAIN = [*GROUPS["core"], *GROUPS["further"]]
 Y = np.random.default_rng(0).normal(3, 1, 24)
 # The posterior of the mean of Y, under a standard normal prior.
 MEAN, SD = Y.sum() / 25, 0.2
@@ -63,7 +65,7 @@ class AllRewrites(kiln.pytensor.linker.KilnLinker):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n == QUICK[3] else pytest.mark.large) for n in MODELS]
+    "name", [pytest.param(n, marks=() if n == QUICK[3] else pytest.mark.large) for n in PLAIN]
 )
 def test_lean_rewrites_lose_nothing_in_the_tails(name):
     model, rng = MODELS[name](), np.random.default_rng(0)
@@ -84,7 +86,7 @@ def test_lean_rewrites_lose_nothing_in_the_tails(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n in QUICK[:2] else pytest.mark.large) for n in MODELS]
+    "name", [pytest.param(n, marks=() if n in QUICK[:2] else pytest.mark.large) for n in PLAIN]
 )
 def test_new_data_are_a_cache_hit(name):
     compiles = []
@@ -97,7 +99,7 @@ def test_new_data_are_a_cache_hit(name):
 
 @pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.large)])
 def test_sampling_and_prediction(model, start):
-    trace = pm.sample(**SHORT, mp_ctx=start)
+    trace = pm.sample(**SHORT, nuts_sampler="pymc", mp_ctx=start)
     assert_is_posterior(trace.posterior["mu"].values)
     pm.set_data({"data": np.zeros(40)})
     predicted = pm.sample_posterior_predictive(trace, progressbar=False, random_seed=1)
@@ -129,6 +131,94 @@ def test_nutpie(model, route, monkeypatch):
     np.testing.assert_array_equal(posterior["bounds"].sel(side="right"), posterior["mu"] + 1)
 
 
+@pytest.fixture
+def linkers(monkeypatch):
+    """The linkers of the functions that are compiled from now on, but for Python's own."""
+    seen, create = [], pytensor.compile.maker.FunctionMaker.create
+
+    def noting(maker, *args, **options):
+        name = type(maker.linker).__name__
+        assert name != "NumbaLinker"
+        if name == "KilnLinker":
+            seen.append((maker.linker.device, maker.linker.strict))
+        return create(maker, *args, **options)
+
+    monkeypatch.setattr(pytensor.compile.maker.FunctionMaker, "create", noting)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("is_default", "sample", "options"),
+    [
+        (True, pm.sample, {}),
+        (True, pm.sample, {"nuts_sampler": "nutpie"}),
+        (True, pm.sample.__wrapped__, {}),  # As imported before Kiln was.
+        (True, kiln.pytensor.sample, {}),
+        (False, pm.sample, {"backend": "kiln"}),
+        (False, pm.sample, {"compile_kwargs": {"mode": "KILN"}}),
+    ],
+)
+def test_each_way_in_reaches_nutpie_on_kiln(model, linkers, is_default, sample, options):
+    with pytensor.config.change_flags(mode=pytensor.config.mode if is_default else "NUMBA"):
+        trace = sample(**SHORT, **options)
+    assert trace.posterior.attrs["inference_library"] == "nutpie"
+    assert set(linkers) == {("cpu", True) if is_default else (None, False)}
+    assert_is_posterior(trace.posterior["mu"].values)
+
+
+def test_a_discrete_model_compiles_nothing_with_numba(model, linkers):
+    pm.Bernoulli("coin", 0.3)
+    with pytensor.config.change_flags(mode="NUMBA"):
+        trace = pm.sample(**SHORT | {"cores": 1}, backend="kiln")
+        assert pytensor.config.mode == "NUMBA"
+    assert linkers and abs(trace.posterior["coin"].mean() - 0.3) < 0.1
+
+
+def test_another_back_end_is_left_alone(model, linkers):
+    for options in {"backend": "numba"}, {"compile_kwargs": {"backend": "numba"}}:
+        with pytest.raises(AssertionError, match="NumbaLinker"):
+            pm.sample(**SHORT, **options)
+
+
+def test_a_model_with_named_dims(linkers):
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"row": range(24), "side": ["left", "right"]}):
+        mu, y = pmd.Normal("mu", dims="side"), pmd.Data("data", Y, dims=("row",))
+        pmd.Deterministic("scaled", mu * pmd.HalfNormal("scale"))
+        pmd.Normal("y", mu.isel(side=0), 1, observed=y)
+        trace = kiln.pytensor.sample(**SHORT, strict=True)
+    assert trace.posterior["scaled"].dims == ("chain", "draw", "side")
+    assert_is_posterior(trace.posterior["mu"].sel(side="left").values)
+
+
+@pytest.mark.large
+def test_bambi(linkers):
+    import bambi
+    import pandas
+
+    data = pandas.DataFrame({"x": np.arange(24.0) + 50, "y": Y})
+    with pytensor.config.change_flags(mode=kiln.pytensor.mode("cpu", strict=True)):
+        posterior = bambi.Model("y ~ x", data).fit(inference_method="nutpie", **SHORT).posterior
+    slope, intercept = np.polyfit(data["x"], Y, 1)
+    assert posterior.attrs["inference_library"] == "nutpie" and linkers
+    assert abs(posterior["Intercept"].mean() - intercept) < 0.3 * posterior["Intercept"].std()
+
+
+def test_pymc_is_patched_if_imported_later_and_an_unknown_one_is_named():
+    program = """if True:
+        import importlib.util, sys, warnings, kiln.pytensor
+        assert "pymc" not in sys.modules and importlib.util.find_spec("pymc")
+        from pymc import sample
+        assert sample.__wrapped__
+        kiln.pytensor.patches.patch_pymc.cache_clear()
+        del sys.modules["pymc"].sampling.mcmc._sample_external_nuts
+        kiln.pytensor.routing.install()
+    """
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == 0 and f"not know how PyMC {pm.__version__} picks" in ended.stderr
+
+
 def test_sample_explains_what_it_cannot_do(model):
     for name in "nuts_sampler", "compile_kwargs":
         with pytest.raises(TypeError, match=f"does not take `{name}`"):
@@ -153,10 +243,12 @@ def invertible(x):
     return 1e-3 * pt.linalg.inv(pt.eye(2) * (x < 0.5)).sum()
 
 
+def with_a_users_op(x):
+    return bounded(x) + Raising()(pt.cast(x > 99, "int64"))
+
+
 @pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
-@pytest.mark.parametrize(
-    "term", [bounded, in_a_scan, invertible, lambda x: bounded(x) + 1e-3 * pt.j0(x)]
-)
+@pytest.mark.parametrize("term", [bounded, in_a_scan, invertible, with_a_users_op])
 def test_a_failed_check_of_a_value_is_a_divergence(term):
     with pm.Model():
         pm.Potential("term", term(pm.Normal("x", initval=1.0)))
@@ -213,10 +305,19 @@ def test_only_the_declared_versions_are_patched(monkeypatch):
 
 def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
     monkeypatch.delenv("KILN_THREADS", raising=False)
-    monkeypatch.setattr(pm, "sample", lambda **options: kiln._native.thread_count())
+
+    class Counted(Exception):
+        pass
+
+    def count(*args, **options):
+        raise Counted(kiln._native.thread_count())
+
+    monkeypatch.setattr("kiln.pytensor.sampling.compile_model", count)
     kiln._native.set_thread_count(6)
     try:
-        assert [kiln.pytensor.sample(chains=n, cores=n) for n in (1, 4, 8)] == [6, 3, 1]
+        for chains, threads in (1, 6), (4, 3), (8, 1):
+            with pytest.raises(Counted, match=str(threads)):
+                pm.sample(chains=chains, cores=chains)
         assert kiln._native.thread_count() == 6
     finally:
         kiln._native.set_thread_count(0)
@@ -266,7 +367,9 @@ def test_a_child_process_starts_no_threads(monkeypatch):
 @pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
 def test_chains_share_a_gpu_through_spawn(model, device):
     kiln.pytensor.set_default(device, strict=True)
-    assert_is_posterior(pm.sample(**SHORT, mp_ctx="spawn").posterior["mu"].values)
+    assert_is_posterior(
+        pm.sample(**SHORT, nuts_sampler="pymc", mp_ctx="spawn").posterior["mu"].values
+    )
 
 
 @pytest.mark.parametrize("page", ["pymc.md", "migrating.md"])

@@ -31,6 +31,13 @@ def mixed(*parts):
     )
 
 
+def owens_t(h, a):
+    ends = [0, *(x for x in (1 / abs(h), 4 / abs(h), 1, 30) if x < a), a]
+    with mp.workdps(20):
+        integral = mp.quad(lambda x: mp.exp(-((h * x) ** 2) / 2) / (1 + x * x), sorted(ends))
+    return integral * mp.exp(-h * h / 2) / (2 * mp.pi)
+
+
 class Row(NamedTuple):
     exact: object
     domains: tuple
@@ -133,6 +140,15 @@ ROWS = {
         (SHAPE, SHAPE, CHANCE),
         1e-11,
     ),
+    "ndtri_exp": Row(
+        lambda y: mp.findroot(
+            lambda x: mp.log(mp.ncdf(x)) / y - 1, scipy.special.ndtri_exp(float(y))
+        ),
+        (decades(-9, 9, -1),),
+        1e-14,
+        lambda y: 1,
+    ),
+    "owens_t": Row(owens_t, (mixed(between(-4, 4), between(0, 30)), decades(-3, 3)), 1e-12),
     "hyp1f1": Row(mp.hyp1f1, (PARAMETER, between(0.1, 9), mixed(SIGNED, decades(2, 6, -1))), 1e-10),
     "hyp2f1": Row(
         mp.hyp2f1,
@@ -190,7 +206,7 @@ def test_derivatives(name):
     function, count, fixed = function_of(name), len(ROWS[name].domains), FIXED.get(name, 0)
     points = [np.array([2.0, 3.0]), np.array([1.25, 0.5]), np.array([2.5, 1.5])][: count - 1]
     is_unit = "inv" in name or "ellip" in name or name == "hyp2f1"
-    points.append(np.array([0.3, 0.95] if is_unit else [0.7, 2.6]))
+    points.append(np.array([0.3, 0.95] if is_unit else [0.7, 2.6]) * (-1) ** (name == "ndtri_exp"))
 
     def total(*operands):
         results = function(*points[:fixed], *operands)

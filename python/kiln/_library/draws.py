@@ -33,7 +33,8 @@ def _first_accepted(key: Any, propose: Function, is_needed: Any) -> Any:
     """`propose` makes a value, and whether to accept it, from two uniform numbers."""
 
     def attempt(trip: Any, _: Any) -> Any:
-        counters = (as_array(2 * trip + i, np.uint64) for i in range(2))
+        # A Gray code. With a counter that only rises, LLVM spends seconds on the cipher's sums.
+        counters = (as_array(2 * (trip ^ trip >> 1) + i, np.uint64) for i in range(2))
         return propose(*(_fraction(call("threefry", key, counter)) for counter in counters))
 
     start = as_array(np.nan), ~as_array(is_needed)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from kiln import _foreign, _native
-from kiln._library.common import as_array, is_known, is_traced, result_type, where, zeros
+from kiln._library.common import arange, as_array, is_known, is_traced, result_type, where, zeros
 from kiln._library.table import Function, named
 from kiln._tracing import refusals
 from kiln._tracing.trace import call, current
@@ -71,7 +71,7 @@ def operate(symbol: str, *operands: Any) -> Any:
     )
 
 
-def _owners(pointers: Any, count: Any) -> Any:
+def owners(pointers: Any, count: Any) -> Any:
     """The row of each element, from where each row starts."""
     if is_known(pointers):
         return np.repeat(np.arange(pointers.size - 1, dtype=pointers.dtype), np.diff(pointers))
@@ -131,8 +131,8 @@ class Sparse:
         data, first, second = self._arrays.values()
         if self._structure.format == "coo":
             return data, first, second
-        owners = _owners(second, data.shape[0])
-        return (data, first, owners) if self._structure.format == "csc" else (data, owners, first)
+        major = owners(second, data.shape[0])
+        return (data, first, major) if self._structure.format == "csc" else (data, major, first)
 
     def _with_data(self, data: Any) -> "Sparse":
         return Sparse(self._structure, {**self._arrays, "data": data})
@@ -210,3 +210,25 @@ class Sparse:
 
 def _has_axes(item: Any) -> bool:
     return _foreign.is_sparse(item) or np.ndim(item) > 0
+
+
+def product_by_rows(left: Sparse, right: Sparse) -> tuple[Any, Any, Any]:
+    """The three arrays of a product as CSR, with no zeros. Their length depends on the data."""
+    if left.shape[1] != right.shape[0]:
+        raise ValueError(f"sparse matrices of shapes {left.shape} and {right.shape} do not fit")
+    (a, rows, inner), (b, starts, columns) = (map(as_array, m._triples()) for m in (left, right))
+    if 0 in (left._arrays["data"].shape[0], right._arrays["data"].shape[0]):
+        none = zeros((0,), np.int64)
+        return as_array(none, result_type(a, b)), none, zeros((left.shape[0] + 1,), np.int64)
+    lengths = zeros((right.shape[0],), np.int64).at[starts].add(1)
+    counts = lengths[inner]
+    # Each element of `left` meets each in one row of `right`.
+    own = np.repeat(arange(counts.shape[0]), counts)
+    shifts = (np.cumsum(lengths) - lengths)[inner] - (np.cumsum(counts) - counts)
+    other = np.argsort(starts)[arange(own.shape[0]) + shifts[own]]
+    width = max(right.shape[1], 1)
+    places, which = np.unique(as_array(rows, np.int64)[own] * width + columns[other], False, True)
+    sums = zeros(places.shape, result_type(a, b)).at[which].add(a[own] * b[other])
+    (kept,) = np.nonzero(sums)
+    pointers = np.searchsorted(places[kept], arange(left.shape[0] + 1) * width)
+    return sums[kept], places[kept] % width, pointers

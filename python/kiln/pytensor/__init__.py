@@ -7,10 +7,10 @@ from kiln.pytensor import patches  # First, since it checks PyTensor's version.
 
 # isort: split
 import pytensor
-from pytensor.compile.mode import Mode, predefined_linkers, predefined_modes
+from pytensor.compile.mode import Mode, get_mode, predefined_linkers, predefined_modes
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
-from kiln.pytensor import ops  # noqa: F401
+from kiln.pytensor import ops, routing  # noqa: F401
 from kiln.pytensor.linker import KilnLinker, Machine
 from kiln.pytensor.runner import FallbackError, FallbackWarning
 from kiln.pytensor.wrapping import as_op
@@ -41,12 +41,17 @@ def set_default(device: str | None = None, *, strict: bool = False) -> None:
     pytensor.config.mode = mode(device, strict=strict)
 
 
-def sample(*args: Any, device: str | None = None, strict: bool = False, **options: Any) -> Any:
-    """`pm.sample`, with its arguments and its result, by nutpie on Kiln."""
-    patches.patch_nutpie()
-    from kiln.pytensor import sampling
+def sample(
+    *args: Any, device: str | None = None, strict: bool | None = None, **options: Any
+) -> Any:
+    """`pm.sample`, with its arguments and its result, by nutpie on Kiln.
 
-    return sampling.sample(mode(device, strict=strict), *args, **options)
+    The device and the strictness are by default those given to `set_default`.
+    """
+    default = get_mode(None).linker
+    if isinstance(default, KilnLinker):
+        device, strict = device or default.device, default.strict if strict is None else strict
+    return routing.sample_by_nutpie(mode(device, strict=bool(strict)), *args, **options)
 
 
 def dump(function: Any, emit: str = "ir") -> str:
@@ -61,3 +66,4 @@ def dump(function: Any, emit: str = "ir") -> str:
 
 predefined_linkers["kiln"] = KilnLinker()
 predefined_modes.update(KILN=mode(), KILN_CUDA=mode("cuda"), KILN_OPENCL=mode("opencl"))
+patches.after_import("pymc", routing.install)

@@ -14,7 +14,10 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type_other import NoneTypeT
+from pytensor.xtensor.type import XTensorType
 
 from kiln._native import Graph, Value, dtype_names
 
@@ -26,6 +29,7 @@ type Variable = Any
 DTYPES = frozenset(dtype_names)
 # Known arrays of up to this many elements are computed here, and may be specialised on.
 SMALL = 64
+KEY = "uint64"  # What stands for a generator inside a loop.
 _LARGEST_LITERAL = 16
 _TABLE_LENGTH = 64
 _STRETCHED = "Runtime broadcasting not allowed: the lengths of the operands differ"
@@ -40,6 +44,9 @@ class Rule:
     # Whether `perform` may be used on small known operands. Some ops could take long even so.
     folds: Callable[[Any], bool] = lambda op: True
     batched: bool = False  # Whether `translate` allows leading axes, as in a Blockwise.
+    # Whether its code may refuse values that PyTensor takes, which are then left to `perform`.
+    declines: Callable[[Any], bool] = lambda op: False
+    has_keys: bool = False  # Whether the generators of the inner nodes are keys of Kiln's.
 
 
 # By class, or by full name where importing the class would be a burden.
@@ -50,7 +57,11 @@ def never(op: Any) -> bool:
     return False
 
 
-def translates[F: Callable[..., Term]](*classes: type, **traits: Any) -> Callable[[F], F]:
+def always(op: Any) -> bool:
+    return True
+
+
+def translates[F: Callable[..., Term]](*classes: type | str, **traits: Any) -> Callable[[F], F]:
     def register(translate: F) -> F:
         RULES.update(dict.fromkeys(classes, Rule(translate, **traits)))
         return translate
@@ -68,19 +79,40 @@ def rule_of(op: Any) -> Rule | None:
     return None
 
 
+def is_dense(variable: Variable) -> bool:
+    """Whether its values are ndarrays. A sparse matrix has a TensorType with a format."""
+    kind = variable.type
+    return isinstance(kind, TensorType | XTensorType) and not hasattr(kind, "format")
+
+
 def is_array(variable: Variable) -> bool:
-    return isinstance(variable.type, TensorType | ScalarType) and variable.type.dtype in DTYPES
+    is_held = is_dense(variable) or isinstance(variable.type, ScalarType)
+    return is_held and variable.type.dtype in DTYPES
 
 
-def untranslatable(node: Node) -> Iterator[Node]:
-    """The node itself, or those inside it, that Kiln has no way to compute."""
+def is_generator(variable: Variable) -> bool:
+    return isinstance(variable.type, RandomType)
+
+
+def untranslatable(node: Node, has_keys: bool = False) -> Iterator[tuple[Node, bool]]:
+    """The node itself, or those inside it, that Kiln has no way to compute.
+
+    With each comes whether a module can call it: if it makes arrays from arrays and constants.
+    """
     rule = rule_of(node.op)
-    operands = [v for v in node.inputs if not isinstance(v.type, NoneTypeT)]
     if rule is not None:
         for inner in rule.inner(node.op):
-            yield from untranslatable(inner)
-    if rule is None or not all(map(is_array, [*operands, *node.outputs])):
-        yield node
+            yield from untranslatable(inner, has_keys or rule.has_keys)
+    others = [
+        v
+        for v in (*node.inputs, *node.outputs)
+        if not is_array(v) and not (has_keys and is_generator(v))
+    ]
+    if rule is None:
+        is_plain = not any(map(is_generator, node.inputs)) or isinstance(node.op, RandomVariable)
+        yield node, is_plain and bool(node.outputs) and all(isinstance(v, Constant) for v in others)
+    elif not all(isinstance(v.type, NoneTypeT) and v in node.inputs for v in others):
+        yield node, False
 
 
 def is_known(term: Term) -> bool:
@@ -118,8 +150,11 @@ def _content_key(dense: Any) -> Any:
 
 
 class Builder:
-    def __init__(self, name: str, device: str) -> None:
-        self.graph, self.device = Graph(name), device
+    def __init__(self, name: str, device: str, callbacks: Any = None) -> None:
+        """`callbacks` translates the nodes that have no rule; see foreign.py."""
+        self.graph, self.device, self.callbacks = Graph(name), device, callbacks
+        self.guesses: set[Any] = set()  # The callbacks whose shapes are not certain.
+        self.has_callbacks = False
         self.call: Callable[..., Any] = self.graph.call
         self.operator: Callable[..., Any] = self.graph.operator
         self.constants: list[Any] = []  # The arguments that follow those of the caller.
@@ -177,7 +212,7 @@ class Builder:
                 transpose = self._contents.get(_content_key(np.ascontiguousarray(array.T)))
                 if transpose is not None:
                     return transpose, True
-            self._contents[key] = self._argument(dense)
+            self._contents[key] = self.argument(dense)
             if array.ndim > 1:
                 self._matrices.add((array.dtype, array.shape))
         return self._contents[key], False
@@ -191,12 +226,12 @@ class Builder:
         page, slot = divmod(slots.setdefault(number.item(), len(slots)), _TABLE_LENGTH)
         if (number.dtype, page) not in self._tables:
             table = np.zeros(_TABLE_LENGTH, number.dtype)
-            self._tables[number.dtype, page] = table, self._argument(table)
+            self._tables[number.dtype, page] = table, self.argument(table)
         table, value = self._tables[number.dtype, page]
         table[slot] = number
         return self.graph.index(value, slot)
 
-    def _argument(self, array: Any) -> Any:
+    def argument(self, array: Any) -> Any:
         self.constants.append(array)
         return self.graph.input(f"constant{len(self.constants)}", array.dtype, array.shape)
 
@@ -262,7 +297,8 @@ class Builder:
 
     def apply(self, node: Node, terms: Sequence[Term]) -> list[Term]:
         rule = rule_of(node.op)
-        assert rule is not None
+        if rule is None or node in self.callbacks.declined:
+            rule = Rule(self.callbacks.translate, folds=never)
         are_small = all(term is None or is_known(term) and term.size <= SMALL for term in terms)
         if are_small and rule.folds(node.op):
             return self._fold(node, terms)
@@ -290,7 +326,7 @@ class Builder:
         ]
 
     def _typed(self, variable: Variable, term: Term) -> Term:
-        dtype = variable.type.dtype
+        dtype = KEY if is_generator(variable) else variable.type.dtype
         if isinstance(term, list):
             if dtype == "int64" and not is_static(*term):
                 return term

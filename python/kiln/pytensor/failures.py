@@ -1,10 +1,11 @@
-"""Tells a failed check of a value, which only rules out a point, from a fault in the model."""
+"""Names the node that failed, and tells a failed check of a value from a fault in the model."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
+from pytensor.graph.utils import get_variable_trace_string
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -18,6 +19,14 @@ _OF_LENGTHS = (
     "Shape mismatch on axis",
     "`x[i]` and `y` do not have the same shape",
 )
+
+
+def name_culprit(error: BaseException, nodes: Sequence[Node]) -> None:
+    """Adds the failing node to an error. It is the last of `nodes`, and lies inside the others."""
+    traces = [get_variable_trace_string(node.outputs[0]) for node in nodes if node.outputs]
+    inside = "".join(f"\nInside: {node.op}" for node in nodes[-2::-1])
+    trace = next(filter(None, reversed(traces)), "")
+    error.add_note(f"Apply node that caused the error: {nodes[-1]}{inside}{trace}")
 
 
 def _with_inner(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -15,14 +15,15 @@ from pytensor.scan.rewriting.inner_graph import (
     functional_rewrite_scan_inner_graph,
     rewrite_scan_inner_graph,
 )
-from pytensor.tensor import TensorType
 from pytensor.tensor.optimize import rewrite_optimize_inner_graph
 from pytensor.tensor.rewriting.optimize import jit_rewrite_optimize_inner_graph
 
 from kiln import _native
 from kiln.pytensor import patches, rewrites
-from kiln.pytensor.builder import Variable, is_array
-from kiln.pytensor.runner import Runner, Segment, Settings, on_host
+from kiln.pytensor.builder import Variable, is_array, is_dense
+from kiln.pytensor.foreign import on_host
+from kiln.pytensor.profiling import Profiler
+from kiln.pytensor.runner import Runner, Segment, Settings
 from kiln.pytensor.shared import AcceptingDeviceArrays, SharedInputs, call_elsewhere, watched
 
 
@@ -45,13 +46,13 @@ class Machine(_native.CellCaller):
                 is_shared = i in updates and isinstance(fgraph.inputs[updates[i]], SharedVariable)
                 if is_shared or linker.device_outputs and i not in updates:
                     resident.add(variable)
-                if is_shared and isinstance(variable.type, TensorType):
+                if is_shared and is_dense(variable):
                     watched(fgraph.inputs[updates[i]])
-        resident = {v for v in resident if isinstance(v.type, TensorType)}
+        resident = {v for v in resident if is_dense(v)}
         shared = (
             v
             for v in fgraph.inputs
-            if isinstance(v, SharedVariable) and isinstance(v.type, TensorType)
+            if isinstance(v, SharedVariable) and is_dense(v)
             if fgraph.clients[v] and v.container.storage is storage_map[v]
         )
         self.shared = SharedInputs(shared, device)
@@ -61,6 +62,7 @@ class Machine(_native.CellCaller):
         self.shared.variables &= compiled
         self.shared.fixed &= compiled
         self._runs = 0
+        self.profiler: Profiler | None = None
 
     def _argument(self, variable: Variable) -> Any:
         if variable in self.shared.variables:
@@ -70,15 +72,23 @@ class Machine(_native.CellCaller):
     def run(self) -> list[Any]:
         runner, resident = self.runner, self.settings.resident
         self._runs += 1
+        if self.profiler is not None:
+            self.profiler.observe([self.storage_map[v][0] for v in runner.inputs])
         results = runner.run([*map(self._argument, runner.inputs)])
         if not resident and (segment := self.sole_segment()):
             self._repeat(segment)
         pairs = zip(runner.outputs, results, strict=True)
         return [result if v in resident else on_host(v, result) for v, result in pairs]
 
+    def update_profile(self, profile: Any) -> None:
+        if self.profiler is not None:
+            self.profiler.add_call(profile)
+
     def _repeat(self, segment: Segment) -> None:
         module = segment.latest
         assert module is not None
+        if module.builder.has_callbacks:  # A failed call would be made again, with its effects.
+            return
         passed = [segment.inputs[i] for i in module.passed]
         uploaded = set(filter(self.shared.is_copied, passed if self.device != "cpu" else ()))
         if any(watched(v).is_lent for v in uploaded):
@@ -105,7 +115,7 @@ class Machine(_native.CellCaller):
             return None
         is_plain = not stage.parts and not stage.pinned and stage.outputs == self.runner.outputs
         is_compiled = stage.latest is not None and stage.latest.function is not None
-        gives_arrays = all(isinstance(v.type, TensorType) for v in stage.outputs)
+        gives_arrays = all(is_dense(v) for v in stage.outputs)
         return stage if is_plain and is_compiled and gives_arrays else None
 
 
@@ -162,9 +172,11 @@ def _is_direct(function: Any) -> bool:
             spec.value.is_updated = True
     if not isinstance(function.vm, Machine):
         return False
+    if function.profile:
+        function.vm.profiler = Profiler(maker)
     given = maker.fgraph.inputs[: sum(maker.required)]
     is_plain = all(maker.required[: len(given)]) and not maker.fgraph.update_mapping
-    if is_plain and all(type(v.type) is TensorType for v in given):
+    if is_plain and all(is_dense(v) for v in given):
         function.vm.given = given
     return function.vm.given is not None
 

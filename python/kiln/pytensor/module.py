@@ -3,20 +3,19 @@
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pytensor.graph.utils import get_variable_trace_string
 
 from kiln import _native, asarray
-from kiln.pytensor.builder import Builder, Node, Term, Variable, as_declared, is_known
+from kiln.pytensor.builder import Builder, Node, Term, Variable, as_declared, is_known, rule_of
+from kiln.pytensor.failures import name_culprit
+from kiln.pytensor.foreign import Callbacks, Outdated
 
 _ORIGIN = re.compile(r" <op (\d+)>")
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     """What a module assumes of an argument. A length may be the name of a dim."""
 
     shape: tuple[int | str, ...]
@@ -32,12 +31,11 @@ class Stuck(Exception):
         self.node, self.reason = node, reason
 
 
-def name_culprit(error: BaseException, nodes: Sequence[Node]) -> None:
-    """Adds the failing node to an error. It is the last of `nodes`, and lies inside the others."""
-    traces = [get_variable_trace_string(node.outputs[0]) for node in nodes if node.outputs]
-    inside = "".join(f"\nInside: {node.op}" for node in nodes[-2::-1])
-    trace = next(filter(None, reversed(traces)), "")
-    error.add_note(f"Apply node that caused the error: {nodes[-1]}{inside}{trace}")
+class Declined(Outdated):
+    """A node's rule has refused the values of a call."""
+
+    def __init__(self, node: Node, reason: str) -> None:
+        self.node, self.reason = node, reason
 
 
 class _Preparation:
@@ -69,10 +67,11 @@ class Module:
         outputs: Sequence[Variable],
         device: str,
         resident: frozenset[Variable],
+        callbacks: Callbacks,
     ) -> None:
         """The `resident` outputs stay on the device, and the others come to the host."""
         self.outputs, self.device = outputs, device
-        self.builder = b = Builder("pytensor", device)
+        self.builder = b = Builder("pytensor", device, callbacks)
         self.passed = [i for i, operand in enumerate(operands.values()) if operand.elements is None]
         terms = {v: self._input(i, v, operands[v]) for i, v in enumerate(operands)}
         self._first_dynamic: Node = None
@@ -162,7 +161,11 @@ class Module:
                 if self._can_fail and not isinstance(results[0], np.ndarray):
                     results[0].block_until_ready()
             except (ValueError, IndexError) as error:
+                if hasattr(error, "__notes__"):  # It is a callback's own.
+                    raise
                 raise self._translated(error) from None
+        if self.builder.guesses:
+            self.builder.callbacks.confirm(self.builder.guesses)
         return [*map(as_declared, self.outputs, results)]
 
     def _translated(self, error: Exception) -> Exception:
@@ -171,5 +174,9 @@ class Module:
         kind, message = self.builder.errors.get(text, (type(error), text))
         translated = kind(message)
         if origin:
-            name_culprit(translated, self.builder.origins[int(origin[1])])
+            nodes = self.builder.origins[int(origin[1])]
+            rule = rule_of(nodes[-1].op)
+            if rule and rule.declines(nodes[-1].op) and text not in self.builder.errors:
+                return Declined(nodes[-1], text.partition(":")[0])
+            name_culprit(translated, nodes)
         return translated

@@ -1,11 +1,13 @@
-"""Every change that Kiln makes to PyTensor and nutpie, and every use of nutpie's private parts.
+"""Every change that Kiln makes to PyTensor, PyMC and nutpie, and each use of their private parts.
 
 Each is made only to a version that it is meant for.
 """
 
+import copy
 import copyreg
 import functools
 import importlib
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -82,21 +84,66 @@ def patch_functions(
     return direct
 
 
+def after_import(package: str, action: Callable[[], None]) -> None:
+    """Runs `action` once a package has been imported, which may be now, later or never."""
+
+    class Finder:
+        def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+            others = [f for f in sys.meta_path if f is not self] if name == package else []
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+            if spec is None or spec.loader is None:
+                return spec
+            loader, execute = copy.copy(spec.loader), spec.loader.exec_module
+
+            def execute_and_act(module: Any) -> None:
+                execute(module)
+                action()
+
+            vars(loader)["exec_module"], spec.loader = execute_and_act, loader
+            return spec
+
+    if package in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, Finder())
+
+
+@functools.cache
+def patch_pymc(linker: type, around: Callable[..., Any], by_other: Callable[..., Any]) -> None:
+    """`pm.sample` picks nutpie only for two linkers, and has it compile for no other.
+
+    It now counts `linker` as it does Numba's. A call of it becomes `around(PyMC's function, ...)`,
+    and its call of a sampler other than its own becomes `by_other(PyMC's function, ...)`.
+    """
+    pymc = require("pymc")
+    mcmc = pymc.sampling.mcmc
+    sample, external = mcmc.sample, getattr(mcmc, "_sample_external_nuts", None)
+    reads = inspect.unwrap(sample).__code__.co_names
+    needed = {"sampler", "chains", "cores", "compile_kwargs", "nuts_kwargs", "model", "initvals"}
+    is_known = {"NumbaLinker", "_sample_external_nuts"} <= set(reads) and external is not None
+    if not is_known or not needed <= set(inspect.signature(external).parameters):  # type: ignore[arg-type]
+        raise ImportError(f"Kiln does not know how PyMC {pymc.__version__} picks its sampler")
+    mcmc.NumbaLinker |= linker
+    mcmc._sample_external_nuts = _wrapped(external, by_other)
+    mcmc.sample = pymc.sampling.sample = pymc.sample = _wrapped(sample, around)
+
+
+def _wrapped(function: Any, wrapper: Callable[..., Any]) -> Any:
+    return functools.wraps(function)(lambda *args, **options: wrapper(function, *args, **options))
+
+
 @functools.cache
 def patch_nutpie() -> None:
     """`pm.sample` has no way to take a compiled model, but passes keywords to nutpie's compiler."""
-    require("pymc")
-    nutpie = require("nutpie")
-    original = nutpie.compile_pymc_model
 
-    @functools.wraps(original)
-    def compile_pymc_model(model: Any, *, kiln: Any = None, **options: Any) -> Any:
+    def compile_model(original: Any, model: Any, *, kiln: Any = None, **options: Any) -> Any:
         if kiln is None:
             return original(model, **options)
         del options["backend"]
         return kiln(model, **options)
 
-    nutpie.compile_pymc_model = compile_pymc_model
+    nutpie = require("nutpie")
+    nutpie.compile_pymc_model = _wrapped(nutpie.compile_pymc_model, compile_model)
 
 
 class _Sampler:

@@ -97,6 +97,8 @@ class _Recorder:
         if jax_tests := sys.modules.get("tests.link.jax.test_basic"):
             defaults = jax_tests.compare_jax_and_py.__kwdefaults__ or {}
             defaults["must_be_device_array"] = False
+        if jax_draws := sys.modules.get("tests.link.jax.test_random"):
+            vars(jax_draws)["compile_random_function"] = pytensor.function
 
     def pytest_runtest_logstart(self) -> None:
         self.current = None

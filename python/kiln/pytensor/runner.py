@@ -1,12 +1,12 @@
 """Runs a PyTensor graph as a list of stages. Ordinarily there is one, and it is one native call.
 
 A segment is a run of nodes that Kiln compiles, once for each set of shapes. Between segments stand
-the nodes that run through their own `perform`.
+the nodes that a module can neither compute nor call, such as those that take a generator.
 """
 
 import warnings
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,14 +14,15 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import LazyIfElse
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from kiln import _native
-from kiln.pytensor.builder import SMALL, Node, Variable, as_declared, is_array, untranslatable
-from kiln.pytensor.module import Module, Operand, Stuck, name_culprit
-
-type Values = dict[Variable, Any]
+from kiln.pytensor.builder import SMALL, Node, Variable, is_array, is_generator, untranslatable
+from kiln.pytensor.failures import name_culprit
+from kiln.pytensor.foreign import Callbacks, Outdated, Performed, Values, fetch, on_host
+from kiln.pytensor.module import Declined, Module, Operand, Stuck
+from kiln.pytensor.ops.random import with_keys
+from kiln.pytensor.ops.sparse import only_repacks
 
 MOST_MODULES = 64  # For one segment. The disk cache still has those that are dropped.
 ROW_COUNTS_BEFORE_DYNAMIC = 3
@@ -42,6 +43,8 @@ class Settings:
     resident: frozenset[Variable] = frozenset()  # The results that stay on the device.
     # The inputs that are data: each is the same object for as long as its elements are the same.
     fixed: Set[Variable] = frozenset()
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    reported: set[Node] = field(default_factory=set)  # The nodes that the user has been told of.
 
 
 def report_fallback(settings: Settings, node: Node, reason: str = "") -> None:
@@ -50,46 +53,13 @@ def report_fallback(settings: Settings, node: Node, reason: str = "") -> None:
         error = FallbackError(f"{text}, and the mode is strict")
         name_culprit(error, [node])
         raise error
-    warnings.warn(f"{text}, so it runs in Python", FallbackWarning, stacklevel=2)
-
-
-def on_host(variable: Variable, value: Any) -> Any:
-    return as_declared(variable, np.array(value)) if isinstance(value, _native.Array) else value
-
-
-def _fetch(variable: Variable, values: Values) -> Any:
-    return variable.data if isinstance(variable, Constant) else values[variable]
+    if node not in settings.reported:
+        settings.reported.add(node)
+        warnings.warn(f"{text}, so it runs in Python", FallbackWarning, stacklevel=2)
 
 
 class Stage(Protocol):
     def run(self, values: Values) -> None: ...
-
-
-class Performed:
-    """A node that computes itself."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        self.cells: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
-        computed = {v: [True] for v in self.cells}
-        self.thunk = node.op.make_thunk(node, self.cells, computed, [], impl="py")
-        self.destroyed = {node.inputs[i] for group in node.op.destroy_map.values() for i in group}
-
-    def run(self, values: Values) -> None:
-        for variable in self.node.inputs:
-            value = on_host(variable, _fetch(variable, values))
-            # Stages do not keep the order on which PyTensor based its in-place ops.
-            is_at_risk = variable in self.destroyed and isinstance(value, np.ndarray)
-            self.cells[variable][0] = value.copy() if is_at_risk else value
-        try:
-            self.thunk()
-            values.update((v, self.cells[v][0]) for v in self.node.outputs)
-        except Exception as error:
-            name_culprit(error, [self.node])
-            raise
-        finally:
-            for cell in self.cells.values():
-                cell[0] = None
 
 
 class Nested:
@@ -101,7 +71,7 @@ class Nested:
         self.node, self.runners = node, [Runner(graph, settings) for graph in graphs]
 
     def run(self, values: Values) -> None:
-        arguments = [on_host(v, _fetch(v, values)) for v in self.node.inputs]
+        arguments = [on_host(v, fetch(v, values)) for v in self.node.inputs]
         is_false = len(self.runners) == 2 and not arguments.pop(0)
         results = self.runners[is_false].run(arguments)
         # An inner graph may return its inputs, but the node promises arrays of its own.
@@ -122,40 +92,53 @@ class Segment:
         made = {v for node in nodes for v in node.outputs}
         used = dict.fromkeys([*(v for node in nodes for v in node.inputs), *outputs])
         self.inputs = [v for v in used if v not in made and not isinstance(v, Constant)]
+        self._types = {v: (np.dtype(v.type.dtype), v.type.ndim) for v in self.inputs}
         self.modules: dict[tuple[Operand, ...], Module] = {}
         self.latest: Module | None = None
         self.parts: list[Stage] = []  # What has taken this segment's place.
         self._row_dims: list[str | None] | None = None
 
     def run(self, values: Values) -> None:
-        if self.parts:
-            return _run_all(self.parts, values)
-        arguments = [self._argument(v, values[v]) for v in self.inputs]
-        try:
-            module = self._module(tuple(map(self._operand, self.inputs, arguments)))
-        except Stuck as stuck:
-            node, reason = stuck.node, stuck.reason
-        else:
-            if self.latest is not None and self.latest is not module:
-                self.latest.release_data()
-            self.latest = module
-            return values.update(zip(self.outputs, module(arguments), strict=True))
-        # If the operands are at fault, the node's own `perform` raises the error that PyTensor's
-        # users expect, and this segment stays as it is.
-        parts = self._way_around(node, values)
+        while not self.parts:
+            arguments = [self._argument(v, values[v]) for v in self.inputs]
+            try:
+                module = self._module(tuple(map(self._operand, self.inputs, arguments)))
+                if self.latest is not None and self.latest is not module:
+                    self.latest.release_data()
+                self.latest = module
+                return values.update(zip(self.outputs, module(arguments), strict=True))
+            except Stuck as caught:
+                stuck = caught
+            except Outdated as outdated:
+                if isinstance(outdated, Declined):
+                    report_fallback(self.settings, outdated.node, f" ({outdated.reason})")
+                    self.settings.callbacks.declined.add(outdated.node)
+                self.modules.clear()
+                continue
+            return self._run_in_parts(stuck, values)
+        _run_all(self.parts, values)
+
+    def _run_in_parts(self, stuck: Stuck, values: Values) -> None:
+        """If the operands are at fault, the node's own `perform` raises the error that PyTensor's
+        users expect. This segment then stays as it is, as it does if a guess was at fault."""
+        parts, corrections = (
+            self._way_around(stuck.node, values),
+            self.settings.callbacks.corrections,
+        )
         _run_all(parts, values)
-        if isinstance(parts[0], Performed):
-            report_fallback(self.settings, node, f" ({reason})")
-        self.parts = parts
+        if isinstance(parts[0], Performed) and not any(untranslatable(stuck.node)):
+            report_fallback(self.settings, stuck.node, f" ({stuck.reason})")
+        if self.settings.callbacks.corrections == corrections:
+            self.parts = parts
 
     def _argument(self, variable: Variable, value: Any) -> Any:
         if isinstance(value, _native.Array) and variable not in self.pinned:
             return value if self.settings.device != "cpu" else np.asarray(value)
-        array = np.asarray(value)
-        if array.dtype != variable.type.dtype:
-            array = array.astype(variable.type.dtype, casting="same_kind")
-        if array.ndim != variable.type.ndim:
-            raise TypeError(f"{variable} must have {variable.type.ndim} axes, not {array.ndim}")
+        array, (dtype, rank) = np.asarray(value), self._types[variable]
+        if array.dtype != dtype:
+            array = array.astype(dtype, casting="same_kind")
+        if array.ndim != rank:
+            raise TypeError(f"{variable} must have {rank} axes, not {array.ndim}")
         return array
 
     def _operand(self, variable: Variable, array: Any) -> Operand:
@@ -180,7 +163,7 @@ class Segment:
         described = dict(zip(self.inputs, operands, strict=True))
         device, resident = self.settings.device, self.settings.resident
         module = self.modules[operands] = Module(
-            self.nodes, described, self.outputs, device, resident
+            self.nodes, described, self.outputs, device, resident, self.settings.callbacks
         )
         return module
 
@@ -206,7 +189,7 @@ class Segment:
                 if obstacle := _obstacle(operand, count):
                     _log_static_rows(f"{variable} {obstacle}")
                     return ()
-                operand = replace(operand, shape=(dim, *operand.shape[1:]), is_fixed=False)
+                operand = operand._replace(shape=(dim, *operand.shape[1:]), is_fixed=False)
             general.append(operand)
         return tuple(general)
 
@@ -277,28 +260,30 @@ def _shape_arithmetic(nodes: Iterable[Node]) -> frozenset[Variable]:
     return frozenset(found)
 
 
-def _host_stage(node: Node, culprits: list[Node], settings: Settings) -> Stage:
-    if isinstance(node.op, OpFromGraph | LazyIfElse):
+def _host_stage(node: Node, settings: Settings) -> Stage | None:
+    """None for a node that can be part of a module. Reports all that will run in Python."""
+    culprits = dict(untranslatable(node))
+    is_hosted = not all(culprits.values())
+    if is_hosted and isinstance(node.op, OpFromGraph | LazyIfElse):
         return Nested(node, settings)
     # Drawing with NumPy's generators is what keeps seeded results the same as in other modes.
-    if culprits != [node] or not any(isinstance(v.type, RandomType) for v in node.inputs):
-        culprit = culprits[0]
+    is_draw = any(map(is_generator, (*node.inputs, *node.outputs)))
+    if [*culprits] == [node] and (is_draw or only_repacks(node)):
+        return Performed(node)
+    for culprit in [next(n for n in culprits if not culprits[n])] if is_hosted else culprits:
         dtypes = {str(v.type) for v in (*culprit.inputs, *culprit.outputs) if not is_array(v)}
-        reason = f" on {', '.join(sorted(dtypes))}" if dtypes else ""
-        reason += "" if culprit is node else f" inside {node.op}"
-        report_fallback(settings, culprit, reason)
-    return Performed(node)
+        reason = f" on {', '.join(sorted(dtypes))}" if dtypes and is_hosted else ""
+        report_fallback(
+            settings, culprit, reason + ("" if culprit is node else f" inside {node.op}")
+        )
+    return Performed(node) if is_hosted else None
 
 
 class Runner:
     def __init__(self, fgraph: Any, settings: Settings) -> None:
         self.inputs, self.outputs = list(fgraph.inputs), list(fgraph.outputs)
-        nodes = fgraph.toposort()
-        hosted = {
-            node: _host_stage(node, culprits, settings)
-            for node in nodes
-            if (culprits := list(untranslatable(node)))
-        }
+        nodes = [each for node in fgraph.toposort() for each in with_keys(node)]
+        hosted = {node: stage for node in nodes if (stage := _host_stage(node, settings))}
         if not hosted and self.outputs and all(map(is_array, self.outputs)):
             whole = Segment(nodes, self.outputs, settings, frozenset())
             used = set(whole.inputs)
@@ -320,7 +305,7 @@ class Runner:
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         values = dict(zip(self.inputs, arguments, strict=True))
         _run_all(self.stages, values)
-        return [_fetch(variable, values) for variable in self.outputs]
+        return [fetch(variable, values) for variable in self.outputs]
 
     def segments(self) -> list[Segment]:
         """In order, with those of inner graphs."""

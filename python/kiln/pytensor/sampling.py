@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,20 @@ from pytensor import config
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import graph_inputs
+from pytensor.xtensor.type import XTensorType, as_xtensor
 from threadpoolctl import threadpool_limits
 
 from kiln import _native
 from kiln.pytensor import patches
 from kiln.pytensor.failures import ValueChecks
 
-_DEFAULT_CHAINS = 4  # The most that PyMC runs at a time, unless it is told otherwise.
 _MOST_STARTS = 500  # As many as nutpie tries.
+
+
+def _as_constant(shared: Any) -> Any:
+    value = shared.get_value()
+    kind = shared.type.clone(shape=value.shape)
+    return kind.make_constant(value, name=shared.name)
 
 
 class _OfPoint:
@@ -37,12 +44,14 @@ class _OfPoint:
         size = sum(part.size for part in point.values())
         flat, start = pt.tensor("point", shape=(size,), dtype="float64"), 0
         swaps = {
-            v: v.type.filter_variable(pt.constant(v.get_value()))
+            v: _as_constant(v)
             for v in graph_inputs(outputs)
-            if isinstance(v, SharedVariable) and isinstance(v.type, pt.TensorType)
+            if isinstance(v, SharedVariable) and isinstance(v.type, pt.TensorType | XTensorType)
         }
         for variable, part in point.items():
             piece = flat[start : start + part.size].reshape(part.shape).astype(variable.dtype)
+            if isinstance(variable.type, XTensorType):
+                piece = as_xtensor(piece, dims=variable.type.dims)
             swaps[variable], start = variable.type.filter_variable(piece), start + part.size
         outputs = graph_replace(list(outputs), swaps, strict=False)
         self._function = pm.compile([flat], outputs, mode=mode, on_unused_input="ignore")
@@ -102,6 +111,7 @@ def _passing_point(functions: Sequence[_OfPoint], start: Callable[[int], Any]) -
         try:
             for function in functions:
                 function(point)
+                function(point)  # A first call may be in parts, to learn the shapes of users' ops.
             return point
         except Exception as error:
             if not function.checks.explain(error):
@@ -112,14 +122,28 @@ def _passing_point(functions: Sequence[_OfPoint], start: Callable[[int], Any]) -
 
 
 def _flat(variables: Sequence[Any]) -> Any:
-    return pt.concatenate([pt.as_tensor(v).ravel().astype("float64") for v in variables])
+    return pt.concatenate([_unlabelled(v).ravel().astype("float64") for v in variables])
 
 
-def _starts(model: pm.Model, overrides: Any) -> Callable[[int], dict[str, Any]]:
-    """Called a few times, so Python's mode is quicker than compiling."""
+def _unlabelled(variable: Any) -> Any:
+    return variable.values if isinstance(variable.type, XTensorType) else pt.as_tensor(variable)
+
+
+def _starts(
+    model: pm.Model,
+    initial_points: Any = None,
+    jitter_rvs: Any = None,
+    default_initialization_strategy: str = "support_point",
+) -> Callable[[int], dict[str, Any]]:
+    """The arguments are nutpie's. For a few calls, Python's mode is quicker than compiling."""
+    if jitter_rvs is None and default_initialization_strategy == "support_point":
+        jitter_rvs = set(model.free_RVs)
     with config.change_flags(mode="FAST_COMPILE"):
         draw = make_initial_point_fn(
-            model=model, overrides=overrides, jitter_rvs=set(model.free_RVs)
+            model=model,
+            overrides=initial_points,
+            jitter_rvs=jitter_rvs,
+            default_strategy=default_initialization_strategy,
         )
     lock = threading.Lock()
 
@@ -130,12 +154,20 @@ def _starts(model: pm.Model, overrides: Any) -> Callable[[int], dict[str, Any]]:
     return start
 
 
-def compile_model(
-    model: pm.Model, mode: Any, var_names: Sequence[str] | None = None, initial_points: Any = None
-) -> Any:
-    """What `nutpie.sample` takes."""
-    free, start = model.value_vars, _starts(model, initial_points)
-    first = start(0)
+@dataclass(frozen=True)
+class Posterior:
+    """A model as any sampler sees it: functions of one flat vector, which have been called once."""
+
+    density: _OfPoint  # The log-density and its gradient.
+    expansion: _OfPoint  # The variables of the trace, flat and joined.
+    shapes: dict[str, tuple[int, ...]]  # Of those, in order.
+    start: Callable[[int], Any]  # From a seed to a starting point.
+    size: int
+
+
+def posterior_of(model: pm.Model, mode: Any, var_names: Any = None, **starting: Any) -> Posterior:
+    free, draw = model.value_vars, _starts(model, **starting)
+    first = draw(0)
     point = {variable: np.asarray(first[variable.name]) for variable in free}
     kept = free + [
         v
@@ -146,30 +178,53 @@ def compile_model(
     with model:
         density = _OfPoint([value.astype("float64"), _flat(pt.grad(value, free))], point, mode)
         expansion = _OfPoint([_flat(kept)], point, mode)
-        shapes = _OfPoint([pt.concatenate([pt.shape(v) for v in kept])], point, "FAST_COMPILE")
-    example = _passing_point([density, expansion], lambda seed: _joined(start(seed), free))
-    lengths = iter(shapes(example)[0].tolist())
-    shape_of = {v.name: tuple(next(lengths) for _ in range(v.ndim)) for v in kept}
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shape_of.values()])
-    run = _Run(density, expansion, int(ends[-1]))
+
+    def start(seed: int) -> Any:
+        return _joined(draw(seed), free)
+
+    example = _passing_point([density, expansion], start)
+    shapes = {v.name: point[v].shape if v in point else v.type.shape for v in kept}
+    if unknown := [v for v in kept if None in shapes[v.name]]:
+        with model:
+            lengths = _OfPoint([_unlabelled(v).shape for v in unknown], point, "FAST_COMPILE")
+        shapes |= {
+            v.name: tuple(n.tolist()) for v, n in zip(unknown, lengths(example), strict=True)
+        }
+    return Posterior(density, expansion, shapes, start, example.size)
+
+
+def compile_model(
+    model: pm.Model,
+    mode: Any,
+    freeze_model: bool | None = None,
+    gradient_backend: str = "pytensor",
+    **options: Any,
+) -> Any:
+    """What `nutpie.sample` takes, from what nutpie's compiler takes. The data are always frozen."""
+    if gradient_backend != "pytensor":
+        raise ValueError(f"Kiln takes its gradients from PyTensor, not from {gradient_backend!r}")
+    posterior = posterior_of(model, mode, **options)
+    shapes = posterior.shapes
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
+    run = _Run(posterior.density, posterior.expansion, int(ends[-1]))
 
     def expand(x: Any) -> dict[str, Any]:
-        pieces = zip(shape_of, np.split(run.expand(x)[0], ends[:-1]), strict=True)
-        return {name: piece.reshape(shape_of[name]) for name, piece in pieces}
+        pieces = zip(shapes, np.split(run.expand(x)[0], ends[:-1]), strict=True)
+        return {name: piece.reshape(shapes[name]) for name, piece in pieces}
 
     public = from_pyfunc(
-        example.size,
+        posterior.size,
         lambda: run.log_density,
         lambda *seeds: expand,
-        [np.dtype("float64")] * len(kept),
-        list(shape_of.values()),
-        list(shape_of),
-        coords=_coordinates(model),
-        dims={k: dims for k, dims in model.named_vars_to_dims.items() if None not in dims},
-        make_initial_point_fn=lambda seed: _joined(start(seed), free),
-        reparameterized_names=[v.name for v in free if v.name not in model.named_vars],
+        [np.dtype("float64")] * len(shapes),
+        list(shapes.values()),
+        list(shapes),
+        coords=_coordinates(model, shapes),
+        dims=_dims(model, shapes),
+        make_initial_point_fn=posterior.start,
+        reparameterized_names=[v.name for v in model.value_vars if v.name not in model.named_vars],
     )
-    callbacks = density.callback(run.log_density), expansion.callback(run.expand)
+    callbacks = run.density.callback(run.log_density), run.expansion.callback(run.expand)
     native = None if None in callbacks else callbacks
     return patches.nutpie_model(public, native, run.expanded_size, run.check)
 
@@ -178,18 +233,27 @@ def _joined(point: dict[str, Any], variables: Sequence[Any]) -> Any:
     return np.concatenate([np.ravel(point[v.name]) for v in variables], dtype=np.float64)
 
 
-def _coordinates(model: pm.Model) -> dict[str, Any]:
-    return {
-        name: pandas.Index(
-            range(model.dim_lengths[name].eval(mode="FAST_COMPILE")) if labels is None else labels
-        )
-        for name, labels in model.coords.items()
+def _coordinates(model: pm.Model, shapes: dict[str, Any]) -> dict[str, Any]:
+    """With nutpie's labels for the flat vector."""
+    labels = {
+        name: range(model.dim_lengths[name].eval(mode="FAST_COMPILE")) if given is None else given
+        for name, given in model.coords.items()
     }
+    labels["unconstrained_parameter"] = [
+        f"{v.name}_{'.'.join(map(str, index))}" if index else v.name
+        for v in model.value_vars
+        for index in np.ndindex(shapes[v.name])
+    ]
+    return {name: pandas.Index(each) for name, each in labels.items()}
 
 
-def _running_chains(options: dict[str, Any]) -> int:
-    cores: int = options.get("cores") or min(_DEFAULT_CHAINS, _native.thread_count())
-    return min(cores, options.get("chains") or cores)
+def _dims(model: pm.Model, shapes: dict[str, Any]) -> dict[str, Any]:
+    """A transformed variable has those of its original, if it has that shape."""
+    dims = {name: each for name, each in model.named_vars_to_dims.items() if None not in each}
+    for original, value in model.rvs_to_values.items():
+        if original.name in dims and shapes.get(value.name, 0) == shapes.get(original.name):
+            dims[value.name] = dims[original.name]
+    return dims
 
 
 @contextlib.contextmanager
@@ -202,25 +266,6 @@ def _leaving_cores(running: int) -> Iterator[None]:
         yield
     finally:
         _native.set_thread_count(threads)
-
-
-def _blas_threads(options: dict[str, Any], running: int) -> int | None:
-    """How many each chain may use. PyMC's `blas_cores` is the number for all of them together."""
-    total = options.get("blas_cores", None if running == 1 else running)
-    if total == "auto":
-        total = options.get("cores") or running
-    if total is not None and not isinstance(total, int):
-        raise ValueError(f"`blas_cores` must be a whole number, 'auto' or None, not {total!r}")
-    return None if total is None else max(1, total // running)
-
-
-def _check_options(options: dict[str, Any]) -> None:
-    for name in ("nuts_sampler", "compile_kwargs"):
-        if name in options:
-            raise TypeError(
-                f"kiln.pytensor.sample does not take `{name}`: it always runs nutpie on Kiln. "
-                "To choose, call pm.sample"
-            )
 
 
 def _start_report(model: pm.Model, mode: Any, initial_points: Any) -> str:
@@ -238,15 +283,17 @@ def _start_report(model: pm.Model, mode: Any, initial_points: Any) -> str:
     )
 
 
-def sample(mode: Any, *args: Any, **options: Any) -> Any:
-    _check_options(options)
-    running, limits = _running_chains(options), contextlib.ExitStack()
+def sample(by_nutpie: Callable[..., Any], mode: Any, blas_cores: Any, **options: Any) -> Any:
+    """`by_nutpie` is PyMC's own call of nutpie, and `options` are its arguments."""
+    patches.patch_nutpie()
+    running, limits = min(options["cores"], options["chains"]), contextlib.ExitStack()
     # PyMC sets no limit where it would fork, and none on a library that is loaded later.
-    blas_threads, options["blas_cores"] = _blas_threads(options, running), None
+    if blas_cores == "auto":
+        blas_cores = None if running == 1 else running
 
     def limit_blas() -> None:
-        if blas_threads is not None:
-            limits.enter_context(threadpool_limits(blas_threads, "blas"))
+        if blas_cores is not None:
+            limits.enter_context(threadpool_limits(max(1, blas_cores // running), "blas"))
 
     def compile_for_kiln(model: pm.Model, **settings: Any) -> Any:
         limit_blas()
@@ -254,20 +301,11 @@ def sample(mode: Any, *args: Any, **options: Any) -> Any:
         limit_blas()
         return compiled
 
-    keywords = {"mode": mode, "kiln": compile_for_kiln}
+    options["compile_kwargs"] = options["compile_kwargs"] | {"kiln": compile_for_kiln}
     try:
         with _leaving_cores(running), limits:
-            return pm.sample(*args, nuts_sampler="nutpie", compile_kwargs=keywords, **options)
-    except ValueError as error:
-        if "requires all variables to be differentiable" not in str(error):
-            raise
-        raise ValueError(
-            "kiln.pytensor.sample runs NUTS alone, so every free variable must be continuous, with "
-            "a gradient and no other `step`. For this model, call kiln.pytensor.set_default() and "
-            "then pm.sample()"
-        ) from None
+            return by_nutpie(**options)
     except RuntimeError as error:
         if "All initialization points failed" in str(error):
-            model = pm.modelcontext(options.get("model"))
-            error.add_note(_start_report(model, mode, options.get("initvals")))
+            error.add_note(_start_report(options["model"], mode, options["initvals"]))
         raise

@@ -14,30 +14,8 @@ from pytensor.graph.op import Op
 
 import kiln
 from kiln import _native
-from kiln._tracing.trace import Trace
-from kiln._tracing.tracer import Tracer
 from kiln.pytensor.builder import Builder, Node, Term, never, translates
-
-
-def _listed(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, tuple | list) else [results]
-
-
-class _GuestTrace(Trace):
-    """Records into a builder's graph, and leaves the origins of the nodes to the builder."""
-
-    def __init__(self, b: Builder) -> None:
-        super().__init__(b.graph, Tracer, b.device, embeds=True)
-
-    def locate(self, position: tuple[str, int] | None = None) -> None:
-        pass
-
-    def state(self, state: Any) -> Any:
-        raise TypeError("a PyTensor op cannot use a kiln.State: pass a shared variable instead")
-
-    def run(self, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
-        with self.activate():
-            return [self.array(item).value for item in _listed(function(*self.wrap(values)))]
+from kiln.pytensor.guest import GuestTrace, listed
 
 
 @dataclass(frozen=True)
@@ -52,7 +30,7 @@ class _Pullback:
         count = len(operands) - len(self.results)
 
         def weighted(*arguments: Any) -> Any:
-            results = _listed(self.function(*arguments))
+            results = listed(self.function(*arguments))
             pairs = zip(self.results, operands[count:], strict=True)
             return sum(np.sum(results[position] * cotangent) for position, cotangent in pairs)
 
@@ -84,7 +62,7 @@ class KilnOp(Op):
             shape = [b.graph.dim(f"n{i}_{axis}") if n is None else n for axis, n in lengths]
             values.append(b.graph.input(f"in{i}", np.dtype(variable.type.dtype), shape))
         try:
-            results = _GuestTrace(b).run(self.function, values)
+            results = GuestTrace(b, embeds=True).run(self.function, values)
         except (TypeError, ValueError) as error:
             error.add_note("If the function needs to know its lengths, give as_op `output_types`.")
             raise
@@ -99,7 +77,7 @@ class KilnOp(Op):
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
         # The function may write its arguments, which are not the op's to change.
-        results = _listed(self._jitted(*map(np.array, inputs)))
+        results = listed(self._jitted(*map(np.array, inputs)))
         for variable, cell, result in zip(node.outputs, output_storage, results, strict=True):
             cell[0] = np.asarray(result, variable.type.dtype)
 
@@ -136,7 +114,7 @@ def as_op(function: Callable[..., Any], output_types: Sequence[Any] | None = Non
 
 @translates(KilnOp, folds=never)
 def _trace(b: Builder, node: Node, *terms: Term) -> Term:
-    results = _GuestTrace(b).run(node.op.function, [*map(b.value, terms)])
+    results = GuestTrace(b, embeds=True).run(node.op.function, [*map(b.value, terms)])
     for variable, result in zip(node.outputs, results, strict=True):
         if result.ndim != variable.type.ndim:
             raise TypeError(f"{node.op} gave {result}, but its output type is {variable.type}")

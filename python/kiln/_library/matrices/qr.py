@@ -98,3 +98,18 @@ def _slopes(primals: Any, tangents: Any) -> Any:
 
 def qr(a: Any, is_complete: bool = False) -> Any:
     return _as_factors_of(a, *constant(_factors(constant(a), is_complete)))
+
+
+def column_order(a: Any) -> Any:
+    """Of one matrix, for a factorisation with pivoting: each time, the longest that is left."""
+    own = arange(a.shape[1])
+
+    def step(k: Any, state: Any) -> Any:
+        columns, factors, order = state
+        rest = where(arange(a.shape[0]) >= k, columns, 0)
+        best = np.argmax(where(own < k, -1, np.sum(abs(rest / scale_of(rest)) ** 2, 1)))
+        places = where(own == k, best, where(own == best, k, own))
+        return *_reflect_column(k, (columns[places], factors)), order[places]
+
+    count = min(a.shape)
+    return count_up(count, step, (a.T, zeros((count,), a.dtype), own))[2] if count else own

@@ -104,9 +104,12 @@ _IN_DOUBLES: dict[str, Function] = {
     **{name: getattr(gamma, name) for name in "gamma rgamma gammasgn beta binom poch".split()},
     **{
         name: getattr(integrals, name)
-        for name in "exp1 expi expn dawsn spence voigt_profile".split()
+        for name in "exp1 expi expn dawsn spence voigt_profile owens_t".split()
     },
-    **{name: getattr(inverses, name) for name in "gammaincinv gammainccinv betaincinv".split()},
+    **{
+        name: getattr(inverses, name)
+        for name in "gammaincinv gammainccinv betaincinv ndtri_exp".split()
+    },
     "hyp1f1": hypergeometric.hyp1f1,
     "hyp2f1": hypergeometric.hyp2f1,
     "yn": lambda n, x: bessel.yv(np.trunc(n), x),

@@ -173,3 +173,24 @@ def complete_elliptic(m: Any, complement: Any) -> tuple[Any, Any]:
         a, b, loss = (a + b) / 2, np.sqrt(a * b), loss + 2.0**k * gap * gap
     first = select((complement == 0, np.inf), (complement == np.inf, 0), np.pi / (a + b))
     return first, select((complement == 0, 1), (complement == np.inf, np.inf), first * (1 - loss))
+
+
+def _owens_integral(h: Any, a: Any) -> Any:
+    """For `a` from 0 to 1, by half of a Gauss-Legendre rule. Past 9 / h nothing is left."""
+    reach, total = np.minimum(a, 9 / h), 0.0
+    for node, weight in np.transpose(np.polynomial.legendre.leggauss(48))[24:].tolist():
+        square = (reach * node) ** 2
+        total = total + weight * np.exp(-0.5 * np.minimum(h, 40) ** 2 * square) / (1 + square)
+    return total * reach * np.exp(-h * h / 2) / (2 * np.pi)
+
+
+@with_slopes(
+    lambda _, h, a: -np.exp(-h * h / 2) * call("erf", a * h / 2**0.5) / (8 * np.pi) ** 0.5,
+    lambda _, h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * np.pi * (1 + a * a)),
+)
+def owens_t(h: Any, a: Any) -> Any:
+    h, slope = abs(h), abs(a)
+    far = where(h == 0, 0, slope * h)
+    found = _owens_integral(where(slope > 1, far, h), np.minimum(slope, 1 / slope))
+    first, second = call("ndtr", -h), call("ndtr", -far)
+    return np.sign(a) * where(slope > 1, (first + second) / 2 - first * second - found, found)

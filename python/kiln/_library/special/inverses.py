@@ -1,4 +1,4 @@
-"""The inverses of the incomplete gamma and beta functions.
+"""The inverses of the incomplete gamma and beta functions, and of `log_ndtr`.
 
 In log(x) or logit(x), the logarithms of both tails are concave. So Newton's method converges from
 anywhere, provided that it steps back where a tail underflows.
@@ -101,3 +101,14 @@ def _beta_quantile_slope(name: str) -> Function:
 )
 def betaincinv(a: Any, b: Any, p: Any) -> Any:
     return _beta_quantile(a, b, p)
+
+
+@with_slopes(lambda x, _: (np.pi / 2) ** 0.5 * call("erfcx", -x / 2**0.5))
+def ndtri_exp(y: Any) -> Any:
+    """Where exp(y) would underflow, Newton's method mends the asymptotic form."""
+    is_upper = y > -0.5
+    near = call("ndtri", where(is_upper, -np.expm1(y), np.exp(y)))
+    far = -(2**0.5) * np.sqrt(-y - (np.log(-y) + np.log(4 * np.pi)) / 2)
+    for _ in range(2):
+        far = far + where(y < -1e15, 0, (call("log_ndtr", far) - y) / (far + 1 / far))
+    return select((y == -np.inf, y), (y < -700, far), (is_upper, -near), near)

@@ -1,5 +1,7 @@
 """The rules that translate PyTensor's ops. Importing a module registers its rules."""
 
-from kiln.pytensor.ops import control, elementwise, indexing, linalg, reductions, scan, shapes
+import importlib
+import pkgutil
 
-__all__ = ["control", "elementwise", "indexing", "linalg", "reductions", "scan", "shapes"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -2,14 +2,25 @@
 
 from typing import Any
 
+import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse, LazyIfElse
 from pytensor.graph.basic import Apply
+from pytensor.printing import Print
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 
-from kiln.pytensor.builder import Builder, Node, Term, is_known, never, rule_of, translates
+from kiln.pytensor.builder import (
+    Builder,
+    Node,
+    Term,
+    as_declared,
+    is_known,
+    never,
+    rule_of,
+    translates,
+)
 from kiln.pytensor.ops.shapes import product
 
 
@@ -18,6 +29,17 @@ def _check(b: Builder, node: Node, x: Term, *conditions: Term) -> Term:
     for condition in conditions:
         x = b.check(x, condition, node.op.exc_type, node.op.msg)
     return x
+
+
+@translates(Print, folds=never)
+def _print(b: Builder, node: Node, x: Term) -> Term:
+    def show(array: Any) -> list[Any]:
+        node.op.global_fn(node.op, as_declared(node.inputs[0], np.asarray(array)))
+        return [np.asarray(True)]
+
+    b.has_callbacks = True
+    [is_shown] = b.graph.callback(show, [b.value(x)], [(np.dtype(bool), ())])
+    return b.call("check", b.value(x), is_shown, "Print")
 
 
 @translates(OpFromGraph, inner=lambda op: op.fgraph.toposort(), folds=never)

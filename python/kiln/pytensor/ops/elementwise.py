@@ -1,6 +1,5 @@
 """Scalar ops, and Elemwise, which applies one to arrays. A scalar op's rule takes either."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -11,8 +10,12 @@ import pytensor.scalar.math as special
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.elemwise import Elemwise
 
+from kiln._library.common import as_array
+from kiln._library.loops import for_each_element, repeat_while
 from kiln._native import Value
+from kiln._tracing.trace import current
 from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, never, rule_of, translates
+from kiln.pytensor.guest import traced
 
 # Kiln's name for each op that works in the dtype of its result.
 _FUNCTIONS = {
@@ -125,22 +128,6 @@ def _round_away(b: Builder, node: Node, x: Term) -> Term:
     return b.call("where", goes_out, b.operator("+", whole, b.call("sign", x)), whole)
 
 
-@translates(special.Erfcinv)
-def _erfcinv(b: Builder, node: Node, x: Term) -> Term:
-    half = b.operator("*", b.value(x, "float64"), 0.5)
-    return b.operator("*", b.call("ndtri", half), -math.sqrt(0.5))
-
-
-@translates(special.Gamma)
-def _gamma(b: Builder, node: Node, x: Term) -> Term:
-    x = b.value(x, "float64")
-    floor, magnitude = b.call("floor", x), b.call("exp", b.call("gammaln", x))
-    is_odd = b.operator("==", b.operator("%", floor, 2.0), 1.0)
-    left = b.call("where", is_odd, b.operator("-", magnitude), magnitude)
-    left = b.call("where", b.operator("==", floor, x), math.nan, left)
-    return b.call("where", b.operator("<", x, 0.0), left, b.call("copysign", magnitude, x))
-
-
 def _inner_nodes(op: Any) -> Any:
     return op.fgraph.toposort()
 
@@ -153,31 +140,25 @@ def _composite(b: Builder, node: Node, *terms: Term) -> Term:
 
 @translates(ScalarLoop, inner=_inner_nodes, folds=never)
 def _scalar_loop(b: Builder, node: Node, *terms: Term) -> Term:
-    """All the elements step together, and each keeps its values once it has stopped."""
+    """Each element has a loop of its own."""
     op = getattr(node.op, "scalar_op", node.op)
-    steps, *operands = broadcast(b, *terms)
     count = len(op.fgraph.outputs) - op.is_while
+
+    @for_each_element
+    def run(steps: Any, *operands: Any) -> Any:
+        def advance(_: Any, state: Any) -> Any:
+            new = b.inline(op.fgraph, [x.value for x in (*state[:count], *operands[count:])])
+            pairs = zip([*new, np.False_], state, strict=False)
+            return current().wrap(tuple(b.value(after, before.dtype) for after, before in pairs))
+
+        start = *operands[:count], as_array(False)
+        return repeat_while(lambda state: ~state[-1], advance, start, steps)[: len(node.outputs)]
+
+    steps = b.value(terms[0])
     if not op.is_while:
         message = "ScalarLoop does not have a termination condition."
         steps = b.check(steps, b.operator(">=", steps, 0), ValueError, message)
-
-    def is_running(state: Any) -> Any:
-        return b.operator("&", b.operator("<", state[0], steps), b.operator("~", state[1]))
-
-    def advance(state: Any) -> Any:
-        step, done, *old = state
-        new = b.inline(op.fgraph, [*old, *operands[count:]])
-        stop = new.pop() if op.is_while else done
-        running = is_running(state)
-        kept = [
-            b.call("where", running, b.value(after, before.dtype), before)
-            for before, after in zip([done, *old], [stop, *new], strict=True)
-        ]
-        return b.operator("+", step, 1), *kept
-
-    start = np.int64(0), b.call("zeros_like", steps, np.bool_), *operands[:count]
-    _, done, *last = b.call("while_loop", lambda s: b.call("any", is_running(s)), advance, start)
-    return (*last, done) if op.is_while else tuple(last)
+    return traced(b, run, steps, *terms[1:])
 
 
 def _scalar_rule(op: Any) -> Rule:
@@ -191,6 +172,7 @@ def _scalar_rule(op: Any) -> Rule:
     accepts=lambda op: rule_of(op.scalar_op) is not None,
     inner=lambda op: _scalar_rule(op).inner(op.scalar_op),
     folds=lambda op: _scalar_rule(op).folds(op.scalar_op),
+    declines=lambda op: _scalar_rule(op).declines(op.scalar_op),
 )
 def _elemwise(b: Builder, node: Node, *terms: Term) -> Term:
     operands = b.aligned(node, terms, node.outputs[0].type.ndim)

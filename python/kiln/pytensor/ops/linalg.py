@@ -16,10 +16,14 @@ from pytensor.tensor.linalg.summary import Det, SLogDet
 from pytensor.tensor.math import Dot
 from pytensor.tensor.signal.conv import Convolve1d
 
+from kiln._library.common import where
+from kiln._library.loops import over_rows
+from kiln._library.matrices import tridiagonal
 from kiln.pytensor.builder import Builder, Node, Term, translates
+from kiln.pytensor.guest import traced
 
 _SYMMETRIC = ("sym", "her", "pos")
-_BANDS = {"diagonal": (0, 0), "tridiagonal": (-1, 1)}
+_BANDS = {"diagonal": 0, "tridiagonal": 1}
 
 
 def _operands(b: Builder, node: Node, *terms: Term) -> list[Any]:
@@ -79,6 +83,22 @@ def _solve_factored(b: Builder, lower: Any, columns: Any) -> Any:
     return b.call("solve_triangular", _flipped(b, lower), half, lower=False)
 
 
+def _solve_bands(a: Any, columns: Any, width: int) -> Any:
+    """In time that is linear in the rows. A singular matrix gives NaN, as any other does."""
+
+    def of_one(a: Any, columns: Any) -> Any:
+        bands = (where(abs(k) <= width, np.diagonal(a, k), 0) for k in (-1, 0, 1))
+        factors = tridiagonal.factor(*bands)
+        x = tridiagonal.solve(*factors, columns, transposed=False)
+        return where(np.any(factors[1] == 0), np.nan, x)
+
+    if a.shape[-1] != a.shape[-2] or a.shape[-1] != columns.shape[-2]:
+        raise ValueError("the matrix must be square, with a column for each row of b")
+    batch = np.broadcast_arrays(a[..., :1, :1], columns[..., :1, :1])[0].shape[:-2]
+    spread = (np.broadcast_to(m, (*batch, *m.shape[-2:])) for m in (a, columns))
+    return over_rows(of_one, len(batch), *spread) if a.shape[-1] else columns
+
+
 def _solve_columns(b: Builder, op: Any, a: Any, columns: Any) -> Any:
     if isinstance(op, SolveTriangular):
         return b.call(
@@ -87,9 +107,8 @@ def _solve_columns(b: Builder, op: Any, a: Any, columns: Any) -> Any:
     if isinstance(op, CholeskySolve):
         return _solve_factored(b, a if op.lower else _flipped(b, a), columns)
     if op.assume_a in _BANDS:
-        below, above = _BANDS[op.assume_a]
-        a = b.call("triu", b.call("tril", a, above), below)
-    elif op.assume_a in _SYMMETRIC:
+        return traced(b, _solve_bands, a, columns, width=_BANDS[op.assume_a])
+    if op.assume_a in _SYMMETRIC:
         a = a if op.lower else _flipped(b, a)
         if op.assume_a == "pos":
             return _solve_factored(b, b.call("cholesky", a), columns)

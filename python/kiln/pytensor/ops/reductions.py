@@ -6,10 +6,11 @@ import numpy as np
 import pytensor.scalar.basic as scalar
 from pytensor.tensor import math
 from pytensor.tensor.elemwise import CAReduce
-from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.extra_ops import CumOp, Unique
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from kiln.pytensor.builder import Builder, Node, Term, translates
+from kiln.pytensor.guest import traced
 from kiln.pytensor.ops.shapes import product
 
 _NUMERIC = {scalar.Add: "sum", scalar.Mul: "prod", scalar.Maximum: "max", scalar.Minimum: "min"}
@@ -72,3 +73,9 @@ def _cumulative(b: Builder, node: Node, x: Term) -> Term:
 @translates(SortOp, ArgSortOp)
 def _sort(b: Builder, node: Node, x: Term) -> Term:
     return b.call("sort" if isinstance(node.op, SortOp) else "argsort", b.value(x), node.op.axis)
+
+
+@translates(Unique)
+def _unique(b: Builder, node: Node, x: Term) -> Term:
+    x = b.call("ravel", b.value(x)) if node.op.axis is None else x
+    return traced(b, "numpy.unique", x, **node.op._props_dict())

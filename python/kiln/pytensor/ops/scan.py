@@ -142,6 +142,7 @@ class _Loop:
         """The number of rows is unknown, so each result is kept in a ring, as PyTensor keeps it."""
         b, steps = self.b, self.b.number(self.steps)
         if steps == 0:
+            self.row_counts = [0] * len(self.row_counts)
             return self.run()
 
         def step(i: Any, windows: Any, states: Any) -> Any:
@@ -190,6 +191,6 @@ class _Loop:
     inner=lambda op: op.fgraph.toposort(),
     folds=never,
 )
-def _scan(b: Builder, node: Node, *terms: Term) -> Term:
+def translate_scan(b: Builder, node: Node, *terms: Term) -> Term:
     loop = _Loop(b, node, list(terms))
     return loop.run_until() if node.op.info.as_while else loop.run()

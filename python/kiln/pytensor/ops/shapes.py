@@ -27,8 +27,9 @@ def product(b: Builder, sizes: Any) -> Size:
 
 
 @translates(DeepCopyOp, TypeCastingOp, ViewOp, extra_ops.CpuContiguous, folds=never)
+@translates("pymc.variational.minibatch_rv.MinibatchRandomVariable", folds=never)
 @translates(basic.TensorFromScalar, basic.ScalarFromTensor, folds=never)
-def _identity(b: Builder, node: Node, x: Term) -> Term:
+def _identity(b: Builder, node: Node, x: Term, *_: Term) -> Term:
     return x
 
 
@@ -189,6 +190,13 @@ def _split(b: Builder, node: Node, x: Term, splits: Term) -> Term:
 @translates(basic.ExtractDiag)
 def _extract_diagonal(b: Builder, node: Node, x: Term) -> Term:
     return b.call("diagonal", b.value(x), node.op.offset, node.op.axis1, node.op.axis2)
+
+
+@translates("pymc.math.BatchedDiag")
+def _batched_diagonal(b: Builder, node: Node, x: Term) -> Term:
+    length = b.shape(x)[1]
+    is_diagonal = b.operator("==", _diagonal_numbers(b, length, length), 0)
+    return b.call("where", is_diagonal, b.index(x, ..., None), False)
 
 
 @translates(extra_ops.Repeat, folds=never)
