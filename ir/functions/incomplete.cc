@@ -18,8 +18,22 @@ constexpr double kLargeShape = 64;
 // d(2m + 1) if `odd`, or else d(2m + 2), as a function of one parameter.
 using Term = std::function<Value(const Value& parameter, const Value& m, bool odd)>;
 
-// 1 / (1 + d(1) / (1 + d(2) / ...)), and if `with_slope` its derivative in `parameter`. NaN where
-// it does not converge. Only the `wanted` elements are waited for.
+// Applies a function of scalars, in float64, so that each element has a loop of its own.
+Value for_each_element(const std::function<Value(const Values&)>& function,
+                       const Values& operands) {
+  if (operands[0].rank() > 0) {
+    const auto of_row = [&](const Values& row) -> Values {
+      return {for_each_element(function, row)};
+    };
+    return vmap(of_row, operands)[0];
+  }
+  Values wide;
+  for (const Value& operand : operands) wide.push_back(operand.astype(DType::F64));
+  return function(wide).astype(operands[0].dtype());
+}
+
+// 1 / (1 + d(1) / (1 + d(2) / ...)), and if `with_slope` its derivative in `parameter`, of scalars.
+// NaN if it does not converge. If it is not `wanted`, it takes no step.
 Values continued_fraction(const Term& term, const Value& parameter, const Value& wanted,
                           bool with_slope) {
   // Two successive numerators and denominators, the newer denominator kept at 1; then their slopes.
@@ -43,25 +57,22 @@ Values continued_fraction(const Term& term, const Value& parameter, const Value&
         now[old] = std::exchange(now[old + 1], now[old + 1] + d * now[old]);
       }
     }
-    const Value scale = now[Bottom];
-    const Value growth = with_slope ? now[Bottom + kSlope] / scale : Value();
+    const Value scale = 1 / now[Bottom];
+    const Value growth = with_slope ? now[Bottom + kSlope] * scale : Value();
     for (size_t i = OldTop; i < now.size(); ++i) {
-      now[i] = i < Count ? now[i] / scale : now[i] / scale - growth * now[i - kSlope];
+      now[i] = i < Count ? now[i] * scale : now[i] * scale - growth * now[i - kSlope];
     }
     Value moved = fabs(now[Top] - before[Top]) > kTolerance * fabs(now[Top]);
     if (with_slope) {
       const Value change = fabs(now[Top + kSlope] - before[Top + kSlope]);
       moved = moved | (change > 16 * kTolerance * (fabs(now[Top + kSlope]) + fabs(now[Top])));
     }
-    // An element stops when it has converged, so that it does not depend on its neighbours.
-    for (size_t i = OldTop; i < now.size(); ++i) now[i] = where(before[Active], now[i], before[i]);
     now[Step] = before[Step] + 1;
-    now[Active] = before[Active] & moved;
+    now[Active] = moved;
     return now;
   };
-  const Values last =
-      while_loop([](const Values& now) { return any(now[Active]) & (now[Step] < kMaxSteps); },
-                 advance, initial);
+  const Values last = while_loop(
+      [](const Values& now) { return now[Active] & (now[Step] < kMaxSteps); }, advance, initial);
   return {where(last[Active], kNaN, last[Top]), with_slope ? last[Top + kSlope] : Value()};
 }
 
@@ -122,17 +133,18 @@ struct BetaFraction {
   Value p, q, x, lack;
 };
 
-}  // namespace
-
-Value incomplete_gamma(const Value& narrow_a, const Value& narrow_x, Part part) {
-  const Value a = narrow_a.astype(DType::F64), x = narrow_x.astype(DType::F64);
+Value gamma_of_one(const Value& a, const Value& x, Part part) {
   const Value is_inside = (a > 0) & (x > 0) & isfinite(a) & isfinite(x);
-  // The fraction is that of the smaller tail.
-  const Value is_lower = x < maximum(a, 0.75);
+  // The fraction is that of the smaller tail, or near the middle the lower's, which is quicker.
+  const Value is_lower = x < maximum(a + minimum(a, 1), 0.75);
+  const Value inverse_x = 1 / x;
   const Term term = [&](const Value& p, const Value& m, bool odd) {
-    const Value lower = odd ? -(p + m) / (p + 2 * m) * x / (p + 2 * m + 1)
-                            : (m + 1) / (p + 2 * m + 1) * x / (p + 2 * m + 2);
-    return where(is_lower, lower, (odd ? m + 1 - p : m + 1) / x);
+    // The two terms of a step share one division. A tiny p would cancel against itself in the
+    // first.
+    const Value first = where(m == 0, 1, p + 2 * m), last = p + 2 * m + 2;
+    const Value shared = x * reciprocal(first * (p + 2 * m + 1) * last);
+    const Value lower = odd ? -where(m == 0, 1, p + m) * last * shared : (m + 1) * first * shared;
+    return where(is_lower, lower, (odd ? m + 1 - p : m + 1) * inverse_x);
   };
   const Value is_normal = a >= kNearlyNormal;
   const Values fraction =
@@ -150,13 +162,11 @@ Value incomplete_gamma(const Value& narrow_a, const Value& narrow_x, Part part) 
   }
   const auto z = [&](const Value& p) { return deviate(x - p, 1 / p, zeros_like(p)); };
   inside = where(is_normal, from_deviate(z, a, part), inside);
-  return where(is_inside, inside, where(is_invalid, kNaN, edge)).astype(narrow_a.dtype());
+  return where(is_inside, inside, where(is_invalid, kNaN, edge));
 }
 
-Value incomplete_beta(const Value& narrow_a, const Value& narrow_b, const Value& narrow_x,
-                      Part part) {
-  const Value a = narrow_a.astype(DType::F64), b = narrow_b.astype(DType::F64);
-  const Value x = narrow_x.astype(DType::F64), total = a + b;
+Value beta_of_one(const Value& a, const Value& b, const Value& x, Part part) {
+  const Value total = a + b;
   const Value is_valid = (a > 0) & (b > 0) & isfinite(total) & (x >= 0) & (x <= 1);
   const Value is_inside = is_valid & (x > 0) & (x < 1);
   // Past the bulk of the distribution, I(a, b, x) is 1 - I(b, a, 1 - x).
@@ -199,7 +209,19 @@ Value incomplete_beta(const Value& narrow_a, const Value& narrow_b, const Value&
     return deviate(beta_excess(first, second, x), 1 / first, 1 / second);
   };
   inside = where(is_normal, from_deviate(z, own, part), inside);
-  return where(is_inside, inside, where(is_valid, edge, kNaN)).astype(narrow_a.dtype());
+  return where(is_inside, inside, where(is_valid, edge, kNaN));
+}
+
+}  // namespace
+
+Value incomplete_gamma(const Value& a, const Value& x, Part part) {
+  return for_each_element([&](const Values& at) { return gamma_of_one(at[0], at[1], part); },
+                          {a, x});
+}
+
+Value incomplete_beta(const Value& a, const Value& b, const Value& x, Part part) {
+  return for_each_element([&](const Values& at) { return beta_of_one(at[0], at[1], at[2], part); },
+                          {a, b, x});
 }
 
 // The exponents of the densities cancel, so they too work in float64. At an end of the range the
