@@ -8,7 +8,7 @@ from libraries import kiln_function
 from run import SETS
 
 sys.path.insert(0, str(Path(__file__).parent / "pymc"))
-from density import MODELS, compile_density, flattened, point_of  # noqa: E402
+from density import GROUPS, compile_density, flattened, point_of  # noqa: E402
 
 
 def main(folder: Path) -> None:
@@ -18,7 +18,7 @@ def main(folder: Path) -> None:
             work = make(1)
             text = kiln_function(work, "cpu").dump(*work.inputs, after="trace")
             (folder / f"{name}.kiln").write_text(text)
-    for name, build in MODELS.items():
+    for name, build in (GROUPS["core"] | GROUPS["further"]).items():
         model = build()
         point = point_of(model)
         function = compile_density(model, point, kiln.pytensor.mode("cpu", strict=True))

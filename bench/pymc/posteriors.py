@@ -4,6 +4,7 @@ FOLDER holds NAME.json for each: {"data": {...}, "reference": {"beta[1]": {"mean
 """
 
 import argparse
+import functools
 import json
 import sys
 from collections.abc import Callable
@@ -79,7 +80,7 @@ def main() -> int:
     parser.add_argument("--sampler", choices=["nutpie", "pymc"], default="nutpie")
     arguments = parser.parse_args()
     kiln.pytensor.set_default(strict=True)
-    sample: Any = kiln.pytensor.sample if arguments.sampler == "nutpie" else pm.sample
+    sample = functools.partial(pm.sample, nuts_sampler=arguments.sampler)
     failures = 0
     for name, declare in POSTERIORS.items():
         entry = json.loads((arguments.folder / f"{name}.json").read_text())

@@ -49,7 +49,7 @@ def correlated(y: Any) -> None:
 
 
 def predictive(declare: Callable[[Any], None], is_prior: bool) -> Any:
-    """The posterior is a stand-in, the same for both back ends, so that only prediction is timed."""
+    """The posterior is a stand-in, so that only prediction is timed."""
     rng = np.random.default_rng(0)
     with pm.Model() as model:
         declare(rng.normal(size=300))

@@ -139,6 +139,16 @@ def test_a_seed_repeats_its_draws_and_each_call_has_new_ones():
     assert len({*first, *second}) == 2 * STEPS
 
 
+def test_only_a_generator_that_nothing_else_sees_is_advanced_in_place():
+    rng = pytensor.shared(np.random.default_rng(0))
+    later, first = normal(rng)
+    last, second = normal(later)
+    outputs = [first, second, normal(later, 2.0)[1] / 2, normal(rng, 4.0)[1] / 4]
+    expected = np.random.default_rng(0).normal(size=2)[[0, 1, 1, 0]].tolist()
+    assert pytensor.function([], outputs[:2], STRICT)() == expected[:2]
+    assert pytensor.function([], outputs, STRICT, updates={rng: last})() == expected
+
+
 def test_a_bad_parameter_raises():
     with pytest.raises(ValueError, match="normal: a parameter is out of range"):
         in_a_scan(lambda rng: normal(rng, -1.0), STRICT)[1]()

@@ -21,7 +21,7 @@ from kiln.pytensor.builder import SMALL, Node, Variable, is_array, is_generator,
 from kiln.pytensor.failures import name_culprit
 from kiln.pytensor.foreign import Callbacks, Outdated, Performed, Values, fetch, on_host
 from kiln.pytensor.module import Declined, Module, Operand, Stuck
-from kiln.pytensor.ops.random import with_keys
+from kiln.pytensor.ops.random import as_drawn
 from kiln.pytensor.ops.sparse import only_repacks
 
 MOST_MODULES = 64  # For one segment. The disk cache still has those that are dropped.
@@ -282,7 +282,7 @@ def _host_stage(node: Node, settings: Settings) -> Stage | None:
 class Runner:
     def __init__(self, fgraph: Any, settings: Settings) -> None:
         self.inputs, self.outputs = list(fgraph.inputs), list(fgraph.outputs)
-        nodes = [each for node in fgraph.toposort() for each in with_keys(node)]
+        nodes = [each for node in fgraph.toposort() for each in as_drawn(node, fgraph)]
         hosted = {node: stage for node in nodes if (stage := _host_stage(node, settings))}
         if not hosted and self.outputs and all(map(is_array, self.outputs)):
             whole = Segment(nodes, self.outputs, settings, frozenset())

@@ -1,19 +1,22 @@
-"""Draws inside a Scan.
+"""Random variables.
 
 Outside a loop NumPy draws, so that a seed gives what it does in other modes. Each generator that
 enters a Scan draws one key instead, and Kiln's own streams run from that.
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.scan.op import Scan
 from pytensor.tensor.random import basic
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.utils import custom_rng_deepcopy
 
 from kiln._library.common import check
@@ -40,22 +43,22 @@ from kiln.pytensor.ops.scan import translate_scan
 _NEXT_KEY = np.uint64(2**60)  # A counter that no draw or split reaches.
 
 
-class _StandIn(Op):
-    """Its node takes over results of a Scan's, and is no part of PyTensor's graph."""
+def _stand_in(op: Op, inputs: list[Variable], outputs: list[Variable]) -> Node:
+    """A node that gives the results of another, and is no part of PyTensor's graph."""
+    node = Apply(op, inputs, [])
+    node.outputs = outputs
+    return node
 
-    def __init__(self, scan: Node) -> None:
-        self.scan = scan
+
+class _ForScan(Op):
+    def __init__(self, scan: Node, inplace: bool = False) -> None:
+        self.scan, self.inplace = scan, inplace
 
     def __str__(self) -> str:
         return str(self.scan.op)
 
-    def make_node(self, inputs: list[Variable], outputs: list[Variable]) -> Apply:
-        node = Apply(self, inputs, [])
-        node.outputs = outputs
-        return node
 
-
-class DrawKeys(_StandIn):
+class DrawKeys(_ForScan):
     """Gives a key from each generator that enters the Scan, and then those that leave it."""
 
     @cached_property
@@ -66,13 +69,13 @@ class DrawKeys(_StandIn):
         return [entering.index(self.scan.inputs[sources[i]]) for i in leaving]
 
     def perform(self, node: Node, inputs: Any, cells: Any) -> None:
-        generators = [*map(custom_rng_deepcopy, inputs)]
+        generators = inputs if self.inplace else [*map(custom_rng_deepcopy, inputs)]
         keys = [np.asarray(each.integers(2**63), KEY) for each in generators]
         for cell, result in zip(cells, keys + [generators[i] for i in self._sources], strict=True):
             cell[0] = result
 
 
-class KeyedScan(_StandIn):
+class KeyedScan(_ForScan):
     """Takes a key for each generator, and gives only the other results."""
 
     def perform(self, node: Node, inputs: Any, cells: Any) -> None:
@@ -90,19 +93,32 @@ def _keyed_scan(b: Builder, node: Node, *terms: Term) -> Term:
     return tuple(node.op.arrays(translate_scan(b, node.op.scan, *terms)))
 
 
-def with_keys(node: Node) -> list[Node]:
-    """The node, or the two that stand in for it if it is a Scan whose draws can be compiled."""
+def _is_spare(generator: Variable, fgraph: Any) -> bool:
+    """Whether its one user may advance it, and so save a copy that takes longer than most draws."""
+    updated = [fgraph.inputs[i] for i in (fgraph.update_mapping or {}).values()]
+    is_own = isinstance(generator, SharedVariable) and generator in updated
+    is_new = generator.owner is not None and isinstance(generator.owner.op, RandomVariable)
+    return (is_own or is_new) and len(fgraph.clients[generator]) == 1
+
+
+def as_drawn(node: Node, fgraph: Any) -> list[Node]:
+    """The node, or if it takes generators, what stands in for it."""
     generators = [*filter(is_generator, node.inputs)]
+    are_spare = bool(generators) and all(_is_spare(v, fgraph) for v in generators)
+    if isinstance(node.op, RandomVariable):
+        op = copy(node.op)
+        op.inplace = are_spare
+        return [_stand_in(op, node.inputs, node.outputs)]
     if not (generators and isinstance(node.op, Scan) and rule_of(node.op)):
         return [node]
     if not all(can_call for _, can_call in untranslatable(node, has_keys=True)):
         return [node]
     keys, scan = [pt.scalar("key", dtype=KEY) for _ in generators], KeyedScan(node)
-    waiting = iter(keys)
+    waiting, leaving = iter(keys), filter(is_generator, node.outputs)
     inputs = [next(waiting) if is_generator(v) else v for v in node.inputs]
     return [
-        DrawKeys(node).make_node(generators, [*keys, *filter(is_generator, node.outputs)]),
-        scan.make_node(inputs, scan.arrays(node.outputs)),
+        _stand_in(DrawKeys(node, are_spare), generators, [*keys, *leaving]),
+        _stand_in(scan, inputs, scan.arrays(node.outputs)),
     ]
 
 
