@@ -71,7 +71,7 @@ def _parts(x: Variable) -> _Parts:
     inputs: Any = x.owner and x.owner.inputs
     if isinstance(x, Constant):
         arrays = x.data.data[: x.data.nnz], x.data.indices[: x.data.nnz], x.data.indptr
-        return _Parts(x.type.format, *map(pt.constant, (*arrays, *np.int64(x.data.shape))))
+        return _Parts(x.type.format, *map(pt.constant, (*arrays, *map(np.int64, x.data.shape))))
     if isinstance(op, basic.CSM):
         return _Parts(op.format, *inputs[:3], *(inputs[3][i].astype("int64") for i in range(2)))
     if isinstance(op, basic.Transpose):
