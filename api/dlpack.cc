@@ -63,7 +63,8 @@ void check_dense(const Array& array, std::span<const int64_t> strides) {
 
 DLDataType to_dlpack(DType dtype) {
   DLDataTypeCode code = kDLBool;
-  if (is_float(dtype)) code = kDLFloat;
+  if (is_float(dtype)) code = dtype == DType::BF16 ? kDLBfloat : kDLFloat;
+  if (is_complex(dtype)) code = kDLComplex;
   if (is_integer(dtype)) code = is_signed(dtype) ? kDLInt : kDLUInt;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }

@@ -17,6 +17,7 @@
 #include "ir/specialize.h"
 #include "passes/kernel/to_kernels.h"
 #include "runtime/compile/compile.h"
+#include "runtime/cuda/cuda.h"
 #include "runtime/devices.h"
 #include "runtime/executable.h"
 #include "runtime/interrupt.h"
@@ -70,6 +71,18 @@ std::string describe(const Target& target) {
                      parameters, f64, atomics64, barriers);
 }
 
+// Only a convolution on CUDA makes Kiln look for the library.
+bool uses_cudnn(const ir::Graph& graph, const Request& request) {
+  const auto convolves = [](const ir::Node& node) {
+    return node.op == ir::Op::Routine && is_convolution(node.routine());
+  };
+  if (!graph.has(convolves)) return false;
+  std::set<Device> devices = devices_of(graph);
+  devices.insert(home_device(request));
+  return std::ranges::count(devices, Backend::Cuda, &Device::backend) > 0 &&
+         runtime::cuda::has_cudnn();
+}
+
 cache::Key key_of(const ir::Graph& graph, const ir::Fingerprint& fingerprint,
                   const Request& request) {
   cache::Key key;
@@ -87,6 +100,7 @@ cache::Key key_of(const ir::Graph& graph, const ir::Fingerprint& fingerprint,
     key.add("target", describe(target));
     key.add("compiler", runtime::compiler_identity(target));
   }
+  if (uses_cudnn(graph, request)) key.add("cudnn", "on");
   key.add("build", build_id());
   return key;
 }
@@ -165,7 +179,8 @@ ir::Graph to_placed_graph(const ir::Graph& graph, const Request& request,
   const passes::Options options{.device = home_device(request),
                                 .optimize = request.optimize,
                                 .relaxed = request.relaxed,
-                                .verify = request.verify};
+                                .verify = request.verify,
+                                .has_cudnn = uses_cudnn(graph, request)};
   if (request.dims.empty()) return passes::run_pipeline(graph, options, observer);
   return passes::run_pipeline(ir::specialize(graph, request.dims), options, observer);
 }

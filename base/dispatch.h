@@ -1,4 +1,5 @@
 // From a run-time dtype to a C++ type: dispatch(dtype, []<typename T>() { ... }).
+// Halves and complex numbers have none; ir/scalar.h converts them.
 #pragma once
 
 #include "base/fail.h"
@@ -21,9 +22,13 @@ decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
     case DType::U64:  return visitor.template operator()<uint64_t>();
     case DType::F32:  return visitor.template operator()<float>();
     case DType::F64:  return visitor.template operator()<double>();
+    case DType::F16:
+    case DType::BF16:
+    case DType::C64:
+    case DType::C128: break;
   }
   // clang-format on
-  internal_error("unknown dtype");
+  internal_error("C++ has no arithmetic type for this dtype");
 }
 
 }  // namespace kiln

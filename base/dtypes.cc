@@ -1,6 +1,7 @@
 #include "base/dtypes.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace kiln {
@@ -9,15 +10,19 @@ namespace {
 using Kind = DTypeInfo::Kind;
 
 constexpr bool holds(const DTypeInfo& wide, const DTypeInfo& narrow) {
-  const bool covers_kind = wide.kind == narrow.kind || wide.kind == Kind::Float ||
-                           narrow.kind == Kind::Bool ||
+  // Of the two halves, one has more digits and the other more range.
+  if (wide.kind == narrow.kind && wide.bytes == narrow.bytes) return wide.name == narrow.name;
+  const bool covers_kind = wide.kind == narrow.kind || narrow.kind == Kind::Bool ||
+                           wide.kind >= std::max(narrow.kind, Kind::Float) ||
                            (wide.kind == Kind::Signed && narrow.kind == Kind::Unsigned);
   return covers_kind && wide.precision >= narrow.precision;
 }
 
 constexpr DType least_common(DType left, DType right) {
-  const auto order = [](DType dtype) { return std::pair(is_float(dtype), info(dtype).precision); };
-  DType least = DType::F64;
+  const auto order = [](DType dtype) {
+    return std::tuple(is_complex(dtype), is_float(dtype), info(dtype).precision);
+  };
+  DType least = is_complex(left) || is_complex(right) ? DType::C128 : DType::F64;
   for (const DType dtype : kDTypes) {
     if (holds(info(dtype), info(left)) && holds(info(dtype), info(right))) {
       least = std::ranges::min(least, dtype, {}, order);

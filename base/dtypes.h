@@ -6,7 +6,7 @@
 
 namespace kiln {
 
-// NumPy's promotion: the least dtype that holds every value of both, or else f64.
+// NumPy's promotion: the least dtype that holds every value of both, or else the widest.
 DType promote(DType left, DType right);
 // The same for Python's numbers, among which the later kind wins.
 DType promote_weak(DType left, DType right);

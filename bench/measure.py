@@ -55,6 +55,7 @@ def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarra
         calls = int(np.clip(_SAMPLE_SECONDS / seconds_for_each(2), 2, 500))
         median = statistics.median(seconds_for_each(calls) for _ in range(_SAMPLES))
     answers = [np.array(read(_sample(output))) for output in _as_tuple(latest.pop())]
+    answers = [x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in answers]
     return Figures(median * 1e6, first, prepared.peak_bytes()), answers
 
 
@@ -72,7 +73,7 @@ def disagreement(work: Workload, ours: list[np.ndarray], theirs: list[np.ndarray
         else:
             error = float(np.max(np.abs(own - other)) / np.max(np.abs(other)))
             allowed = 1e-4 if own.dtype == np.float32 else 1e-10
-        if not error <= allowed:
+        if not error <= (work.tolerance or allowed):
             return f"output {number} differs by {error:.2g}"
     return None
 

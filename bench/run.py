@@ -11,7 +11,9 @@ from further_loops import FURTHER_LOOPS
 from libraries import LIBRARIES
 from loops import LOOPS
 from measure import copy_bandwidth, disagreement, measure
+from models import MODELS
 from report import Row, draw_chart, table
+from single_calls import SINGLE_CALLS
 from tensor_suite import ODD_SIZES, SUITE
 from whole_programs import PROGRAMS
 from workload import Workload
@@ -21,6 +23,8 @@ SETS = {
     "odd-sizes": ODD_SIZES,
     "everyday": EVERYDAY,
     "programs": PROGRAMS,
+    "models": MODELS,
+    "calls": SINGLE_CALLS,
     "loops": LOOPS,
     "further-loops": FURTHER_LOOPS,
 }

@@ -18,6 +18,8 @@ class Workload:
     floor_bytes: int = 0  # The least that any program must move, or 0 if memory is not the limit.
     host_result: bool = False  # Whether each call also reads its first output on the host.
     is_program: bool = False  # Whether it is a whole program, which PyTorch cannot run as written.
+    updates_last: bool = False  # Whether its last result is its last input, changed by xp.store.
+    tolerance: float | None = None  # In place of the usual one for its dtype.
 
 
 # The argument divides the long axis, so that a CPU gets less to do than a GPU.

@@ -191,8 +191,10 @@ format::Module generate(ir::Program program, const ScheduleOverrides& overrides,
   module.symbols = program.symbols.all();
   module.buffers = std::move(memory.buffers);
   const auto port = [&](const ir::Port& port) {
-    return format::Port{port.name, program.buffers[port.buffer].dtype, port.shape,
-                        memory.slots[port.buffer]};
+    format::Port own{port.name, program.buffers[port.buffer].dtype, port.shape,
+                     memory.slots[port.buffer]};
+    if (port.is_paired) join_pairs(own);
+    return own;
   };
   for (const ir::Port& input : program.inputs) {
     module.inputs.push_back({port(input), static_cast<format::Input::Role>(input.role)});

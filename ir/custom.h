@@ -21,6 +21,8 @@ struct Custom {
 
   Callback callback;
   bool on_device = false;
+  // Empty, or for each operand and then each result, as for Input::is_paired.
+  std::vector<bool> is_paired;
 
   // A derivative, which has one of these three. The operands are the results, which it passes on
   // unchanged, then `arguments` arguments, then whatever else the results were computed from.

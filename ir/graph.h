@@ -56,7 +56,7 @@ enum class Op : uint8_t {
   Matmul,  // (a[batch..., m, k], b[batch..., k, n]), with equal batch shapes. Not bool.
 
   // These work on the last axis or two, and are batched over the rest.
-  Routine,      // (operands, as base/routine.h has them); RoutineAttributes.
+  Routine,      // (operands, as base/routine.h has them); RoutineAttributes; extents.
   Determinant,  // (a). A pass rewrites it to an LU, which has no derivative if `a` is singular.
 
   Transfer,  // (x), to the node's device.
@@ -131,12 +131,14 @@ struct Input {
   std::string name;
   NodeId node;
   Role role = Role::Argument;
+  bool is_paired = false;  // The caller sees complex numbers: the pairs on the node's last axis.
 };
 
 struct Output {
   std::string name;
   NodeId node;
   int updates = -1;  // The position of the State input whose next value this is, or -1.
+  bool is_paired = false;
 };
 
 // Something that can go wrong in a call.

@@ -32,6 +32,16 @@ Value replace_along(const Value& x, const Value& part, int axis, Extent start, i
                      axis);
 }
 
+// Complex numbers are ordered by their real parts, and then by their imaginary ones.
+Value complex_extreme(const Value& z, Reduction reduction, const std::vector<int64_t>& axes,
+                      bool keepdims) {
+  const Value best = reduce(where(isnan(imag(z)), imag(z), real(z)), reduction, axes, true);
+  const Value none = constant(z.graph(), identity_of(reduction, best.dtype()));
+  const Value is_best = (real(z) == best) | isnan(z);
+  const Value other = reduce(where(is_best, imag(z), none), reduction, axes, keepdims);
+  return complex(reshape(best, other.shape()), other);
+}
+
 }  // namespace
 
 std::string describe(const Value& value) {
@@ -147,7 +157,7 @@ Scalar identity_of(Reduction reduction, DType dtype) {
   if (reduction == Reduction::Sum) return {dtype, 0};
   if (reduction == Reduction::Product) return Scalar::of(1.0).cast(dtype);
   const bool is_highest = reduction == Reduction::Minimum;
-  if (is_float(dtype)) {
+  if (is_inexact(dtype)) {
     return Scalar::of((is_highest ? 1 : -1) * std::numeric_limits<double>::infinity()).cast(dtype);
   }
   if (!is_signed(dtype)) return Scalar::of(int64_t{is_highest ? -1 : 0}).cast(dtype);
@@ -157,6 +167,10 @@ Scalar identity_of(Reduction reduction, DType dtype) {
 
 Value reduce(const Value& x, Reduction reduction, std::vector<int64_t> axes, bool keepdims) {
   if (axes.empty()) return x;
+  if (is_half(x.dtype()))
+    return reduce(widened_half(x), reduction, std::move(axes), keepdims).astype(x.dtype());
+  if (is_complex(x.dtype()) && reduction >= Reduction::Minimum)
+    return complex_extreme(x, reduction, axes, keepdims);
   std::ranges::sort(axes);
   Value result = emit(x.graph(),
                       {.op = Op::Reduce,
@@ -175,6 +189,7 @@ Value largest_size(const Value& sizes) {
 }
 
 Value cumulative(const Value& x, Reduction reduction, int axis) {
+  if (is_half(x.dtype())) return cumulative(widened_half(x), reduction, axis).astype(x.dtype());
   return emit(x.graph(),
               {.op = Op::Cumulative,
                .reduction = for_dtype(reduction, x.dtype()),
@@ -190,6 +205,10 @@ Value index(const Value& x, const Values& arrays, const std::vector<int64_t>& ax
 
 Value index_update(const Value& x, Reduction reduction, const Value& updates, const Values& arrays,
                    const std::vector<int64_t>& axes, int position) {
+  if (is_half(x.dtype()) && reduction != Reduction::Assign) {
+    return index_update(widened_half(x), reduction, widened_half(updates), arrays, axes, position)
+        .astype(x.dtype());
+  }
   Node node = indexing_node(Op::IndexUpdate, axes, position);
   node.reduction = for_dtype(reduction, x.dtype());
   Values operands = broadcast_arrays(arrays);
@@ -216,8 +235,9 @@ Values broadcast_batches(const Value& a, const Value& b) {
   return matrices;
 }
 
-Values call_routine(const RoutineAttributes& routine, const Values& operands) {
-  return emit_all(builder_of(operands), {.op = Op::Routine, .attributes = routine}, operands);
+Values call_routine(const RoutineAttributes& routine, const Values& operands, const Shape& given) {
+  return emit_all(builder_of(operands),
+                  {.op = Op::Routine, .attributes = routine, .extents = given}, operands);
 }
 
 LuFactors::LuFactors(const Value& a) {

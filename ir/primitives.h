@@ -29,6 +29,13 @@ bool checks_overflow(const Node& node);
 Value checked_total(const Value& start, const Value& terms);
 // As `astype`, but a weak integer must fit.
 Value convert(const Value& x, DType dtype);
+// `x` in the dtype that it computes in.
+inline Value widened_half(const Value& x) {
+  return is_half(x.dtype()) ? x.astype(DType::F32) : x;
+}
+// Between complex numbers, and their parts side by side on one more axis.
+Value to_pairs(const Value& z);
+Value from_pairs(const Value& pairs);
 // Promotes and broadcasts, as kiln::pointwise does.
 Value call(Function function, const Values& operands);
 // The same by name, as one of Python's operators: if all the operands are weak, so is the result,
@@ -72,7 +79,8 @@ inline Value as_matrices(const Value& scalars) { return expand_dims(scalars, {-2
 // Two batches of matrices, with their batch axes broadcast together.
 Values broadcast_batches(const Value& a, const Value& b);
 // The results of a library routine. Its operands have equal batch shapes.
-Values call_routine(const RoutineAttributes& routine, const Values& operands);
+Values call_routine(const RoutineAttributes& routine, const Values& operands,
+                    const Shape& given = {});
 // The results of Routine::Lu, and what follows from them.
 struct LuFactors {
   explicit LuFactors(const Value& a);

@@ -1,5 +1,6 @@
 #include "ir/scalar.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -17,9 +18,43 @@ Scalar scalar_of(T number) {
   return scalar;
 }
 
+// The bits of a half after its sign are an exponent and a fraction, as in any IEEE format.
+struct HalfFormat {
+  explicit HalfFormat(DType dtype)
+      : fraction_bits(info(dtype).precision - 1),
+        lowest_exponent(2 - (1 << (14 - fraction_bits))),
+        infinity(0x7FFF >> fraction_bits << fraction_bits) {}
+
+  double decode(uint64_t bits) const {
+    const int magnitude = static_cast<int>(bits & 0x7FFF);
+    const int steps = std::max((magnitude >> fraction_bits) - 1, 0);
+    double number =
+        std::ldexp(magnitude - (steps << fraction_bits), lowest_exponent + steps - fraction_bits);
+    if (magnitude >= infinity) number = magnitude == infinity ? HUGE_VAL : std::nan("");
+    return (bits & 0x8000) != 0 ? -number : number;
+  }
+
+  uint64_t encode(double number) const {
+    const uint64_t sign = std::signbit(number) ? 0x8000 : 0;
+    if (std::isnan(number)) return sign | infinity | 1 << (fraction_bits - 1);
+    const double size = std::min(std::abs(number), 0x1p200);
+    const int exponent = size == 0 ? lowest_exponent : std::max(std::ilogb(size), lowest_exponent);
+    const auto digits = static_cast<int>(std::rint(std::ldexp(size, fraction_bits - exponent)));
+    return sign | std::min(((exponent - lowest_exponent) << fraction_bits) + digits, infinity);
+  }
+
+  int fraction_bits, lowest_exponent, infinity;
+};
+
 // Converts from the widest type of a kind, which holds every value of the others.
 template <typename Wide>
 Scalar narrow(Wide number, DType to) {
+  if (is_complex(to)) return {to, narrow(number, real_dtype(to)).bits};
+  if (is_half(to)) {
+    // As on a device, an integer goes by way of f32.
+    using Through = std::conditional_t<std::is_integral_v<Wide>, float, double>;
+    return {to, HalfFormat(to).encode(static_cast<Through>(number))};
+  }
   return dispatch(to, [&]<typename T>() {
     if constexpr (std::is_floating_point_v<Wide> && std::is_integral_v<T> &&
                   !std::is_same_v<T, bool>) {
@@ -112,18 +147,21 @@ std::optional<Integer> on_integers(Function function, int width, Integer x, Inte
 
 Scalar Scalar::load(DType dtype, const std::string& elements, size_t position) {
   Scalar scalar{dtype};
-  std::memcpy(&scalar.bits, elements.data() + position * size_of(dtype), size_of(dtype));
+  std::memcpy(&scalar.bits, elements.data() + position * size_of(dtype),
+              size_of(real_dtype(dtype)));
   return scalar;
 }
 
 std::string Scalar::bytes() const {
   std::string result(size_of(dtype), '\0');
-  std::memcpy(result.data(), &bits, result.size());
+  std::memcpy(result.data(), &bits, size_of(real_dtype(dtype)));
   return result;
 }
 
 Scalar Scalar::cast(DType to) const {
   if (to == dtype) return *this;
+  if (is_complex(dtype)) return Scalar{real_dtype(dtype), bits}.cast(to);
+  if (is_half(dtype)) return narrow(HalfFormat(dtype).decode(bits), to);
   if (is_float(dtype)) {
     return dispatch(dtype, [&]<typename T>() {
       T number;
@@ -143,6 +181,7 @@ std::optional<Scalar> evaluate(Function function, DType result, std::span<const 
   if (function == Function::Where) return x.bits != 0 ? y : z;
   if (function == Function::Cast) return x.cast(result);
   if (function == Function::Bitcast) return Scalar{result, x.bits};
+  if (is_complex(x.dtype)) return std::nullopt;
   if (is_float(x.dtype)) {
     if (result == DType::Bool) return compare(function, x.real(), y.real());
     const auto real = on_reals(function, result, x.real(), y.real(), z.real());

@@ -11,6 +11,7 @@
 
 namespace kiln::ir {
 
+// A complex one has no imaginary part, and neither has any Op::Constant.
 struct Scalar {
   DType dtype = DType::F64;
   uint64_t bits = 0;  // As in memory, then zeros.

@@ -214,6 +214,17 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
   const bool has_library = info(node.routine()).on(node.device.backend) && !stays_in_loop;
   switch (node.routine()) {
     case Routine::Matmul:
+    case Routine::Fourier:
+    case Routine::RealFourier:
+    case Routine::InverseRealFourier:
+    case Routine::Convolution:
+    case Routine::ConvolutionInput:
+    case Routine::ConvolutionFilter:
+    case Routine::Eigh:
+    case Routine::Svd:
+    case Routine::Qr:
+    case Routine::Eig:
+    case Routine::Schur:
       break;
     case Routine::ArgSort:
       if (is_at_most(1)) return {builder.zeros(node.shape, DType::I64)};

@@ -3,11 +3,15 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/complex.h"
 #include "ir/custom.h"
 #include "ir/specialize.h"
 #include "ir/verify.h"
+#include "passes/convolution.h"
 #include "passes/decompose.h"
 #include "passes/expand.h"
+#include "passes/fourier.h"
+#include "passes/halves.h"
 #include "passes/indexing.h"
 #include "passes/loops/accumulators.h"
 #include "passes/loops/hoist.h"
@@ -28,15 +32,23 @@ constexpr std::string_view kPlace = "place";
 
 struct Pass {
   std::string_view name;
-  ir::Graph (*run)(const ir::Graph&);
+  std::function<ir::Graph(const ir::Graph&)> run;
   bool Options::* option = nullptr;  // Which must be on, if the pass is optional.
   // If it lists any, the pass changes only these, and so need not copy a graph that has none.
   std::vector<Op> ops;
+  bool (*changes)(const ir::Node&) = nullptr;  // A finer test, in place of the list.
 };
 
 // These follow placement, so that no rewrite can change the device that the user gave a value.
-std::vector<Pass> pass_list() {
+std::vector<Pass> pass_list(const Options& options) {
+  const auto convolutions = [&](const ir::Graph& graph) {
+    return write_out_convolutions(graph, options.has_cudnn);
+  };
   return {
+      {"fourier", write_out_transforms, nullptr, {}, is_transform},
+      {"convolution", convolutions, nullptr, {}, convolves},
+      {"complex", ir::split_complex, nullptr, {}, ir::gives_complex},
+      {"halves", widen_products, nullptr, {}, lacks_halves},
       {"prune", prune_bodies, &Options::optimize, {Op::Loop, Op::Branch}},
       {"masks", reduce_under_masks, &Options::optimize, {Op::Scatter}},
       {"sequences", multiply_sequences, &Options::optimize, {Op::Loop}},
@@ -55,6 +67,7 @@ std::vector<Pass> pass_list() {
 
 bool applies(const Pass& pass, const ir::Graph& graph, const Options& options) {
   if (pass.option != nullptr && !(options.*pass.option)) return false;
+  if (pass.changes != nullptr) return graph.has(pass.changes);
   return pass.ops.empty() ||
          graph.has([&](const ir::Node& node) { return std::ranges::count(pass.ops, node.op) > 0; });
 }
@@ -63,7 +76,7 @@ bool applies(const Pass& pass, const ir::Graph& graph, const Options& options) {
 
 std::vector<std::string_view> pass_names() {
   std::vector<std::string_view> names{kPlace};
-  for (const Pass& pass : pass_list()) names.push_back(pass.name);
+  for (const Pass& pass : pass_list({})) names.push_back(pass.name);
   return names;
 }
 
@@ -77,7 +90,7 @@ ir::Graph run_pipeline(const ir::Graph& graph, const Options& options, const Obs
   };
   std::vector<ir::SizeRule> size_rules = find_size_rules(current);
   finish(kPlace);
-  for (const Pass& pass : pass_list()) {
+  for (const Pass& pass : pass_list(options)) {
     if (applies(pass, current, options)) current = pass.run(current);
     finish(pass.name);
   }

@@ -13,6 +13,7 @@ struct Options {
   bool optimize = true;          // Whether the optional passes run.
   bool relaxed = false;
   bool verify = false;  // After each pass.
+  bool has_cudnn = false;
 };
 
 std::vector<std::string_view> pass_names();

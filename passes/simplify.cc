@@ -58,7 +58,7 @@ Value before_broadcast(const kiln::Graph& builder, const Node& node, Values oper
 
 // For a commutative function, which is offered its operands both ways round.
 Value absorb(Function function, const Value& x, const Value& y) {
-  const bool is_exact = !is_float(x.dtype()), is_bool = x.dtype() == DType::Bool;
+  const bool is_exact = !is_inexact(x.dtype()), is_bool = x.dtype() == DType::Bool;
   switch (function) {
     case Function::Add:
       if (is(y, Function::Negative)) return x - ir::operand_of(y);
@@ -107,7 +107,7 @@ Value simplify_cast(const Value& x, DType dtype) {
   const Value inner = ir::operand_of(x);
   const bool kept_every_value =
       result_type({inner, x}) == x.dtype() && size_of(inner.dtype()) < size_of(x.dtype());
-  return kept_every_value && is_float(inner.dtype()) == is_float(x.dtype()) ? inner.astype(dtype)
+  return kept_every_value && is_inexact(inner.dtype()) == is_inexact(x.dtype()) ? inner.astype(dtype)
                                                                             : Value();
 }
 

@@ -71,6 +71,7 @@ class Call {
   void run(const format::Launch& launch);
   void run(const format::Copy& copy);
   void run(const format::LibraryCall& call);
+  void run_on_host(const format::LibraryCall& call);
   void run(const format::Measure& measure);
   void run(const format::Require& require);
   void run(const format::Commit& commit);

@@ -3,7 +3,10 @@
 
 #include "base/fail.h"
 #include "runtime/call.h"
+#include "runtime/cpu/library.h"
+#include "runtime/cpu/memory.h"
 #include "runtime/interrupt.h"
+#include "runtime/library_call.h"
 #include "runtime/plan.h"
 
 namespace kiln::runtime {
@@ -12,6 +15,18 @@ namespace {
 // Handing a while loop to the device costs about as much as waiting for this many of its trips.
 constexpr int64_t kTripsBeforeHandingOver = 16;
 constexpr size_t kLongestHandedBody = 256;
+
+// Of an operand or a result.
+int64_t bytes_of_array(const format::LibraryCall& call, const Frame& frame, size_t position) {
+  const RoutineInfo row = info(call.routine);
+  const size_t operands = row.operand_count();
+  int64_t bytes = frame(call.sizes[0]) * size_of(call.dtype);
+  for (const char axis :
+       position < operands ? row.operands[position] : row.results[position - operands].axes) {
+    bytes *= axis <= '9' ? axis - '0' : frame(call.sizes[1 + row.sizes.find(axis)]);
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -53,13 +68,35 @@ void Call::run(const format::Copy& copy) {
              frame().buffers[copy.from], bytes);
 }
 
+void Call::run_on_host(const format::LibraryCall& call) {
+  const size_t operands = info(call.routine).operand_count();
+  const auto bytes = [&](size_t i) { return bytes_of_array(call, frame(), i); };
+  Frame copies = frame();
+  std::vector<Memory> memory;
+  for (size_t i = 0; i < call.buffers.size(); ++i) {
+    void* copy = memory.emplace_back(cpu::allocate_memory(bytes(i))).get();
+    copies.buffers[call.buffers[i]] = copy;
+    if (i < operands && bytes(i) > 0) read(call.buffers[i], copy, bytes(i));
+  }
+  cpu::call_library(call, copies);
+  for (size_t i = operands; i < call.buffers.size(); ++i) {
+    move_bytes(call.unit, frame().buffers[call.buffers[i]], executable_.host, memory[i].get(),
+               bytes(i));
+  }
+}
+
 void Call::run(const format::LibraryCall& call) {
+  if (!info(call.routine).is_native(module_.units[call.unit].target.device.backend)) {
+    has_begun_ = true;
+    return run_on_host(call);
+  }
   if (call.unit == executable_.host) {
     finish_downloads();
   } else {
     // A GPU does about ten operations in the time that it takes to move a byte.
     double operations = 1;
     for (const Extent size : call.sizes) operations *= static_cast<double>(frame()(size));
+    if (is_convolution(call.routine)) operations = Windows(call, frame()).multiplications();
     pacer_.add(static_cast<int64_t>(std::min(operations / 10, 1e18)));
   }
   has_begun_ = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <climits>
+#include <compare>
 
 #include "base/fail.h"
 #include "runtime/context.h"
@@ -73,6 +74,44 @@ struct MatmulShape {
   bool transpose_a, transpose_b;
   int lead_a, lead_b;
   int64_t stride_a, stride_b, stride_c;
+};
+
+// The sizes of a convolution, or of either of its transposes.
+struct Windows {
+  struct Axis {
+    int64_t input, taps, output, stride, padding, dilation;
+    auto operator<=>(const Axis&) const = default;
+  };
+
+  Windows(const format::LibraryCall& call, const Frame& frame)
+      : images(frame(call.sizes[1])),
+        groups(frame(call.sizes[2])),
+        channels(frame(call.sizes[3])),
+        filters(frame(call.sizes[4])) {
+    for (int i = 0; i < 3; ++i) {
+      const auto size = [&](int field) { return frame(call.sizes[5 + 3 * field + i]); };
+      axes[i] = {size(0), size(1), size(2), size(3), size(4), size(5)};
+    }
+  }
+
+  int64_t volume(int64_t Axis::* size) const {
+    return axes[0].*size * axes[1].*size * axes[2].*size;
+  }
+  double multiplications() const {
+    return static_cast<double>(images * groups * filters * volume(&Axis::output)) *
+           static_cast<double>(channels * volume(&Axis::taps));
+  }
+  // Those of the routine's result.
+  int64_t elements(Routine routine) const {
+    if (routine == Routine::Convolution) return images * groups * filters * volume(&Axis::output);
+    if (routine == Routine::ConvolutionInput)
+      return images * groups * channels * volume(&Axis::input);
+    return groups * filters * channels * volume(&Axis::taps);
+  }
+  auto operator<=>(const Windows&) const = default;
+
+  int64_t images, groups, channels, filters;  // The last two are of one group.
+  std::array<Axis, 3> axes{};
 };
 
 }  // namespace kiln::runtime

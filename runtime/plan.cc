@@ -166,7 +166,8 @@ class Validator {
     check_on_unit(call.buffers, call.unit);
     for (const Extent size : call.sizes) check(size);
     const Backend backend = unit(call.unit).target.device.backend;
-    require(row.on(backend) && row.takes(call.dtype),
+    require(row.on(backend) && row.takes(call.dtype) &&
+                (backend == Backend::Cuda || !is_half(call.dtype)),
             "a library call that its device or dtype lacks");
   }
   void check(const CustomCall& call) const {

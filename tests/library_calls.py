@@ -14,12 +14,13 @@ def matrices(shapes, is_symmetric=False, size=1):
 
     def make(draw):
         draw.shape = shape = draw.pick(*shapes)
-        draw.dtype = np.dtype(draw.pick(*"ddddfffil"))
+        draw.dtype = np.dtype(draw.pick(*"dddffilFDD"))
         a = draw.random.uniform(-0.3, 0.3, shape) + np.eye(*shape[-2:]) * np.arange(
             2, shape[-1] + 2
         )
-        a = (a + a.mT) / 2 if is_symmetric else a
-        return Operand((a * (size if draw.dtype.kind == "f" else 4 * size)).astype(draw.dtype))
+        a = a + 1j * draw.random.uniform(-0.3, 0.3, shape) if draw.dtype.kind == "c" else a
+        a = (a + a.mT.conj()) / 2 if is_symmetric else a
+        return Operand((a * (size if draw.dtype.kind in "fc" else 4 * size)).astype(draw.dtype))
 
     return make
 
@@ -209,7 +210,7 @@ _ROWS = {
     "dsplit": {"ary": lambda draw: draw.array_of((2, 3, 3), (2, 1, 4))},
     "sliding_window_view": {"window_shape": among(1, 2, (2, 2)), "writeable": among(False)},
     "cholesky cho_factor eigh eigvalsh": {"a": matrices(SQUARE, True)},
-    "solve solve_triangular inv det matrix_power schur sqrtm expm": dict.fromkeys(
+    "solve solve_triangular inv det slogdet matrix_power schur sqrtm expm eig eigvals": dict.fromkeys(
         "aA", matrices(SQUARE, size=0.4)
     ),
     "svd svdvals qr pinv lstsq matrix_rank cond lu lu_factor polar": dict.fromkeys(
@@ -250,7 +251,16 @@ _ROWS = {
         "ab": banded,
         "b": lambda d: d.like(d.shape[1:]),
     },
-    "schur": {"output": among("real"), "lwork": among(None), "sort": among(None)},
+    "fft ifft rfft irfft hfft ihfft": {"n": among(1, 2, 5, 12)},
+    "fftn ifftn rfftn irfftn fft2 ifft2 rfft2 irfft2": {"s": among((2,), (3, 4), (-1, 9))},
+    "fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn fft2 ifft2 rfft2 irfft2": {
+        "norm": among(None, "backward", "ortho", "forward")
+    },
+    "fftfreq rfftfreq": {"n": among(1, 4, Operand(5)), "d": among(Operand(0.5), Operand(2))},
+    "roots": {"p": vector},
+    "eig eigvals": {"b": among(None), "left": among(False), "right": among(True),
+        "homogeneous_eigvals": among(False)},
+    "schur": {"output": among("real", "complex"), "lwork": among(None), "sort": among(None)},
     "hankel poly": dict.fromkeys(("c", "r", "seq_of_zeros"), vector),
     "spacing": {"x0": lambda draw: Operand(draw.elements(draw.shape, np.dtype(draw.pick(*"fdi"))))},
     " ".join(FOR_POSITIVE_OPERANDS): dict.fromkeys("x0 x1 x2 x3 x q".split(), positive_operand),
@@ -290,10 +300,10 @@ def values_for(name):
 
 
 def _with_signs_fixed(vectors):
-    """Each column's largest element becomes positive."""
+    """Each column's largest element becomes real and positive."""
     if vectors.size == 0:
         return vectors
-    return vectors * np.sign(
+    return vectors / np.sign(
         np.take_along_axis(vectors, abs(vectors).argmax(-2, keepdims=True), -2)
     )
 
@@ -302,13 +312,23 @@ def _eigh(result, args, settings):
     return (result[0], _with_signs_fixed(result[1])) if isinstance(result, tuple) else result
 
 
+def _roots(result, args, settings):
+    """Kiln's are always complex."""
+    return np.sort(result.astype(np.result_type(result, 1j)).round(3))
+
+
+def _eig(result, args, settings):
+    """SciPy's vectors are real if all the values are. Kiln's are always complex."""
+    return result[0], _with_signs_fixed(result[1].astype(result[0].dtype))
+
+
 def _svd(result, args, settings):
     if not isinstance(result, tuple):
         return result
     u, values, v = result[0], result[1], result[2].mT
     # Any basis of the rest of the space will do.
     count = values.shape[-1]
-    return values, *((_with_signs_fixed(x[..., :count]), x @ x.mT, x.mT @ x) for x in (u, v))
+    return values, *((_with_signs_fixed(x[..., :count]), x @ x.mT.conj(), x.mT.conj() @ x) for x in (u, v))
 
 
 def _partition(result, args, settings):
@@ -338,6 +358,8 @@ def _argsort(result, args, settings):
 # Where several results are right, these keep what all have in common.
 CANONICAL = {
     "eigh": _eigh,
+    "eig": _eig,
+    "roots": _roots,
     "svd": _svd,
     "argsort": _argsort,
     "cho_factor": lambda result, args, _: (

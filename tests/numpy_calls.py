@@ -6,7 +6,7 @@ from inspect import Parameter
 
 import numpy as np
 
-DTYPES = [np.dtype(code) for code in "?bBhHiIlLfffddd"]
+DTYPES = [np.dtype(code) for code in "?bBhHiIlLefffdddFDD"]
 SHAPES = [(), (), (1,), (3,), (3,), (4,), (0,), (2, 3), (3, 3), (3, 3), (1, 3), (3, 1), (0, 3)]
 SHAPES += [(2, 3, 3), (2, 1, 4), (2, 0, 3)]
 
@@ -33,6 +33,9 @@ class Draw:
     def elements(self, shape, dtype):
         if dtype.kind == "b":
             return np.array(self.random.random(shape) < 0.5)
+        if dtype.kind == "c":  # Their hard values have tests of their own.
+            parts = self.random.integers(-12, 25, (2, *shape)) / 8
+            return np.array(parts[0] + 1j * parts[1], dtype)
         if dtype.kind == "f":
             limits = np.finfo(dtype)
             usual = self.random.integers(-12, 25, shape) / 8

@@ -10,6 +10,7 @@
 
 #include "base/dispatch.h"
 #include "base/file.h"
+#include "ir/scalar.h"
 #include "ir/text/printer.h"
 #include "runtime/plan.h"
 #include "tools/npy.h"
@@ -31,11 +32,39 @@ std::optional<T> parse_number(std::string_view text) {
   return std::nullopt;
 }
 
+// A half or a complex number, from real parts.
+void store_number(const Array& array, int64_t position, double real, double imaginary) {
+  const DType part = real_dtype(array.dtype());
+  std::string bytes = ir::Scalar::of(real).cast(part).bytes();
+  if (is_complex(array.dtype())) bytes += ir::Scalar::of(imaginary).cast(part).bytes();
+  std::ranges::copy(bytes, static_cast<char*>(array.data()) + position * std::ssize(bytes));
+}
+
+Array read_number(DType dtype, std::string_view text) {
+  if (!is_half(dtype) && !is_complex(dtype)) {
+    return dispatch(dtype, [&]<typename T>() {
+      const std::optional<T> number = parse_number<T>(text);
+      return number ? Array(*number) : Array();
+    });
+  }
+  double parts[2] = {};
+  const char* rest = std::from_chars(text.data(), text.data() + text.size(), parts[0]).ptr;
+  const std::string_view tail = text.substr(rest - text.data());
+  if (rest == text.data() || (!tail.empty() && !(is_complex(dtype) && tail.ends_with('j'))))
+    return {};
+  if (tail == "j") std::swap(parts[0], parts[1]);
+  if (tail.size() > 1) {
+    const std::optional<double> imaginary = parse_number<double>(tail.substr(0, tail.size() - 1));
+    if (!imaginary) return {};
+    parts[1] = *imaginary;
+  }
+  Array scalar = Array::empty(dtype, {});
+  store_number(scalar, 0, parts[0], parts[1]);
+  return scalar;
+}
+
 Array read_value(const format::Input& port, const std::string& text) {
-  Array scalar = dispatch(port.dtype, [&]<typename T>() {
-    const std::optional<T> number = parse_number<T>(text);
-    return number ? Array(*number) : Array();
-  });
+  Array scalar = read_number(port.dtype, text);
   if (scalar) return scalar;
   std::error_code ignored;
   if (port.shape.empty() && !text.ends_with(".npy") && !std::filesystem::exists(text, ignored)) {
@@ -107,10 +136,18 @@ class DimSolver {
 // Floats are in (0, 1], and integers below `limit`.
 void fill_at_random(const Array& array, uint64_t limit, uint64_t seed) {
   std::mt19937_64 engine(seed);
+  const auto fraction = [&] { return static_cast<double>((engine() >> 11) + 1) * 0x1p-53; };
+  if (is_half(array.dtype()) || is_complex(array.dtype())) {
+    for (int64_t i = 0; i < array.size(); ++i) {
+      const double first = fraction();
+      store_number(array, i, first, fraction());
+    }
+    return;
+  }
   dispatch(array.dtype(), [&]<typename T>() {
     std::generate_n(static_cast<T*>(array.data()), array.size(), [&] {
       if constexpr (std::is_floating_point_v<T>) {
-        return static_cast<T>(static_cast<double>((engine() >> 11) + 1) * 0x1p-53);
+        return static_cast<T>(fraction());
       } else {
         return static_cast<T>(engine() %
                               (std::min<uint64_t>(limit - 1, std::numeric_limits<T>::max()) + 1));

@@ -29,8 +29,9 @@ struct Header {
   std::vector<int64_t> shape;
 };
 
-// "b1", "i4", "f8".
+// "b1", "i4", "f8". NumPy has no code for bfloat16, and saves it as two plain bytes.
 std::string type_code(DType dtype) {
+  if (dtype == DType::BF16) return "V2";
   return fmt::format("{}{}", name_of(dtype)[0], size_of(dtype));
 }
 
@@ -97,7 +98,7 @@ class HeaderParser {
       if (code == type_code(dtype)) return;
     }
     fail(ErrorKind::File,
-         "{}: the dtype {:?} is not bool, an integer, float32 or float64; convert the array with "
+         "{}: the dtype {:?} is not bool, an integer, a float or complex; convert the array with "
          "astype before saving it",
          name_, written.substr(0, 20));
   }
@@ -197,7 +198,7 @@ Array read_array(std::istream& file, std::optional<int64_t> size, std::string_vi
   const int64_t count = file.read(static_cast<char*>(stored.data()), needed).gcount();
   require_length(count + std::ssize(take(file, 4096)));
   if (header.is_fortran) copy_from_fortran_order(static_cast<char*>(stored.data()), array);
-  const int width = size_of(header.dtype);
+  const int width = size_of(real_dtype(header.dtype));
   if (header.is_big_endian) {
     for (int64_t i = 0; i < array.bytes(); i += width) std::reverse(data + i, data + i + width);
   }

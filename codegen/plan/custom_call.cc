@@ -116,6 +116,9 @@ format::CustomCall custom_call(const ir::Call& call, std::span<const int> buffer
         custom.callback ? step.arguments.end() : step.arguments.begin() + custom.outputs_at + i,
         {Argument::Kind::Output, dtype, shape, *buffer++});
   }
+  for (size_t i = 0; i < custom.is_paired.size() && custom.callback; ++i) {
+    if (custom.is_paired[i]) join_pairs(step.arguments[i]);
+  }
   if (custom.callback) return step;
   step.sizes = {node.extents.end() - ir::kLaunchExtents, node.extents.end()};
   step.source = complete_source(custom, device, step.arguments.size());

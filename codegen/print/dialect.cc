@@ -53,6 +53,8 @@ constexpr Dialect kOpenCl = {
 #define as_u16 as_ushort
 #define as_u32 as_uint
 #define as_u64 as_ulong
+#define as_f16 as_ushort
+#define as_bf16 as_ushort
 #define as_f32 as_float
 #define as_f64 as_double
 

@@ -8,6 +8,7 @@
 
 #include "base/dtypes.h"
 #include "codegen/cpu/host_math.h"
+#include "codegen/print/halves.h"
 #include "ir/scalar.h"
 
 namespace kiln::codegen {
@@ -27,7 +28,7 @@ static inline f64 add_pairs(f64 a, f64 b) {
 std::string scalar_types(const Target& target) {
   std::string types;
   for (const DType dtype : kDTypes) {
-    if (dtype == DType::Bool || dtype == DType::F64) continue;
+    if (dtype == DType::Bool || dtype == DType::F64 || is_complex(dtype)) continue;
     types += text("typedef {} {};\n", info(dtype).c_type, name_of(dtype));
   }
   types += "typedef struct { i32 check, caller; i64 value; } Status;\n";
@@ -53,7 +54,7 @@ std::string TranslationUnit::literal(ir::Expr constant) {
   const auto bits = static_cast<uint64_t>(constant->number);
   if (is_float_pair(dtype)) return "(f64)(0.0f)";  // Only ever the start of a sum.
   std::string digits;
-  if (is_float(dtype)) {
+  if (is_float(dtype) && !is_half(dtype)) {
     const double value = ir::Scalar{dtype, bits}.real();
     const bool is_wide = size_of(dtype) == 8;
     if (!std::isfinite(value)) return bitcast(text("{:#x}{}", bits, is_wide ? "ul" : "u"), {dtype});
@@ -76,6 +77,8 @@ std::string TranslationUnit::splat(const std::string& scalar, Type type) {
 
 std::string TranslationUnit::convert(const std::string& value, DType from, Type to) {
   if (from == to.dtype) return value;
+  if (is_half(from)) return convert(widen_half(*this, value, {from, to.width}), DType::F32, to);
+  if (is_half(to.dtype)) return round_to_half(*this, value, from, to);
   if (is_float_pair(to.dtype)) return text("(f64)({}, 0.0f)", value);
   if (is_float_pair(from)) return text("({}).x", value);
   if (to.width == 1) return text("({})({})", name(to), value);
@@ -153,6 +156,10 @@ std::string TranslationUnit::apply(Function function, Type from, DType to,
       return text("{} ? {} : {}", condition, operands[1], b);
     }
     case Function::Cast:
+      if (is_half(from.dtype)) {
+        return apply(function, {DType::F32, from.width}, to,
+                     std::array{widen_half(*this, a, from)});
+      }
       if (is_float(from.dtype) && is_integer(to)) return truncate(a, from, to);
       return to == DType::Bool ? truth(a + " != 0") : convert(a, from.dtype, {to, from.width});
     case Function::Bitcast:

@@ -91,6 +91,12 @@ Value expand_power(const Value& x, const Value& y) {
   return pointwise("real_power", {x, y});
 }
 
+Value next_half(const Value& x, const Value& toward) {
+  const Value bits = x.view(DType::U16), smallest = (toward.view(DType::U16) & 0x8000) | 1;
+  const Value next = where(x == 0, smallest, where((x < toward) == (x > 0), bits + 1, bits - 1));
+  return where(isnan(x) | isnan(toward), x + toward, where(x == toward, x, next.view(x.dtype())));
+}
+
 Value expand_threefry(const Value& key, const Value& counter) {
   if (size_of(key.dtype()) != 8) fail(ErrorKind::Type, "threefry needs 64-bit integers");
   const auto low = [](const Value& pair) { return pair.astype(DType::U32); };

@@ -21,6 +21,7 @@ Value expand_gcd(const Value& x, const Value& y);
 Value expand_shift(Function shift, const Value& x, const Value& count);
 Value expand_sign(const Value& x);
 Value expand_power(const Value& x, const Value& y);
+Value next_half(const Value& x, const Value& toward);  // `nextafter` for halves.
 // The Threefry-2x32 block cipher, of 20 rounds, on 64-bit integers: the low word comes first.
 Value expand_threefry(const Value& key, const Value& counter);
 

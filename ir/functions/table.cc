@@ -4,7 +4,9 @@
 #include <numbers>
 #include <unordered_map>
 
+#include "base/dtypes.h"
 #include "base/fail.h"
+#include "ir/functions/complex.h"
 #include "ir/functions/elementary.h"
 #include "ir/functions/slopes.h"
 #include "ir/functions/special.h"
@@ -38,6 +40,12 @@ Value ratio(const Value& x, const Value& y, double limit) {
 // x / hypot(x, y).
 Value direction(const Value& x, const Value& y) { return pointwise("hypot_slope", {x, y}); }
 Value one_minus_square(const Value& x) { return pointwise("one_minus_square", {x}); }
+
+Value tanh_slope(const Value& x) {
+  return is_complex(x.dtype()) ? square(1 / cosh(x)) : pointwise("tanh_slope", {x});
+}
+// The root of 1 + x * x.
+Value secant(const Value& x) { return is_complex(x.dtype()) ? cosh(arcsinh(x)) : hypot(x, 1); }
 
 #define IS(formula)                                      \
   [](const Application& call) -> Value {                 \
@@ -106,8 +114,8 @@ constexpr Row kRows[] = {
                                          IS(-g * (direction(x, y) / hypot(x, y)))}},
     {{"sinh", 1, 32, "sinh"}, Real, {IS(g * cosh(x))}},
     {{"cosh", 1, 32, "cosh"}, Real, {IS(g * sinh(x))}},
-    {{"tanh", 1, 32, "tanh"}, Real, {IS(g * pointwise("tanh_slope", {x}))}},
-    {{"arcsinh", 1, 40, "asinh"}, Real, {IS(g / hypot(x, 1))}},
+    {{"tanh", 1, 32, "tanh"}, Real, {IS(g * tanh_slope(x))}},
+    {{"arcsinh", 1, 40, "asinh"}, Real, {IS(g / secant(x))}},
     {{"arccosh", 1, 40, "acosh"}, Real, {IS(g / (sqrt(x - 1) * sqrt(x + 1)))}},
     {{"arctanh", 1, 40, "atanh"}, Real, {IS(g / one_minus_square(x))}},
     {{"erf", 1, 24, "erf"}, Real, {IS(g * (2 * inv_sqrtpi * exp(-x * x)))}},
@@ -216,6 +224,11 @@ constexpr Row kRows[] = {
 
     // The rest only serve other rows and the passes.
     {{"gap", 2, 3}, Real, {IS(g), IS(-g)}, IS(where(x == y, 0, x - y))},
+    // A cotangent g meets a tangent t as the real part of g * t. So every other function of complex
+    // numbers, being holomorphic, has the derivative that it has for real ones.
+    {{"complex_number", 2, 0}, Pair, {IS(real(g)), IS(-imag(g))}},
+    {{"real_part", 1, 0}, Component, {IS(complex(g, 0))}},
+    {{"imaginary_part", 1, 0}, Component, {IS(complex(0, -g))}},
     // The root of a sum of squares. A slope of zero at zero gives the subgradient nearest to zero.
     {{"length", 1, 6}, Real, {IS(g * where(x == 0, 0, 0.5 / f))}, IS(sqrt(x))},
     // A derivative has a row if differentiating its formula would cancel, or leave the dtype's range.
@@ -300,8 +313,19 @@ Application call_of(const Values& operands) {
   return {at(0), at(1), at(2)};
 }
 
-bool accepts(Typing typing, DType dtype) {
-  switch (typing) {
+DType result_dtype(Typing typing, DType operands) {
+  if (typing == Pair) return promote(operands, DType::C64);
+  if (typing == Component) return real_dtype(operands);
+  return typing == Test ? DType::Bool : operands;
+}
+
+bool accepts(Function function, DType dtype) {
+  if (function == Function::Where || function == Function::Cast) return true;
+  if (is_half(dtype)) return function == Function::Bitcast;
+  if (is_complex(dtype)) return takes_complex(function);
+  switch (row_of(function).typing) {
+    case Component:
+      return false;
     case Any:
     case Test:
       return true;

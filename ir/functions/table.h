@@ -21,6 +21,8 @@ enum class Typing : uint8_t {
   Bits,        // Floats are refused.
   Test,        // Any dtype, and the result is bool.
   Logical,     // Everything becomes bool.
+  Pair,        // From floats to a complex number.
+  Component,   // From a complex number to a float.
 };
 
 // The operands of one application, all of one shape. A derivative also gets the result `f` and its
@@ -42,9 +44,8 @@ struct Row {
 
 const Row& row_of(Function function);
 Application call_of(const Values& operands);
-bool accepts(Typing typing, DType dtype);
-inline DType result_dtype(Typing typing, DType operands) {
-  return typing == Typing::Test ? DType::Bool : operands;
-}
+// Whether a node of that function may have operands of that dtype.
+bool accepts(Function function, DType dtype);
+DType result_dtype(Typing typing, DType operands);
 
 }  // namespace kiln::ir

@@ -153,6 +153,7 @@ struct Port {
   BufferId buffer = 0;
   Input::Role role = Input::Role::Argument;  // Inputs only.
   int updates = -1;                          // Outputs only.
+  bool is_paired = false;                    // As for ir::Input.
 };
 
 struct Program {

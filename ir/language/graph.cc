@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtypes.h"
 #include "base/fail.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
@@ -192,6 +193,11 @@ Value Graph::constant(DType dtype, const Shape& shape, const void* elements) con
   ir::infer(root_->graph, probe);  // Before the size is trusted.
   const Extent count = root_->graph.symbols->product(shape);
   if (!count.is_static()) fail(ErrorKind::Value, "the shape of a constant must be numbers");
+  if (is_complex(dtype)) {
+    Shape paired = shape;
+    paired.emplace_back(2);
+    return ir::from_pairs(constant(real_dtype(dtype), paired, elements));
+  }
   auto bytes = std::make_shared<std::string>();
   if (count != 0) bytes->assign(static_cast<const char*>(elements), count.factor * size_of(dtype));
   if (dtype == DType::Bool) std::ranges::replace_if(*bytes, [](char c) { return c != 0; }, 1);
@@ -212,7 +218,8 @@ Value Graph::arange(const Value& start, const Value& stop, const Value& step) co
 }
 
 Value Graph::linspace(const Value& start, const Value& stop, Extent count, bool endpoint) const {
-  const Value first = number(start).astype(DType::F64), last = number(stop).astype(DType::F64);
+  const DType dtype = promote(result_type({start, stop}), DType::F64);
+  const Value first = number(start).astype(dtype), last = number(stop).astype(dtype);
   Shape column(1 + std::max(first.rank(), last.rank()), 1);
   column[0] = count;
   const Value position = ir::iota(*this, column, 0);

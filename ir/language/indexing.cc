@@ -72,7 +72,7 @@ void check_constant_indices(const Value& indices, int axis, Extent length) {
 // If `next` is `old` combined with something, as after `x[i] += y`: how, and with what.
 std::pair<Reduction, Value> change_from(const Value& old, const Value& next) {
   using ir::Function;
-  const bool is_exact = !is_float(old.dtype());
+  const bool is_exact = !is_inexact(old.dtype());
   for (size_t side = 0; side < 2 && ir::is(next, ir::Op::Pointwise); ++side) {
     if (ir::node_of(next)->operands.size() != 2 || !ir::same(ir::operand_of(next, side), old))
       continue;

@@ -6,6 +6,8 @@
 
 #include "base/dtypes.h"
 #include "base/fail.h"
+#include "ir/functions/complex.h"
+#include "ir/functions/elementary.h"
 #include "ir/functions/table.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
@@ -19,7 +21,7 @@ using ir::Typing;
 
 namespace {
 
-int kind_of(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+int kind_of(DType dtype) { return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
 
 bool fits(const Value& number, DType dtype) {
   if (!number.is_weak() || !is_integer(number.dtype()) || !is_integer(dtype)) return true;
@@ -28,12 +30,13 @@ bool fits(const Value& number, DType dtype) {
 }
 
 // The dtype that a function works in.
-DType working_dtype(const ir::Row& row, const Values& operands) {
+DType working_dtype(Function function, const Values& operands) {
+  const ir::Row& row = ir::row_of(function);
   const DType common = result_type(operands);
   if (row.typing == Typing::Logical) return DType::Bool;
-  if (accepts(row.typing, common)) return common;
+  if (accepts(function, computes_in(common))) return common;
   if (row.typing == Typing::Quotient) return DType::F64;
-  if (row.typing == Typing::Real) {
+  if (row.typing == Typing::Real && !is_complex(common)) {
     const bool is_narrow = std::ranges::all_of(operands, [&](const Value& operand) {
       return size_of(operand.is_weak() ? common : operand.dtype()) <= 2;
     });
@@ -150,14 +153,22 @@ Value ir::call(Function function, const Values& operands) {
     if (function == Function::Multiply || function == Function::Minimum)
       return call(Function::And, operands);
   }
-  if (row.typing == Typing::Rounding && !is_float(common)) return operands[0].astype(common);
+  if (is_complex(common) && row.typing != Typing::Logical && !accepts(function, common)) {
+    Values converted;
+    for (const Value& operand : operands) converted.push_back(operand.astype(common));
+    if (Value result = call_on_parts(function, converted); result.defined()) return result;
+  }
+  if (row.typing == Typing::Rounding && !is_inexact(common)) return operands[0].astype(common);
   if (row.typing == Typing::Test && operands.size() == 2) {
     if (auto exact = compare_across_dtypes(function, operands[0], operands[1])) return *exact;
   }
-  const DType dtype = working_dtype(row, operands);
+  const DType dtype = working_dtype(function, operands);
   Values converted;
   for (const Value& operand : operands) converted.push_back(convert(operand, dtype));
-  return apply_to(function, result_dtype(row.typing, dtype), converted);
+  if (is_half(dtype) && row.info.name == "nextafter") return next_half(converted[0], converted[1]);
+  for (Value& operand : converted) operand = widened_half(operand);
+  const Value result = apply_to(function, result_dtype(row.typing, computes_in(dtype)), converted);
+  return is_half(dtype) && is_float(result.dtype()) ? result.astype(dtype) : result;
 }
 
 Value Value::astype(DType to) const {
@@ -168,12 +179,14 @@ Value Value::astype(DType to) const {
   }
   Value strong = weak_ ? ir::materialize(graph(), *this) : *this;
   if (from == to) return strong;
+  if (is_complex(from) && !is_complex(to) && to != DType::Bool) return real(strong).astype(to);
   return to == DType::Bool ? strong != 0 : apply_to(Function::Cast, to, {strong});
 }
 
 Value Value::view(DType to) const {
   if (to == dtype()) return astype(to);
-  if (size_of(to) != size_of(dtype()) || to == DType::Bool) {
+  if (size_of(to) != size_of(dtype()) || to == DType::Bool || is_complex(to) ||
+      is_complex(dtype())) {
     fail(ErrorKind::Type, "{} cannot be viewed as {}", name_of(dtype()), name_of(to));
   }
   return dtype() == DType::Bool ? astype(to) : apply_to(Function::Bitcast, to, {*this});
@@ -184,11 +197,12 @@ DType result_type(const Values& operands) {
   DType strong = DType::Bool, weak = DType::Bool;
   for (const bool floats : {true, false}) {
     for (const Value& operand : operands) {
-      if (is_float(operand.dtype()) != floats) continue;
+      if (is_inexact(operand.dtype()) != floats) continue;
       if (operand.is_weak()) weak = promote_weak(weak, operand.dtype());
       if (!operand.is_weak()) strong = promote(strong, operand.dtype());
     }
   }
+  if (is_complex(weak) && is_float(strong)) return promote(strong, DType::C64);
   return kind_of(weak) > kind_of(strong) ? weak : strong;
 }
 
@@ -212,7 +226,8 @@ Value clip(const Value& x, const Value& low, const Value& high) {
 }
 
 Value round(const Value& x, int decimals) {
-  if (decimals == 0 || (decimals > 0 && !is_float(x.dtype()))) {
+  if (is_complex(x.dtype())) return complex(round(real(x), decimals), round(imag(x), decimals));
+  if (decimals == 0 || (decimals > 0 && !is_inexact(x.dtype()))) {
     return is_integer(x.dtype()) ? x : rint(x);
   }
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));

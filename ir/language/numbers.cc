@@ -246,6 +246,11 @@ Value checked_total(const Value& start, const Value& terms) {
 
 Value call_operator(std::string_view name, const Values& operands) {
   if (!std::ranges::all_of(operands, &Value::is_weak)) return pointwise(name, operands);
+  if (is_complex(result_type(operands))) {
+    Values numbers = operands;
+    if (name == "divide") numbers[1] = valid_second(name, operands[0], operands[1]);
+    return Access::weakened(pointwise(name, numbers));
+  }
   const Row& row = row_of(find_function(name, operands.size()));
   const bool keeps_bool = is_among(name, {"bitwise_and", "bitwise_or", "bitwise_xor"}) &&
                           result_type(operands) == DType::Bool;

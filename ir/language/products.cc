@@ -195,6 +195,10 @@ Value matmul(const Value& left, const Value& right) {
          ir::describe(a), ir::describe(b));
   }
   const DType dtype = result_type({a, b});
+  if (is_complex(dtype) && is_complex(a.dtype()) != is_complex(b.dtype())) {
+    return complex(matmul(real(a), real(b)),
+                   is_complex(a.dtype()) ? matmul(imag(a), b) : matmul(a, imag(b)));
+  }
   if (dtype == DType::Bool) return matmul(a.astype(DType::F32), b.astype(DType::F32)) != 0;
   if (a.rank() == 1) return squeeze(matmul(expand_dims(a, 0), b), b.rank() == 1 ? -1 : -2);
   if (b.rank() == 1) return squeeze(matmul(a, expand_dims(b, 1)), -1);
@@ -283,12 +287,24 @@ Value convolve(const Value& a, const Value& v, std::string_view mode) {
   } else if (mode != "full") {
     fail(ErrorKind::Value, "convolve has no mode '{}': write full, same or valid", mode);
   }
+  const DType dtype = result_type({a, v});
+  const Value x = a.astype(computes_in(dtype)), taps = flip(v.astype(computes_in(dtype)));
+  const Value lead = ir::call_operator("maximum", {v.size() - 1, 0});
+  const Value padded = pad(x, {{graph.extent(lead), graph.extent(lead)}});
   // Terms beyond the ends are dropped, not multiplied by zero, since the other factor may be NaN.
-  const Value positions =
-      check(expand_dims(graph.arange(first, first + count), 1) - graph.arange(v.size()),
-            shorter > 0, "convolve needs arrays that are not empty");
-  const Value inside = clip(positions, 0, a.size() - 1);
-  return ir::reduce(where(inside == positions, a[inside] * v, false), ir::Reduction::Sum, {1});
+  const auto part = [&](const Value& from, const Value& to, bool is_inside) {
+    const Value positions = expand_dims(graph.arange(from, to), 1) + graph.arange(v.size());
+    const Value terms = is_inside ? x[positions - lead] * taps
+                                  : where((positions >= lead) & (positions < lead + a.size()),
+                                          padded[positions] * taps, false);
+    return ir::reduce(terms, ir::Reduction::Sum, {1});
+  };
+  const Value end = first + count;
+  const bool has_middle = v.shape()[0].is_static() && symbols.at_most(v.shape()[0], a.shape()[0]);
+  const Value sums = has_middle ? concatenate({part(first, lead, false), part(lead, a.size(), true),
+                                               part(a.size(), end, false)})
+                                : part(first, end, false);
+  return check(sums.astype(dtype), shorter > 0, "convolve needs arrays that are not empty");
 }
 
 }  // namespace kiln

@@ -113,7 +113,7 @@ Value bernoulli(const Value& key, const Value& p, const Shape& shape) {
 }
 
 Value normal(const Value& key, const Shape& shape, DType dtype) {
-  return ndtri(fraction(key, shape, dtype, true));
+  return ndtri(fraction(key, shape, computes_in(dtype), true)).astype(dtype);
 }
 
 Value randint(const Value& key, const Shape& shape, const Value& low, const Value& high,

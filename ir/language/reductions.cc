@@ -14,12 +14,23 @@ Value reduce_over(const Value& x, Reduction reduction, const Axes& axes, bool ke
 
 // NumPy adds and multiplies integers in 64 bits.
 Value widened(const Value& x) {
-  return x.astype(is_float(x.dtype())      ? x.dtype()
+  return x.astype(is_inexact(x.dtype())    ? x.dtype()
                   : is_unsigned(x.dtype()) ? DType::U64
                                            : DType::I64);
 }
 
-Value as_real(const Value& x) { return x.astype(is_float(x.dtype()) ? x.dtype() : DType::F64); }
+// A formula of several steps works in this dtype, and a half is rounded only at its end.
+Value as_real(const Value& x) {
+  return x.astype(is_inexact(x.dtype()) ? computes_in(x.dtype()) : DType::F64);
+}
+
+Value rounded_like(const Value& x, const Value& result) {
+  return is_half(x.dtype()) ? result.astype(x.dtype()) : result;
+}
+
+Value squared_size(const Value& x) {
+  return is_complex(x.dtype()) ? square(real(x)) + square(imag(x)) : square(x);
+}
 
 Value count_of(const Value& x, const Axes& axes) {
   Value count = 1;
@@ -49,12 +60,21 @@ Value position_of_extreme(const Value& x, Reduction reduction, Axis axis, bool k
 
 // Subtracting it keeps `exp` in range, and changes no derivative.
 Value shift_of(const Value& x, const Axes& axes) {
-  return stop_gradient(reduce_over(x, Reduction::Maximum, axes, true));
+  return stop_gradient(reduce_over(real(x), Reduction::Maximum, axes, true));
 }
 
 Value accumulate(const Value& x, Reduction reduction, Axis axis) {
   const auto [array, position] = ir::along(x, axis);
   return ir::cumulative(array, reduction, position);
+}
+
+// Stable sorts by the imaginary part, by the real part, and last by which of them are NaN.
+Value complex_order(const Value& z, int axis) {
+  Value order = argsort(imag(z), axis);
+  for (const Value& key : {real(z), isnan(real(z)).astype(DType::U8) * 2 + isnan(imag(z))}) {
+    order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis);
+  }
+  return order;
 }
 
 }  // namespace
@@ -84,37 +104,39 @@ Value all(const Value& x, const Axes& axes, bool keepdims) {
 }
 
 Value mean(const Value& x, const Axes& axes, bool keepdims) {
-  return sum(as_real(x), axes, keepdims) / count_of(x, axes);
+  if (is_complex(x.dtype()))
+    return complex(mean(real(x), axes, keepdims), mean(imag(x), axes, keepdims));
+  return rounded_like(x, sum(as_real(x), axes, keepdims) / count_of(x, axes));
 }
 
 Value var(const Value& x, const Axes& axes, bool keepdims, double ddof) {
-  const Value centred = as_real(x) - mean(x, axes, true), count = count_of(x, axes);
+  const Value centred = as_real(x) - mean(as_real(x), axes, true), count = count_of(x, axes);
   const Value freedom = ddof == 0 ? count : ir::call_operator("maximum", {count - ddof, 0});
-  return sum(square(centred), axes, keepdims) / freedom;
+  return rounded_like(x, sum(squared_size(centred), axes, keepdims) / freedom);
 }
 
 Value stddev(const Value& x, const Axes& axes, bool keepdims, double ddof) {
-  return pointwise("length", {var(x, axes, keepdims, ddof)});
+  return rounded_like(x, pointwise("length", {var(as_real(x), axes, keepdims, ddof)}));
 }
 
 Value norm(const Value& x, const Axes& axes, bool keepdims) {
-  return pointwise("length", {sum(square(as_real(x)), axes, keepdims)});
+  return rounded_like(x, pointwise("length", {sum(squared_size(as_real(x)), axes, keepdims)}));
 }
 
 Value logsumexp(const Value& x, const Axes& axes, bool keepdims) {
-  const Value real = as_real(x), largest = shift_of(real, axes);
-  const Value total = log(sum(exp(ir::gap(real, largest)), axes, keepdims));
-  return total + reshape(largest, total.shape());
+  const Value wide = as_real(x), largest = shift_of(wide, axes);
+  const Value total = log(sum(exp(ir::gap(wide, largest)), axes, keepdims));
+  return rounded_like(x, total + reshape(largest, total.shape()));
 }
 
 Value softmax(const Value& x, const Axes& axes) {
   const Value weights = exp(as_real(x) - shift_of(as_real(x), axes));
-  return weights / sum(weights, axes, true);
+  return rounded_like(x, weights / sum(weights, axes, true));
 }
 
 Value log_softmax(const Value& x, const Axes& axes) {
   const Value shifted = as_real(x) - shift_of(as_real(x), axes);
-  return shifted - log(sum(exp(shifted), axes, true));
+  return rounded_like(x, shifted - log(sum(exp(shifted), axes, true)));
 }
 
 Value argmin(const Value& x, Axis axis, bool keepdims) {
@@ -139,7 +161,9 @@ Value sort(const Value& x, Axis axis) { return take_along_axis(x, argsort(x, axi
 
 Value argsort(const Value& x, Axis axis) {
   const auto [array, position] = ir::along(x, axis);
-  const Value order = ir::call_routine({Routine::ArgSort}, {moveaxis(array, position, -1)})[0];
+  if (is_complex(x.dtype())) return complex_order(array, position);
+  const Value keys = ir::widened_half(moveaxis(array, position, -1));
+  const Value order = ir::call_routine({Routine::ArgSort}, {keys})[0];
   return moveaxis(order, -1, position);
 }
 

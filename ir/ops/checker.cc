@@ -55,6 +55,10 @@ void Checker::check_reduction(bool may_assign) const {
   const bool is_arithmetic =
       node.reduction == Reduction::Sum || node.reduction == Reduction::Product;
   require(!is_arithmetic || operand(0).dtype != DType::Bool, "needs numbers", ErrorKind::Type);
+  const DType dtype = operand(0).dtype;
+  if (node.reduction == Reduction::Assign || !(is_half(dtype) || is_complex(dtype))) return;
+  if (is_complex(dtype) && (may_assign ? node.reduction == Reduction::Sum : is_arithmetic)) return;
+  require(false, fmt::format("not defined for {}", name_of(dtype)), ErrorKind::Type);
 }
 
 void infer(const Graph& graph, Node& node) {

@@ -44,9 +44,10 @@ Type infer_pointwise(const Checker& checker) {
     checker.require(checker.operand(i).dtype == wanted, "the dtypes do not match", ErrorKind::Type);
     checker.require(checker.operand(i).shape == shape, "the shapes do not match");
   }
-  checker.require(accepts(row.typing, dtype), "not defined for this dtype", ErrorKind::Type);
+  checker.require(accepts(node.function, dtype), "not defined for this dtype", ErrorKind::Type);
   if (node.function == Function::Bitcast) {
-    checker.require(size_of(dtype) == size_of(node.dtype) && node.dtype != DType::Bool,
+    checker.require(size_of(dtype) == size_of(node.dtype) && node.dtype != DType::Bool &&
+                        !is_complex(node.dtype),
                     "needs a numeric dtype of the same size", ErrorKind::Type);
   }
   const bool converts = node.function == Function::Cast || node.function == Function::Bitcast;

@@ -13,6 +13,9 @@ namespace {
 // The length that the first operand with an axis of that letter gives it.
 Extent length_of(char letter, const Graph& graph, const Node& node) {
   const RoutineInfo row = info(node.routine());
+  if (letter >= '0' && letter <= '9') return letter - '0';
+  if (const size_t at = row.given.find(letter); at != std::string_view::npos)
+    return node.extents[at];
   for (size_t i = 0; i < row.operand_count(); ++i) {
     const size_t axis = row.operands[i].find(letter);
     if (axis == std::string_view::npos) continue;
@@ -48,6 +51,28 @@ std::string wanted_shapes(const RoutineInfo& row) {
   return fmt::format("needs the shapes {}", fmt::join(shapes, ", "));
 }
 
+// What the letters of a row cannot say.
+bool sizes_agree(const Checker& checker) {
+  const auto& [graph, symbols, node] = checker;
+  const auto length = [&](char letter) { return length_of(letter, checker.graph, checker.node); };
+  const auto is_from = [&](std::string_view letters, int64_t least, int64_t most = INT32_MAX) {
+    return std::ranges::all_of(letters, [&](char letter) {
+      const Extent own = length(letter);
+      return own.is_static() && own.factor >= least && own.factor <= most;
+    });
+  };
+  const Routine routine = node.routine();
+  if (routine == Routine::RealFourier || routine == Routine::InverseRealFourier)
+    return length('h') == symbols.add(symbols.divide(length('n'), 2), 1);
+  if (is_convolution(routine))
+    return routine_batch(graph, node).empty() && is_from("rstABCGHI", 1) && is_from("DEF", 0);
+  if (!info(routine).goes_to_host) return true;
+  if (!is_from("p", 1, 2)) return false;
+  if (routine != Routine::Svd && routine != Routine::Qr) return true;
+  const Extent m = length('m'), n = length('n'), u = length('u');
+  return (u == m && routine == Routine::Qr) || ((u == m || u == n) && symbols.at_most(n, m));
+}
+
 }  // namespace
 
 constexpr ResultRules kRoutineResults = {count_results, routine_result};
@@ -64,7 +89,7 @@ Shape routine_sizes(const Graph& graph, const Node& node) {
 Type infer_routine(const Checker& checker) {
   const auto& [graph, symbols, node] = checker;
   const RoutineInfo row = info(node.routine());
-  checker.expect(row.operand_count());
+  checker.expect(row.operand_count(), row.given.size());
   for (size_t i = 0; i < node.operands.size(); ++i) {
     const DType dtype = checker.operand(i).dtype;
     checker.require(row.takes(dtype), "needs floats", ErrorKind::Type);
@@ -75,6 +100,7 @@ Type infer_routine(const Checker& checker) {
     const Shape shape = lengths_of(row.operands[i], graph, node, routine_batch(graph, node));
     checker.require(checker.operand(i).shape == shape, wanted_shapes(row));
   }
+  checker.require(sizes_agree(checker), "the sizes do not fit each other");
   return row.result_count() == 1 ? routine_result(graph, node, 0) : no_type();
 }
 
@@ -95,7 +121,7 @@ Type infer_matmul(const Checker& checker) {
 Type infer_determinant(const Checker& checker) {
   checker.expect(1);
   Type type = type_of(checker.operand(0));
-  checker.require(is_float(type.dtype), "needs floats", ErrorKind::Type);
+  checker.require(info(Routine::Lu).takes(type.dtype), "needs floats", ErrorKind::Type);
   checker.require(checker.rank() >= 2 && type.shape.back() == type.shape.end()[-2],
                   "needs square matrices");
   type.shape.resize(type.shape.size() - 2);

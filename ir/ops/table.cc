@@ -34,10 +34,10 @@ double matrix_work(const Graph& graph, const Node& node) {
   return elements(graph, graph[node.operands[0]]) * static_cast<double>(node.shape.back().factor);
 }
 
-// That of a product for matrices, and of a sort for vectors.
+// That of a product for matrices, and of a sort for the rest.
 double routine_work(const Graph& graph, const Node& node) {
   const Node& last = graph[node.operands.back()];
-  const bool takes_matrices = info(node.routine()).operands[0].size() > 1;
+  const bool takes_matrices = info(node.routine()).operands[0].size() == 2;
   return elements(graph, graph[node.operands[0]]) *
          (takes_matrices ? static_cast<double>(last.shape.back().factor) : 100);
 }
@@ -83,7 +83,8 @@ constexpr std::array<OpInfo, kOpCount> make_table() {
       {.op = Matmul, .name = "matmul", .infer = infer_matmul, .work = matrix_work},
       // It is printed by the name of its routine.
       {.op = Op::Routine, .name = "routine", .infer = infer_routine, .work = routine_work,
-       .attributes = RoutineAttributes(), .results = &kRoutineResults, .is_called = false},
+       .attributes = RoutineAttributes(), .extents = "sizes", .results = &kRoutineResults,
+       .is_called = false},
       {.op = Determinant, .name = "determinant", .infer = infer_determinant, .work = one_pass},
 
       {.op = Transfer, .name = "transfer", .infer = infer_identity, .work = one_pass},

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "ir/scope.h"
 #include "ir/builder.h"
 #include "ir/language/registry/registry.h"
 #include "ir/text/lexer.h"
@@ -100,6 +101,13 @@ Object Evaluator::literal(std::string_view text, bool is_negated) const {
   if (text == "True" || text == "False") return graph_.number(text == "True");
   std::string digits(text);
   std::erase(digits, '_');
+  if (digits.ends_with('j')) {
+    digits.pop_back();
+    const std::optional<double> part = read_all<double>(digits);
+    if (!part) fail(ErrorKind::Syntax, "this is not a number that a complex128 can hold");
+    const Value number = ir::Access::weakened(complex(graph_.number(0.0), *part));
+    return is_negated ? -number : number;
+  }
   const bool is_hexadecimal = digits.starts_with("0x");
   if (!is_hexadecimal && digits.find_first_not_of("0123456789") != std::string::npos) {
     const std::optional<double> real = read_all<double>(digits);

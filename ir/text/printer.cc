@@ -43,6 +43,18 @@ std::string format_number(T number) {
 
 void append_elements(DType dtype, std::span<const int64_t> shape, const char* elements,
                      int64_t edge, std::string& text) {
+  if (shape.empty() && is_complex(dtype)) {
+    const DType part = real_dtype(dtype);
+    const std::string second = format_elements(part, {}, elements + size_of(part), 0);
+    text += fmt::format("{}{}{}j", format_elements(part, {}, elements, 0),
+                        second.starts_with('-') ? "" : "+", second);
+    return;
+  }
+  if (shape.empty() && is_half(dtype)) {
+    const double number = ir::Scalar::load(dtype, std::string(elements, 2)).real();
+    text += format_number(static_cast<float>(number));
+    return;
+  }
   if (shape.empty()) {
     text += dispatch(dtype, [&]<typename T>() {
       T number;
@@ -80,7 +92,12 @@ std::string format_constant(const Node& node, int64_t edge) {
   if (edge == 0 && has_nan_payload(node)) return quote(*node.bytes);
   std::vector<int64_t> shape;
   for (const Extent extent : node.shape) shape.push_back(extent.factor);
-  return format_elements(node.dtype, shape, node.bytes->data(), edge);
+  if (!is_complex(node.dtype)) return format_elements(node.dtype, shape, node.bytes->data(), edge);
+  const DType part = real_dtype(node.dtype);
+  std::string parts;
+  for (size_t i = 0; i < node.bytes->size(); i += size_of(node.dtype))
+    parts.append(*node.bytes, i, size_of(part));
+  return format_elements(part, shape, parts.data(), edge);
 }
 
 // Names the live nodes of one graph or body, and spells each.

@@ -69,7 +69,7 @@ Value neutral(const kiln::Graph& builder, Reduction reduction, DType dtype);
 using BatchRule = MappedValues(const Batch& batch, const Node& node, const MappedValues& operands);
 BatchRule batch_leading_axes, batch_transpose, batch_broadcast, batch_slice, batch_along_axis,
     batch_reduce, batch_indexing, batch_matmul, batch_solve, batch_check, batch_size, batch_loop,
-    batch_branch, batch_custom;
+    batch_branch, batch_custom, batch_convolution;
 // For any op: a loop over the rows that run.
 BatchRule batch_row_by_row;
 

@@ -147,7 +147,7 @@ class BackwardLoop {
         layouts_(operands.size()),
         history_(node, operands) {
     const bool is_deep = Access::root(operands[0].graph()).innermost->depth > kMaxRetracedDepth;
-    for (size_t i = 0; i < carries_; ++i) wanted_[i] = is_float(operands[i].dtype());
+    for (size_t i = 0; i < carries_; ++i) wanted_[i] = is_inexact(operands[i].dtype());
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!wanted_[i]) continue;
       (i < carries_ || i >= first_capture_ ? carried_ : stacked_).push_back(i);

@@ -55,7 +55,7 @@ Value direction_for(const Value& x, const Value& direction, std::string_view kin
 using OperandVjp = Cotangent(const Value& y, size_t position, const Cotangent& cotangent);
 OperandVjp pull_back_pointwise, pull_back_reshape, pull_back_transpose, pull_back_broadcast,
     pull_back_reduce, pull_back_cumulative, pull_back_read, pull_back_update, pull_back_check,
-    pull_back_matmul, pull_back_determinant;
+    pull_back_matmul, pull_back_determinant, pull_back_fourier, pull_back_convolution;
 // Each of these gives that of every `wanted` operand of an op, from those of its several results.
 using ResultsVjp = std::vector<Cotangent>(const Node& node, const Values& operands,
                                           const std::vector<bool>& wanted,

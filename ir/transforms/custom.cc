@@ -42,7 +42,7 @@ Values conformed(Values given, const Values& likes, std::string_view kind) {
          likes.size(), kind);
   }
   for (size_t i = 0; i < given.size(); ++i) {
-    if (!is_float(likes[i].dtype())) given[i] = {};
+    if (!is_inexact(likes[i].dtype())) given[i] = {};
     if (!given[i].defined()) continue;
     if (!given[i].is_weak() && given[i].shape() != likes[i].shape()) {
       fail(ErrorKind::Value, "a custom gradient gives {} for the {} {}", describe(given[i]), kind,

@@ -35,7 +35,7 @@ Flags Dependents::of(const Node& node, const Flags& operands) {
     for (size_t i = 0; i < count; ++i) results[i] = results[i] || others[i];
     return results;
   }
-  const bool is_open = through_ == Through::Everything || count > 0 || is_float(node.dtype);
+  const bool is_open = through_ == Through::Everything || count > 0 || is_inexact(node.dtype);
   Flags results(std::max<size_t>(count, 1), is_open && has_any(operands));
   return results;
 }

@@ -71,7 +71,7 @@ class Follower {
     if (function == Function::Add || (function == Function::Subtract && is_first))
       return joins(Reduction::Sum);
     // In another order, a product of floats could overflow or underflow.
-    if (function == Function::Multiply) return !is_float(node.dtype) && joins(Reduction::Product);
+    if (function == Function::Multiply) return !is_inexact(node.dtype) && joins(Reduction::Product);
     if (function == Function::Maximum || (function == Function::Or && is_bool))
       return joins(Reduction::Maximum);
     return (function == Function::Minimum || (function == Function::And && is_bool)) &&
@@ -98,7 +98,7 @@ class Follower {
       return false;
     }
     return joins(name.starts_with("less") == is_swapped ? Reduction::Maximum : Reduction::Minimum,
-                 is_float(node.dtype));
+                 is_inexact(node.dtype));
   }
 };
 

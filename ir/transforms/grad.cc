@@ -48,10 +48,10 @@ Sweep::Sweep(Scope& scope, const Values& wrt, Sweep* outer)
   for (const Value& x : wrt) {
     if (Access::scope(x) == &scope) wrt_.insert(Access::id(x));
   }
-  for (const NodeId id : wrt_) is_active_[id] = is_float(scope.graph[id].dtype);
+  for (const NodeId id : wrt_) is_active_[id] = is_inexact(scope.graph[id].dtype);
   for (NodeId id = 0; id < scope.graph.size(); ++id) {
     const Node& node = scope.graph[id];
-    if (is_active_[id] || !(is_float(node.dtype) || result_count(node) > 0)) continue;
+    if (is_active_[id] || !(is_inexact(node.dtype) || result_count(node) > 0)) continue;
     const std::optional<NodeId> outside = captured(node);
     is_active_[id] = outside ? outer_->is_active_[*outside]
                              : std::ranges::any_of(node.operands, [&](NodeId operand) {
@@ -174,7 +174,7 @@ Values on_devices_of(Values gradients, const Values& wrt) {
 }
 
 void require_float(const Value& x) {
-  if (is_float(x.dtype())) return;
+  if (is_inexact(x.dtype())) return;
   fail(ErrorKind::Type,
        "cannot differentiate with respect to {}: make it a float, such as 2.0 in place of 2",
        describe(x));

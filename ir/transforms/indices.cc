@@ -18,6 +18,8 @@ class Indices {
   }
   Value read(const Value& x) const { return apply(Op::Index, Op::Gather, Reduction::Assign, {x}); }
   Value update(const Value& x, Reduction reduction, const Value& updates) const {
+    if (is_half(x.dtype()) && reduction != Reduction::Assign)
+      return update(widened_half(x), reduction, widened_half(updates)).astype(x.dtype());
     return apply(Op::IndexUpdate, Op::Scatter, for_dtype(reduction, x.dtype()), {x, updates});
   }
 

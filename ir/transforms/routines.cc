@@ -66,6 +66,12 @@ std::vector<Cotangent> pull_back_lu(const Node& /*node*/, const Values& operands
   return {for_whole_matrices(unpermute_rows(permuted, factors[1]), cotangent)};
 }
 
+std::vector<Cotangent> refuse_gradient(const Node& node, const Values& /*operands*/,
+                                       const std::vector<bool>& /*wanted*/,
+                                       const std::vector<Cotangent>& /*cotangents*/) {
+  fail(ErrorKind::Value, "{} has no derivative here: give it one with custom_jvp", name_of(node));
+}
+
 }  // namespace
 
 Value unpermute_rows(const Value& permuted, const Value& rows) {
@@ -100,6 +106,21 @@ Rules rules_of(Routine routine) {
     case Routine::TriangularSolve: return {pull_back_solve, push_transposed, batch_solve};
     case Routine::Lu:              return {pull_back_lu, push_transposed, batch_leading_axes};
     case Routine::ArgSort:         return {NoVjp{"it gives integers"}, nullptr, batch_leading_axes};
+
+    case Routine::Fourier:
+    case Routine::RealFourier:
+    case Routine::InverseRealFourier:
+      return {pull_back_fourier, push_transform, batch_leading_axes};
+    case Routine::Convolution:
+    case Routine::ConvolutionInput:
+    case Routine::ConvolutionFilter:
+      return {pull_back_convolution, push_transposed, batch_convolution};
+    case Routine::Eigh:
+    case Routine::Svd:
+    case Routine::Qr:
+    case Routine::Eig:
+    case Routine::Schur:
+      return {refuse_gradient, push_transposed, batch_leading_axes};
   }
   // clang-format on
   internal_error("unknown routine");

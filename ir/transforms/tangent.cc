@@ -25,7 +25,7 @@ Flags needed_nodes(const Graph& graph, size_t count) {
   for (const Output& output : part_of(graph.outputs, 0, count)) is_needed[output.node] = true;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    is_needed[id] = is_needed[id] && (result_count(node) > 0 || is_float(node.dtype));
+    is_needed[id] = is_needed[id] && (result_count(node) > 0 || is_inexact(node.dtype));
     for (size_t i = 0; is_needed[id] && i < node.operands.size(); ++i) {
       if (has_slope(node, i)) is_needed[node.operands[i]] = true;
     }
@@ -87,6 +87,11 @@ Duals push_pointwise(const Node& node, const Duals& operands) {
   if (node.function == Function::Cast) {
     result.tangent = operands[0].tangent;
     result.tangent.value = result.tangent.value.astype(node.dtype);
+  } else if (const Typing typing = row_of(node.function).typing; typing == Typing::Component) {
+    result.tangent = operands[0].tangent;
+    result.tangent.value = call(node.function, {result.tangent.value});
+  } else if (typing == Typing::Pair) {
+    result.tangent.value = complex(operands[0].dense_tangent(), operands[1].dense_tangent());
   } else if (node.function == Function::Where) {
     const Dual &first = operands[1], &second = operands[2];
     result.tangent.value = where(operands[0].primal, first.dense_tangent(), second.dense_tangent());
@@ -111,17 +116,23 @@ Duals push_linear(const Node& node, const Duals& operands) {
     own.reduction = for_dtype(node.reduction, dtype);
     Values values;
     for (const Dual& operand : operands) {
-      values.push_back(is_float(operand.primal.dtype()) ? replacement(operand) : operand.primal);
+      values.push_back(is_inexact(operand.primal.dtype()) ? replacement(operand) : operand.primal);
     }
     return emit(builder, own, values);
   };
   Dual result = unmoved(builder, node, operands)[0];
   result.tangent.value = apply(node.dtype, &Dual::dense_tangent);
   const auto has_gaps = [](const Dual& operand) {
-    return is_float(operand.primal.dtype()) && (!operand.moves() || operand.tangent.mask.defined());
+    return is_inexact(operand.primal.dtype()) && (!operand.moves() || operand.tangent.mask.defined());
   };
   if (std::ranges::any_of(operands, has_gaps)) result.tangent.mask = apply(DType::Bool, dense_mask);
   return {result};
+}
+
+Duals push_transform(const Node& node, const Duals& operands) {
+  const kiln::Graph builder = builder_of(operands);
+  return {{unmoved(builder, node, operands)[0].primal,
+           {emit(builder, node, {operands[0].dense_tangent()})}}};
 }
 
 Duals push_reduction(const Node& node, const Duals& operands) {
@@ -185,7 +196,7 @@ Duals push_transposed(const Node& node, const Duals& operands) {
   }
   Duals results;
   for (size_t i = 0; i < ys.size(); ++i) {
-    results.push_back({ys[i], {is_float(ys[i].dtype()) ? (*tangents)[i] : Value()}});
+    results.push_back({ys[i], {is_inexact(ys[i].dtype()) ? (*tangents)[i] : Value()}});
   }
   return results;
 }

@@ -31,6 +31,8 @@ std::optional<Values> transposed(const Body& linear, const Values& likes, const 
 // operand moves.
 using JvpRule = Duals(const Node& node, const Duals& operands);
 JvpRule push_pointwise, push_linear, push_reduction, push_loop, push_branch, push_custom;
+// For an op that is linear in its one operand, and mixes its elements.
+JvpRule push_transform;
 // For any op that has a gradient: the transpose of that.
 JvpRule push_transposed;
 

@@ -16,7 +16,7 @@ Flags moving_results(const Node& node, const Duals& operands) {
   Flags flags = Dependents(Dependents::Through::Floats).of(node, moving(operands));
   const Graph& body = *node.bodies[0];
   for (size_t i = 0; i < flags.size(); ++i) {
-    flags[i] = flags[i] && is_float(body[body.outputs[i].node].dtype);
+    flags[i] = flags[i] && is_inexact(body[body.outputs[i].node].dtype);
   }
   return flags;
 }

@@ -147,7 +147,7 @@ std::pair<Values, Body> vjp(const Differentiable& function, const Values& primal
             }
             Values seeds;
             for (size_t i = 0; i < ys.size(); ++i) {
-              const bool counts = is_float(ys[i].dtype()) && cotangents[i].defined();
+              const bool counts = is_inexact(ys[i].dtype()) && cotangents[i].defined();
               seeds.push_back(
                   direction_for(ys[i], counts ? cotangents[i] : zeros_like(ys[i]), "cotangent"));
             }
@@ -159,9 +159,16 @@ Derived jacobian(const Differentiable& function, const Values& arguments, Mode m
   std::ranges::for_each(arguments, require_float);
   return beside(function, arguments, [&](const Results& ys, const Values& fresh) {
     for (const Value& y : ys.differentiated) {
-      if (!is_float(y.dtype())) {
+      if (!is_inexact(y.dtype())) {
         fail(ErrorKind::Type, "a Jacobian needs results that are floats, not {}", describe(y));
       }
+    }
+    // A sweep starts from one real direction for each element, and a complex one has two.
+    for (const Value& seeded : mode == Mode::Forward ? fresh : ys.differentiated) {
+      if (!is_complex(seeded.dtype())) continue;
+      fail(ErrorKind::Type, "{}, not {}: take the real and imaginary parts apart",
+           mode == Mode::Forward ? "jacfwd needs real arguments" : "jacrev needs real results",
+           describe(seeded));
     }
     return Derived{
         joined(ys.differentiated, ys.others),

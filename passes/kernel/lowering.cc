@@ -44,7 +44,7 @@ std::vector<Block> lower(const ir::Graph& original, ir::Program& program) {
                      .shape = node.shape,
                      .device_index = static_cast<int>(target - program.targets.begin()),
                      .name = input.name});
-    program.inputs.push_back({input.name, node.shape, buffer, input.role});
+    program.inputs.push_back({input.name, node.shape, buffer, input.role, -1, input.is_paired});
     inputs.push_back(lowering.foreign(buffer));
   }
   for (const ir::Output& output : graph.outputs) {
@@ -60,7 +60,8 @@ std::vector<Block> lower(const ir::Graph& original, ir::Program& program) {
     program.outputs.push_back({.name = output.name,
                                .shape = graph[output.node].shape,
                                .buffer = buffer,
-                               .updates = output.updates});
+                               .updates = output.updates,
+                               .is_paired = output.is_paired});
   }
   lowering.finish_states();
   return lowering.take_blocks();

@@ -55,10 +55,16 @@ Expr Lowering::inline_matmul(const Node& node) {
   domain.push_back(node.shape.back());
   std::vector<Expr> index = expressions_.axes(domain);
   index.erase(index.begin() + rank - 2);
+  const DType wide = computes_in(node.dtype);
   const Expr product =
-      expressions_.apply(ir::Function::Multiply, node.dtype,
-                         {elements_[node.operands[0]], at(elements_[node.operands[1]], index)});
-  return reduce(node, domain, product, ir::bit(rank - 1), ir::Reduction::Sum);
+      expressions_.apply(ir::Function::Multiply, wide,
+                         {expressions_.cast(elements_[node.operands[0]], wide),
+                          expressions_.cast(at(elements_[node.operands[1]], index), wide)});
+  Node total = node;
+  total.dtype = wide;
+  const Expr sum = reduce(total, domain, product, ir::bit(rank - 1), ir::Reduction::Sum);
+  if (wide == node.dtype) return sum;
+  return compute(node.dtype, node.shape, device_index_of(node), expressions_.cast(sum, node.dtype));
 }
 
 // The library reads a transposed or broadcast operand where it lies.

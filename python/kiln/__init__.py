@@ -1,6 +1,6 @@
 """Compiles NumPy code for the CPU, CUDA and OpenCL. The manual is docs/python.md."""
 
-from kiln import random, special
+from kiln import nn, random, special
 from kiln._custom import ArrayType, Kernel, callback, kernel
 from kiln._custom_derivatives import custom_jvp, custom_vjp
 from kiln._device import Device, device, devices, stats
@@ -57,6 +57,7 @@ __all__ = [
     "jvp",
     "kernel",
     "load",
+    "nn",
     "random",
     "scan",
     "special",

@@ -25,11 +25,12 @@ Function = Callable[..., Any]
 __array_api_version__ = "2025.12"
 
 _CONSTANTS = "e inf nan newaxis pi broadcast_shapes can_cast isdtype result_type"
-_DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64"
+_DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64
+    complex128"""
 _COMPUTED = """abs acos acosh add all any argmax argmin asin asinh atan atan2 atanh bitwise_and
     bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil
     concat conj copysign cos cosh count_nonzero cumulative_prod cumulative_sum diff
-    divide equal exp expm1 floor floor_divide greater greater_equal hypot imag isfinite
+    divide equal exp expm1 floor floor_divide greater greater_equal hypot isfinite
     isin isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and
     logical_not logical_or logical_xor matmul max maximum mean meshgrid min minimum
     multiply negative nextafter nonzero not_equal positive pow prod reciprocal remainder
@@ -37,10 +38,11 @@ _COMPUTED = """abs acos acosh add all any argmax argmin asin asinh atan atan2 at
     sum take take_along_axis tan tanh tensordot tile tril triu trunc unique_all
     unique_counts unique_inverse unique_values var vecdot where"""
 _VIEWS = """broadcast_arrays broadcast_to expand_dims flip matrix_transpose moveaxis permute_dims
-    real reshape squeeze unstack"""
-_LINEAR_ALGEBRA = """cholesky cross det diagonal eigh eigvalsh inv matmul matrix_norm matrix_power
-    matrix_rank matrix_transpose outer pinv qr slogdet solve svd svdvals tensordot trace vecdot
-    vector_norm"""
+    imag real reshape squeeze unstack"""
+_LINEAR_ALGEBRA = """cholesky cross det diagonal eig eigh eigvals eigvalsh inv matmul matrix_norm
+    matrix_power matrix_rank matrix_transpose outer pinv qr slogdet solve svd svdvals tensordot
+    trace vecdot vector_norm"""
+_FOURIER = "fft fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftn"
 
 
 class _Slot:
@@ -157,6 +159,13 @@ def _sorting(function: Function) -> Function:
     return _on_device(order)
 
 
+def _frequencies(function: Function) -> Function:
+    def make(n: int, /, *, d: Any = 1.0, dtype: Any = None, device: Any = None) -> Any:
+        return asarray(function(n) / d, dtype=dtype, device=device)
+
+    return make
+
+
 def finfo(type: Any, /) -> Any:
     """With Python's numbers, where NumPy has its own."""
     limits = np.finfo(np.result_type(type))
@@ -182,7 +191,8 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         integer = np.dtype(np.int64)
-        return {"real floating": np.dtype(np.float64), "integral": integer, "indexing": integer}
+        inexact = {"real floating": np.dtype(float), "complex floating": np.dtype(complex)}
+        return inexact | {"integral": integer, "indexing": integer}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         every = {name: np.dtype(name) for name in _DTYPES.split()}
@@ -191,6 +201,10 @@ class __array_namespace_info__:
 
 linalg = SimpleNamespace(
     **{name: _on_device(getattr(np.linalg, name)) for name in _LINEAR_ALGEBRA.split()}
+)
+fft = SimpleNamespace(
+    **{name: _on_device(getattr(np.fft, name)) for name in _FOURIER.split()},
+    **{name: _frequencies(getattr(np.fft, name)) for name in ("fftfreq", "rfftfreq")},
 )
 globals().update(
     {name: getattr(np, name) for name in f"{_CONSTANTS} {_DTYPES} {_VIEWS}".split()},

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _interop
 from kiln._jit.array import asarray
 from kiln._jit.function import internal_jit
@@ -115,7 +116,7 @@ def callback(
         rule = "a callback must return the structure of its result_shapes"
         results = flatten_like(result_skeleton, function(*given, **named), rule)
         return [
-            np.asarray(x, dtype) if type(x) in (bool, int, float) else _interop.adopt(x)
+            np.asarray(x, dtype) if type(x) in NUMBERS else _interop.adopt(x)
             for x, (dtype, _) in zip(results, types, strict=True)
         ]
 

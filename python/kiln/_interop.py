@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+import importlib
 import math
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from kiln import _capture, _native
+from kiln._dtypes import NUMBERS, is_numeric
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_OPENCL, DLPACK_MANAGED = 1, 2, 3, 4, 13
-_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DLPACK_BFLOAT16 = (4, 16, 1)
 # How libraries say that DLPack cannot describe an array, as when it is sharded or bit-packed.
 _REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)
 _MAKE_STATIC = "to pass it as a Python value, name the argument in static_argnums"
@@ -20,7 +24,7 @@ _MAKE_STATIC = "to pass it as a Python value, name the argument in static_argnum
 
 def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
     """A number, NumPy array or kiln.Array with the same elements, in the same memory if it can."""
-    if type(item) in (bool, int, float) or isinstance(item, _native.Array | _native.StateCell):
+    if type(item) in NUMBERS or isinstance(item, _native.Array | _native.StateCell):
         return item
     if isinstance(item, np.ndarray):
         return plain(item)
@@ -29,15 +33,33 @@ def adopt(item: Any, advice: str = _MAKE_STATIC) -> Any:
         with contextlib.suppress(*_REFUSALS):
             kind, index = item.__dlpack_device__()
             if kind in (DLPACK_CPU, DLPACK_PINNED):
-                return np.from_dlpack(item)
+                return on_host(item)
     if kind in (DLPACK_CUDA, DLPACK_MANAGED):
         return _from_dlpack(item, f"cuda:{index}")
     if (interface := getattr(item, "__cuda_array_interface__", None)) is not None:
         return _from_interface(item, interface)
     array = np.asarray(item)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"a {type(item).__name__} is not an array of real numbers; {advice}")
+    if not is_numeric(array.dtype):
+        raise TypeError(f"a {type(item).__name__} is not an array of numbers; {advice}")
     return array
+
+
+def on_host(item: Any) -> np.ndarray:
+    """np.from_dlpack, which does not know bfloat16."""
+    if "bfloat16" not in str(getattr(item, "dtype", "")):
+        return np.from_dlpack(item)
+    capsule = item.__dlpack__(max_version=(1, 0))
+    is_read_only = _native.dlpack_is_read_only(capsule)
+    owner, address, _, shape, strides = _native.open_dlpack(capsule)
+    interface = {"version": 3, "typestr": "u2", "shape": tuple(shape)}
+    interface |= {"data": (address, is_read_only), "strides": tuple(2 * s for s in strides) or None}
+    bits = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    return bits.view(_bfloat16())
+
+
+def _bfloat16() -> np.dtype:
+    dtype: np.dtype = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    return dtype
 
 
 def plain(array: np.ndarray) -> np.ndarray:
@@ -60,9 +82,12 @@ def _from_dlpack(item: Any, device: str) -> Any:
         capsule = item.__dlpack__(stream=stream)
     is_read_only = _native.dlpack_is_read_only(capsule)
     owner, address, (code, bits, lanes), shape, strides = _native.open_dlpack(capsule)
-    if code not in _DLPACK_KINDS or lanes != 1 or bits % 8:
+    if (code, bits, lanes) == _DLPACK_BFLOAT16:
+        dtype = _bfloat16()
+    elif code in _DLPACK_KINDS and lanes == 1 and bits % 8 == 0:
+        dtype = np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}")
+    else:
         raise TypeError(f"Kiln has no dtype for the elements of this {type(item).__name__}")
-    dtype = np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}")
     # CuPy divides a negative step in bytes as if it were unsigned. Wrapping undoes that.
     strides = tuple(
         ((s * dtype.itemsize + 2**63) % 2**64 - 2**63) // dtype.itemsize for s in strides
@@ -177,7 +202,8 @@ def to_dlpack(
     if moves and (copy is False or tuple(dl_device or ()) != (DLPACK_CPU, 0)):
         raise BufferError(f"this array is on {array.device}, and can be copied only to the host")
     if moves:
-        return _marked(array._to_numpy().__dlpack__(max_version=max_version), is_copied=True)
+        capsule = to_dlpack(_native.copy_to(array, "cpu"), max_version=max_version)
+        return _marked(capsule, is_copied=True)
     if copy:
         capsule = to_dlpack(copy_of(array), stream=stream, max_version=max_version)
         return _marked(capsule, is_copied=True)
@@ -222,7 +248,7 @@ def _order_before(array: Any, stream: int) -> None:
 
 
 def cuda_array_interface(array: Any) -> dict[str, Any]:
-    if not array.device.startswith("cuda"):
+    if not array.device.startswith("cuda") or array.dtype.kind == "V":  # It has no bfloat16.
         raise AttributeError("__cuda_array_interface__")
     # PyCUDA and PyTorch ignore the stream of the interface, so the contents must be ready.
     array._wait()

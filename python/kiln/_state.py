@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _interop, _native
 from kiln._jit.array import Array, asarray
 from kiln._tracing.gradients import GRADIENT
@@ -45,7 +46,7 @@ class State(_native.StateCell):
             return array if array.ndim else trace.wrap(array.value)
         array = self.get()
         if array.device == "cpu":
-            return np.from_dlpack(array) if array.shape else np.asarray(array)[()]
+            return _interop.on_host(array) if array.shape else np.asarray(array)[()]
         lent = self._lent() if self._lent else None
         if lent is not None and lent._address == array._address and array.size:
             return lent
@@ -58,7 +59,7 @@ class State(_native.StateCell):
             self._assign(trace, trace.array(x))
             return
         old = self.get()
-        is_number = type(x) in (bool, int, float)
+        is_number = type(x) in NUMBERS
         new = _own(x, np.result_type(x, old.dtype) if is_number else None, old.device)
         self._check_cast(new.dtype, old.dtype)
         self.set(asarray(new, old.dtype))

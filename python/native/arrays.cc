@@ -12,17 +12,22 @@
 namespace kiln::python {
 namespace {
 
-// NumPy's number for each DType.
-constexpr int kTypeNumbers[] = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT32,
-                                NPY_INT64,  NPY_UINT8,   NPY_UINT16, NPY_UINT32,
-                                NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
+// NumPy's number for each DType. It gives bfloat16 one only when ml_dtypes is imported.
+constexpr int kTypeNumbers[] = {NPY_BOOL,    NPY_INT8,    NPY_INT16,  NPY_INT32,     NPY_INT64,
+                                NPY_UINT8,   NPY_UINT16,  NPY_UINT32, NPY_UINT64,    NPY_FLOAT32,
+                                NPY_FLOAT64, NPY_FLOAT16, -2,         NPY_COMPLEX64, NPY_COMPLEX128};
 static_assert(std::size(kTypeNumbers) == kDTypes.size(), "each DType needs a number");
 // Copying a result this small costs less than an object to own its memory.
 constexpr int64_t kLargestCopied = 2048;
 
 nb::handle array_class;  // kiln.Array, which adds the operators to the class here.
 
-std::optional<DType> find_dtype(int number) {
+std::optional<DType> find_dtype(const PyArray_Descr* descriptor) {
+  const int number = descriptor->type_num;
+  if (number >= NPY_USERDEF) {
+    const nb::str name = nb::type_name(reinterpret_cast<PyObject*>(descriptor->typeobj));
+    if (std::string_view(name.c_str()) == "ml_dtypes.bfloat16") return DType::BF16;
+  }
   if (number == NPY_LONGLONG) return DType::I64;
   if (number == NPY_ULONGLONG) return DType::U64;
   const auto* found = std::ranges::find(kTypeNumbers, number);
@@ -31,6 +36,14 @@ std::optional<DType> find_dtype(int number) {
 }
 
 PyArray_Descr* new_descriptor(DType dtype) {
+  if (dtype == DType::BF16) {
+    const nb::object package = nb::steal(PyImport_ImportModule("ml_dtypes"));
+    if (!package) {
+      PyErr_Clear();
+      fail(ErrorKind::Type, "NumPy gets bfloat16 from the package ml_dtypes: install that");
+    }
+    return PyArray_DescrFromTypeObject(package.attr("bfloat16").ptr());
+  }
   return PyArray_DescrFromType(kTypeNumbers[static_cast<int>(dtype)]);
 }
 
@@ -70,7 +83,9 @@ nb::object to_dlpack(nb::handle self, nb::handle owner, int device_type) {
   using Code = nb::dlpack::dtype_code;
   const Array array = contents(self);
   const DType dtype = array.dtype();
-  const Code code = is_float(dtype)      ? Code::Float
+  const Code code = dtype == DType::BF16 ? Code::Bfloat
+                    : is_complex(dtype)  ? Code::Complex
+                    : is_float(dtype)    ? Code::Float
                     : is_signed(dtype)   ? Code::Int
                     : is_unsigned(dtype) ? Code::UInt
                                          : Code::Bool;
@@ -147,8 +162,8 @@ DType to_dtype(nb::handle dtype) {
   PyArray_Descr* descriptor = nullptr;
   PyArray_DescrConverter(dtype.ptr(), &descriptor);
   const nb::object owned = checked(descriptor);
-  if (const std::optional<DType> found = find_dtype(descriptor->type_num)) return *found;
-  fail(ErrorKind::Type, "Kiln has no dtype {}: use bool, an integer type, float32 or float64",
+  if (const std::optional<DType> found = find_dtype(descriptor)) return *found;
+  fail(ErrorKind::Type, "Kiln has no dtype {}: use bool, or a number of up to 64 bits a part",
        nb::str(owned).c_str());
 }
 
@@ -158,7 +173,7 @@ nb::tuple from_shape(const std::vector<int64_t>& shape) { return nb::tuple(nb::c
 
 std::optional<DType> dense_dtype(nb::handle object) {
   if (!PyArray_CheckExact(object.ptr()) || !PyArray_ISCARRAY_RO(as_numpy(object))) return {};
-  return find_dtype(PyArray_TYPE(as_numpy(object)));
+  return find_dtype(PyArray_DESCR(as_numpy(object)));
 }
 
 nb::object make_dense(nb::handle object, std::optional<DType> dtype) {

@@ -70,7 +70,8 @@ class Arguments {
       return PyFloat_AsDouble(object.ptr());
     // Python's numbers take the input's dtype, but a fraction is never cut off.
     const bool adapts = PyLong_CheckExact(object.ptr()) ||
-                        (is_float(port.dtype) &&
+                        (is_complex(port.dtype) && PyComplex_CheckExact(object.ptr())) ||
+                        (is_inexact(port.dtype) &&
                          (PyFloat_CheckExact(object.ptr()) || PyList_CheckExact(object.ptr())));
     object = make_dense(object, adapts ? std::optional(port.dtype) : std::nullopt);
     if (port.role != Port::Role::Donated) return view_of(object);

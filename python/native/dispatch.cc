@@ -91,6 +91,8 @@ class Signature {
     if (PyFloat_Check(raw) || PyArray_IsScalar(raw, Floating)) {
       return add_number(PyFloat_AsDouble(raw));
     }
+    if (PyComplex_Check(raw))
+      return add_number(std::array{PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)});
     const bool is_hashable = PyType_GetSlot(Py_TYPE(raw), Py_tp_hash) !=
                              reinterpret_cast<void*>(PyObject_HashNotImplemented);
     const bool is_sequence = PyTuple_Check(raw) || PyFrozenSet_Check(raw);
@@ -131,6 +133,8 @@ class Signature {
     PyObject* object = leaf.ptr();
     if (PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object)) {
       bytes_ += PyFloat_CheckExact(object) ? 'f' : PyBool_Check(object) ? 'b' : 'i';
+    } else if (PyComplex_CheckExact(object)) {
+      bytes_ += 'c';
     } else if (const Array* array = array_in(leaf)) {
       add_type('k', array->dtype(), array->device(), array->shape());
     } else if (const std::optional<DType> dtype = dense_dtype(leaf)) {

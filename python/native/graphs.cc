@@ -27,6 +27,7 @@ Value to_number(nb::handle number) {
 }
 
 nb::object from_scalar(const ir::Scalar& scalar) {
+  if (is_complex(scalar.dtype)) return checked(PyComplex_FromDoubles(scalar.real(), 0));
   if (is_float(scalar.dtype)) return nb::float_(scalar.real());
   if (scalar.dtype == DType::Bool) return nb::bool_(scalar.bits != 0);
   return scalar.dtype == DType::U64 ? nb::int_(scalar.bits) : nb::int_(scalar.integer());
@@ -55,6 +56,10 @@ Object to_object(const Graph& graph, nb::handle object, int depth = 0) {
                           array.data());
   }
   if (PyLong_Check(raw) || PyFloat_Check(raw)) return graph.number(to_number(object));
+  if (PyComplex_Check(raw)) {
+    return ir::Access::weakened(
+        complex(graph.number(PyComplex_RealAsDouble(raw)), PyComplex_ImagAsDouble(raw)));
+  }
   if (PyUnicode_Check(raw)) return nb::cast<std::string>(object);
   if (raw == Py_Ellipsis) return ellipsis;
   if (PySlice_Check(raw)) {

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 #include <numeric>
 
-#include "runtime/cpu/large_stack.h"
+#include "runtime/cpu/convolution.h"
+#include "runtime/cpu/fourier.h"
 #include "runtime/cpu/openblas.h"
 #include "runtime/cpu/sort.h"
-#include "runtime/cpu/thread_pool.h"
-#include "runtime/interrupt.h"
+#include "runtime/cpu/spectra.h"
 #include "runtime/library_call.h"
 
 namespace kiln::runtime::cpu {
@@ -42,31 +41,6 @@ struct Blas {
   Getrf getrf = library.function<Getrf>(letter + "getrf_");
 };
 
-// From this many multiplications on, OpenBLAS may start threads of its own. It then keeps half a
-// megabyte or more on the caller's stack for each level of its recursion.
-constexpr int kLargestSerialProduct = 1 << 18;
-
-// OpenBLAS spreads a large matrix over its threads. Small ones are spread over Kiln's.
-template <typename T, typename Body>
-void for_each_matrix(int64_t batch, double operations_each, Body body) {
-  OpenBlas& library = Blas<T>::get().library;
-  if (operations_each > kLargestSerialProduct) {
-    for (int64_t i = 0; i < batch; ++i) {
-      const ExitHold hold;
-      const std::lock_guard admission(library);
-      run_on_large_stack([&] { body(i); });
-    }
-    return;
-  }
-  const ExitHold hold;
-  const auto chunk =
-      std::max<int64_t>(static_cast<int64_t>(kLargestSerialProduct / (operations_each + 256)), 1);
-  parallel_each((batch + chunk - 1) / chunk, [&](int64_t first) {
-    const std::lock_guard admission(library);
-    for (int64_t i = first * chunk; i < std::min(batch, (first + 1) * chunk); ++i) body(i);
-  });
-}
-
 // The rows and columns of the result to take at once. For a product of middling size two pools of
 // threads would only get in each other's way, so it is cut into tiles that OpenBLAS does not
 // spread.
@@ -96,7 +70,7 @@ void matmul(const Operands<T>& operands) {
   const auto [rows, columns] = tile_of(shape);
   const int across = (shape.n + columns - 1) / columns,
             tiles = (shape.m + rows - 1) / rows * across;
-  for_each_matrix<T>(shape.batch * tiles, 1.0 * rows * columns * shape.k, [&](int64_t task) {
+  for_each_matrix(shape.batch * tiles, 1.0 * rows * columns * shape.k, [&](int64_t task) {
     const int64_t i = task / tiles;
     const int top = static_cast<int>(task % tiles) / across * rows,
               left = static_cast<int>(task % across) * columns;
@@ -116,7 +90,7 @@ template <typename T>
 void cholesky(const Operands<T>& operands, int n) {
   const int64_t area = int64_t{n} * n;
   const auto potrf = Blas<T>::get().potrf;
-  for_each_matrix<T>(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
+  for_each_matrix(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
     const T* a = operands.buffer(0) + i * area;
     T* factor = operands.buffer(1) + i * area;
     for (int64_t row = 0; row < n; ++row) {
@@ -156,7 +130,7 @@ template <typename T>
 void triangular_solve(const Operands<T>& operands, int n) {
   const int k = operands.size(2);
   if (k == 0) return;
-  for_each_matrix<T>(operands.batch(), 1.0 * n * n * k, [&](int64_t i) {
+  for_each_matrix(operands.batch(), 1.0 * n * n * k, [&](int64_t i) {
     T* x = operands.buffer(2) + i * n * k;
     std::copy_n(operands.buffer(1) + i * n * k, int64_t{n} * k, x);
     solve_rows(operands, operands.buffer(0) + i * n * n, x, n);
@@ -180,7 +154,7 @@ void lu(const Operands<T>& operands, int n) {
   const int64_t area = int64_t{n} * n;
   const auto getrf = Blas<T>::get().getrf;
   std::vector<int> pivots(operands.batch() * n);
-  for_each_matrix<T>(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
+  for_each_matrix(operands.batch(), 1.0 * n * n * n, [&](int64_t i) {
     T* packed = operands.buffer(1) + i * area;
     std::copy_n(operands.buffer(0) + i * area, area, packed);
     int info = 0;
@@ -221,6 +195,23 @@ void call_library(const format::LibraryCall& call, const Frame& frame) {
       break;
     case Routine::ArgSort:
       argsort(call, frame);
+      break;
+    case Routine::Fourier:
+    case Routine::RealFourier:
+    case Routine::InverseRealFourier:
+      transform(call, frame);
+      break;
+    case Routine::Convolution:
+    case Routine::ConvolutionInput:
+    case Routine::ConvolutionFilter:
+      convolve(call, frame);
+      break;
+    case Routine::Eigh:
+    case Routine::Svd:
+    case Routine::Qr:
+    case Routine::Eig:
+    case Routine::Schur:
+      factorize(call, frame);
       break;
   }
 }

@@ -1,4 +1,4 @@
-// Library calls on the host: OpenBLAS, opened on first need, and sorting.
+// Library calls on the host: OpenBLAS, opened on first need, and Kiln's own routines.
 #pragma once
 
 #include "runtime/context.h"

@@ -2,14 +2,18 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
+#include <mutex>
 #include <string_view>
 
 #include "base/log.h"
 #include "kiln/error.h"
+#include "runtime/cpu/large_stack.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::runtime::cpu {
 
@@ -47,6 +51,26 @@ void OpenBlas::lock() {
 }
 
 void OpenBlas::unlock() { sem_post(&admissions_); }
+
+void for_each_matrix(int64_t batch, double operations_each,
+                     const std::function<void(int64_t)>& body) {
+  OpenBlas& library = OpenBlas::get();
+  if (operations_each > kLargestSerialProduct) {
+    for (int64_t i = 0; i < batch; ++i) {
+      const ExitHold hold;
+      const std::lock_guard admission(library);
+      run_on_large_stack([&] { body(i); });
+    }
+    return;
+  }
+  const ExitHold hold;
+  const auto chunk =
+      std::max<int64_t>(static_cast<int64_t>(kLargestSerialProduct / (operations_each + 256)), 1);
+  parallel_each((batch + chunk - 1) / chunk, [&](int64_t first) {
+    const std::lock_guard admission(library);
+    for (int64_t i = first * chunk; i < std::min(batch, (first + 1) * chunk); ++i) body(i);
+  });
+}
 
 void preload_openblas() {
   try {

@@ -3,6 +3,8 @@
 
 #include <semaphore.h>
 
+#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "base/shared_library.h"
@@ -35,6 +37,14 @@ class OpenBlas {
   int most_threads_ = 24;  // For a build that does not say: every one has 50 buffers or more.
   sem_t admissions_{};
 };
+
+// From this many multiplications on, OpenBLAS may start threads of its own. It then keeps half a
+// megabyte or more on the caller's stack for each level of its recursion.
+inline constexpr int kLargestSerialProduct = 1 << 18;
+
+// OpenBLAS spreads a large matrix over its threads. Small ones are spread over Kiln's.
+void for_each_matrix(int64_t batch, double operations_each,
+                     const std::function<void(int64_t)>& body);
 
 // Opens OpenBLAS now if it is installed. Tools that limit BLAS threads, as threadpoolctl does, act
 // only on the libraries that are loaded when they are asked.

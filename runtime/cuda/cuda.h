@@ -29,4 +29,7 @@ std::optional<int> cuda_version_of_ptx(std::string_view ptx);
 // CUDA C for the kernels that a unit needs, beside its own, if it has a factorisation or a solve.
 std::string_view library_kernels();
 
+// Whether cuDNN is installed, and KILN_CUDNN is not "off". This opens it, but no driver.
+bool has_cudnn();
+
 }  // namespace kiln::runtime::cuda

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/spectra.h"
 #include "runtime/library_call.h"
 
 namespace kiln::runtime::cuda {
@@ -25,6 +26,15 @@ struct Cublas {
   KILN_IMPORT(cublasDestroy);
   KILN_IMPORT(cublasSetStream);
   KILN_IMPORT(cublasSetWorkspace);
+  KILN_IMPORT(cublasSetMathMode);
+  // The header overloads this name.
+  using GemmOfHalves = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
+                                          int, int, const void*, const void*, cudaDataType, int,
+                                          long long, const void*, cudaDataType, int, long long,
+                                          const void*, void*, cudaDataType, int, long long, int,
+                                          cublasComputeType_t, cublasGemmAlgo_t);
+  GemmOfHalves gemm_of_halves =
+      library.template function<GemmOfHalves>("cublasGemmStridedBatchedEx");
   KILN_IMPORT_TYPED(gemm, cublas, gemm_v2);
   KILN_IMPORT_TYPED(gemm_batched, cublas, gemmStridedBatched);
   KILN_IMPORT_TYPED(trsm, cublas, trsm_v2);
@@ -102,6 +112,9 @@ class Libraries {
     return solver_.get(site, api.cusolverDnCreate, api.cusolverDnDestroy, api.cusolverDnSetStream);
   }
 
+  std::shared_ptr<FourierPlans> fourier;
+  std::shared_ptr<Convolutions> convolutions;
+
  private:
   Handle<cublasContext> blas_;
   Handle<cusolverDnContext> solver_;
@@ -132,8 +145,21 @@ class Routines {
       case Routine::Lu:
         lu();
         break;
+      case Routine::Eigh:
+      case Routine::Svd:
+      case Routine::Qr:
+        factorize(routine, {solver().library, libraries_.solver(site_)}, site_, operands_);
+        break;
       case Routine::ArgSort:
-        internal_error("CUDA sorts by generated kernels, not by a library");
+      case Routine::Fourier:
+      case Routine::RealFourier:
+      case Routine::InverseRealFourier:
+      case Routine::Convolution:
+      case Routine::ConvolutionInput:
+      case Routine::ConvolutionFilter:
+      case Routine::Eig:
+      case Routine::Schur:
+        internal_error("neither cuBLAS nor cuSOLVER runs this routine");
     }
   }
 
@@ -147,12 +173,7 @@ class Routines {
     const T* b = operands_.buffer(1);
     T* c = operands_.buffer(2);
     if (shape.stride_c == 0) return;
-    if (shape.k == 0) {
-      cuda::check(driver().cuMemsetD8Async(device_address(c), 0,
-                                           shape.batch * shape.stride_c * sizeof(T), site_.stream),
-                  "clear a matrix");
-      return;
-    }
+    if (shape.k == 0) return site_.fill(c, shape.batch * shape.stride_c * int64_t{sizeof(T)});
     const cublasOperation_t op_a = shape.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasOperation_t op_b = shape.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     cublasHandle_t handle = libraries_.blas(site_);
@@ -205,7 +226,7 @@ class Routines {
         check(solver().potrf(handle, kLower, n_, a + i * area_, n_, work, size, info + i));
       }
     }
-    launch(typed("factor"), batch_ * area_, operands_.buffer(1), a, info, int64_t{n_});
+    site_.launch(typed("factor"), batch_ * area_, operands_.buffer(1), a, info, int64_t{n_});
   }
 
   void lu() {
@@ -224,8 +245,8 @@ class Routines {
         check(solver().getrf(handle, n_, n_, a + i * area_, n_, work, pivots + i * n_, info + i));
       }
     }
-    launch(typed("transpose"), batch_ * area_, operands_.buffer(1), a, int64_t{n_});
-    launch("rows", batch_, operands_.buffer(2), pivots, int64_t{n_},
+    site_.launch(typed("transpose"), batch_ * area_, operands_.buffer(1), a, int64_t{n_});
+    site_.launch("rows", batch_, operands_.buffer(2), pivots, int64_t{n_},
            prefers_batched() ? info : nullptr, operands_.buffer(1), operands_.buffer(0),
            int64_t{sizeof(T)});
   }
@@ -245,27 +266,14 @@ class Routines {
 
   T* column_major_input() {
     T* copy = scratch<T>(batch_ * area_);
-    launch(typed("transpose"), batch_ * area_, copy, operands_.buffer(0), int64_t{n_});
+    site_.launch(typed("transpose"), batch_ * area_, copy, operands_.buffer(0), int64_t{n_});
     return copy;
   }
 
   T** pointers(T* first, int64_t stride) {
     T** table = scratch<T*>(batch_);
-    launch("pointers", batch_, table, first, stride * int64_t{sizeof(T)});
+    site_.launch("pointers", batch_, table, first, stride * int64_t{sizeof(T)});
     return table;
-  }
-
-  // One of library_kernels().
-  template <typename... Arguments>
-  void launch(const std::string& name, int64_t count, Arguments... arguments) {
-    if (site_.code == nullptr) fail(ErrorKind::File, "the module has no code for its GPU");
-    auto* kernel = static_cast<CUfunction>(site_.code->entry("kiln_library_" + name));
-    std::array<void*, 1 + sizeof...(Arguments)> addresses{&count,
-                                                          static_cast<void*>(&arguments)...};
-    const auto grid = static_cast<unsigned>(std::min<int64_t>(count / 256 + 1, 1 << 16));
-    cuda::check(driver().cuLaunchKernel(kernel, grid, 1, 1, 256, 1, 1, 0, site_.stream,
-                                        addresses.data(), nullptr),
-                "launch a kernel");
   }
 
   Libraries& libraries_;
@@ -276,11 +284,47 @@ class Routines {
   const int64_t area_ = int64_t{n_} * n_;
 };
 
+// On tensor cores, with sums in f32 throughout.
+void multiply_halves(Libraries& libraries, const Site& site, const Operands<uint16_t>& operands,
+                     DType dtype) {
+  static constexpr float kOne = 1, kZero = 0;
+  const MatmulShape shape(operands);
+  if (shape.batch * shape.stride_c == 0) return;
+  if (shape.k == 0) return site.fill(operands.buffer(2), 2 * shape.batch * shape.stride_c);
+  if (shape.batch > INT_MAX) fail(ErrorKind::Value, "a batch of {} is too large", shape.batch);
+  const auto& api = opened<Cublas<float>>();
+  const cudaDataType type = dtype == DType::F16 ? CUDA_R_16F : CUDA_R_16BF;
+  cublasHandle_t handle = libraries.blas(site);
+  check(api.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  check(api.gemm_of_halves(handle, shape.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
+                           shape.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, shape.n, shape.m, shape.k,
+                           &kOne, operands.buffer(1), type, shape.lead_b, shape.stride_b,
+                           operands.buffer(0), type, shape.lead_a, shape.stride_a, &kZero,
+                           operands.buffer(2), type, shape.n, shape.stride_c,
+                           static_cast<int>(shape.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+}
+
 }  // namespace
+
+void Site::launch_with(const std::string& name, int64_t count, void** arguments) const {
+  if (code == nullptr) fail(ErrorKind::File, "the module has no code for its GPU");
+  auto* kernel = static_cast<CUfunction>(code->entry("kiln_library_" + name));
+  const auto grid = static_cast<unsigned>(std::min<int64_t>(count / 256 + 1, 1 << 16));
+  check(driver().cuLaunchKernel(kernel, grid, 1, 1, 256, 1, 1, 0, stream, arguments, nullptr),
+        "launch a kernel");
+}
+
+void Site::fill(void* memory, int64_t bytes, uint8_t byte) const {
+  if (bytes == 0) return;
+  check(driver().cuMemsetD8Async(device_address(memory), byte, bytes, stream), "fill an array");
+}
 
 void call_library(std::shared_ptr<Libraries>& libraries, const Site& site,
                   const format::LibraryCall& call, const Frame& frame) {
   if (!libraries) libraries = std::make_shared<Libraries>();
+  if (is_fourier(call.routine)) return transform(libraries->fourier, site, call, frame);
+  if (is_convolution(call.routine)) return convolve(libraries->convolutions, site, call, frame);
+  if (is_half(call.dtype)) return multiply_halves(*libraries, site, {call, frame}, call.dtype);
   with_float_operands(call, frame, [&](const auto& operands) {
     Routines(*libraries, site, operands).run(call.routine);
   });

@@ -5,7 +5,7 @@ namespace kiln::runtime::cuda {
 // Each kernel runs its body for every i below `count`, and every parameter takes eight bytes.
 std::string_view library_kernels() {
   return R"(
-// What cuBLAS and cuSOLVER leave undone.
+// What the libraries leave undone.
 #define KILN_EACH(i, count) \
   for (long long i = blockIdx.x * 256LL + threadIdx.x; i < count; i += gridDim.x * 256LL)
 
@@ -88,6 +88,32 @@ extern "C" __global__ void kiln_library_rows(long long count, long long* rows, c
   }
 KILN_LIBRARY_KERNELS(float)
 KILN_LIBRARY_KERNELS(double)
+
+// Copies half a spectrum. Its first plane, and its last if n is even, become those of a real signal,
+// since cuFFT leaves the result undefined otherwise.
+template <typename Pair>
+__device__ void kiln_library_hermitian(long long count, Pair* to, const Pair* from, long long a,
+                                       long long b, long long n) {
+  const long long h = n / 2 + 1;
+  KILN_EACH(i, count) {
+    const long long line = count >> 32 ? i / h : (unsigned)i / (unsigned)h, k = i - line * h;
+    Pair own = from[i];
+    if (k == 0 || 2 * k == n) {
+      const long long plane = line / b, first = plane - plane % a;
+      const Pair mirror = from[((first + (a - plane % a) % a) * b + (b - line % b) % b) * h + k];
+      own.x = own.x / 2 + mirror.x / 2;
+      own.y = a * b == 1 ? 0 : own.y / 2 - mirror.y / 2;
+    }
+    to[i] = own;
+  }
+}
+#define KILN_HERMITIAN(T)                                                                         \
+  extern "C" __global__ void kiln_library_hermitian_##T(long long count, T##2* to, T##2* from,    \
+                                                        long long a, long long b, long long n) {  \
+    kiln_library_hermitian(count, to, from, a, b, n);                                             \
+  }
+KILN_HERMITIAN(float)
+KILN_HERMITIAN(double)
 )";
 }
 

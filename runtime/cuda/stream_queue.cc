@@ -52,6 +52,7 @@ void StreamQueue::end() {
   }
   if (has_long_loop_ && !idle_) gpu_.may_be_looping = true;
   scratch_.clear();
+  reused_ = {};
 }
 
 void StreamQueue::await_loops() {
@@ -162,6 +163,11 @@ void* StreamQueue::scratch(int64_t bytes) {
   scratch_.push_back(allocate(bytes));
   flush();
   return scratch_.back().get();
+}
+
+void* StreamQueue::reused_scratch(int64_t bytes) {
+  if (bytes > reused_.second) reused_ = {scratch(bytes), bytes};
+  return reused_.first;
 }
 
 void* StreamQueue::stage(int64_t bytes) {

@@ -36,6 +36,8 @@ class StreamQueue : public Queue {
 
   // Device memory that lasts until `end`, ready in the stream. For library calls.
   void* scratch(int64_t bytes);
+  // The same, but every library call gets the same memory, so a loop of them needs no more.
+  void* reused_scratch(int64_t bytes);
 
  private:
   struct Delivery {
@@ -65,6 +67,7 @@ class StreamQueue : public Queue {
   Launcher launcher_;
   std::shared_ptr<Libraries> libraries_;
   std::vector<Memory> scratch_;
+  std::pair<void*, int64_t> reused_;  // One of those, and its size.
   Memory workspace_;  // For cuBLAS in a loop's graph, where it may not allocate.
 
   // Pinned memory is handed out from the front, and is reused only after a `wait`.

@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "ir/primitives.h"
+#include "ir/scope.h"
 #include "ir/text/parser.h"
 #include "passes/pipeline.h"
 #include "tests/numeric/harness.h"
@@ -34,6 +36,10 @@ constexpr const char* kUses[] = {
     "cholesky(heavy)",
     "solve(heavy, y)",
     "det(heavy)",
+    "fft.irfft(fft.fft(x))",
+    "fft.rfft(x)",
+    "vjp(nn.conv, x.reshape(1, 4, 6, 6).astype(f32), y.reshape(4, 4, 3, 3).astype(f32))[1](1)",
+    "nn.conv(x.reshape(1, 4, 6, 6), y.reshape(4, 4, 3, 3), stride=2, padding=1)",
     "check(x, i >= 0, 'negative')",
     "x[i > 2]",
     "x[i > 2].shape[0] * y",
@@ -43,12 +49,23 @@ constexpr const char* kUses[] = {
     "vjp(checkpoint(lambda a: a * a), x.astype(f32))[1](1)[0]",
 };
 
+// The reference takes and gives only real arrays, so complex ones are put together in the graph.
 ir::Graph graph_of(DType dtype, const std::vector<std::string>& uses) {
-  return text::parse(fmt::format(R"(graph f(x: {0}[12, 12], y: {0}[12, 12], i: i32[12]) {{
-    heavy = where(eye(12, dtype=bool), (x * 0 + 100).astype({0}), x)
-    return {1}
+  const ir::Graph graph = text::parse(fmt::format(
+      R"(graph f(u: {0}[12, 12], v: {0}[12, 12], i: i32[12]) {{
+    x, y = {1}
+    heavy = where(eye(12, dtype=bool), (x * 0 + 100).astype(x.dtype), x)
+    return {2}
   }})",
-                                 name_of(dtype), fmt::join(uses, ", ")));
+      name_of(real_dtype(dtype)), is_complex(dtype) ? "complex(u, v), complex(v.T, -u)" : "u, v",
+      fmt::join(uses, ", ")));
+  const Graph builder = ir::Access::builder(*std::make_shared<ir::Scope>(ir::Graph("f", graph.symbols)));
+  Values inputs;
+  for (const ir::Input& input : graph.inputs)
+    inputs.push_back(builder.input(input.name, graph[input.node].dtype, graph[input.node].shape));
+  for (size_t i = 0; const Value& y : ir::inline_graph(builder, graph, inputs))
+    builder.output(graph.outputs[i++].name, is_complex(y.dtype()) ? ir::to_pairs(y) : y);
+  return ir::graph_of(builder).pruned();
 }
 
 // Booleans have no room for a heavy diagonal.
@@ -71,7 +88,7 @@ std::vector<std::string> accepted_uses(DType dtype) {
 
 TEST(DTypes, TheUsesHoldEveryPrimitive) {
   std::set<std::string_view> names;
-  passes::run_pipeline(graph_of(DType::F32, accepted_uses(DType::F32)), {.device = "cuda"},
+  passes::run_pipeline(graph_of(DType::F32, accepted_uses(DType::F32)), {.device = "cuda", .has_cudnn = true},
                        [&](std::string_view, const ir::Graph& graph) {
                          for (ir::NodeId id = 0; id < graph.size(); ++id) {
                            names.insert({name_of(graph[id].op), name_of(graph[id])});
@@ -83,6 +100,7 @@ TEST(DTypes, TheUsesHoldEveryPrimitive) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
   for (uint8_t number = 0; is_valid(Routine{number}); ++number) {
+    if (info(Routine{number}).goes_to_host) continue;  // The reference has none of these.
     EXPECT_TRUE(names.contains(info(Routine{number}).name)) << info(Routine{number}).name;
   }
 }

@@ -38,3 +38,11 @@ def test_torch_to_cupy(python, device, library):
 def test_dask(python):
     pytest.importorskip("distributed")
     assert "'compiles': 0" in python(EXAMPLES / "dask_cluster.py")
+
+
+def test_resnet(python, device):
+    assert "loss fell" in python(EXAMPLES / "resnet.py", device)
+
+
+def test_gpt2(python, device):
+    assert "same tokens" in python(EXAMPLES / "gpt2.py", device)

@@ -34,13 +34,13 @@ ORDER_MATTERS = set(
     multiply.reduceat nanprod nanmean nanvar nanstd nancumsum nancumprod cumulative_sum
     cumulative_prod cov corrcoef correlate trapezoid gradient unwrap apply_along_axis
     apply_over_axes poly polymul polydiv polyfit logspace geomspace histogram
-    histogram2d histogramdd""".split()
+    histogram2d histogramdd roots""".split()
 )
 
 
 def traceable():
     found = {}
-    for module in (np, np.linalg, scipy.special):
+    for module in (np, np.linalg, np.fft, scipy.special):
         for name in dir(module):
             item = getattr(module, name)
             if isinstance(item, np.ufunc) and ufuncs.is_traceable(item):
@@ -125,7 +125,7 @@ class Case:
 
     def with_out(self):
         result = self.expected and self.expected[0]
-        if not isinstance(result, np.ndarray | np.generic) or result.dtype == np.float16:
+        if not isinstance(result, np.ndarray | np.generic):
             return self
         args, keywords = self.call
         target, names = (
@@ -184,15 +184,14 @@ def compare(case, actual, expected, is_host):
         assert actual is None, case
         return
     if isinstance(expected, np.dtype):
-        assert actual == (np.float32 if expected == np.float16 else expected), case
+        assert actual == expected, case
         return
     if is_host and not case.has_target and case.function is not np.einsum:
         assert isinstance(actual, np.ndarray) == isinstance(expected, np.ndarray), case
     actual, expected = np.asarray(actual), np.asarray(expected)
-    precision = np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
-    if expected.dtype == np.float16:
-        assert actual.dtype == np.float32, case
-        actual = actual.astype(np.float16)
+    precision = np.finfo(expected.dtype).eps if expected.dtype.kind in "fc" else 0
+    if precision and "float16" in repr(case):  # NumPy rounds each step to it, even those of a sum.
+        precision = np.finfo(np.float16).eps
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case
     if case.function not in (np.empty, np.empty_like):
         tolerance = min(256 * precision, 0.004)
@@ -256,6 +255,7 @@ def is_in_scope(case):
 def cases_of(name, seed, count):
     function, random = FUNCTIONS[name], np.random.default_rng([zlib.crc32(name.encode()), seed])
     takes_edges = name.removeprefix("numpy.") not in ORDER_MATTERS and not is_costly(name)
+    takes_edges &= ".fft." not in name
     for tried in [None] * 3 + optional_parameters(function):
         taken = 0
         for _ in range(30 * count):

@@ -4,12 +4,14 @@
 
 #include "base/fail.h"
 #include "ir/builder.h"
+#include "ir/complex.h"
 #include "ir/custom.h"
 #include "ir/functions/table.h"
 #include "ir/verify.h"
 #include "tests/reference/arrays.h"
 #include "tests/reference/matrices.h"
 #include "tests/reference/pointwise.h"
+#include "tests/reference/signals.h"
 
 namespace kiln::reference {
 namespace {
@@ -122,7 +124,7 @@ class Interpreter {
     }
   }
 
-  static Tensors evaluate_routine(const Node& node, const Operands& x) {
+  Tensors evaluate_routine(const Node& node, const Operands& x) const {
     const auto& [routine, flags] = node.as<ir::RoutineAttributes>();
     switch (routine) {
       case Routine::Matmul:
@@ -135,6 +137,21 @@ class Interpreter {
         return factor_lu(*x[0]);
       case Routine::ArgSort:
         return {argsort(*x[0])};
+      case Routine::Fourier:
+      case Routine::RealFourier:
+      case Routine::InverseRealFourier:
+        return {transform({routine, flags}, *x[0], sizes(node.shape))};
+      case Routine::Convolution:
+      case Routine::ConvolutionInput:
+      case Routine::ConvolutionFilter:
+        return {convolve(routine, x, sizes(node.shape), sizes(node.extents))};
+      // Their results are not unique, so tests/python checks what they must satisfy.
+      case Routine::Eigh:
+      case Routine::Svd:
+      case Routine::Qr:
+      case Routine::Eig:
+      case Routine::Schur:
+        break;
     }
     internal_error("the reference interpreter lacks a routine");
   }
@@ -274,6 +291,10 @@ class Interpreter {
 }  // namespace
 
 Interpretation interpret(const ir::Graph& graph, Tensors inputs, bool relaxed) {
+  // Like the expansions, the formulas on parts are taken as given here, and held to NumPy's results
+  // in tests/python/test_complex.py.
+  if (graph.has(ir::gives_complex))
+    return interpret(ir::split_complex(ir::without_derivatives(graph)), std::move(inputs), relaxed);
   Interpreter interpreter(graph, inputs, relaxed);
   Tensors outputs = interpreter.run(graph, std::move(inputs));
   for (Tensor& output : outputs) {

@@ -106,9 +106,9 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
     const Matrix product(result, index);
     for (int64_t i = 0; i < left.rows; ++i) {
       for (int64_t j = 0; j < right.columns; ++j) {
-        Accumulator total(ir::Reduction::Sum, a.dtype);
+        Accumulator total(ir::Reduction::Sum, computes_in(a.dtype));
         for (int64_t k = 0; k < left.columns; ++k) total.add_product(left(i, k), right(k, j));
-        product(i, j) = total.result();
+        product(i, j) = is_half(a.dtype) ? widen(total.result(), a.dtype, 0) : total.result();
       }
     }
   }

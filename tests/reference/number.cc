@@ -19,6 +19,9 @@ constexpr Format kFormat = {std::numeric_limits<T>::epsilon(), std::numeric_limi
                             std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
 
 const Format& format_of(DType dtype) {
+  static constexpr Format kHalf = {0x1p-10L, 0x1p-24L, 0x1p-14L, 65504};
+  static constexpr Format kBrain = {0x1p-7L, 0x1p-133L, 0x1p-126L, 0x1.FEp127L};
+  if (is_half(dtype)) return dtype == DType::F16 ? kHalf : kBrain;
   return dtype == DType::F32 ? kFormat<float> : kFormat<double>;
 }
 
@@ -89,6 +92,12 @@ void forget(std::span<Number> numbers) {
 }
 
 Real round_to(DType dtype, Real value) {
+  if (is_half(dtype) && std::isfinite(value) && value != 0) {
+    const Format& format = format_of(dtype);
+    const Real unit = std::max(std::ldexp(format.epsilon, std::ilogb(value)), format.tiny);
+    const Real rounded = std::rint(value / unit) * unit;
+    return std::abs(rounded) > format.largest ? value * kInfinity : rounded;
+  }
   if (dtype == DType::F32) return static_cast<float>(value);
   return dtype == DType::F64 ? static_cast<double>(value) : value;
 }

@@ -91,6 +91,7 @@ TEST(RandomGraphs, HaveEveryOpAndMostlyNarrowRanges) {
     EXPECT_TRUE(ops.contains(name_of(op))) << name_of(op);
   }
   for (uint8_t number = 0; is_valid(Routine{number}); ++number) {
+    if (info(Routine{number}).goes_to_host) continue;  // The reference has none of these.
     EXPECT_TRUE(ops.contains(info(Routine{number}).name)) << info(Routine{number}).name;
   }
 }

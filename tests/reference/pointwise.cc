@@ -266,6 +266,7 @@ Number evaluate(const Formula& formula, DType dtype, std::span<const Number> x) 
 
 Real cast(DType from, DType to, Real x) {
   if (to == DType::Bool) return x != 0 ? 1 : 0;
+  if (is_half(to) && !is_float(from)) return round_to(to, round_to(DType::F32, x));
   if (is_float(to)) return round_to(to, x);
   x = std::trunc(x);
   if (!(x >= -0x1p63L && x < 0x1p64L)) return kNan;

@@ -21,7 +21,7 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 class Generator {
  public:
   Generator(uint64_t seed, int64_t max_elements, bool favours_loops)
-      : dice_(seed), fresh_(dice_, graph_, max_elements), favours_loops_(favours_loops) {}
+      : dice_(seed), fresh_(dice_, graph_, max_elements), favours_loops_(favours_loops), has_signals_(seed % 5 == 4) {}
 
   Case generate() {
     while (pool_.empty()) attempt(&Generator::input);
@@ -70,6 +70,10 @@ class Generator {
         {&Generator::mask, 1},    {&Generator::guard, 1},      {&Generator::transformation, 3}};
     std::vector<Step> table;
     for (const auto& [step, weight] : kWeights) table.insert(table.end(), weight, step);
+    for (const Step step : {&Generator::narrow, &Generator::on_complex, &Generator::spectrum,
+                            &Generator::filter}) {
+      table.insert(table.end(), has_signals_ ? 20 : 0, step);
+    }
     if (favours_loops_ && depth_ < 3) {
       table.insert(table.end(), depth_ == 0 ? 200 : 30, &Generator::control);
       table.insert(table.end(), depth_ == 0 ? 120 : 10, &Generator::mapping);
@@ -331,6 +335,74 @@ class Generator {
     return {is_left ? matmul(b, a) : matmul(a, b)};
   }
 
+  Values narrow() { return {any_value().astype(dice_.pick({DType::F16, DType::BF16}))}; }
+
+  Value complex_like(const Value& x) {
+    return complex(real(x), real(partner(x.shape(), real(x).dtype())));
+  }
+
+  Value complex_step(const Value& z) {
+    const Value w = complex_like(shaped_like(kiln::real(z)));
+    const auto fold = [](const Values& carry, const Values& row) {
+      return Scanned{{0.5 * carry[0] + row[0]}, {carry[0]}};
+    };
+    // clang-format off
+    switch (dice_.below(10)) {
+      case 0:  return z * w + conj(z);
+      case 1:  return z / w;
+      case 2:  return pointwise(dice_.pick({"exp", "sqrt", "log", "tanh", "square", "cos"}), {z});
+      case 3:  return where(abs(z) < 1, z, w);
+      case 4:  return dice_.pick({sum, prod})(z, axis_of(z), true);
+      case 5:  return cumsum(flip(z), axis_of(z));
+      case 6:  return concatenate({z, w})[fresh_.indices({fresh_.extent()}, z.shape()[0])];
+      case 7:  return z.at(fresh_.indices(Shape(1, z.shape()[0]), z.shape()[0])).add(w);
+      case 8:  return matmul(matrix_transpose(z), w);
+      default: return scan(fold, {sum(w, 0)}, {z}).rows[0];
+    }
+    // clang-format on
+  }
+
+  Values on_complex() {
+    Value z = complex_like(array());
+    for (int i = dice_.between(1, 2); i > 0; --i) z = complex_step(z);
+    return {kiln::real(z), imag(z)};
+  }
+
+  Values spectrum() {
+    const Value x = array();
+    std::vector<int> axes = dice_.permutation(x.rank());
+    axes.resize(dice_.between(1, x.rank()));
+    Shape lengths;
+    for (const int axis : axes) {
+      const bool is_kept = fresh_.value_of(x.shape()[axis]).value_or(0) < 40 && dice_.percent(70);
+      lengths.push_back(is_kept ? x.shape()[axis] : dice_.pick({1, 2, 6, 9, 16, 17, 30}));
+    }
+    if (dice_.percent(30)) return {fft::irfftn(complex_like(x), lengths, axes)};
+    const Value z = dice_.percent(50) ? fft::rfftn(x, lengths, axes, "ortho")
+                                      : dice_.pick({fft::fftn, fft::ifftn})(complex_like(x), lengths,
+                                                                            axes, "forward");
+    return {kiln::real(z), imag(z)};
+  }
+
+  Values filter() {
+    const int groups = dice_.pick({1, 1, 2}), channels = dice_.pick({1, 2, 4});
+    const DType dtype = dice_.percent(15) ? DType::F16 : fresh_.float_dtype();
+    Shape image = {dice_.between(1, 2), groups * channels}, filters = {groups * channels, channels};
+    nn::Window window = {{}, {}, {}, groups};
+    for (int i = dice_.pick({1, 2, 2, 3}); i > 0; --i) {
+      image.push_back(dice_.percent(25) ? fresh_.extent() : dice_.between(3, 6));
+      filters.emplace_back(dice_.between(1, 3));
+      window.stride.push_back(dice_.pick({1, 1, 2, 3}));
+      window.padding.push_back(dice_.below(3));
+      window.dilation.push_back(dice_.pick({1, 1, 2}));
+    }
+    const Value x = fresh_.ordinary(dtype, image), weight = fresh_.ordinary(dtype, filters);
+    const auto layer = [&](const Values& own) -> Values { return {nn::conv(x, own[0], window)}; };
+    if (dice_.percent(30)) return {nn::conv_transpose(x, weight, window)};
+    const auto [y, pull_back] = vjp(layer, {weight});
+    return dice_.percent(60) ? y : pull_back({fresh_.ordinary(dtype, y[0].shape())});
+  }
+
   // A heavy diagonal keeps the matrices well conditioned, and so the ranges narrow.
   Values algebra() {
     const int n = dice_.pick({1, 2, 3, 5, 9, 17, 40});
@@ -528,7 +600,7 @@ class Generator {
   Values pool_;
   std::vector<int> uses_;
   int last_used_ = -1;
-  bool favours_loops_, has_control_ = false;
+  bool favours_loops_, has_signals_, has_control_ = false;
   int depth_ = 0;  // Of the body being built.
   Value row_choice_;
 };

@@ -99,7 +99,7 @@ Value RandomValues::declare(DType dtype, const Shape& shape,
 }
 
 Real RandomValues::special(DType dtype) {
-  return dispatch(dtype, [&]<typename T>() -> Real {
+  return dispatch(computes_in(dtype), [&]<typename T>() -> Real {
     using Limits = std::numeric_limits<T>;
     return dice_.pick<T>({Limits::quiet_NaN(), Limits::infinity(), static_cast<T>(-0.0L),
                           Limits::max(), Limits::lowest(), Limits::denorm_min(),

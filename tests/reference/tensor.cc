@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/dispatch.h"
+#include "ir/scalar.h"
 
 namespace kiln::reference {
 
@@ -20,6 +21,11 @@ Tensor::Tensor(DType dtype, Sizes shape)
 
 Tensor::Tensor(DType dtype, Sizes shape, std::string_view bytes) : Tensor(dtype, std::move(shape)) {
   ensure(std::ssize(bytes) == size() * size_of(dtype), "the bytes do not fit the shape");
+  if (is_half(dtype)) {
+    const std::string all(bytes);
+    for (int64_t i = 0; i < size(); ++i) elements[i] = ir::Scalar::load(dtype, all, i).real();
+    return;
+  }
   // A bool is read as a byte, so that one which is neither 0 nor 1 shows up in a comparison.
   dispatch(dtype == DType::Bool ? DType::U8 : dtype, [&]<typename T>() {
     for (int64_t i = 0; i < size(); ++i) {
@@ -40,7 +46,13 @@ int64_t Tensor::offset(const Sizes& position) const {
 }
 
 std::string Tensor::bytes() const {
-  std::string bytes(size() * size_of(dtype), '\0');
+  std::string bytes;
+  if (is_half(dtype)) {
+    for (const Number& x : elements)
+      bytes += ir::Scalar::of(static_cast<double>(x.value)).cast(dtype).bytes();
+    return bytes;
+  }
+  bytes.resize(size() * size_of(dtype));
   dispatch(dtype, [&]<typename T>() {
     for (int64_t i = 0; i < size(); ++i) {
       const T element = static_cast<T>(elements[i].value);

@@ -104,6 +104,13 @@ inline Value where(const Value& condition, const Value& x, const Value& y) {
 Value clip(const Value& x, const Value& low, const Value& high);  // Either bound may be left out.
 Value round(const Value& x, int decimals = 0);
 
+// Complex numbers. The last four take real ones too.
+Value complex(const Value& real, const Value& imag);
+Value real(const Value& z);
+Value imag(const Value& z);
+Value conj(const Value& z);
+Value angle(const Value& z);
+
 // SciPy's special functions. log1mexp(x) is log(1 - exp(x)).
 inline Value erf(const Value& x) { return pointwise("erf", {x}); }
 inline Value erfc(const Value& x) { return pointwise("erfc", {x}); }

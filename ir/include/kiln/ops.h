@@ -98,6 +98,31 @@ Value tensordot(const Value& a, const Value& b, const std::vector<int>& a_axes,
 Value einsum(std::string_view subscripts, const Values& operands);
 Value convolve(const Value& a, const Value& v, std::string_view mode = "full");
 
+// PyTorch's, in one to three dimensions: `x` is [batch, channels, ...]. Each list has one number,
+// or one for each dimension.
+namespace nn {
+struct Window {
+  std::vector<int64_t> stride = {1}, padding = {0}, dilation = {1};
+  int64_t groups = 1;
+};
+Value conv(const Value& x, const Value& weight, const Window& window = {});
+Value conv_transpose(const Value& x, const Value& weight, const Window& window = {},
+                     const std::vector<int64_t>& output_padding = {0});
+}  // namespace nn
+
+// `lengths` is NumPy's `s`.
+namespace fft {
+using Lengths = std::optional<Shape>;
+Value fftn(const Value& x, const Lengths& lengths = {}, const Axes& axes = {},
+           std::string_view norm = "backward");
+Value ifftn(const Value& x, const Lengths& lengths = {}, const Axes& axes = {},
+            std::string_view norm = "backward");
+Value rfftn(const Value& x, const Lengths& lengths = {}, const Axes& axes = {},
+            std::string_view norm = "backward");
+Value irfftn(const Value& x, const Lengths& lengths = {}, const Axes& axes = {},
+             std::string_view norm = "backward");
+}  // namespace fft
+
 // Linear algebra, batched over leading axes. Nothing here raises at run time: a matrix that is
 // singular, or for `cholesky` not positive definite, gives NaN. A `b` of one axis is a vector.
 Value cholesky(const Value& a);
@@ -107,6 +132,9 @@ Value solve(const Value& a, const Value& b);
 Value inv(const Value& a);
 Value det(const Value& a);
 Values slogdet(const Value& a);  // The sign, and the logarithm of the magnitude.
+// The results of NumPy's "eigh", "svd", "qr" or "eig", or SciPy's "schur", which have no
+// derivatives here. With `full`, U and Q are square.
+Values factorize(const Value& a, std::string_view method, bool full = false);
 
 // Device() names the device compiled for.
 Value transfer(const Value& x, Device device);
@@ -135,7 +163,8 @@ Values for_loop(const Value& count, const CountedBody& body, const Values& initi
 Values cond(const Value& predicate, const std::function<Values()>& if_true,
             const std::function<Values()>& if_false);
 
-// The gradient of a float scalar with respect to float values that it was computed from.
+// The gradient of a float scalar with respect to float values that it was computed from. For a
+// complex one, x + iy, it is d/dx - i d/dy.
 Values grad(const Value& y, const Values& wrt);
 // The sum of each cotangent times the Jacobian of its `y`.
 Values vjp(const Values& ys, const Values& cotangents, const Values& wrt);

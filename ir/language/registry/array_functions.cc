@@ -126,6 +126,31 @@ Value bernoulli(const Value& key, const Value& p, const std::optional<Shape>& sh
   return random::bernoulli(key, p, shape.value_or(p.shape()));
 }
 
+using Transform = Value (*)(const Value&, const fft::Lengths&, const Axes&, std::string_view);
+using Norm = std::optional<std::string_view>;
+using Numbers = std::vector<int64_t>;
+
+template <Transform kTransform>
+Value over_axes(const Value& x, const fft::Lengths& lengths, const Axes& axes, Norm norm) {
+  return kTransform(x, lengths, axes, norm.value_or("backward"));
+}
+
+template <Transform kTransform>
+Value along_axis(const Value& x, std::optional<Extent> length, int axis, Norm norm) {
+  return over_axes<kTransform>(x, length ? fft::Lengths(Shape{*length}) : std::nullopt, axis, norm);
+}
+
+Value conv(const Value& x, const Value& weight, const Numbers& stride, const Numbers& padding,
+           const Numbers& dilation, int64_t groups) {
+  return nn::conv(x, weight, {stride, padding, dilation, groups});
+}
+
+Value conv_transpose(const Value& x, const Value& weight, const Numbers& stride,
+                     const Numbers& padding, const Numbers& output_padding, int64_t groups,
+                     const Numbers& dilation) {
+  return nn::conv_transpose(x, weight, {stride, padding, dilation, groups}, output_padding);
+}
+
 constexpr std::string_view kReduction = "a, axis=None, *, keepdims=False";
 constexpr std::string_view kTypedReduction = "a, axis=None, dtype=None, *, keepdims=False";
 constexpr std::string_view kSpread = "a, axis=None, dtype=None, *, ddof=0, keepdims=False";
@@ -244,11 +269,36 @@ Bindings arithmetic() {
       {"inv", bound("a", inv)},
       {"det", bound("a", det)},
       {"slogdet", bound("a", slogdet)},
+      {"factorize", bound("a, method, full=False", factorize)},
       {"check", bound(
                     "x, condition, message",
                     +[](const Value& x, const Value& condition, std::string_view message) {
                       return check(x, condition, std::string(message));
                     })},
+  };
+}
+
+Bindings signals() {
+  constexpr std::string_view kAlongAxis = "a, n=None, axis=-1, norm=None";
+  constexpr std::string_view kOverAxes = "a, s=None, axes=None, norm=None";
+  return {
+      {"complex", bound("real, imag", complex)},
+      {"real", bound("val", real)},
+      {"imag", bound("val", imag)},
+      {"conj", bound("x", conj)},
+      {"angle", bound("z", angle)},
+      {"fft.fft", bound(kAlongAxis, along_axis<fft::fftn>)},
+      {"fft.ifft", bound(kAlongAxis, along_axis<fft::ifftn>)},
+      {"fft.rfft", bound(kAlongAxis, along_axis<fft::rfftn>)},
+      {"fft.irfft", bound(kAlongAxis, along_axis<fft::irfftn>)},
+      {"fft.fftn", bound(kOverAxes, over_axes<fft::fftn>)},
+      {"fft.ifftn", bound(kOverAxes, over_axes<fft::ifftn>)},
+      {"fft.rfftn", bound(kOverAxes, over_axes<fft::rfftn>)},
+      {"fft.irfftn", bound(kOverAxes, over_axes<fft::irfftn>)},
+      {"nn.conv", bound("input, weight, *, stride=1, padding=0, dilation=1, groups=1", conv)},
+      {"nn.conv_transpose",
+       bound("input, weight, *, stride=1, padding=0, output_padding=0, groups=1, dilation=1",
+             conv_transpose)},
   };
 }
 
@@ -259,6 +309,7 @@ const Bindings& array_functions() {
     Bindings functions = creation();
     functions.merge(arrangement());
     functions.merge(arithmetic());
+    functions.merge(signals());
     return functions;
   }();
   return kFunctions;

@@ -112,6 +112,7 @@ const Objects* Object::items() const {
 
 std::string Object::describe() const {
   if (const auto* value = get<Value>()) {
+    if (value->is_weak() && is_complex(value->dtype())) return "a complex number";
     if (value->is_weak()) return is_float(value->dtype()) ? "a float" : "an integer";
     return ir::describe(ir::symbols_of(value->graph()), value->dtype(), value->shape());
   }
@@ -165,7 +166,7 @@ std::string element_bytes(const Values& numbers, DType dtype) {
 
 int64_t to_integer(const Object& object) {
   const auto* value = object.get<Value>();
-  if (value == nullptr || value->rank() != 0 || is_float(value->dtype())) {
+  if (value == nullptr || value->rank() != 0 || is_inexact(value->dtype())) {
     expected("an integer", object);
   }
   const std::optional<ir::Scalar> scalar = ir::uniform_value(*value);

@@ -23,7 +23,8 @@ const Names& aliases() {
   static const Names kAliases = [] {
     Names names = {
         {"array", "asarray"}, {"amin", "min"},     {"amax", "max"}, {"concat", "concatenate"},
-        {"flatten", "ravel"}, {"around", "round"}, {"int", "i64"},  {"float", "f64"}};
+        {"flatten", "ravel"}, {"around", "round"}, {"int", "i64"},  {"float", "f64"},
+        {"conjugate", "conj"}};
     for (const DType dtype : kDTypes) {
       if (dtype != DType::Bool) names[info(dtype).numpy_name] = name_of(dtype);
     }
@@ -76,6 +77,8 @@ Callable method(const Graph& graph, const Value& x, std::string_view name, Objec
 std::optional<Object> array_attribute(const Graph& graph, const Value& x, std::string_view name) {
   if (name == "T") return transpose(x);
   if (name == "mT") return matrix_transpose(x);
+  if (name == "real") return real(x);
+  if (name == "imag") return imag(x);
   if (name == "dtype") return x.dtype();
   if (name == "ndim") return graph.number(x.rank());
   if (name == "size") return x.size();
@@ -135,7 +138,7 @@ std::optional<Object> lookup(const Graph& graph, std::string_view name) {
   if (name == "pi") return graph.number(std::numbers::pi);
   if (name == "e") return graph.number(std::numbers::e);
   if (name == "newaxis") return Object();
-  if (name == "random") return Namespace{"random."};
+  if (name == "random" || name == "fft" || name == "nn") return Namespace{std::string(name) + "."};
   if (name == "np" || name == "kiln" || name == "linalg" || name == "special") return Namespace{};
   for (const std::string_view backend : {"cpu", "cuda", "opencl"}) {
     if (!name.starts_with(backend)) continue;

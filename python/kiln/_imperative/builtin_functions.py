@@ -1,16 +1,20 @@
 """Python's built-in functions and those of `math`, on traced values. Each gives Python's types."""
 
 import builtins
+import cmath
 import functools
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_float, is_inexact
 from kiln._imperative import branches, effects, forms
+from kiln._library.common import as_array
 from kiln._tracing import refusals
 from kiln._tracing.trace import Traced, call, current
 
@@ -42,15 +46,23 @@ def _following(original: Function, form: Function) -> Function:
 
 
 def real(item: Any) -> Any:
-    return _weak(call("asarray", _scalar(item), np.float64))
+    return _weak(as_array(_scalar(item), np.float64))
+
+
+def _complex(real: Any = 0, imag: Any = 0) -> Any:
+    first, second = (as_array(_scalar(x)) for x in (real, imag))
+    if second.dtype.kind == "c" or (first.dtype.kind == "c" and not isinstance(imag, int)):
+        return _complex(first) + 1j * _complex(second)
+    parts = first.real, first.imag + second if first.dtype.kind == "c" else second
+    return _weak(call("complex", *(as_array(x, np.float64) for x in parts)))
 
 
 def integer(item: Any) -> Any:
     item = _scalar(item)
     if item.value.is_weak and item.dtype.kind in "iu":
         return item
-    if item.dtype.kind == "f":
-        item = call("check", item, abs(item) < 2.0**63, "a NaN or a huge float is made an int")
+    if is_inexact(item.dtype):
+        item = call("check", item, abs(real(item)) < 2.0**63, "a NaN or a huge float is made an int")
     return _weak(call("asarray", item, np.uint64 if item.dtype == np.uint64 else np.int64))
 
 
@@ -94,7 +106,7 @@ least = functools.partial(_extreme_of_two, "minimum")
 def _extreme(name: str, original: Function) -> Function:
     def of_vector(x: Any) -> Any:
         fold, loser = (np.max, -np.inf) if name == "maximum" else (np.min, np.inf)
-        if x.dtype.kind != "f":
+        if not is_inexact(x.dtype):
             return fold(x)
         return np.where(np.isnan(x[0]), x[0], fold(np.where(np.isnan(x), loser, x)))[()]
 
@@ -158,7 +170,7 @@ def _sum(items: Any, start: Any = 0) -> Any:
 
 def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return integer(np.rint(number) if number.dtype.kind == "f" else number)
+        return integer(np.rint(number) if is_float(number.dtype) else number)
     # Python rounds its own floats in decimal, which only Python can do.
     return round(float(number), ndigits) if number.value.is_weak else np.round(number, ndigits)
 
@@ -208,7 +220,7 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _rounding(function: Function) -> Function:
-    return lambda x: integer(function(_scalar(x)) if x.dtype.kind == "f" else x)
+    return lambda x: integer(function(_scalar(x)) if is_float(x.dtype) else x)
 
 
 def _isqrt(n: Any) -> Any:
@@ -239,15 +251,35 @@ def _gamma(x: Any) -> Any:
     return _weak(near + call("stop_gradient", np.where(is_whole, exact - near, 0)))
 
 
+def _of_complex(name: str) -> Function:
+    """Where NumPy gives a NaN or an infinity for an ordinary number, `cmath` raises."""
+
+    def apply(z: Any) -> Any:
+        result = call(name, z := _complex(z))
+        return _weak(call("check", result, np.isfinite(result) | ~np.isfinite(z), _MATH_ERROR))
+
+    return apply
+
+
 _ARCS = {name: f"arc{name[1:]}" for name in "asin acos atan atan2 asinh acosh atanh".split()}
 _NAMES = _ARCS | {"lgamma": "gammaln", "pow": "power", "degrees": "rad2deg", "radians": "deg2rad"}
 _PARTIAL = "sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh asin acos acosh atanh fmod"
 _TOTAL = "tanh atan atan2 asinh cbrt erf erfc fabs copysign degrees radians isnan isinf isfinite"
+_COMPLEX = "sqrt exp log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
 
 _OF_NUMBERS: dict[Any, Function] = {
     builtins.int: integer,
     builtins.float: real,
+    builtins.complex: _complex,
     builtins.round: _round,
+    cmath.log: lambda z, *base: functools.reduce(
+        operator.truediv, map(_of_complex("log"), (z, *base))
+    ),
+    cmath.phase: _of_complex("angle"),
+    cmath.polar: lambda z: (_of_complex("abs")(z), _of_complex("angle")(z)),
+    cmath.rect: lambda r, phi: _complex(r * np.cos(real(phi)), r * np.sin(real(phi))),
+    **{getattr(cmath, x): _of_complex(_NAMES.get(x, x)) for x in _COMPLEX.split()},
+    **{getattr(cmath, x): _of_complex(x) for x in ("isnan", "isinf", "isfinite")},
     math.log: _log,
     math.floor: _rounding(np.floor),
     math.ceil: _rounding(np.ceil),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_numeric
 from kiln._imperative.subscripts import has_tracer
 from kiln._tracing import functions, refusals
 from kiln._tracing.trace import Traced, call, current
@@ -71,7 +72,7 @@ def _ndarray(shape: Any, dtype: Any = float) -> Any:
     return ON_TRACERS[np.zeros](shape, dtype)
 
 
-_SCALARS = {np.dtype(code).type for code in "?bhilqBHILQfd"}
+_SCALARS = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 
 ON_TRACERS: dict[Any, Function] = {
     np.zeros: _of_sizes(np.zeros, "zeros", {"shape": 0}),
@@ -96,7 +97,7 @@ def _empty(original: Function) -> Function:
 
     def apply(*args: Any, **keywords: Any) -> Any:
         array = original(*args, **keywords)
-        is_new = type(array) is np.ndarray and array.base is None and array.dtype.kind in "biuf"
+        is_new = type(array) is np.ndarray and array.base is None and is_numeric(array.dtype)
         return np.zeros(array.shape, array.dtype) if is_new and array.flags.c_contiguous else array
 
     return apply

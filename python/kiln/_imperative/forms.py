@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiln._dtypes import is_numeric
 from kiln import _native
 from kiln._imperative.journal import UNBOUND, Mark
 from kiln._native import Value
@@ -87,14 +88,14 @@ def is_scalar(item: Any) -> bool:
     if isinstance(item, Traced):
         return item.storage is None
     is_device_scalar = isinstance(item, _native.Array) and not item.shape
-    return is_device_scalar or isinstance(item, int | float | np.number | np.bool_)
+    return is_device_scalar or isinstance(item, int | float | complex | np.number | np.bool_)
 
 
 def _is_array(item: Any) -> bool:
     if isinstance(item, Traced):
         return item.storage is not None
     return isinstance(item, _native.Array) or (
-        type(item) is np.ndarray and item.dtype.kind in "biuf"
+        type(item) is np.ndarray and is_numeric(item.dtype)
     )
 
 
@@ -127,7 +128,7 @@ def scalar_form(items: Sequence[Any]) -> Scalar:
             weak.append(np.dtype(np.uint64) if is_huge else np.asarray(item).dtype)
     if strong:
         return Scalar(np.result_type(*strong, *(dtype.type(0).item() for dtype in weak)), False)
-    return Scalar(max(weak, key=lambda dtype: "biuf".index(dtype.kind)), True)
+    return Scalar(max(weak, key=lambda dtype: "biufc".index(dtype.kind)), True)
 
 
 def narrowing(items: Sequence[Any]) -> Impossible | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _native
 from kiln._imperative.attempt import Attempt, current_attempt
 from kiln._imperative.journal import CONTAINERS, Place
@@ -31,7 +32,7 @@ def is_list_of_numbers(items: Any) -> bool:
     kinds = {item.__class__ for item in items}
     kind = kinds.pop()
     is_huge = kind is int and any(type(item) is int and abs(item) >= 2**63 for item in items)
-    return not (kinds or is_huge) and (kind in (bool, int, float) or issubclass(kind, np.number))
+    return not (kinds or is_huge) and (kind in NUMBERS or issubclass(kind, np.number))
 
 
 def _item(holder: Any, index: Any) -> Any:
@@ -45,7 +46,7 @@ def _item(holder: Any, index: Any) -> Any:
     holder = list(holder) if type(holder) is range else holder
     if isinstance(index, Traced) and index.storage is None and is_list_of_numbers(holder):
         item = trace.call("asarray", holder)[index]
-        is_pythons = holder[0].__class__ in (bool, int, float)
+        is_pythons = holder[0].__class__ in NUMBERS
         return trace.wrap(item.value.weakened()) if is_pythons else item
     return holder[index]
 

@@ -19,7 +19,7 @@ from kiln._array import Buffer
 from kiln._jit.eager import eager
 from kiln._tracing import functions, ufuncs
 from kiln._tracing.methods import Methods, Writing
-from kiln._tracing.steps import Index, Reshape, Step, WritableStep, dense_strides, reshape_shares
+from kiln._tracing.steps import (Index, Pairs, Part, Reshape, Step, WritableStep, dense_strides, reshape_shares)
 from kiln._tracing.trace import Traced, active, call, current, switched_to
 from kiln._tracing.tracer import as_items, gives_view, operate
 
@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 
 # NumPy's own code does these with ufuncs, so they run on the device. The others read the array.
 _ON_DEVICE = {np.sum, np.prod, np.min, np.max, np.amin, np.amax, np.all, np.any}
-_OF_TYPES = {np.can_cast, np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj}
+_OF_TYPES = {np.can_cast, np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
 def _apply_ufunc(ufunc: np.ufunc, method: str, keywords: Any, names: Any, *operands: Any) -> Any:
@@ -247,6 +247,8 @@ class Array(_Base):
 
     def _overlaps(self, other: Array, most_work: int) -> bool:
         """For two views of one base. NumPy looks at the addresses alone, and never reads them."""
+        if any(type(step) in (Part, Pairs) for step in (*self._steps, *other._steps)):
+            return True
         byte = np.empty(1, np.uint8)
         line = as_strided(byte, (self._base_array().size + 1,), (1,))
         first, second = (
@@ -299,7 +301,7 @@ class Array(_Base):
 
 
 _native.set_array_class(Array)
-_USUAL = {Array, np.ndarray, bool, int, float}
+_USUAL = {Array, np.ndarray, bool, int, float, complex}
 
 
 def _type_only(item: Any) -> Any:
@@ -319,7 +321,7 @@ def _setting(item: Any) -> tuple[Any, ...]:
     """A function's argument in a tuple if it is to be compiled in, or else no item."""
     if isinstance(item, list) and all(type(part) is int for part in item):
         return (tuple(item),)
-    is_operand = isinstance(item, float | list) or (
+    is_operand = isinstance(item, float | complex | list) or (
         _foreign.is_array(item) and not isinstance(item, np.integer)
     )
     return () if is_operand else (item,)

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _native
 from kiln._imperative.attempt import Attempt, Plan
 from kiln._jit.reads import Reads
 from kiln._jit.recording import Recording, Subject
 from kiln._jit.rows import Pattern
-from kiln._jit.signature import NUMBERS, Call
+from kiln._jit.signature import Call
 from kiln._tracing.constants import History
 from kiln._tracing.numbers import Numbers
 from kiln._tracing.refusals import NO_RETRY, NumPyWritten

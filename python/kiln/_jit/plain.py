@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _foreign, _native
 from kiln._imperative.calls import callee
 from kiln._jit.recording import Subject
-from kiln._jit.signature import NUMBERS, Arguments, Holding, Keywords
+from kiln._jit.signature import Arguments, Holding, Keywords
 from kiln._tracing.methods import Place
 from kiln._tracing.numbers import known_of
 from kiln._tracing.trace import current

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _native
 from kiln._imperative.attempt import Attempt
 from kiln._imperative.calls import callee
 from kiln._imperative.effects import require_all_shown
 from kiln._jit.reads import Reads
 from kiln._jit.rows import Pattern
-from kiln._jit.signature import NUMBERS, Call, Leaf, Parameters, identifier
+from kiln._jit.signature import Call, Leaf, Parameters, identifier
 from kiln._tracing import refusals
 from kiln._tracing.constants import History
 from kiln._tracing.numbers import Known, Numbers

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _native
 from kiln._foreign import adopt_plain
 from kiln._jit.rows import Rows
@@ -19,8 +20,6 @@ from kiln._trees import Tree, flatten, frozen, nodes, opened, paths
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 Slot = int | str
-
-NUMBERS = (bool, int, float)
 
 
 class Holding(enum.IntEnum):
@@ -137,7 +136,8 @@ class Parameters:
         return call
 
     def _unless_held(self, leaf: Any, holding: Holding) -> Any:
-        least = {bool: Holding.INTEGERS, int: Holding.INTEGERS, float: Holding.NUMBERS}
+        least = {bool: Holding.INTEGERS, int: Holding.INTEGERS}
+        least |= {float: Holding.NUMBERS, complex: Holding.NUMBERS}
         if holding >= least.get(type(leaf), Holding.EVERYTHING):
             return None
         try:

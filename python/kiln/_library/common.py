@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from kiln._dtypes import is_inexact
 from kiln import _native
 from kiln._tracing.trace import Traced, call, current
 
@@ -17,8 +18,29 @@ ABSENT: Any = object()  # The default of a parameter for which None means someth
 
 
 def as_array(x: Any, dtype: Any = None) -> Any:
-    """A traced copy that is not weak."""
+    """A traced copy that is not weak. It never drops an imaginary part."""
+    result = cast(x, dtype)
+    if dtype is not None and result.dtype.kind not in "bc" and _is_complex(x):
+        raise TypeError(f"this takes {result.dtype}, not complex numbers")
+    return result
+
+
+def cast(x: Any, dtype: Any) -> Any:
     return call("asarray", current().operand(x), None if dtype is None else np.dtype(dtype))
+
+
+def _is_complex(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(map(_is_complex, x))
+    return x.dtype.kind == "c" if isinstance(getattr(x, "dtype", 0), np.dtype) else type(x) is complex
+
+
+def conj(x: Any) -> Any:
+    return call("conj", x) if x.dtype.kind == "c" else x
+
+
+def squared_size(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def never_scalar(result: Any) -> Any:
@@ -48,7 +70,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
 def as_float(x: Any) -> Any:
     """Integers become float64."""
     x = as_array(x)
-    return x if x.dtype.kind == "f" else as_array(x, np.float64)
+    return x if is_inexact(x.dtype) else as_array(x, np.float64)
 
 
 def as_python(scalar: Any) -> Any:
@@ -143,4 +165,4 @@ def dtype_of(function: Callable[..., Any], *args: Any, **keywords: Any) -> np.dt
     with warnings.catch_warnings(action="ignore"):
         result = function(*map(stand_in, args), **{k: stand_in(x) for k, x in keywords.items()})
     dtype: np.dtype = np.asarray(result).dtype
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+    return dtype

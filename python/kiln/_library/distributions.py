@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_float
 from kiln._library import draws
 from kiln._library.common import arange, as_array, check, same_shape, where
 from kiln._library.draws import open_uniform
@@ -20,7 +21,7 @@ def _covering(shape: Shape, *parameters: Any) -> Any:
 
 
 def _floats(x: Any, dtype: np.dtype) -> Any:
-    if dtype.kind != "f":
+    if not is_float(dtype):
         raise TypeError(f"this draws floats, not {dtype}")
     return as_array(x, dtype)
 

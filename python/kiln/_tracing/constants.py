@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from kiln._dtypes import is_numeric, kind_of, real_dtype
 from kiln import _native
 from kiln._native import Graph, Value
 
@@ -37,19 +38,25 @@ class History:
     def __init__(self) -> None:
         self._first: dict[Hashable, Hashable] = {}
         self._changing: dict[Hashable, np.dtype] = {}
-        self.kinds = "biuf"  # Those of the dtypes that may become inputs.
+        self.kinds = "biufc"  # Those of the dtypes that may become inputs.
 
     def has_changed(self, site: Hashable, mark: Hashable, dtype: np.dtype) -> bool:
         if self._first.setdefault(site, mark) != mark:
             self._changing[site] = dtype
-        return site in self._changing and dtype.kind in self.kinds
+        return site in self._changing and kind_of(dtype) in self.kinds
 
     def compile_more_in(self) -> bool:
         """Stops making inputs of integers, or else of all. False if there were no such inputs."""
-        used = {dtype.kind for dtype in self._changing.values()} & set(self.kinds)
+        used = set(map(kind_of, self._changing.values())) & set(self.kinds)
         if used:
-            self.kinds = "f" if used - {"f"} else ""
+            self.kinds = "fc" if used - set("fc") else ""
         return bool(used)
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    bits = array.view(f"u{array.itemsize}")
+    probes = bits.flat[:: max(1, array.size // 64)]
+    return bool((probes == bits.flat[-1]).all() and (bits == bits.flat[0]).all())
 
 
 class Constants:
@@ -74,7 +81,7 @@ class Constants:
         if not self._has_changed(repr(number), np.dtype(type(number))):
             return number
         # One float is one input, however often it is used. Equal small ints are one by chance.
-        key = id(number) if isinstance(number, float) else object()
+        key = id(number) if isinstance(number, float | complex) else object()
         if key not in self._inputs:
             self._inputs[key] = self._bind(
                 "number", number, np.dtype(type(number)), (), weak=is_weak
@@ -82,7 +89,7 @@ class Constants:
         return self._inputs[key]
 
     def array(self, array: np.ndarray) -> Any:
-        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        if not is_numeric(array.dtype) or real_dtype(array.dtype).itemsize > 8:
             return array
         is_large = array.nbytes > _LARGEST_EMBEDDED and not self.embeds
         if (
@@ -102,9 +109,7 @@ class Constants:
         """NumPy runs zeros and arange at once. Their results are recognised, to cost no memory."""
         if array.size < 2:
             return None
-        bits = array.view(f"u{array.itemsize}")
-        probes = bits.flat[:: max(1, array.size // 64)]
-        if (probes == bits.flat[-1]).all() and (bits == bits.flat[0]).all():
+        if all(map(_is_uniform, (array.real, array.imag) if array.dtype.kind == "c" else [array])):
             return self._graph.call("full", array.shape, array.flat[0])
         if array.dtype.kind in "iu" and array.flat[-1] == array.size - 1:
             if np.array_equal(array.ravel(), np.arange(array.size)):

@@ -98,7 +98,8 @@ def _along_one_axis(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any) -> tuple
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     a, axis = _along_one_axis(ufunc, array, axis, dtype)
-    if ufunc.__name__ in ACCUMULATIONS:
+    is_ordering = ufunc in (np.minimum, np.maximum) and a.dtype.kind == "c"
+    if ufunc.__name__ in ACCUMULATIONS and not is_ordering:
         return as_array(call(ACCUMULATIONS[ufunc.__name__], a, axis), a.dtype)
     return call("moveaxis", _running(ufunc, call("moveaxis", a, axis, 0)), 0, axis)
 

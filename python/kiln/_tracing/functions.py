@@ -16,22 +16,21 @@ from kiln._tracing.ufuncs import builder_parameters, deliver, row_major
 
 Function = Callable[..., Any]
 
-_LINEAR_ALGEBRA = {"solve", "inv", "det", "matmul"}
 _SAME_AS = {"around": "round"}
 # Parameters that cannot change the values, and values of others that ask for nothing.
-_IGNORED = {"subok", "optimize", "like", "device", "lwork", "driver", "check_finite"}
-_IGNORED |= {f"overwrite_{name}" for name in ("a", "ab", "b", "data", "input")}
+_IGNORED = {"subok", "optimize", "like", "device", "lwork", "driver", "check_finite", "workers"}
+_IGNORED |= {f"overwrite_{name}" for name in ("a", "ab", "b", "data", "input", "x")}
 _NEUTRAL = {"where": True, "dtype": None, "out": None}
 # These are sizes or axes, even if they come as a NumPy array.
-_SIZES = {"axis", "axes", "pad_width", "reps", "shift"}
+_SIZES = {"axis", "axes", "pad_width", "reps", "s", "shift"}
 # Whatever the layout of their operands, NumPy gives these results in row-major order.
-_ROW_MAJOR = {"outer", "repeat", "solve", "inv"}
+_ROW_MAJOR = {"outer", "repeat"}
 
 
 def _builder_name(function: Function) -> str | None:
     name = _SAME_AS.get(function.__name__, function.__name__)
     if function.__module__ == "numpy.linalg":
-        return name if name in _LINEAR_ALGEBRA else None
+        return name if name == "matmul" else None
     return name if function.__module__ == "numpy" and name in builder_parameters() else None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from kiln._dtypes import is_float, is_inexact
 from kiln._native import Value, map_leaves
 from kiln._tracing import refusals
 from kiln._tracing.trace import Traced, current
@@ -25,7 +26,7 @@ def _check_positions(positions: list[int], count: int) -> None:
 
 def _check_argument(position: int, tree: Tree) -> None:
     for leaf in flatten(tree)[0]:
-        if (dtype := current().array(leaf).dtype).kind != "f":
+        if not is_inexact(dtype := current().array(leaf).dtype):
             raise TypeError(
                 f"cannot differentiate with respect to argument {position}, which holds "
                 f"{dtype}: make it a float, such as 2.0 in place of 2"
@@ -39,7 +40,7 @@ def _objective(result: Tree, has_aux: bool) -> tuple[Any, Tree]:
         wanted = "a pair (scalar, aux)" if has_aux else "one scalar, or a pair with has_aux=True"
         raise TypeError(f"the function to differentiate must return {wanted}")
     objective = current().array(result[0] if has_aux else result)
-    if objective.dtype.kind != "f" or objective.ndim > 0:
+    if not is_float(objective.dtype) or objective.ndim > 0:
         raise TypeError(
             "the function to differentiate must return a float scalar, but its result has the "
             f"dtype {objective.dtype} and the shape {objective.shape}"
@@ -116,7 +117,7 @@ class _Body:
 
 
 def _storage(leaf: Any) -> Any:
-    return None if type(leaf) in (int, float) else current().array(leaf).storage
+    return None if type(leaf) in (int, float, complex) else current().array(leaf).storage
 
 
 def _varying(

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import real_dtype
 from kiln._tracing.refusals import TracingError
-from kiln._tracing.steps import Reinterpret
+from kiln._tracing.steps import Pairs, Reinterpret
 
 Function = Callable[..., Any]
 
@@ -39,6 +40,13 @@ def _method(function: Function) -> Function:
 
 def _methods(names: str) -> list[Function]:
     return [_method(getattr(np, name)) for name in names.split()]
+
+
+def _part(function: Function) -> property:
+    def assign(self: Any, values: Any) -> None:
+        self._apply(function, self)[...] = values
+
+    return property(_method(function), assign)
 
 
 def _in_place(ufunc: np.ufunc) -> Function:
@@ -85,7 +93,7 @@ class Methods:
     repeat, round, searchsorted, squeeze = _methods("repeat round searchsorted squeeze")
     std, sum, swapaxes, take, trace, var = _methods("std sum swapaxes take trace var")
     argpartition, choose = _methods("argpartition choose")
-    imag = property(_method(np.imag))
+    real, imag = _part(np.real), _part(np.imag)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
 
@@ -131,12 +139,10 @@ class Methods:
     def nbytes(self: Any) -> Any:
         return self.size * self.itemsize
 
-    @property
-    def real(self) -> Any:
-        return self
-
-    def conj(self) -> Any:
-        return self
+    def conj(self: Any) -> Any:
+        if self.dtype.kind != "c":
+            return self
+        return self._operate("conj", self)
 
     conjugate = conj
 
@@ -160,7 +166,9 @@ class Methods:
         return self._apply(np.compress, condition, self, *args, **keywords)
 
     def view(self: Any, dtype: Any = None) -> Any:
-        return self._view(Reinterpret(self.dtype if dtype is None else np.dtype(dtype)))
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        is_regrouped = dtype != self.dtype and real_dtype(dtype) == real_dtype(self.dtype)
+        return self._view(Pairs(dtype) if is_regrouped else Reinterpret(dtype))
 
     def reshape(self, *shape: Any, **keywords: Any) -> Any:
         return self._apply(np.reshape, self, shape[0] if len(shape) == 1 else shape, **keywords)

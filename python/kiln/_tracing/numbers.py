@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_PLAIN = (bool, int, float)
+from kiln._dtypes import NUMBERS
 
 
 class Known(NamedTuple):
@@ -21,7 +21,7 @@ class Known(NamedTuple):
 
 
 def known_of(item: Any) -> Known | None:
-    if type(item) in _PLAIN or issubclass(type(item), np.number):
+    if type(item) in NUMBERS or issubclass(type(item), np.number):
         return Known(item, frozenset())
     return item.known if hasattr(type(item), "known") else None
 

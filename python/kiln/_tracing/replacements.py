@@ -12,7 +12,7 @@ from kiln._tracing.functions import apply_function, apply_row, is_traceable
 _MODULES = {
     "numpy": ("numpy",),
     "scipy": tuple(
-        f"scipy.{name}" for name in "linalg ndimage signal sparse special stats".split()
+        f"scipy.{name}" for name in "fft linalg ndimage signal sparse special stats".split()
     ),
 }
 _DISPATCHER = type(np.sum)

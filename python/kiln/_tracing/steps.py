@@ -128,6 +128,8 @@ class Reinterpret(NamedTuple):
     dtype: np.dtype
 
     def read(self, graph: Graph, whole: Value) -> Value:
+        if whole.dtype == self.dtype:
+            return whole
         return graph.call("view", whole, self.dtype)  # type: ignore[no-any-return]
 
     def write(self, graph: Graph, whole: Value, part: Value) -> Value:
@@ -135,6 +137,48 @@ class Reinterpret(NamedTuple):
 
     def strides(self, before: Shape, strides: Strides, after: Shape) -> Strides | None:
         return strides
+
+
+class Part(NamedTuple):
+    """The real or the imaginary parts of complex numbers."""
+
+    name: str
+
+    def read(self, graph: Graph, whole: Value) -> Value:
+        return graph.call(self.name, whole)  # type: ignore[no-any-return]
+
+    def write(self, graph: Graph, whole: Value, part: Value) -> Value:
+        parts = {name: Part(name).read(graph, whole) for name in ("real", "imag")}
+        return graph.call("complex", **parts | {self.name: part})  # type: ignore[no-any-return]
+
+    def strides(self, before: Shape, strides: Strides, after: Shape) -> Strides | None:
+        return tuple(2 * stride for stride in strides)
+
+
+class Pairs(NamedTuple):
+    """Complex numbers as a last axis of twice as many floats, or the reverse."""
+
+    dtype: np.dtype
+
+    def read(self, graph: Graph, whole: Value) -> Value:
+        if whole.ndim == 0:
+            raise ValueError("a view as a dtype of another size needs an axis")
+        *rows, length = whole.shape
+        parts: Any
+        if self.dtype.kind == "c":
+            halved = length // 2 if type(length) is int else graph.operator("//", length, 2)
+            pairs = graph.call("reshape", whole, (*rows, halved, 2))
+            parts = (graph.index(pairs, (..., i)) for i in (0, 1))
+            return graph.call("complex", *parts)  # type: ignore[no-any-return]
+        parts = graph.call("stack", [graph.call(name, whole) for name in ("real", "imag")], -1)
+        doubled = 2 * length if type(length) is int else graph.operator("*", length, 2)
+        return Reshape((*rows, doubled)).read(graph, parts)
+
+    def write(self, graph: Graph, whole: Value, part: Value) -> Value:
+        return Pairs(whole.dtype).read(graph, part)
+
+    def strides(self, before: Shape, strides: Strides, after: Shape) -> Strides | None:
+        return (*(s // 2 if self.dtype.kind == "c" else 2 * s for s in strides[:-1]), 1)
 
 
 class Broadcast(NamedTuple):
@@ -183,7 +227,7 @@ class Windows(NamedTuple):
         return (*strides, strides[self.axis])
 
 
-WritableStep = Index | Transpose | Reshape | Reinterpret
+WritableStep = Index | Transpose | Reshape | Reinterpret | Part | Pairs
 Step = WritableStep | Broadcast | Diagonal | Windows
 
 

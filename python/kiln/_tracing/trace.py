@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import NUMBERS
 from kiln import _foreign, _native
 from kiln._native import Value
 from kiln._tracing import refusals
@@ -19,7 +20,6 @@ from kiln._tracing.numbers import Known, Numbers
 from kiln._tracing.refusals import TracingError
 from kiln._tracing.views import Memory, Region, View
 
-_NUMBERS = (bool, int, float)
 _INTEGERS = (int, np.integer, np.bool_)
 _SETTINGS = {bool, int, str, type(None), type(...), Value}  # The graph takes these as they are.
 
@@ -200,7 +200,7 @@ class Trace:
             if item.owner is not self:
                 raise TracingError(refusals.LEAKED)
             return item
-        if not isinstance(item, (*_NUMBERS, np.generic, list, tuple, range)):
+        if not isinstance(item, (*NUMBERS, np.generic, list, tuple, range)):
             item = _foreign.adopt_plain(item)
         if isinstance(item, _native.Array):
             return self._capture(item)
@@ -233,8 +233,10 @@ class Trace:
             view = item.storage
             self._is_ordered &= view is None or view.is_ordered
             return item.value
-        if issubclass(kind, float | np.floating):
-            return self.constants.number(item if issubclass(kind, np.generic) else float(item))
+        if issubclass(kind, np.inexact):
+            return self.constants.number(item)
+        if issubclass(kind, float | complex):
+            return self.constants.number(float(item) if issubclass(kind, float) else complex(item))
         if issubclass(kind, tuple):
             return tuple(map(self.lower, item))
         if kind is list and item and all(type(part) is float for part in item):

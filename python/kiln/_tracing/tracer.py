@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from kiln._dtypes import kind_of
 from kiln import _foreign, _native
 from kiln._library import sparse
 from kiln._native import Value
@@ -25,7 +26,8 @@ _OF_TWO = {
     **{"<<": operator.lshift, ">>": operator.rshift, "==": operator.eq, "!=": operator.ne},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
 }
-_OF_ONE = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "abs": abs}
+_OF_ONE: dict[str, Any] = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "abs": abs}
+_OF_ONE["conj"] = operator.methodcaller("conjugate")
 
 
 def operate(symbol: str, *operands: Any) -> Any:
@@ -44,6 +46,10 @@ def _operate(symbol: str, *operands: Any) -> Any:
         operands = tuple(map(trace.operand, operands))
     if symbol == "//" and all(type(x) in (Tracer, int) for x in operands):
         operands = operands[0], _checked_divisor(operands[1])
+    if symbol == "conj":
+        operands = tuple(map(trace.array, operands))
+        result = trace.call("conj", *operands)
+        return trace.wrap(result.value.weakened()) if operands[0].value.is_weak else result
     if symbol == "**" and _is_python_square(*operands):
         return np.square(operands[0])
     result = trace.apply(trace.graph.operator, symbol, *operands)
@@ -187,7 +193,7 @@ class Tracer(Traced, Methods):
         return trace.apply(trace.graph.update_at, self, items, method, trace.operand(values))
 
     def _as_number(self) -> Any:
-        dtype = {"b": bool, "f": np.float64}.get(self.dtype.kind, np.int64)
+        dtype = {"b": bool, "f": float, "c": complex}.get(kind_of(self.dtype), int)
         scalar = self.reshape(())[()].astype(self.dtype if self.dtype == np.uint64 else dtype)
         return self.owner.wrap(scalar.value.weakened())
 
@@ -216,7 +222,8 @@ class Tracer(Traced, Methods):
         numbers = self.owner.numbers
         if self.known is None:
             self._refuse(advice)
-        is_real = any(type(numbers.given[i]) is float for i in self.known.sources - numbers.pinned)
+        free = self.known.sources - numbers.pinned
+        is_real = any(type(numbers.given[i]) in (float, complex) for i in free)
         if is_real and advice is not refusals.INTEGER:
             self._refuse(advice)
         return numbers.pin(self.known)
@@ -312,7 +319,7 @@ class ArrayTracer(Tracer, Writing):
         if source and source.parent is self._held and is_basic(items) and not source.refusal:
             if isinstance(source.step, Index) and source.step.items == trace.lower(items):
                 return
-        if self._held.allocation.is_list and self.dtype.kind != "f":
+        if self._held.allocation.is_list and self.dtype.kind != "c":
             if not np.can_cast(trace.array(values).dtype, self.dtype, "same_kind"):
                 fault = f"one of {self.dtype} cannot hold this"
                 raise TracingError(refusals.LIST.format(fault, "floats, as in [1.0, 2.0]"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_inexact
 from kiln import _native
 from kiln._library.common import as_mask
 from kiln._library.table import row_named
@@ -107,7 +108,11 @@ def _compute(
         args = _converted(ufunc, [trace.array(x) for x in args], dtype, casting)
     if form is None:
         result = call(name, *args)
+        if result.dtype == np.float32 and _are_bytes(args):  # Here the builder gives no float16.
+            result = call(name, *_converted(ufunc, list(map(trace.array, args)), None, casting))
         return (row_major(result) if name == "matmul" and result.ndim == 2 else result,)
+    if _module_of(ufunc) != "numpy" and any(x.dtype.kind == "c" for x in args):
+        raise refusals.unsupported(f"{name} of complex numbers")
     results = form(*args, **keywords)
     return tuple(call("asarray", x) for x in (results if ufunc.nout > 1 else (results,)))
 
@@ -119,11 +124,12 @@ def _converted(ufunc: np.ufunc, args: list[Any], dtype: Any, casting: Any) -> li
     chosen = ufunc.resolve_dtypes(
         (*given, *(None,) * ufunc.nout), signature=wanted, casting=casting
     )
-    return [call("asarray", x, _usable(to)) for x, to in zip(args, chosen, strict=False)]
+    return [call("asarray", x, to) for x, to in zip(args, chosen, strict=False)]
 
 
-def _usable(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+def _are_bytes(args: Sequence[Any]) -> bool:
+    arrays = map(current().array, args)
+    return all(x.value.is_weak or x.itemsize == 1 for x in arrays)
 
 
 def writable(target: Any) -> Any:
@@ -182,7 +188,8 @@ def _update_at(name: str, target: Any, index: Any, values: Any = None) -> None:
         values.dtype.kind,
     } <= set("iu")
     is_wrapping &= np.result_type(array.dtype, values.dtype).kind != "f"
-    if not (is_wrapping or array.dtype.kind == "f" or np.can_cast(values.dtype, array.dtype)):
+    is_rounded = is_inexact(array.dtype) and np.can_cast(values.dtype, array.dtype, "same_kind")
+    if not (is_wrapping or is_rounded or np.can_cast(values.dtype, array.dtype)):
         raise refusals.unsupported(f"{name}.at of {values.dtype} into {array.dtype}")
     if values.ndim > np.ndim(array[index]):
         raise ValueError(f"{name}.at has values with more axes than the elements that it selects")

@@ -26,7 +26,7 @@ type Size = Any  # An int, or an integer scalar Value.
 type Node = Any
 type Variable = Any
 
-DTYPES = frozenset(dtype_names)
+DTYPES = frozenset(dtype_names) - {"float16", "bfloat16", "complex64", "complex128"}
 # Known arrays of up to this many elements are computed here, and may be specialised on.
 SMALL = 64
 KEY = "uint64"  # What stands for a generator inside a loop.

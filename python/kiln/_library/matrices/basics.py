@@ -1,32 +1,32 @@
 """What the factorisations share."""
 
-import functools
 import operator
 from typing import Any
 
 import numpy as np
 
-from kiln._custom import ArrayType, callback
+from kiln._dtypes import real_dtype
 from kiln._library.common import (
     arange,
     as_array,
     as_float,
     as_python,
+    conj,
     is_traced,
     where,
 )
-from kiln._library.table import (
-    Function,
-)
 from kiln._tracing.trace import call, current
 
-# From this many multiplications in one factorisation, LAPACK repays a call through Python.
-_LEAST_FOR_LAPACK = 17**3
+# From this many multiplications in one factorisation, a library beats the loops of a graph.
+_LEAST_FOR_LIBRARY = {"cpu": 9**3, "cuda": 33**3, "opencl": 65**3}
 
 
 def as_matrices(a: Any, square: bool = False) -> Any:
     """In the dtype that numpy.linalg works in."""
     a = as_float(a)
+    if a.dtype == np.float16:
+        raise TypeError("linear algebra does not work in float16: cast to float32")
+    a = as_array(a, np.promote_types(a.dtype, np.float32))
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         raise ValueError(f"this needs {'square ' * square}matrices, not {a!r}")
     return a
@@ -40,10 +40,22 @@ def diagonal(a: Any) -> Any:
     return call("diagonal", a, 0, -2, -1)
 
 
+def adjoint(a: Any) -> Any:
+    return conj(a.mT)
+
+
 def symmetric(a: Any, lower: bool) -> Any:
     """From one triangle."""
     positions = arange(a.shape[-1])
     return where((positions[:, None] >= positions) == bool(lower), a, a.mT)
+
+
+def hermitian(a: Any, lower: bool) -> Any:
+    """From one triangle, without the imaginary part of the diagonal."""
+    if a.dtype.kind != "c":
+        return symmetric(a, lower)
+    strict = np.tril(a.imag, -1) if lower else np.triu(a.imag, 1)
+    return call("complex", symmetric(a.real, lower), strict - strict.mT)
 
 
 def solve_triangular(a: Any, b: Any, lower: bool, unit_diagonal: bool = False) -> Any:
@@ -52,9 +64,10 @@ def solve_triangular(a: Any, b: Any, lower: bool, unit_diagonal: bool = False) -
 
 def scale_of(x: Any, axis: Any = None) -> Any:
     """A power of two near the largest element: a divisor that is exact, and makes squares safe."""
-    limits, integer = np.finfo(x.dtype), np.dtype(f"i{x.itemsize}")
+    dtype = real_dtype(x.dtype)
+    limits, integer = np.finfo(dtype), np.dtype(f"i{dtype.itemsize}")
     largest = np.max(abs(x), axis, initial=limits.tiny)
-    return call("view", call("view", largest, integer) >> limits.nmant << limits.nmant, x.dtype)
+    return call("view", call("view", largest, integer) >> limits.nmant << limits.nmant, dtype)
 
 
 def constant(x: Any) -> Any:
@@ -77,28 +90,15 @@ def usual_tolerance(a: Any) -> Any:
     return as_python(np.maximum(*map(as_array, a.shape[-2:])) * float(np.finfo(a.dtype).eps))
 
 
-def suits_lapack(a: Any) -> bool:
-    """A saved function has no Python to call, and on a GPU the copies would cost too much."""
-    trace = current()
-    if trace.device != "cpu" or trace.constants.embeds or is_measured(a.shape[-2]):
+def suits_library(a: Any) -> bool:
+    """Whether LAPACK or cuSOLVER is to factorise it. The graph's own loops take no complex numbers."""
+    if a.dtype.kind == "c":
+        return True
+    if is_measured(a.shape[-2]):
         return False
     short, long = sorted(map(operator.index, a.shape[-2:]))
-    return short * short * long >= _LEAST_FOR_LAPACK
+    return short * short * long >= _LEAST_FOR_LIBRARY[current().device.partition(":")[0]]
 
 
-def _finite_only(function: Function, a: np.ndarray) -> Any:
-    """LAPACK raises for a whole batch, or never ends, if one matrix is not finite."""
-    is_finite = np.isfinite(a).all((-2, -1))
-    if is_finite.all():
-        return tuple(function(a))
-    results = tuple(function(np.where(is_finite[..., None, None], a, 0)))
-    for result in results:
-        result[~is_finite] = np.nan if result.dtype.kind == "f" else 0
-    return results
-
-
-def on_host(function: Function, a: Any, *shapes: Any) -> Any:
-    """Calls one of NumPy's or SciPy's factorisations. Each shape is that of one matrix's result."""
-    types = [x if isinstance(x, ArrayType) else ArrayType(x, a.dtype) for x in shapes]
-    batched = tuple(ArrayType((*a.shape[:-2], *x.shape), x.dtype) for x in types)
-    return callback(functools.partial(_finite_only, function), batched, a)
+def factorize(a: Any, method: str, is_full: bool = False) -> Any:
+    return constant(tuple(call("factorize", constant(a), method, is_full)))

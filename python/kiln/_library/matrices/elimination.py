@@ -1,17 +1,16 @@
 """Gaussian elimination with row exchanges, for dense and banded matrices."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from kiln._custom import ArrayType
 from kiln._custom_derivatives import custom_jvp
 from kiln._library.common import arange, placed, where, zeros
 from kiln._library.loops import count_up, over_rows
-from kiln._library.matrices.basics import constant, eye, on_host, solve_triangular, suits_lapack
-from kiln._library.table import named
+from kiln._library.matrices.basics import constant, eye, factorize, solve_triangular, suits_library
 from kiln._tracing import control
+
+_MOST_OBLONG = 4  # Up to this ratio of its sides, a matrix is padded for the library.
 
 
 def _exchanged(rows: Any, first: Any, second: Any) -> Any:
@@ -19,10 +18,15 @@ def _exchanged(rows: Any, first: Any, second: Any) -> Any:
     return where(own == first, rows[second], where(own == second, rows[first], rows))
 
 
+def _pivot_size(x: Any) -> Any:
+    """LAPACK's measure."""
+    return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
+
+
 def _eliminate(k: Any, state: Any) -> Any:
     a, exchanges = state
     rows, columns = arange(a.shape[0])[:, None], arange(a.shape[1])
-    best = np.argmax(where(rows[:, 0] < k, -1, abs(a[:, k])))
+    best = np.argmax(where(rows[:, 0] < k, -1, _pivot_size(a[:, k])))
     a = _exchanged(a, k, best)
     multipliers = a[:, k, None] / where(a[k, k] == 0, 1, a[k, k])
     below = where(columns == k, multipliers, a - multipliers * a[k])
@@ -60,9 +64,22 @@ def _slope(primals: Any, tangents: Any) -> Any:
     return packed, lower @ np.tril(inner, -1) + np.triu(inner) @ upper
 
 
-def _lu_on_host(a: np.ndarray) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # A singular matrix has factors too.
-        return named("scipy.linalg.lu_factor")(a)
+def _exchanges_for(order: Any) -> Any:
+    def exchange(k: Any, state: Any) -> Any:
+        held, exchanges = state
+        exchanges[k] = other = np.argmax(held == order[k])
+        held[k], held[other] = held[other], held[k]
+        return held, exchanges
+
+    return count_up(order.size, exchange, (arange(order.size), zeros(order.shape, np.int32)))[1]
+
+
+def _factor_as_square(a: Any) -> tuple[Any, Any]:
+    rows, columns = a.shape[-2:]
+    widths = [(0, max(columns - rows, 0)), (0, max(rows - columns, 0))]
+    packed, order = factorize(np.pad(a, [(0, 0)] * (a.ndim - 2) + widths), "lu")
+    exchanges = over_rows(_exchanges_for, a.ndim - 2, order)
+    return packed[..., :rows, :columns], exchanges[..., : min(rows, columns)]
 
 
 def lu(a: Any) -> tuple[Any, Any]:
@@ -70,9 +87,8 @@ def lu(a: Any) -> tuple[Any, Any]:
     count = min(a.shape[-2:])
     if count == 0:
         return a, zeros((*a.shape[:-2], 0), np.int32)
-    if suits_lapack(a):
-        types = a.shape[-2:], ArrayType((count,), np.int32)
-        packed, exchanges = on_host(_lu_on_host, constant(a), *types)
+    if a.dtype.kind != "c" and max(a.shape[-2:]) <= _MOST_OBLONG * count and suits_library(a):
+        packed, exchanges = _factor_as_square(a)
     else:
         packed, exchanges = over_rows(
             lambda one: count_up(count, _eliminate, (one, zeros((count,), np.int32))),

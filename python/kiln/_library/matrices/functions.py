@@ -21,7 +21,7 @@ def _norm(a: Any) -> Any:
 
 def expm(a: Any) -> Any:
     """By scaling and squaring."""
-    degree, bound = _PADE[a.itemsize]
+    degree, bound = _PADE[a.real.itemsize]
     fixed = constant(a)
     square = fixed @ fixed
     fourth = square @ square
@@ -55,7 +55,7 @@ def _iterated_root(a: Any) -> Any:
         latest = constant(_norm(better - root) / _norm(better))[0, 0]
         return better, (inverse + np.linalg.inv(root)) / 2, change, latest
 
-    scale, one = constant(scale_of(a)), as_array(1, a.dtype)
+    scale, one = constant(scale_of(a)), as_array(1, a.real.dtype)
     start = a / scale, eye(a.shape[0], None, a.dtype), one, one
     # Two small steps in a row let the derivatives converge as well.
     root, _, _, change = repeat_while(

@@ -1,6 +1,5 @@
 """QR factorisation by Householder's reflections, with LAPACK's signs."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,13 @@ from kiln._library.matrices.basics import (
     constant,
     eye,
     is_wide,
-    on_host,
+    adjoint,
+    factorize,
     scale_of,
     solve_triangular,
-    suits_lapack,
+    suits_library,
 )
+from kiln._tracing import refusals
 
 
 def _reflect_column(k: Any, state: Any) -> Any:
@@ -42,6 +43,8 @@ def _reflect_column(k: Any, state: Any) -> Any:
 
 def reflections(a: Any) -> tuple[Any, Any]:
     """Of one matrix, as LAPACK packs them but transposed; and their factors."""
+    if a.dtype.kind == "c":
+        raise refusals.unsupported("the raw QR factorisation of a complex matrix")
     count = a.shape[0] if is_wide(a) else a.shape[1]
     start = a.T, zeros((count,), a.dtype)
     return count_up(count, _reflect_column, start) if count else start
@@ -64,9 +67,8 @@ def factor_one(a: Any, width: Any) -> tuple[Any, Any]:
 def _factors(a: Any, is_complete: bool) -> Any:
     rows, columns = a.shape[-2:]
     width = rows if is_complete else min(rows, columns)
-    if suits_lapack(a):
-        function = functools.partial(np.linalg.qr, mode="complete" if is_complete else "reduced")
-        return on_host(function, a, (rows, width), (width, columns))
+    if suits_library(a):
+        return factorize(a, "qr", is_complete)
     return over_rows(lambda one: factor_one(one, width), a.ndim - 2, a)
 
 
@@ -75,7 +77,7 @@ def complement_slope(basis: Any, slope: Any) -> Any:
     count = slope.shape[-1]
     if count == basis.shape[-1]:
         return slope
-    return np.concatenate([slope, -basis[..., :count] @ (slope.mT @ basis[..., count:])], -1)
+    return np.concatenate([slope, -basis[..., :count] @ (adjoint(slope) @ basis[..., count:])], -1)
 
 
 @custom_jvp
@@ -89,9 +91,10 @@ def _slopes(primals: Any, tangents: Any) -> Any:
     count = min(da.shape[-2:])
     q, r = whole_q[..., :count], whole_r[..., :count, :]
     divided = solve_triangular(r[..., :count].mT, da[..., :count].mT, lower=True).mT
-    inner = q.mT @ divided
-    turn = np.tril(inner, -1) - np.tril(inner, -1).mT
-    dr = np.triu(q.mT @ da - turn @ r)
+    inner = adjoint(q) @ divided
+    below = np.tril(inner, -1) + np.triu(np.tril(inner)) / 2  # The diagonal of R stays real.
+    turn = below - adjoint(below)
+    dr = np.triu(adjoint(q) @ da - turn @ r)
     dr = np.pad(dr, [(0, 0)] * (da.ndim - 2) + [(0, whole_r.shape[-2] - count), (0, 0)])
     return (whole_q, whole_r), (complement_slope(whole_q, q @ (turn - inner) + divided), dr)
 

@@ -1,9 +1,8 @@
-"""Eigenvalues of symmetric matrices and singular values, with their vectors and derivatives.
+"""Eigenvalues and singular values, with their vectors and derivatives.
 
 The values and the vectors get their derivatives apart, since only the vectors lack one at a tie.
 """
 
-import functools
 import operator
 from typing import Any
 
@@ -13,6 +12,8 @@ from kiln._custom_derivatives import custom_jvp
 from kiln._library.common import (
     as_array,
     check,
+    conj,
+    squared_size,
     where,
     zeros,
 )
@@ -23,10 +24,12 @@ from kiln._library.matrices.basics import (
     eye,
     is_measured,
     is_wide,
-    on_host,
+    adjoint,
+    diagonal,
+    factorize,
     scale_of,
     solve_triangular,
-    suits_lapack,
+    suits_library,
 )
 from kiln._library.matrices.qr import complement_slope
 from kiln._tracing import control
@@ -54,26 +57,60 @@ def _eigenvectors(a: Any, values: Any, vectors: Any) -> Any:
 @_eigenvalues.defjvp
 def _eigenvalue_slopes(primals: Any, tangents: Any) -> Any:
     v = _eigenvectors(*primals)
-    return _eigenvalues(*primals), np.sum(v * (tangents[0] @ v), -2)
+    return _eigenvalues(*primals), np.sum(conj(v) * (tangents[0] @ v), -2).real
 
 
 @_eigenvectors.defjvp
 def _eigenvector_slopes(primals: Any, tangents: Any) -> Any:
     v = _eigenvectors(*primals)
-    return v, v @ (_inverse_gaps(_eigenvalues(*primals)) * (v.mT @ tangents[0] @ v))
+    return v, v @ (_inverse_gaps(_eigenvalues(*primals)) * (adjoint(v) @ tangents[0] @ v))
 
 
 def eigh(a: Any) -> tuple[Any, Any]:
-    """Of matrices that are symmetric."""
+    """Of matrices that are Hermitian."""
     size = operator.index(a.shape[-1])
     if size == 0:
-        return zeros(a.shape[:-1], a.dtype), a
-    if suits_lapack(a):
-        found = on_host(np.linalg.eigh, constant(a), (size,), (size, size))
+        return zeros(a.shape[:-1], a.real.dtype), a
+    if suits_library(a):
+        found = factorize(a, "eigh")
     else:
         found = over_rows(jacobi.eigh_of_one, a.ndim - 2, constant(a))
     found = constant(found)
     return _eigenvalues(a, *found), _eigenvectors(a, *found)
+
+
+@custom_jvp
+def _general_eigenvalues(a: Any, values: Any, vectors: Any) -> Any:
+    return values
+
+
+@custom_jvp
+def _general_eigenvectors(a: Any, values: Any, vectors: Any) -> Any:
+    return vectors
+
+
+@_general_eigenvalues.defjvp
+def _general_eigenvalue_slopes(primals: Any, tangents: Any) -> Any:
+    v = _general_eigenvectors(*primals)
+    return _general_eigenvalues(*primals), diagonal(np.linalg.solve(v, tangents[0] @ v))
+
+
+@_general_eigenvectors.defjvp
+def _general_eigenvector_slopes(primals: Any, tangents: Any) -> Any:
+    """As LAPACK gives them, each keeps a length of 1, and its largest element stays real."""
+    v, gaps = _general_eigenvectors(*primals), _inverse_gaps(_general_eigenvalues(*primals))
+    dv = v @ (gaps * np.linalg.solve(v, tangents[0] @ v))
+    largest = np.argmax(abs(v), -2, keepdims=True)
+    turn = np.take_along_axis(dv, largest, -2).imag / np.take_along_axis(v, largest, -2).real
+    return v, dv - v * call("complex", np.sum(conj(v) * dv, -2, keepdims=True).real, turn)
+
+
+def eig(a: Any) -> tuple[Any, Any]:
+    a = a if a.shape[-1] else as_array(a, np.promote_types(a.dtype, np.complex64))
+    if a.shape[-1] == 0:
+        return zeros(a.shape[:-1], a.dtype), a
+    found = factorize(a, "eig")
+    return _general_eigenvalues(a, *found), _general_eigenvectors(a, *found)
 
 
 @custom_jvp
@@ -89,7 +126,8 @@ def _singular_vectors(a: Any, u: Any, values: Any, v: Any) -> Any:
 @_singular_values.defjvp
 def _singular_value_slopes(primals: Any, tangents: Any) -> Any:
     u, v = _singular_vectors(*primals)
-    return _singular_values(*primals), np.sum(u[..., : v.shape[-1]] * (tangents[0] @ v), -2)
+    slopes = np.sum(conj(u[..., : v.shape[-1]]) * (tangents[0] @ v), -2).real
+    return _singular_values(*primals), slopes
 
 
 @_singular_vectors.defjvp
@@ -97,9 +135,9 @@ def _singular_vector_slopes(primals: Any, tangents: Any) -> Any:
     (whole_u, v), values = _singular_vectors(*primals), _singular_values(*primals)
     u, row, column = whole_u[..., : v.shape[-1]], values[..., None, :], values[..., None]
     moved = tangents[0] @ v
-    inner = u.mT @ moved
-    stretch = (inner + inner.mT) * (0.5 * _inverse_gaps(values))
-    turn = (inner - inner.mT) * (0.5 / where(eye(v.shape[-1]), 1, row + column))
+    inner = adjoint(u) @ moved
+    stretch = (inner + adjoint(inner)) * (0.5 * _inverse_gaps(values))
+    turn = (inner - adjoint(inner)) * (0.5 / where(eye(v.shape[-1]) & (row == 0), 1, row + column))
     if (u.shape[-2] == u.shape[-1]) is True:
         du = u @ (stretch + turn)
     else:
@@ -108,12 +146,10 @@ def _singular_vector_slopes(primals: Any, tangents: Any) -> Any:
 
 
 def _plain_svd(a: Any, width: int) -> Any:
-    if not suits_lapack(a):
+    if not suits_library(a):
         return over_rows(lambda one: jacobi.svd_of_one(one, width), a.ndim - 2, a)
-    rows, columns = a.shape[-2:]
-    function = functools.partial(np.linalg.svd, full_matrices=width > columns)
-    u, values, vh = on_host(function, a, (rows, width), (columns,), (columns, columns))
-    return u, values, vh.mT
+    u, values, vh = factorize(a, "svd", width > a.shape[-1])
+    return u, values, adjoint(vh)
 
 
 def _svd_of_tall(a: Any) -> Any:
@@ -145,12 +181,12 @@ def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
     a = check(a, rows >= columns, "a matrix of selected rows needs as many as it has columns")
     if columns == 0:
         u = call("broadcast_to", eye(rows, width, a.dtype), (*batch, rows, width))
-        return u, zeros((*batch, 0), a.dtype), zeros((*batch, 0, 0), a.dtype)
+        return u, zeros((*batch, 0), a.real.dtype), zeros((*batch, 0, 0), a.dtype)
     is_long = is_measured(rows) or rows >= max(_TALL * columns, _LEAST_TALL_ROWS)
-    is_tall = is_long and not batch and not is_full
+    is_tall = is_long and not batch and not is_full and a.dtype.kind != "c"
     found = constant(_svd_of_tall(constant(a)) if is_tall else _plain_svd(constant(a), width))
     u, v = _singular_vectors(a, *found)
-    return u, _singular_values(a, *found), v.mT
+    return u, _singular_values(a, *found), adjoint(v)
 
 
 @custom_jvp
@@ -162,8 +198,9 @@ def _as_pseudoinverse_of(a: Any, inverse: Any) -> Any:
 def _pseudoinverse_slope(primals: Any, tangents: Any) -> Any:
     """For a constant rank. Unlike that of the vectors, it holds where singular values are equal."""
     a, p, da = primals[0], _as_pseudoinverse_of(*primals), tangents[0]
-    inner = p @ da
-    across = p @ p.mT @ (da.mT - (da.mT @ a) @ p) + (inner.mT - p @ a @ inner.mT) @ p
+    inner, turned = p @ da, adjoint(da)
+    across = p @ adjoint(p) @ (turned - (turned @ a) @ p)
+    across = across + (adjoint(inner) - p @ a @ adjoint(inner)) @ p
     return p, across - inner @ p
 
 
@@ -174,7 +211,7 @@ def pseudoinverse(a: Any, relative: Any, absolute: Any = 0) -> tuple[Any, Any, A
         return inverse.mT, rank, values
     u, values, vh = svd(a)
     is_kept = ~(values <= absolute + as_array(relative)[..., None] * values[..., :1])
-    inverse = vh.mT * where(is_kept, 1 / values, 0)[..., None, :] @ u.mT
+    inverse = adjoint(vh) * where(is_kept, 1 / values, 0)[..., None, :] @ adjoint(u)
     return _as_pseudoinverse_of(a, constant(inverse)), is_kept.sum(-1), values
 
 
@@ -183,4 +220,4 @@ def least_squares(a: Any, b: Any, relative: Any) -> tuple[Any, Any, Any, Any]:
     inverse, rank, values = pseudoinverse(a, relative)
     x = inverse @ b
     x = x + inverse @ (b - a @ x)  # This recovers the digits that forming the inverse loses.
-    return x, np.sum((a @ x - b) ** 2, 0 if b.ndim == 1 else -2), rank, values
+    return x, np.sum(squared_size(a @ x - b), 0 if b.ndim == 1 else -2), rank, values

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kiln._dtypes import is_float
 from kiln._library.common import (
     ABSENT,
     as_array,
@@ -95,9 +96,9 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
     p = as_array(p)
     steps = np.diff(p, axis=axis)
     dtype = result_type(steps, period)
-    half = period / 2 if dtype.kind == "f" else period // 2
+    half = period / 2 if is_float(dtype) else period // 2
     wrapped = np.mod(steps + half, period) - half
-    is_tied = (wrapped == -half) & (steps > 0) & (dtype.kind == "f" or period % 2 == 0)
+    is_tied = (wrapped == -half) & (steps > 0) & (is_float(dtype) or period % 2 == 0)
     is_small = abs(steps) < (period / 2 if discont is None else discont)
     jumps = where(is_small, 0, where(is_tied, half, wrapped) - steps)
     rest = at(p, axis, slice(1, None)) + np.cumsum(jumps, axis)
@@ -116,6 +117,13 @@ def _periodic(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any]:
 def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
+    if np.iscomplexobj(fp := as_array(fp)):
+        ends = [None if end is None else as_array(end, np.complex128) for end in (left, right)]
+        real, imag = (
+            _interp(x, xp, *(None if y is None else part(y) for y in (fp, *ends)), period)  # type: ignore[call-arg]
+            for part in (np.real, np.imag)
+        )
+        return call("complex", real, imag)
     x, xp, fp = (as_array(item, np.float64) for item in (x, xp, fp))
     if xp.ndim != 1 or not same_shape(xp.shape, fp.shape):
         raise ValueError("xp and fp must be vectors of one length")

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._library.common import as_array, check, never_scalar, result_type, same_shape, zeros
+from kiln._dtypes import is_inexact
+from kiln._library.common import as_array, check, conj, never_scalar, result_type, same_shape, zeros
 from kiln._library.table import numpy
 from kiln._tracing.trace import call
 
@@ -39,7 +40,7 @@ def _cov(
 ) -> Any:
     given = [as_array(x) for x in ((m,) if y is None else (m, y))]
     dtype = np.dtype(dtype or result_type(*given, np.float64))
-    if dtype.kind != "f" or (ddof is not None and ddof != int(ddof)):
+    if not is_inexact(dtype) or (ddof is not None and ddof != int(ddof)):
         raise TypeError("a covariance takes a float dtype, and an integer ddof")
     parts = [_variables(x, rowvar, dtype, i == 0) for i, x in enumerate(given)]
     if type(parts[0].shape[0]) is int and parts[0].shape[0] == 0:
@@ -54,7 +55,7 @@ def _cov(
         centred = (rows - np.average(rows, 1, weights, keepdims=True)).astype(dtype)
         weighted = centred * weights
         freedom = weights.sum() - ddof * np.sum(weights * trust) / weights.sum()
-    product = centred @ weighted.T
+    product = centred @ conj(weighted.T)
     scale = 1 / as_array(np.maximum(freedom, 0), product.dtype)
     return never_scalar(np.squeeze(product * scale))
 
@@ -64,15 +65,18 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
-    deviations = np.sqrt(np.diagonal(covariance))
+    deviations = np.sqrt(np.diagonal(covariance).real)
     result = covariance / deviations[:, None] / deviations
     # Only rounding leads beyond 1, so the derivative is that of the unclipped value.
-    return result + call("stop_gradient", np.clip(result, -1, 1) - result)
+    clipped = np.clip(result.real, -1, 1)
+    if result.dtype.kind == "c":
+        clipped = call("complex", clipped, np.clip(result.imag, -1, 1))
+    return result + call("stop_gradient", clipped - result)
 
 
 @numpy
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = as_array(a), as_array(v)
+    a, v = as_array(a), conj(as_array(v))
     if a.ndim != 1 or v.ndim != 1:
         raise ValueError("correlate takes two vectors")
     if mode == "same" and a.shape[0] < v.shape[0]:

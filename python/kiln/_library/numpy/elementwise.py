@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_float, is_inexact
 from kiln._library.common import arange, as_array, as_python, check, never_scalar, same_shape, where
 from kiln._library.table import laid_out, numpy
 from kiln._tracing import refusals
@@ -39,7 +40,10 @@ def _nan_to_num(
 ) -> Any:
     x = current().array(x)
     result = as_array(x)
-    if x.dtype.kind == "f":
+    if x.dtype.kind == "c":
+        parts = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        result = call("complex", *parts)
+    elif is_float(x.dtype):
         limits = np.finfo(x.dtype)
         fills = (
             nan,
@@ -50,14 +54,14 @@ def _nan_to_num(
             result = call("where", is_met, as_array(fill, x.dtype), result)
     if copy or x.storage is None:
         return result
-    if x.dtype.kind == "f":
+    if is_inexact(x.dtype):
         x[...] = result
     return x if x.ndim else result
 
 
 @laid_out
 def _i0(x: Any) -> Any:
-    x = as_array(x, None if x.dtype.kind == "f" else np.float64)
+    x = as_array(x, None if is_float(x.dtype) else np.float64)
     return never_scalar(call("where", np.isinf(x), np.nan, call("i0", x)))
 
 
@@ -71,7 +75,8 @@ def _sinc(x: Any) -> Any:
 
 @numpy
 def _angle(z: Any, deg: bool = False) -> Any:
-    return np.arctan2(0, as_array(z)) * (180 / np.pi if deg else 1)
+    z = as_array(z)
+    return np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real) * (180 / np.pi if deg else 1)
 
 
 @numpy
@@ -99,7 +104,7 @@ def _bit_weights(bitorder: str) -> Any:
 @numpy
 def _packbits(a: Any, axis: Any = None, bitorder: str = "big") -> Any:
     a = as_array(a)
-    if a.dtype.kind == "f":
+    if is_inexact(a.dtype):
         raise TypeError("packbits takes integers or Booleans")
     axis, a = (0, a.ravel()) if axis is None else (operator.index(axis), np.atleast_1d(a))
     bits = np.moveaxis(a != 0, axis, -1)
@@ -125,20 +130,16 @@ def _unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: str = "bi
 
 
 @laid_out
-def _imag(val: Any) -> Any:
-    result = np.zeros_like(val)
-    if val.storage is None:
-        return val.__class__() if val.value.is_weak else result[()]
-    result.storage.refusal = refusals.READ_ONLY
-    return result
+def _real_if_close(a: Any, tol: Any = 100) -> Any:
+    if a.dtype.kind == "c":
+        raise refusals.unsupported("real_if_close, whose dtype depends on the data: write .real")
+    return np.asarray(a, like=a)
 
 
-laid_out.add(real_if_close=lambda a, tol=100: np.asarray(a, like=a))
 numpy.add(
     fix=lambda x: np.trunc(x),
-    isposinf=lambda x: np.isinf(x) & np.greater(x, 0),
-    isneginf=lambda x: np.isinf(x) & np.less(x, 0),
-    isreal=lambda x: as_array(np.ones_like(x, bool)),
-    iscomplex=lambda x: as_array(np.zeros_like(x, bool)),
-    isrealobj=lambda x: True,
+    isposinf=lambda x: np.isinf(x) & ~np.signbit(x),
+    isneginf=lambda x: np.isinf(x) & np.signbit(x),
+    isreal=lambda x: np.equal(call("imag", x), 0),
+    iscomplex=lambda x: np.not_equal(call("imag", x), 0),
 )

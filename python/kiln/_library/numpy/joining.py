@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kiln._dtypes import is_inexact
 from kiln._library.common import (
     arange,
     as_array,
@@ -108,7 +109,7 @@ def _positions(obj: Any, length: Any) -> Any:
     positions = np.asarray(obj) if is_known(obj) and type(length) is int else as_array(obj)
     if isinstance(obj, list | tuple) and not obj:
         return positions.astype(np.int64)
-    if positions.dtype.kind == "f" or (positions.dtype == bool and positions.ndim != 1):
+    if is_inexact(positions.dtype) or (positions.dtype == bool and positions.ndim != 1):
         raise IndexError("positions must be integers, or a Boolean vector")
     return positions if positions.dtype == bool else positions.astype(np.int64)
 

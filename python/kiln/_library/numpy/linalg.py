@@ -10,7 +10,6 @@ import numpy as np
 from kiln._library.common import (
     ABSENT,
     as_array,
-    as_float,
     result_type,
     where,
 )
@@ -19,7 +18,7 @@ from kiln._library.matrices import qr, spectra
 from kiln._library.matrices.basics import (
     as_matrices,
     eye,
-    symmetric,
+    hermitian,
     usual_tolerance,
 )
 from kiln._library.table import (
@@ -34,6 +33,11 @@ from kiln._tracing.ufuncs import row_major
 class SlogdetResult(NamedTuple):
     sign: Any
     logabsdet: Any
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
 
 
 class EighResult(NamedTuple):
@@ -61,15 +65,25 @@ def _cholesky(a: Any, *, upper: bool = False) -> Any:
     return row_major(as_array(call("cholesky", a.mT).mT) if upper else call("cholesky", a))
 
 
+@laid_out_linalg
+def _solve(a: Any, b: Any) -> Any:
+    b = as_array(b)
+    b = as_matrices(b[..., None])[..., 0] if b.ndim else b
+    return row_major(call("solve", as_matrices(a, square=True), b))
+
+
+laid_out_linalg.add(inv=lambda a: row_major(call("inv", as_matrices(a, square=True))))
+
+
 @numpy_linalg
 def _eigh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO must be 'L' or 'U'")
-    return EighResult(*spectra.eigh(symmetric(as_matrices(a, square=True), UPLO.upper() == "L")))
+    return EighResult(*spectra.eigh(hermitian(as_matrices(a, square=True), UPLO.upper() == "L")))
 
 
-def _as_read(a: Any, hermitian: bool) -> Any:
-    return symmetric(as_matrices(a, square=True), True) if hermitian else as_matrices(a)
+def _as_read(a: Any, is_hermitian: bool) -> Any:
+    return hermitian(as_matrices(a, square=True), True) if is_hermitian else as_matrices(a)
 
 
 @numpy_linalg
@@ -104,7 +118,7 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABS
 
 @numpy_linalg
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    a, b = as_matrices(a), as_float(b)
+    a, b = as_matrices(a), as_matrices(as_array(b)[None, None])[0, 0]
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         raise ValueError("lstsq takes a matrix, and a vector or matrix with as many rows")
     a, b = (x.astype(result_type(a, b)) for x in (a, b))
@@ -136,7 +150,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
 
 @laid_out_linalg
 def _matrix_power(a: Any, n: Any) -> Any:
-    as_matrices(a, square=True)
+    as_matrices(as_array(a, bool), square=True)
     n = operator.index(n)
     if n == 0:
         return np.zeros_like(a) + eye(a.shape[-1], None, a.dtype)
@@ -199,7 +213,10 @@ def _outer(x1: Any, x2: Any) -> Any:
 
 
 numpy_linalg.add(
-    slogdet=lambda a: SlogdetResult(*call("slogdet", a)),
+    det=lambda a: call("det", as_matrices(a, square=True)),
+    slogdet=lambda a: SlogdetResult(*call("slogdet", as_matrices(a, square=True))),
+    eig=lambda a: EigResult(*spectra.eig(as_matrices(a, square=True))),
+    eigvals=lambda a: spectra.eig(as_matrices(a, square=True))[0],
     eigvalsh=lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
     svdvals=lambda x: _svd(x, compute_uv=False),
     cross=lambda x1, x2, axis=-1: np.cross(x1, x2, axis=axis),

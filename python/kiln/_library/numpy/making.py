@@ -8,6 +8,7 @@ import numpy as np
 
 from kiln._library.common import (
     as_array,
+    cast,
     never_scalar,
     result_type,
     sizes,
@@ -25,13 +26,13 @@ def _asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
         return a
     if copy is False:
         raise ValueError("copy=False, but a copy cannot be avoided")
-    return never_scalar(as_array(a, dtype))
+    return never_scalar(cast(a, dtype))
 
 
 @laid_out
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     x, dtype = current().array(x), np.dtype(dtype)
-    return as_array(x, dtype) if x.storage is None else _asarray(x, dtype, copy=copy or None)
+    return cast(x, dtype) if x.storage is None else _asarray(x, dtype, copy=copy or None)
 
 
 def _filled(name: str, *fill: Any) -> Function:
@@ -97,7 +98,8 @@ laid_out.add(
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
     result_type=result_type,
-    iscomplexobj=lambda x: False,
+    iscomplexobj=lambda x: as_array(x).dtype.kind == "c",
+    isrealobj=lambda x: as_array(x).dtype.kind != "c",
     array=lambda object, dtype=None, *, copy=True: _asarray(object, dtype, copy=copy),
     zeros=_filled("zeros"),
     empty=_filled("zeros"),

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import real_dtype
 from kiln._library.common import as_array, as_float, axes_of, where
 from kiln._library.matrices import spectra
 from kiln._library.matrices.basics import as_matrices
@@ -21,17 +22,17 @@ def _vector_norm_of(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
     if ord == -np.inf:
         return np.min(abs(x), axis, keepdims=keepdims)
     if ord == 0:
-        return np.sum(x != 0, axis, x.dtype, keepdims=keepdims)
+        return np.sum(x != 0, axis, real_dtype(x.dtype), keepdims=keepdims)
     total = np.sum(abs(x) ** ord, axis, keepdims=keepdims)
     is_zero = (total == 0) & (ord > 0)  # There the root's slope is infinite: take 0.
-    return as_array((total + is_zero) ** (1 / ord) * ~is_zero, x.dtype)
+    return as_array((total + is_zero) ** (1 / ord) * ~is_zero, total.dtype)
 
 
 def _matrix_norm_of(x: Any, ord: Any) -> Any:
     if ord in (None, "fro", "f"):
         return call("norm", x, (-2, -1))
     if ord in (2, -2, "nuc"):
-        parts = spectra.svd(x)[1]
+        parts = spectra.svd(as_matrices(x))[1]
     elif ord in (1, -1, np.inf, -np.inf):
         parts = np.sum(abs(x), -2 if abs(ord) == 1 else -1)
     else:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kiln._dtypes import is_inexact
 from kiln._library.common import (
     as_array,
     as_float,
@@ -38,7 +39,7 @@ def _sorting(name: str) -> Function:
             return call(name, a, axis, kind, stable=stable)
         if kind is not None:
             raise ValueError("kind= and descending= cannot be given together")
-        reverse = np.negative if a.dtype.kind == "f" else np.invert
+        reverse = np.negative if is_inexact(a.dtype) else np.invert
         result = call(name, reverse(a), axis)
         return reverse(result) if name == "sort" else result
 
@@ -85,7 +86,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 def _sorted_rows(a: Any, axis: Any, ignores_nan: bool) -> tuple[Any, Any]:
     """Sorted along a last axis, with NaN at its end; and how many elements of each row count."""
     rows = call("sort", merged_last(a, axis))
-    if ignores_nan and a.dtype.kind == "f":
+    if ignores_nan and is_inexact(a.dtype):
         return rows, np.sum(rows == rows, -1, keepdims=True)
     return rows, rows.shape[-1]
 
@@ -98,7 +99,8 @@ def _pick(rows: Any, positions: Any, count: Any) -> Any:
 
 def _keeping_nan(result: Any, rows: Any, ignores_nan: bool) -> Any:
     last = rows[..., -1, None]
-    return result if ignores_nan or rows.dtype.kind != "f" else where(last != last, np.nan, result)
+    can_be_nan = is_inexact(rows.dtype) and not ignores_nan
+    return where(last != last, np.nan, result) if can_be_nan else result
 
 
 def _median(ignores_nan: bool) -> Function:
@@ -112,7 +114,7 @@ def _median(ignores_nan: bool) -> Function:
         low, high = (_pick(rows, np.atleast_1d(i), count) for i in ((count - 1) // 2, count // 2))
         result = where(count % 2 == 1, low, (low + high) / 2)
         if not ignores_nan:
-            result = where(np.isnan(_pick(rows, np.atleast_1d(count), count)), np.nan, result)
+            result = where(np.isnan(last := _pick(rows, np.atleast_1d(count), count)), last, result)
         result = as_array(result[..., 0])
         return never_scalar(call("expand_dims", result, axes_of(a, axis))) if keepdims else result
 
@@ -193,7 +195,7 @@ def _quantile(original: Function, whole: int, ignores_nan: bool) -> Function:
         a = check(a, a.size > 0, "an empty array has no quantiles")
         if weights is None:
             rows, count = _sorted_rows(a, axis, ignores_nan)
-            is_end = method == "linear" and whole == 1 and q.dtype.kind != "f"
+            is_end = method == "linear" and whole == 1 and not is_inexact(q.dtype)
             found = _quantiles(rows, count, fractions, "lower" if is_end else method, dtype)
             found = _keeping_nan(found, rows, ignores_nan)
         else:
@@ -204,6 +206,13 @@ def _quantile(original: Function, whole: int, ignores_nan: bool) -> Function:
         return never_scalar(result) if keepdims else result
 
     return quantile
+
+
+@numpy
+def _sort_complex(a: Any) -> Any:
+    a = as_array(a)
+    is_narrow = a.dtype.char in "bhBHF"
+    return as_array(np.sort(a), np.complex64 if is_narrow else np.complex128)
 
 
 laid_out.add(sort=_sorting("sort"), argsort=_sorting("argsort"))

@@ -67,14 +67,24 @@ def _polydiv(u: Any, v: Any) -> Any:
 @numpy
 def _poly(seq_of_zeros: Any) -> Any:
     roots = as_float(seq_of_zeros)
-    if roots.ndim != 1:
-        raise refusals.unsupported("numpy.poly of anything but a vector")
+    if roots.ndim != 1 or roots.dtype.kind == "c":  # The dtype would depend on the data.
+        raise refusals.unsupported("numpy.poly of anything but a real vector")
     if roots.size == 0:
         return 1.0
     result = as_array([1], roots.dtype)
     for root in roots:
         result = np.pad(result, (0, 1)) - np.pad(root * result, (1, 0))
     return result
+
+
+@numpy
+def _roots(p: Any) -> Any:
+    """They are complex even if all are real, since a dtype cannot depend on the data."""
+    p = as_float(_coefficients(p))
+    p = check(p, p[:1] != 0, "roots would drop a leading zero, and so change its size")
+    count = max(p.size - 1, 0)
+    companion = where(arange(count)[:, None] == 0, -p[1:] / p[:1], np.eye(count, k=-1, dtype=bool))
+    return np.linalg.eigvals(companion)
 
 
 def _order(m: Any) -> int:

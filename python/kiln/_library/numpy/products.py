@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln._library.common import as_array, never_scalar
+from kiln._library.common import as_array, conj, never_scalar
 from kiln._library.table import laid_out, numpy
 from kiln._tracing import refusals
 from kiln._tracing.trace import call, current
@@ -97,6 +97,6 @@ def _cross(
 
 
 laid_out.add(
-    vdot=lambda a, b: call("dot", call("ravel", a), call("ravel", b)),
+    vdot=lambda a, b: call("dot", conj(call("ravel", a)), call("ravel", b)),
     tensordot=lambda a, b, axes=2: never_scalar(row_major(call("tensordot", a, b, axes))),
 )

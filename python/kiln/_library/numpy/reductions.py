@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_half, is_inexact, real_dtype
 from kiln._library.common import (
     ABSENT,
     as_array,
@@ -13,6 +14,7 @@ from kiln._library.common import (
     check,
     is_known,
     same_shape,
+    squared_size,
 )
 from kiln._library.table import Function, laid_out, numpy
 from kiln._tracing import folds, refusals
@@ -28,7 +30,7 @@ def _fold(ufunc: np.ufunc) -> Function:
 
 def _without_nan(a: Any, fill: Any) -> Any:
     a = as_array(a)
-    return call("where", np.isnan(a), fill, a) if a.dtype.kind == "f" else a
+    return call("where", np.isnan(a), fill, a) if is_inexact(a.dtype) else a
 
 
 def _ignoring_nan(function: Function, fill: Any) -> Function:
@@ -45,7 +47,7 @@ def _extreme_ignoring_nan(ufunc: np.ufunc, worst: float) -> Function:
         where: Any = True,
     ) -> Any:
         a = as_array(a)
-        if a.dtype.kind != "f":
+        if not is_inexact(a.dtype):
             return folds.reduce(ufunc, a, axis, None, keepdims, initial, where)
         start = initial if initial is ABSENT else _without_nan(as_array(initial, a.dtype), worst)
         result = folds.reduce(ufunc, _without_nan(a, worst), axis, None, keepdims, start, where)
@@ -65,9 +67,14 @@ def _position_ignoring_nan(name: str, worst: float) -> Function:
 
 
 def _inexact(a: Any, dtype: Any) -> Any:
-    if dtype is not None and np.dtype(dtype).kind != "f":
+    if dtype is not None and not is_inexact(np.dtype(dtype)):
         raise refusals.unsupported(f"a mean or variance in {np.dtype(dtype)}")
     return as_float(a) if dtype is None else as_array(a, dtype)
+
+
+def _widened(a: Any) -> Any:
+    """A count, or a sum, soon overflows in half precision."""
+    return as_array(a, np.float32) if is_half(a.dtype) else a
 
 
 @laid_out
@@ -78,7 +85,8 @@ def _mean(
     if where is True:
         return call("mean", a, axis, keepdims=keepdims)
     count = np.sum(as_mask(where, a.shape), axes_of(a, axis), keepdims=keepdims)
-    return np.sum(a, axis, keepdims=keepdims, where=where) / count.astype(a.dtype)
+    total = np.sum(_widened(a), axis, keepdims=keepdims, where=where)
+    return as_array(total / count.astype(total.dtype), a.dtype)
 
 
 def _numbers_in(a: Any, where: Any) -> Any:
@@ -107,23 +115,26 @@ def _spread(name: str, ignores_nan: bool) -> Function:
         if correction is not None and ddof != 0:
             raise ValueError("ddof and correction are two names for one thing: give one")
         ddof = ddof if correction is None else correction
-        skips = ignores_nan and as_array(a).dtype.kind == "f"
+        skips = ignores_nan and is_inexact(as_array(a).dtype)
         x = _inexact(a, dtype)
+        if dtype is not None and x.dtype.kind == "c":
+            raise refusals.unsupported(f"{name} with a complex dtype=")
         if where is True and mean is None and not skips and is_known(ddof):
             return call(name, x, axis, ddof=ddof, keepdims=keepdims)
         mask = _numbers_in(x, where) if skips else as_mask(where, x.shape)
         centre = _mean(x, axis, keepdims=True, where=mask) if mean is None else mean
         centred = call("where", mask, (x if mean is None else as_array(a)) - centre, False)
-        wanted = dtype or (x.dtype if skips or as_array(a).dtype.kind != "f" else centred.dtype)
-        if centred.dtype.kind != "f" or not same_shape(centred.shape, x.shape):
+        is_whole = not is_inexact(as_array(a).dtype)
+        wanted = dtype or real_dtype(x.dtype if skips or is_whole else centred.dtype)
+        if not is_inexact(centred.dtype) or not same_shape(centred.shape, x.shape):
             raise refusals.unsupported(
                 f"{name} with a mean= that is whole, or larger than the array"
             )
         freedom = np.sum(mask, axes_of(x, axis), keepdims=keepdims) - ddof
-        freedom = call("where", freedom > 0, freedom.astype(wanted), np.nan if skips else 0.0)
-        if name == "std":
-            return call("norm", centred.astype(wanted), axis, keepdims) / np.sqrt(freedom)
-        return np.sum(centred * centred, axis, wanted, keepdims=keepdims) / freedom
+        squares = as_array(squared_size(_widened(centred)), np.promote_types(wanted, np.float32))
+        freedom = call("where", freedom > 0, freedom.astype(squares.dtype), np.nan if skips else 0.0)
+        variance = np.sum(squares, axis, keepdims=keepdims) / freedom
+        return as_array(call("length", variance) if name == "std" else variance, wanted)
 
     return spread
 

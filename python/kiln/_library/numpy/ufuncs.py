@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln._library.common import where
+from kiln._library.common import conj, where
 from kiln._library.table import numpy
 from kiln._tracing.trace import call, current
 
@@ -13,15 +13,15 @@ from kiln._tracing.trace import call, current
 @numpy
 def _vecdot(x: Any, y: Any, axis: int = -1) -> Any:
     x, y = (np.moveaxis(current().array(side), operator.index(axis), -1) for side in (x, y))
-    return call("matmul", x[..., None, :], y[..., None])[..., 0, 0][()]
+    return call("matmul", conj(x)[..., None, :], y[..., None])[..., 0, 0][()]
 
 
 numpy.add(
-    conjugate=lambda x: x,
+    conjugate=conj,
     divmod=lambda x, y: (call("floor_divide", x, y), call("remainder", x, y)),
-    float_power=lambda x, y: call("real_power", x, y),
+    float_power=lambda x, y: call("power" if x.dtype.kind == "c" else "real_power", x, y),
     matvec=lambda a, x: call("matmul", a[..., :, :], x[..., :, None])[..., 0],
-    vecmat=lambda x, a: call("matmul", x[..., None, :], a[..., :, :])[..., 0, :],
+    vecmat=lambda x, a: call("matmul", conj(x)[..., None, :], a[..., :, :])[..., 0, :],
 )
 
 

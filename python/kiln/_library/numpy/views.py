@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kiln import _native
-from kiln._library.common import sizes
+from kiln._library.common import as_python, sizes
 from kiln._library.table import Function, Kind, Namespace
 from kiln._tracing import refusals
-from kiln._tracing.steps import Broadcast, Diagonal, Index, Transpose, Windows
+from kiln._tracing.steps import Broadcast, Diagonal, Index, Part, Transpose, Windows
 from kiln._tracing.trace import Traced, active, call, current
 
 view = Namespace("numpy", Kind.VIEW)
@@ -176,6 +176,26 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return a._view(Diagonal(*map(operator.index, (offset, axis1, axis2))))
 
 
+def _is_pythons(x: Any) -> bool:
+    return isinstance(x, Traced) and x.value.is_weak
+
+
+def _part(z: Any, name: str) -> Any:
+    return as_python(call(name, z)) if _is_pythons(z) else z._view(Part(name))
+
+
+def _no_part(x: Any) -> Any:
+    """The imaginary parts of real numbers."""
+    if _is_pythons(x):
+        return x.__class__()
+    result = x._apply(np.zeros_like, x)
+    if not x.ndim and x._is_scalar:
+        return result[()]
+    if isinstance(result, Traced) and result.storage:
+        result.storage.refusal = refusals.READ_ONLY
+    return result
+
+
 def _of_first(function: Function) -> Function:
     """The first argument may be a NumPy array, when only a later one is traced."""
 
@@ -209,7 +229,8 @@ _OF_ONE_ARRAY: dict[str, Function] = {
     "unstack": _unstack,
     "broadcast_to": _broadcast_to,
     "diagonal": _diagonal,
-    "real": lambda val: val,
+    "real": lambda val: _part(val, "real") if val.dtype.kind == "c" else val,
+    "imag": lambda val: _part(val, "imag") if val.dtype.kind == "c" else _no_part(val),
 }
 
 view.add(**{name: _of_first(form) for name, form in _OF_ONE_ARRAY.items()})

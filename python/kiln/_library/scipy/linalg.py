@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_inexact
 from kiln._library.common import (
     arange,
     as_array,
     as_float,
     as_python,
     check,
+    conj,
     same_shape,
     where,
     zeros,
@@ -22,7 +24,8 @@ from kiln._library.matrices.basics import (
     as_matrices,
     constant,
     eye,
-    on_host,
+    adjoint,
+    hermitian,
     scale_of,
     solve_triangular,
     symmetric,
@@ -30,13 +33,12 @@ from kiln._library.matrices.basics import (
 )
 from kiln._library.table import (
     Function,
-    named,
     scipy_linalg,
 )
 from kiln._tracing import refusals
 from kiln._tracing.trace import call
 
-_SYMMETRIC = ("sym", "symmetric", "her", "hermitian")
+_SYMMETRIC = {"sym": symmetric, "symmetric": symmetric, "her": hermitian, "hermitian": hermitian}
 _DEFINITE = ("pos", "positive definite")
 # How many diagonals below and above the main one are read.
 _BANDS = {"diagonal": (0, 0), "tridiagonal": (1, 1)}
@@ -44,10 +46,10 @@ _TRIANGULAR = ("upper triangular", "lower triangular")
 
 
 def _floats(*arrays: Any) -> list[Any]:
-    """In the dtype that SciPy gives LAPACK: float32, if that holds them all."""
+    """In the dtype that SciPy gives LAPACK: the narrowest of its four that holds them all."""
     given = [as_array(x) for x in arrays]
-    is_narrow = all(np.can_cast(x.dtype, np.float32) for x in given)
-    return [as_array(x, np.float32 if is_narrow else np.float64) for x in given]
+    dtype = np.result_type(*(np.promote_types(x.dtype, np.float32) for x in given))
+    return [as_array(x, dtype) for x in given]
 
 
 def _matrices(a: Any, square: bool = False) -> Any:
@@ -55,11 +57,11 @@ def _matrices(a: Any, square: bool = False) -> Any:
 
 
 def _lower_factor(a: Any, lower: Any) -> Any:
-    return call("cholesky", a if lower else a.mT)
+    return call("cholesky", a if lower else adjoint(a))
 
 
 def _solve_factored(factor: Any, b: Any) -> Any:
-    return solve_triangular(factor.mT, solve_triangular(factor, b, True), False)
+    return solve_triangular(adjoint(factor), solve_triangular(factor, b, True), False)
 
 
 def _for_columns(solver: Function, b: Any) -> Any:
@@ -73,10 +75,14 @@ def _is_transposed(trans: Any) -> bool:
     return trans not in (0, "N")
 
 
+def _conjugated_for(trans: Any, a: Any) -> Any:
+    return conj(a) if trans in (2, "C") else a
+
+
 @scipy_linalg
 def _cholesky(a: Any, lower: bool = False) -> Any:
     factor = _lower_factor(_matrices(a, square=True), lower)
-    return factor if lower else factor.mT
+    return factor if lower else adjoint(factor)
 
 
 @scipy_linalg
@@ -88,7 +94,7 @@ def _cho_factor(a: Any, lower: bool = False) -> Any:
 @scipy_linalg
 def _cho_solve(c_and_lower: Any, b: Any) -> Any:
     (c, b), lower = _floats(c_and_lower[0], b), as_array(c_and_lower[1], bool)
-    factor = where(lower[..., None, None], as_matrices(c, square=True), c.mT)
+    factor = where(lower[..., None, None], as_matrices(c, square=True), adjoint(c))
     return _for_columns(functools.partial(_solve_factored, factor), b)
 
 
@@ -97,7 +103,7 @@ def _solve_triangular(
     a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Any:
     a, b = _floats(a, b)
-    flips = _is_transposed(trans)
+    a, flips = _conjugated_for(trans, a), _is_transposed(trans)
     return solve_triangular(a.mT if flips else a, b, bool(lower) != flips, bool(unit_diagonal))
 
 
@@ -108,11 +114,12 @@ def _solve(
     a, b = _floats(a, b)
     a = as_matrices(a, square=True)
     if assume_a in _DEFINITE:
-        return _for_columns(functools.partial(_solve_factored, _lower_factor(a, lower)), b)
+        factor = _lower_factor(conj(a) if transposed else a, lower)
+        return _for_columns(functools.partial(_solve_factored, factor), b)
     if assume_a in _TRIANGULAR:
         return _solve_triangular(a, b, int(transposed), assume_a == _TRIANGULAR[1])
     if assume_a in _SYMMETRIC:
-        a = symmetric(a, lower)
+        a = _SYMMETRIC[assume_a](a, lower)
     elif assume_a in _BANDS:
         a = np.triu(np.tril(a, _BANDS[assume_a][1]), -_BANDS[assume_a][0])
     elif assume_a not in (None, "gen", "general", "banded"):
@@ -139,13 +146,14 @@ def _lu(a: Any, permute_l: bool = False, *, p_indices: bool = False) -> Any:
     )
     if permute_l:
         return np.take_along_axis(lower, places[..., None], -2), upper
-    matrix = (places[..., None] == arange(rows)).astype(packed.dtype)
+    matrix = (places[..., None] == arange(rows)).astype(packed.real.dtype)
     return places.astype(np.int32) if p_indices else matrix, lower, upper
 
 
 @scipy_linalg
 def _lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0) -> Any:
     packed, b = _floats(lu_and_piv[0], b)
+    packed = _conjugated_for(trans, packed)
     order = elimination.row_order(as_array(lu_and_piv[1]), as_matrices(packed, True).shape[-1])
 
     def reordered(x: Any, positions: Any) -> Any:
@@ -208,11 +216,13 @@ def _svd(
 def _generalised_eigh(a: Any, factor: Any, kind: int) -> tuple[Any, Any]:
     """With b = factor @ factor.T: a v = w b v, a b v = w v and b a v = w v are kinds 1 to 3."""
     if kind == 1:
-        a = solve_triangular(factor, solve_triangular(factor, a, True).mT, True)
+        a = solve_triangular(factor, adjoint(solve_triangular(factor, a, True)), True)
     else:
-        a = factor.mT @ a @ factor
-    values, vectors = spectra.eigh((a + a.mT) / 2)
-    return values, factor @ vectors if kind == 3 else solve_triangular(factor.mT, vectors, False)
+        a = adjoint(factor) @ a @ factor
+    values, vectors = spectra.eigh((a + adjoint(a)) / 2)
+    if kind == 3:
+        return values, factor @ vectors
+    return values, solve_triangular(adjoint(factor), vectors, False)
 
 
 @scipy_linalg
@@ -233,10 +243,10 @@ def _eigh(
         raise refusals.unsupported("eigh of a pair of empty matrices")
     if others:
         values, vectors = _generalised_eigh(
-            symmetric(a, lower), _lower_factor(others[0], lower), type
+            hermitian(a, lower), _lower_factor(others[0], lower), type
         )
     else:
-        values, vectors = spectra.eigh(symmetric(a, lower))
+        values, vectors = spectra.eigh(hermitian(a, lower))
     chosen: Any = slice(None)
     if subset_by_index is not None:
         first, last = map(int, subset_by_index)
@@ -283,7 +293,7 @@ def _lstsq(a: Any, b: Any, cond: Any = None, *, lapack_driver: Any = None) -> An
 @scipy_linalg
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     a = as_array(a)
-    if a.dtype.kind != "f" or axis is not None or keepdims or 0 in a.shape[1:]:
+    if not is_inexact(a.dtype) or a.itemsize < 4 or axis is not None or keepdims or 0 in a.shape[1:]:
         return np.linalg.norm(a, ord, axis, keepdims)
     if a.ndim == 1 and ord in (None, 2):  # BLAS scales the elements, and gives a Python number.
         scale = constant(scale_of(a))
@@ -297,20 +307,23 @@ def _polar(a: Any, side: str = "right") -> Any:
     if side not in ("left", "right"):
         raise ValueError("side must be 'left' or 'right'")
     u, values, vh = spectra.svd(_matrices(a))
-    basis = vh.mT if side == "right" else u
-    return u @ vh, basis * values[..., None, :] @ basis.mT
+    basis = adjoint(vh) if side == "right" else u
+    return u @ vh, basis * values[..., None, :] @ adjoint(basis)
 
 
 @scipy_linalg
 def _schur(a: Any, output: str = "real") -> Any:
-    if output not in ("real", "r"):
-        raise refusals.unsupported(f"schur with output={output!r}")
+    if output not in ("real", "r", "complex", "c"):
+        raise ValueError("output must be 'real' or 'complex'")
     a = _matrices(a, square=True)
-    return on_host(named("scipy.linalg.schur"), a, a.shape[-2:], a.shape[-2:])
+    a = as_array(a, np.promote_types(a.dtype, np.complex64)) if output[0] == "c" else a
+    return tuple(call("factorize", a, "schur"))
 
 
 scipy_linalg.add(
-    det=lambda a: call("det", as_matrices(as_array(a, np.float64), square=True)),
+    det=lambda a: call("det", as_matrices(as_array(a) * np.float64(1), square=True)),
+    eig=lambda a: spectra.eig(_matrices(a, square=True)),
+    eigvals=lambda a: spectra.eig(_matrices(a, square=True))[0],
     lu_factor=lambda a: elimination.lu(_matrices(a) if np.size(a) else as_array(a)),
     svdvals=lambda a: _svd(a, compute_uv=False),
     eigvalsh=lambda a, **options: _eigh(a, eigvals_only=True, **options),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kiln._dtypes import is_inexact
 from kiln._library.common import (
     arange,
     as_array,
@@ -45,8 +46,8 @@ def _along(step: Function, x: Any, axis: int, states: Any) -> tuple[Any, Any]:
 def _operands(*given: Any) -> list[Any]:
     arrays = [as_array(x) for x in given if x is not None]
     dtype = result_type(*arrays)
-    if dtype.kind != "f":
-        raise refusals.unsupported("a filter whose coefficients and signal are all integers")
+    if not is_inexact(dtype) or dtype.itemsize < 4:
+        raise refusals.unsupported(f"a filter that works in {dtype}")
     return [x.astype(dtype) for x in arrays]
 
 
@@ -96,15 +97,14 @@ def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 def _without_line(rows: Any) -> Any:
     centred = rows - rows.mean(-1, keepdims=True)
-    times = (arange(rows.shape[-1]) - (rows.shape[-1] - 1) / 2).astype(rows.dtype)
+    times = (arange(rows.shape[-1]) - (rows.shape[-1] - 1) / 2).astype(rows.real.dtype)
     spread = np.sum(times * times)
     return centred - times * (
         np.sum(centred * times, -1, keepdims=True) / where(spread == 0, 1, spread)
     )
 
 
-@signal
-def _detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> Any:
+def without_trend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> Any:
     x = as_float(data)
     if type in ("constant", "c"):
         return x - x.mean(axis, keepdims=True)
@@ -115,3 +115,6 @@ def _detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> An
         )
     parts = [_without_line(part) for part in np.split(rows, cuts[1:], -1)]
     return np.moveaxis(np.concatenate(parts, -1), -1, axis)
+
+
+signal.add(detrend=without_trend)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import is_inexact
 from kiln._library.common import (
     as_array,
     as_float,
@@ -31,8 +32,8 @@ def _logsumexp(
 ) -> Any:
     dtype = result_type(*pieces_of([a] if b is None else [a, b]), 1.0)
     a = np.atleast_1d(as_array(a, dtype))
-    if isinstance(axis, tuple) and not axis:
-        raise refusals.unsupported("logsumexp over no axes")
+    if (isinstance(axis, tuple) and not axis) or dtype.kind == "c":
+        raise refusals.unsupported("logsumexp over no axes, or of complex numbers")
     if b is None and not return_sign:
         return call("logsumexp", a, axis, keepdims=keepdims)
     a, b = np.broadcast_arrays(a, as_array(1 if b is None else b, dtype))
@@ -49,7 +50,7 @@ def _normalising(name: str) -> Function:
     def normalise(x: Any, axis: Any = None) -> Any:
         x = as_array(x)
         x = check(x, x.size > 0, f"{name} needs some elements")
-        if x.dtype.kind != "f":  # SciPy subtracts in the integers' own dtype.
+        if not is_inexact(x.dtype):  # SciPy subtracts in the integers' own dtype.
             shifted = x - x.max(axis, keepdims=True)
             total = np.exp(shifted).sum(axis, keepdims=True)
             return np.exp(shifted) / total if name == "softmax" else shifted - np.log(total)

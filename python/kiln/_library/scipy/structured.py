@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln._library.common import arange, as_array, zeros
+from kiln._library.common import arange, as_array, conj, zeros
 from kiln._library.table import scipy_linalg
 from kiln._tracing.trace import call
 
@@ -29,7 +29,7 @@ def _from_line(first: Any, second: Any, positions: Any) -> Any:
 
 @scipy_linalg
 def _toeplitz(c: Any, r: Any = None) -> Any:
-    column, row = (np.atleast_1d(as_array(x)) for x in (c, c if r is None else r))
+    column, row = (np.atleast_1d(as_array(x)) for x in (c, conj(as_array(c)) if r is None else r))
     positions = arange(row.shape[-1]) + arange(column.shape[-1])[::-1, None]
     return _from_line(column[..., ::-1], row[..., 1:], positions)
 
