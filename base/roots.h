@@ -12,8 +12,8 @@ namespace kiln {
 // an eighth of a turn, so quarter turns are exact and the others are good to an ulp.
 inline std::pair<double, double> unit_root(int64_t k, int64_t n) {
   const int64_t quarters = (8 * (k % n) + n) / (2 * n);
-  const double angle =
-      std::numbers::pi / 2 * static_cast<double>(4 * (k % n) - quarters * n) / static_cast<double>(n);
+  const double angle = std::numbers::pi / 2 * static_cast<double>(4 * (k % n) - quarters * n) /
+                       static_cast<double>(n);
   std::pair root(std::cos(angle), -std::sin(angle));
   for (int64_t i = 0; i < quarters; ++i) root = {root.second, -root.first};
   return root;

@@ -68,7 +68,9 @@ def gpt2_token(shrink: int) -> Workload:
     def step(xp: Ops, layers: Any, words: Tensor, token: Tensor, place: Tensor, cache: Any) -> Any:
         x, updated = words[token][0], []
         for (qkv, out, up, down, vectors), held in zip(layers, cache, strict=True):
-            parts = (norm(xp, x, *vectors[:2]) @ qkv + vectors[2:5].reshape(-1)).reshape(3, 12, 1, 64)
+            parts = (norm(xp, x, *vectors[:2]) @ qkv + vectors[2:5].reshape(-1)).reshape(
+                3, 12, 1, 64
+            )
             updated.append(held := xp.store(held, (slice(None), slice(None), place), parts[1:]))
             scores = xp.where(xp.arange(256) <= place, parts[0] @ held[0].mT / 8, -1e9)
             shares = xp.exp(scores - xp.max(scores, -1)[..., None])

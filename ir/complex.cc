@@ -52,7 +52,8 @@ Split split_pointwise(const Node& node, const Splits& operands) {
   if (name == "complex_number") return flattened(operands);
   if (name == "real_part" || name == "imaginary_part") return {z[name == "real_part" ? 0 : 1]};
   if (node.function == Function::Where) {
-    return {where(operands[0][0], operands[1][0], z[0]), where(operands[0][0], operands[1][1], z[1])};
+    return {where(operands[0][0], operands[1][0], z[0]),
+            where(operands[0][0], operands[1][1], z[1])};
   }
   if (node.function != Function::Cast) return apply(node.function, operands);
   // A constant stays one, for the formulas that look for a constant exponent.

@@ -30,9 +30,7 @@ Value checked_total(const Value& start, const Value& terms);
 // As `astype`, but a weak integer must fit.
 Value convert(const Value& x, DType dtype);
 // `x` in the dtype that it computes in.
-inline Value widened_half(const Value& x) {
-  return is_half(x.dtype()) ? x.astype(DType::F32) : x;
-}
+inline Value widened_half(const Value& x) { return is_half(x.dtype()) ? x.astype(DType::F32) : x; }
 // Between complex numbers, and their parts side by side on one more axis.
 Value to_pairs(const Value& z);
 Value from_pairs(const Value& pairs);

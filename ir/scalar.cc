@@ -181,6 +181,8 @@ std::optional<Scalar> evaluate(Function function, DType result, std::span<const 
   if (function == Function::Where) return x.bits != 0 ? y : z;
   if (function == Function::Cast) return x.cast(result);
   if (function == Function::Bitcast) return Scalar{result, x.bits};
+  if (info(function).name == "real_part") return Scalar{result, x.bits};
+  if (info(function).name == "imaginary_part") return Scalar{result};
   if (is_complex(x.dtype)) return std::nullopt;
   if (is_float(x.dtype)) {
     if (result == DType::Bool) return compare(function, x.real(), y.real());

@@ -22,7 +22,8 @@ using Dimensions = std::array<Dimension, 3>;
 Value section(const Value& x, int axis, int64_t start, Extent length) {
   Symbols& symbols = ir::symbols_of(x);
   const int64_t before = std::max<int64_t>(-start, 0);
-  const Extent after = symbols.maximum(symbols.subtract(symbols.add(length, start), x.shape()[axis]), 0);
+  const Extent after =
+      symbols.maximum(symbols.subtract(symbols.add(length, start), x.shape()[axis]), 0);
   std::vector<std::pair<Extent, Extent>> widths(x.rank());
   widths[axis] = {before, after};
   return ir::slice_axis(pad(x, widths), axis, start + before, length);
@@ -79,7 +80,7 @@ Value to_input(const Value& w, const Value& given, const Dimensions& forwards, b
   Value y = given;
   Dimensions dimensions = forwards;
   Symbols& symbols = ir::symbols_of(y);
-  for (int axis = 3; Dimension& own : dimensions) {
+  for (int axis = 3; Dimension & own : dimensions) {
     const Shape spread = ir::with_extent(y.shape(), axis, symbols.multiply(own.output, own.stride));
     y = reshape(section(expand_dims(y, axis + 1), axis + 1, 0, own.stride), spread);
     own = {spread[axis++], own.input, -own.start - (own.taps - 1) * own.dilation,
@@ -97,8 +98,7 @@ Value to_filter(const Value& x, const Value& y, const Dimensions& dimensions, bo
 // It takes only the outputs that whole windows give, with equal padding at both ends.
 bool suits_cudnn(Symbols& symbols, const Dimensions& dimensions) {
   return std::ranges::all_of(dimensions, [&](const Dimension& own) {
-    const Extent room =
-        symbols.add(own.input, -2 * own.start - (own.taps - 1) * own.dilation - 1);
+    const Extent room = symbols.add(own.input, -2 * own.start - (own.taps - 1) * own.dilation - 1);
     return own.output == symbols.add(symbols.divide(room, own.stride), 1);
   });
 }
@@ -112,8 +112,12 @@ Values write_out(const ir::Node& node, const Values& operands, bool has_cudnn) {
                        : operands[routine == Routine::Convolution ? 1 : 0].shape();
   Dimensions dimensions;
   for (int i = 0; i < 3; ++i) {
-    dimensions[i] = {x[3 + i],        y[3 + i], -node.extents[6 + i].factor,
-                     w[3 + i].factor, node.extents[3 + i].factor, node.extents[9 + i].factor};
+    dimensions[i] = {x[3 + i],
+                     y[3 + i],
+                     -node.extents[6 + i].factor,
+                     w[3 + i].factor,
+                     node.extents[3 + i].factor,
+                     node.extents[9 + i].factor};
   }
   Symbols& symbols = ir::symbols_of(operands[0]);
   if (symbols.product(x) == 0 || symbols.product(y) == 0)
@@ -124,7 +128,7 @@ Values write_out(const ir::Node& node, const Values& operands, bool has_cudnn) {
   if (has_library && !is_thin) return {};
   const Value a = is_thin ? ir::widened_half(operands[0]) : operands[0];
   const Value b = is_thin ? ir::widened_half(operands[1]) : operands[1];
-  const auto form = routine == Routine::Convolution        ? forward
+  const auto form = routine == Routine::Convolution         ? forward
                     : routine == Routine::ConvolutionFilter ? to_filter
                                                             : to_input;
   return {form(a, b, dimensions, is_thin).astype(node.dtype)};

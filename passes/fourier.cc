@@ -39,7 +39,8 @@ Value by_chirp(const Value& z, int64_t n) {
   };
   const Value chirp = roots(z, 1, n, 2 * n, square);
   const Value gap = z.graph().zeros({1, length - 2 * n + 1}, z.dtype());
-  const Value filter = conj(concatenate({chirp, gap, ir::slice_axis(chirp, 1, n - 1, n - 1, -1)}, 1));
+  const Value filter =
+      conj(concatenate({chirp, gap, ir::slice_axis(chirp, 1, n - 1, n - 1, -1)}, 1));
   const Value spectrum =
       transform_rows(pad(z * chirp, {{0, 0}, {0, length - n}})) * transform_rows(filter);
   const Value smoothed = conj(ir::slice_axis(transform_rows(conj(spectrum)), 1, 0, n));
@@ -50,8 +51,8 @@ Value by_chirp(const Value& z, int64_t n) {
 Value by_definition(const Value& z) {
   const Value n = z.size(1), k = z.graph().arange(n), turns = expand_dims(k, 1) * k % n;
   const DType dtype = real_dtype(z.dtype());
-  const Value angle =
-      where(2 * turns > n, turns - n, turns).astype(dtype) / n.astype(dtype) * (-2 * std::numbers::pi);
+  const Value angle = where(2 * turns > n, turns - n, turns).astype(dtype) / n.astype(dtype) *
+                      (-2 * std::numbers::pi);
   return sum(expand_dims(z, 1) * complex(cos(angle), sin(angle)), 2);
 }
 
@@ -72,7 +73,8 @@ Value transform_rows(const Value& z) {
   const Value columns = sum(reshape(z, {rows, 1, radix, rest}) * matrix, 2);
   if (rest == 1) return reshape(columns, z.shape());
   const Value turned = columns * roots(z, radix, rest, n, std::multiplies());
-  const Value done = transform_rows(reshape(turned, {ir::symbols_of(z).multiply(rows, radix), rest}));
+  const Value done =
+      transform_rows(reshape(turned, {ir::symbols_of(z).multiply(rows, radix), rest}));
   return reshape(swapaxes(reshape(done, {rows, radix, rest}), 1, 2), z.shape());
 }
 
@@ -98,8 +100,10 @@ Value written_out(const ir::Node& node, const Value& x) {
   const Value z = along_first_two(ir::from_pairs(x));
   if (routine == Routine::Fourier) return ir::to_pairs(along(z, -1, is_inverse));
   const Value k = x.graph().arange(x.graph().size(node.extents[0]));
-  const Value mirrored = x.graph().size(node.extents[0]) - k, half = take(z, minimum(k, mirrored), -1);
-  const Value parts = where((k == 0) | (k == mirrored), 0, where(k < mirrored, imag(half), -imag(half)));
+  const Value mirrored = x.graph().size(node.extents[0]) - k,
+              half = take(z, minimum(k, mirrored), -1);
+  const Value parts =
+      where((k == 0) | (k == mirrored), 0, where(k < mirrored, imag(half), -imag(half)));
   return real(along(complex(real(half), parts), -1, true));
 }
 

@@ -107,8 +107,9 @@ Value simplify_cast(const Value& x, DType dtype) {
   const Value inner = ir::operand_of(x);
   const bool kept_every_value =
       result_type({inner, x}) == x.dtype() && size_of(inner.dtype()) < size_of(x.dtype());
-  return kept_every_value && is_inexact(inner.dtype()) == is_inexact(x.dtype()) ? inner.astype(dtype)
-                                                                            : Value();
+  return kept_every_value && is_inexact(inner.dtype()) == is_inexact(x.dtype())
+             ? inner.astype(dtype)
+             : Value();
 }
 
 Value simplify_pointwise(const kiln::Graph& builder, const Node& node, const Values& operands) {

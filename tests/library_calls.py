@@ -258,8 +258,12 @@ _ROWS = {
     },
     "fftfreq rfftfreq": {"n": among(1, 4, Operand(5)), "d": among(Operand(0.5), Operand(2))},
     "roots": {"p": vector},
-    "eig eigvals": {"b": among(None), "left": among(False), "right": among(True),
-        "homogeneous_eigvals": among(False)},
+    "eig eigvals": {
+        "b": among(None),
+        "left": among(False),
+        "right": among(True),
+        "homogeneous_eigvals": among(False),
+    },
     "schur": {"output": among("real", "complex"), "lwork": among(None), "sort": among(None)},
     "hankel poly": dict.fromkeys(("c", "r", "seq_of_zeros"), vector),
     "spacing": {"x0": lambda draw: Operand(draw.elements(draw.shape, np.dtype(draw.pick(*"fdi"))))},
@@ -328,7 +332,9 @@ def _svd(result, args, settings):
     u, values, v = result[0], result[1], result[2].mT
     # Any basis of the rest of the space will do.
     count = values.shape[-1]
-    return values, *((_with_signs_fixed(x[..., :count]), x @ x.mT.conj(), x.mT.conj() @ x) for x in (u, v))
+    return values, *(
+        (_with_signs_fixed(x[..., :count]), x @ x.mT.conj(), x.mT.conj() @ x) for x in (u, v)
+    )
 
 
 def _partition(result, args, settings):

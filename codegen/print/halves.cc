@@ -45,13 +45,17 @@ void round_by_integers(TranslationUnit& unit, SourceWriter& out, Type half) {
   const std::string words = unit.name(word);
   out.line("const {0} bits = {1}, size = bits & 0x7fffffffu;", words, unit.bitcast("x", word));
   if (half.dtype == DType::BF16) {
-    out.line("const {} rounded = (size > 0x7f800000u ? bits | 0x400000u : "
-             "bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;", words);
+    out.line(
+        "const {} rounded = (size > 0x7f800000u ? bits | 0x400000u : "
+        "bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;",
+        words);
   } else {
     // Adding 0.5 leaves a subnormal's digits at the bottom of the sum.
     out.line("const {} sum = {} + 0.5f;", unit.name(real), unit.bitcast("size", real));
-    out.line("const {} plain = size < 0x38800000u ? {} - 0x3f000000u : "
-             "(size - 0x37fff001u + (size >> 13 & 1u)) >> 13;", words, unit.bitcast("sum", word));
+    out.line(
+        "const {} plain = size < 0x38800000u ? {} - 0x3f000000u : "
+        "(size - 0x37fff001u + (size >> 13 & 1u)) >> 13;",
+        words, unit.bitcast("sum", word));
     out.line("const {} capped = size >= 0x47800000u ? 0x7c00u : plain;", words);
     out.line("const {} rounded = (size > 0x7f800000u ? 0x7e00u : capped) | (bits >> 16 & 0x8000u);",
              words);
@@ -80,8 +84,10 @@ std::string widen_half(TranslationUnit& unit, const std::string& value, Type hal
     out.line("const {} small = {} - 0x1p-14f;", unit.name(real), unit.bitcast("raised", real));
     out.line("const {} plain = size < 0x800000u ? {} : size + 0x38000000u;", words,
              unit.bitcast("small", word));
-    out.line("const {} wide = (size >= 0xf800000u ? size | 0x7f800000u : plain) | "
-             "(bits & 0x8000u) << 16;", words);
+    out.line(
+        "const {} wide = (size >= 0xf800000u ? size | 0x7f800000u : plain) | "
+        "(bits & 0x8000u) << 16;",
+        words);
     out.line("return {};", unit.bitcast("wide", real));
   });
 }

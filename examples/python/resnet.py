@@ -43,7 +43,9 @@ def random_weights(random: np.random.Generator, width: int, classes: int) -> Wei
             add(f"{name}.0.downsample.0", f"{name}.0.downsample.1", outputs, outputs // 2, 1)
         for block, part in np.ndindex(2, 2):
             inputs = outputs // 2 if stage and not block and not part else outputs
-            add(f"{name}.{block}.conv{part + 1}", f"{name}.{block}.bn{part + 1}", outputs, inputs, 3)
+            add(
+                f"{name}.{block}.conv{part + 1}", f"{name}.{block}.bn{part + 1}", outputs, inputs, 3
+            )
     return {name: array.astype(np.float32) for name, array in weights.items()}
 
 

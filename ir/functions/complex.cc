@@ -42,7 +42,8 @@ Complex times(const Complex& z, const Complex& w) {
 // Smith's method, on halves of the operands if a sum of two parts could overflow.
 Complex over(const Complex& z, const Complex& w) {
   const Value is_large = maximum(reach(z), reach(w)) > largest(z.re) / 2;
-  const Value scale = where(is_large, number_like(z.re, 0.5), 1), is_flat = fabs(w.re) >= fabs(w.im);
+  const Value scale = where(is_large, number_like(z.re, 0.5), 1),
+              is_flat = fabs(w.re) >= fabs(w.im);
   const Value a = z.re * scale, b = z.im * scale;
   const Value big = where(is_flat, w.re, w.im) * scale, small = where(is_flat, w.im, w.re) * scale;
   const Value is_zero = (big == 0) & is_flat, ratio = where(is_zero, 0, small / big);
@@ -166,7 +167,8 @@ Complex power_of(const Complex& z, const Complex& w) {
                 select((z.re == 0) & (z.im == 0), {at_zero, at_zero}, exp_of(times(w, log_of(z)))));
 }
 
-#define IS(...) [](const Complex& z, [[maybe_unused]] const Complex& w) -> Complex { return __VA_ARGS__; }
+#define IS(...) \
+  [](const Complex& z, [[maybe_unused]] const Complex& w) -> Complex { return __VA_ARGS__; }
 
 const std::map<std::string_view, Complex (*)(const Complex&, const Complex&)>& formulas() {
   static const std::map<std::string_view, Complex (*)(const Complex&, const Complex&)> kFormulas = {
@@ -207,7 +209,8 @@ const std::map<std::string_view, Complex (*)(const Complex&, const Complex&)>& f
 // By the real parts, and then by the imaginary ones.
 Value precedes(const Value& z, const Value& w, bool or_equals) {
   const Value second = or_equals ? imag(z) <= imag(w) : imag(z) < imag(w);
-  return ((real(z) < real(w)) & ~isnan(imag(z)) & ~isnan(imag(w))) | ((real(z) == real(w)) & second);
+  return ((real(z) < real(w)) & ~isnan(imag(z)) & ~isnan(imag(w))) |
+         ((real(z) == real(w)) & second);
 }
 
 Value sign_of(const Value& z) {
@@ -223,9 +226,9 @@ Value sign_of(const Value& z) {
 }  // namespace
 
 bool takes_complex(Function function) {
-  constexpr std::string_view kOthers[] = {
-      "real_part", "imaginary_part", "positive",         "stop_gradient", "square",
-      "gap",       "scaled_power",   "one_minus_square", "arctan_slope"};
+  constexpr std::string_view kOthers[] = {"real_part",     "imaginary_part",   "positive",
+                                          "stop_gradient", "square",           "gap",
+                                          "scaled_power",  "one_minus_square", "arctan_slope"};
   const std::string_view name = info(function).name;
   return formulas().contains(name) || std::ranges::count(kOthers, name) > 0;
 }

@@ -10,7 +10,8 @@ struct Complex {
   Value re, im;
 };
 
-// Whether a node of the function may have complex operands. It is then holomorphic, or takes a part.
+// Whether a node of the function may have complex operands. It is then holomorphic, or takes a
+// part.
 bool takes_complex(Function function);
 // Such a function has a formula here, or else an expansion.
 bool has_formula_on_parts(Function function);

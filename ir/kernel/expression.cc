@@ -183,6 +183,7 @@ Expr Expressions::constant(DType dtype, const void* element) {
 }
 
 Expr Expressions::identity(Reduction reduction, DType dtype) {
+  if (is_half(dtype)) return cast(identity(reduction, DType::F32), dtype);
   return dispatch(dtype, [&]<typename T>() {
     using Limits = std::numeric_limits<T>;
     T element = reduction == Reduction::Product ? 1 : 0;

@@ -82,6 +82,7 @@ class ProgramPrinter {
     };
     switch (e->kind) {
       case Kind::Constant:
+        if (is_half(e->dtype)) return fmt::format("{:#x}", e->number);
         return dispatch(e->dtype, [&]<typename T>() {
           T element;
           std::memcpy(&element, &e->number, sizeof element);

@@ -12,7 +12,8 @@ constexpr int kDimensions = 3;
 Shape for_each_dimension(const std::vector<int64_t>& numbers, int count, std::string_view name,
                          int64_t unused) {
   if (numbers.size() != 1 && std::ssize(numbers) != count)
-    fail(ErrorKind::Value, "the {} needs one number, or one for each of {} dimensions", name, count);
+    fail(ErrorKind::Value, "the {} needs one number, or one for each of {} dimensions", name,
+         count);
   Shape all(kDimensions - count, unused);
   for (int i = 0; i < count; ++i) {
     const int64_t number = numbers[i % numbers.size()];
@@ -32,7 +33,8 @@ class Layer {
            ir::describe(x), ir::describe(weight));
     }
     const Shape& own = weight.shape();
-    if (groups < 1 || !std::ranges::all_of(own, &Extent::is_static) || own[0].factor % groups != 0 ||
+    if (groups < 1 || !std::ranges::all_of(own, &Extent::is_static) ||
+        own[0].factor % groups != 0 ||
         x.shape()[1] != (is_transposed ? own[0] : ir::symbols_of(x).multiply(own[1], groups))) {
       fail(ErrorKind::Value, "the weight {} does not fit the channels of {} in {} groups",
            ir::describe(weight), ir::describe(x), groups);
@@ -86,7 +88,8 @@ Value conv(const Value& x, const Value& weight, const Window& window) {
   Value checked = x;
   for (int i = 0; i < kDimensions; ++i) {
     const Extent room = symbols.add(lengths[i], -layer.span(weight, i));
-    checked = check(checked, x.graph().size(room) >= 0, "the filter is larger than the padded input");
+    checked =
+        check(checked, x.graph().size(room) >= 0, "the filter is larger than the padded input");
     lengths[i] = symbols.add(symbols.divide(room, layer.stride[i]), 1);
   }
   return layer.run(Routine::Convolution, checked, weight, lengths);

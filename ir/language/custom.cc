@@ -62,7 +62,8 @@ void check_pointers(const Custom& kernel, const std::vector<DType>& given) {
     for (size_t i = 0;
          const KernelParameter& parameter : ir::kernel_parameters(source, kernel.name)) {
       const DType dtype = given[i++], declared = parameter.dtype.value_or(real_dtype(dtype));
-      if (!parameter.is_pointer || declared == real_dtype(dtype) || size_of(declared) == 1) continue;
+      if (!parameter.is_pointer || declared == real_dtype(dtype) || size_of(declared) == 1)
+        continue;
       fail(ErrorKind::Type, "the kernel {} takes `{}`, but gets an array of {}", kernel.name,
            parameter.text, name_of(dtype));
     }
@@ -73,8 +74,7 @@ void check_pointers(const Custom& kernel, const std::vector<DType>& given) {
 Value to_scalar(const Value& input, const KernelParameter& parameter, Custom& kernel) {
   const DType dtype = parameter.dtype.value_or(input.dtype());
   if (input.rank() > 0 || (is_float(input.dtype()) && !is_float(dtype)) ||
-      is_complex(input.dtype()) ||
-      (input.is_weak() && !parameter.dtype)) {
+      is_complex(input.dtype()) || (input.is_weak() && !parameter.dtype)) {
     fail(ErrorKind::Type, "the kernel {} takes `{}`, but gets {}", kernel.name, parameter.text,
          input.is_weak() ? "a number of another or of no dtype" : ir::describe(input));
   }

@@ -45,7 +45,8 @@ Values factorize_finite(Routine routine, const Value& a, bool full) {
 Values factorize(const Value& a, std::string_view method, bool full) {
   const std::optional<Routine> routine = find_routine(method);
   if (!routine || !(info(*routine).goes_to_host || routine == Routine::Lu))
-    fail(ErrorKind::Value, "there is no method '{}': write eigh, svd, qr, eig, schur or lu", method);
+    fail(ErrorKind::Value, "there is no method '{}': write eigh, svd, qr, eig, schur or lu",
+         method);
   if (a.rank() < 2) fail(ErrorKind::Value, "{} needs matrices, not {}", method, ir::describe(a));
   const Value wide = a.astype(is_inexact(a.dtype()) ? computes_in(a.dtype()) : DType::F64);
   if (routine == Routine::Lu) return ir::call_routine({Routine::Lu}, {wide});

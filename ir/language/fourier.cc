@@ -35,9 +35,8 @@ Value transform(const ir::RoutineAttributes& routine, const Value& x, std::vecto
   const Value moved = transpose(x, order);
   Shape shape = moved.shape();
   shape.insert(shape.begin() + batch, kRoutineAxes - axes.size(), 1);
-  const Value operand = is_complex(x.dtype())
-                            ? reshape(ir::to_pairs(moved), ir::joined(shape, {2}))
-                            : reshape(moved, shape);
+  const Value operand = is_complex(x.dtype()) ? reshape(ir::to_pairs(moved), ir::joined(shape, {2}))
+                                              : reshape(moved, shape);
   const Value y = ir::call_routine(routine, {operand}, given)[0];
   Shape own = y.shape();
   own.erase(own.begin() + batch, own.begin() + batch + kRoutineAxes - std::ssize(axes));
@@ -83,14 +82,16 @@ class Request {
       const auto group = ir::part_of(axes_, first, std::min<size_t>(kRoutineAxes, count - first));
       y = transform({Routine::Fourier, {is_inverse}}, y, group, {});
     }
-    if (routine_ == Routine::InverseRealFourier) y = transform({routine_}, y, own, {lengths_.back()});
+    if (routine_ == Routine::InverseRealFourier)
+      y = transform({routine_}, y, own, {lengths_.back()});
     return scaled(y, is_inverse, norm);
   }
 
  private:
   Value scaled(const Value& y, bool is_inverse, std::string_view norm) const {
     if (norm != "backward" && norm != "ortho" && norm != "forward")
-      fail(ErrorKind::Value, "a transform has no norm '{}': write backward, ortho or forward", norm);
+      fail(ErrorKind::Value, "a transform has no norm '{}': write backward, ortho or forward",
+           norm);
     if (norm == (is_inverse ? "forward" : "backward")) return y;
     const Value count =
         y.graph().size(ir::symbols_of(y).product(lengths_)).astype(real_dtype(y.dtype()));

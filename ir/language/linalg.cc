@@ -51,7 +51,8 @@ Value complex_pivots(const Value& a) {
   const auto eliminate = [&](const Values& now, const Values& step) -> Scanned {
     const Value j = step[0], own = expand_dims(j, 0);
     const Value best = argmax(where(rows < j, -1, abs(now[0][{ellipsis, own}])), -2, true);
-    const Value m = take_along_axis(now[0], where(rows == j, best, where(rows == best, j, rows)), -2);
+    const Value m =
+        take_along_axis(now[0], where(rows == j, best, where(rows == best, j, rows)), -2);
     const Value row = m[{ellipsis, own, Slice{}}], pivot = row[{ellipsis, own}];
     const Value factors = m[{ellipsis, own}] / where(pivot == 0, 1, pivot);
     return {{where(rows > j, m - factors * row, m)},

@@ -21,7 +21,9 @@ using ir::Typing;
 
 namespace {
 
-int kind_of(DType dtype) { return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+int kind_of(DType dtype) {
+  return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0;
+}
 
 bool fits(const Value& number, DType dtype) {
   if (!number.is_weak() || !is_integer(number.dtype()) || !is_integer(dtype)) return true;

@@ -8,9 +8,9 @@
 #include <numeric>
 
 #include "base/fail.h"
-#include "ir/scope.h"
 #include "ir/builder.h"
 #include "ir/language/registry/registry.h"
+#include "ir/scope.h"
 #include "ir/text/lexer.h"
 
 namespace kiln::text {

@@ -266,7 +266,8 @@ class Parser {
     const std::optional<Object> dtype = evaluator_.at(
         written.dtype, [&] { return lookup(graph_, written.dtype).value_or(Object()); });
     if (dtype->get<DType>() == nullptr) {
-      source_.fail(written.dtype, "unknown dtype; use bool, i8 to i64, u8 to u64, f16 to f64, bf16, c64 or c128",
+      source_.fail(written.dtype,
+                   "unknown dtype; use bool, i8 to i64, u8 to u64, f16 to f64, bf16, c64 or c128",
                    ErrorKind::Type);
     }
     ir::Type type{*dtype->get<DType>()};

@@ -56,7 +56,7 @@ void append_elements(DType dtype, std::span<const int64_t> shape, const char* el
     return;
   }
   if (shape.empty()) {
-    text += dispatch(dtype, [&]<typename T>() {
+    text += dispatch(real_dtype(dtype), [&]<typename T>() {
       T number;
       std::memcpy(&number, elements, sizeof(T));
       return format_number(number);

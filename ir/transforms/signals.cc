@@ -25,7 +25,8 @@ Cotangent pull_back_fourier(const Value& y, size_t /*position*/, const Cotangent
     value = call_routine(routine, {g})[0];
   } else if (routine.routine == Routine::RealFourier) {
     const Extent length = x.shape().back();
-    value = call_routine({Routine::InverseRealFourier}, {g / multiplicities(g, length)}, {length})[0];
+    value =
+        call_routine({Routine::InverseRealFourier}, {g / multiplicities(g, length)}, {length})[0];
   } else {
     value = call_routine({Routine::RealFourier}, {g}, {x.shape()[x.rank() - 2]})[0] *
             multiplicities(x, y.shape().back());
@@ -53,8 +54,8 @@ Cotangent pull_back_convolution(const Value& y, size_t position, const Cotangent
   for (size_t i = 0; i < 2; ++i) arrays[kTaken[own][i]] = operand_of(y, i);
   const Array wanted = kTaken[own][position];
   const Shape given = joined(part_of(arrays[wanted].shape(), 3), part_of(node.extents, 3));
-  const Value value = call_routine({kGiving[wanted]},
-                                   {arrays[kTaken[wanted][0]], arrays[kTaken[wanted][1]]}, given)[0];
+  const Value value = call_routine(
+      {kGiving[wanted]}, {arrays[kTaken[wanted][0]], arrays[kTaken[wanted][1]]}, given)[0];
   const Value mask = cotangent.mask.rank() == 0 ? cotangent.mask : Value();
   return {value, mask, !mask.defined()};
 }
@@ -63,7 +64,8 @@ Cotangent pull_back_convolution(const Value& y, size_t position, const Cotangent
 MappedValues batch_convolution(const Batch& batch, const Node& node, const MappedValues& operands) {
   const RoutineInfo row = info(node.routine());
   bool shares_filters = false;
-  for (size_t i = 0; i < 2; ++i) shares_filters |= row.operands[i][0] == 'g' && !operands[i].has_rows;
+  for (size_t i = 0; i < 2; ++i)
+    shares_filters |= row.operands[i][0] == 'g' && !operands[i].has_rows;
   const char letter = shares_filters ? 'n' : 'g';
   Values merged;
   for (size_t i = 0; i < 2; ++i) {

@@ -123,7 +123,8 @@ Duals push_linear(const Node& node, const Duals& operands) {
   Dual result = unmoved(builder, node, operands)[0];
   result.tangent.value = apply(node.dtype, &Dual::dense_tangent);
   const auto has_gaps = [](const Dual& operand) {
-    return is_inexact(operand.primal.dtype()) && (!operand.moves() || operand.tangent.mask.defined());
+    return is_inexact(operand.primal.dtype()) &&
+           (!operand.moves() || operand.tangent.mask.defined());
   };
   if (std::ranges::any_of(operands, has_gaps)) result.tangent.mask = apply(DType::Bool, dense_mask);
   return {result};

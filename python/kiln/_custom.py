@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _interop
+from kiln._dtypes import NUMBERS
 from kiln._jit.array import asarray
 from kiln._jit.function import internal_jit
 from kiln._tracing.trace import active, current

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _interop, _native
+from kiln._dtypes import NUMBERS
 from kiln._jit.array import Array, asarray
 from kiln._tracing.gradients import GRADIENT
 from kiln._tracing.refusals import TracingError

@@ -13,9 +13,10 @@ namespace kiln::python {
 namespace {
 
 // NumPy's number for each DType. It gives bfloat16 one only when ml_dtypes is imported.
-constexpr int kTypeNumbers[] = {NPY_BOOL,    NPY_INT8,    NPY_INT16,  NPY_INT32,     NPY_INT64,
-                                NPY_UINT8,   NPY_UINT16,  NPY_UINT32, NPY_UINT64,    NPY_FLOAT32,
-                                NPY_FLOAT64, NPY_FLOAT16, -2,         NPY_COMPLEX64, NPY_COMPLEX128};
+constexpr int kTypeNumbers[] = {NPY_BOOL,   NPY_INT8,      NPY_INT16,     NPY_INT32,
+                                NPY_INT64,  NPY_UINT8,     NPY_UINT16,    NPY_UINT32,
+                                NPY_UINT64, NPY_FLOAT32,   NPY_FLOAT64,   NPY_FLOAT16,
+                                -2,         NPY_COMPLEX64, NPY_COMPLEX128};
 static_assert(std::size(kTypeNumbers) == kDTypes.size(), "each DType needs a number");
 // Copying a result this small costs less than an object to own its memory.
 constexpr int64_t kLargestCopied = 2048;

@@ -80,7 +80,8 @@ class LinePlan {
     std::vector<Complex<T>> taps(room()), spare(room());
     for (int64_t j = 0, square = 0; j < n_; square = (square + 2 * j++ + 1) % (2 * n_)) {
       roots_.push_back(root<T>(square, 2 * n_));
-      taps[j] = taps[(room() - j) % room()] = roots_[j].conjugate().scaled(1 / static_cast<T>(room()));
+      taps[j] = taps[(room() - j) % room()] =
+          roots_[j].conjugate().scaled(1 / static_cast<T>(room()));
     }
     const Complex<T>* spectrum = longer_->run_steps(taps.data(), spare.data());
     filter_.assign(spectrum, spectrum + room());

@@ -49,7 +49,8 @@ struct Layout {
 template <typename T>
 class Product {
  public:
-  Product(const Layout& layout, const T* a, const T* b, T* c) : layout_(layout), a_(a), b_(b), c_(c) {}
+  Product(const Layout& layout, const T* a, const T* b, T* c)
+      : layout_(layout), a_(a), b_(b), c_(c) {}
 
   void run() {
     const int64_t tiles = layout_.groups * panels_ * blocks_;
@@ -157,7 +158,8 @@ class Product {
   const int64_t rows_ = std::ssize(layout_.a_rows), terms_ = std::ssize(layout_.a_terms);
   const int64_t lanes_ = widest_vector_bytes() / kSize;
   const int64_t width_ = lanes_ * (lanes_ * kSize == 64 && layout_.columns > 2 * lanes_ ? 4 : 2);
-  const int64_t panels_ = divide_up(layout_.columns, width_), blocks_ = divide_up(rows_, kRowsPerTask);
+  const int64_t panels_ = divide_up(layout_.columns, width_),
+                blocks_ = divide_up(rows_, kRowsPerTask);
   const int64_t area_ = kRowsPerTask * width_;
 };
 
@@ -206,11 +208,19 @@ void from_input(const Windows& windows, bool gives_filter, const Operands<T>& op
                  each_axis(windows, &Axis::padding), each_axis(windows, [](const Axis& axis) {
                    return (axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
                  }));
-  const int64_t outputs = windows.volume(&Axis::output), size = channels * windows.volume(&Axis::taps);
-  Layout layout = {groups, filters, channels * x.volume, filters * size, filters * outputs, size, outputs,
+  const int64_t outputs = windows.volume(&Axis::output),
+                size = channels * windows.volume(&Axis::taps);
+  Layout layout = {groups,
+                   filters,
+                   channels * x.volume,
+                   filters * size,
+                   filters * outputs,
+                   size,
+                   outputs,
                    steps(images, groups * channels * x.volume),
                    steps(images, groups * filters * outputs) * steps(outputs, 1),
-                   steps(channels, x.volume), steps(size, 1)};
+                   steps(channels, x.volume),
+                   steps(size, 1)};
   for (int i = 0; i < 3; ++i) {
     layout.a_rows = layout.a_rows * steps(axes[i].output, axes[i].stride * x.strides[i]);
     layout.a_terms = layout.a_terms * steps(axes[i].taps, axes[i].dilation * x.strides[i]);
@@ -237,9 +247,16 @@ void to_input(const Windows& windows, const Operands<T>& operands) {
   const Triple phases =
       each_axis(windows, [](const Axis& axis) { return std::min(axis.stride, axis.input); });
   for (int64_t phase = 0; phase < phases[0] * phases[1] * phases[2]; ++phase) {
-    Layout layout = {groups, channels, filters * y.volume, filters * channels * taps,
-                     channels * inputs, taps, inputs, steps(images, groups * filters * y.volume),
-                     steps(images, groups * channels * inputs), steps(filters, y.volume),
+    Layout layout = {groups,
+                     channels,
+                     filters * y.volume,
+                     filters * channels * taps,
+                     channels * inputs,
+                     taps,
+                     inputs,
+                     steps(images, groups * filters * y.volume),
+                     steps(images, groups * channels * inputs),
+                     steps(filters, y.volume),
                      steps(filters, channels * taps)};
     for (int i = 0; i < 3; ++i) {
       const Axis& axis = axes[i];
@@ -253,7 +270,8 @@ void to_input(const Windows& windows, const Operands<T>& operands) {
         in_w.push_back(tap * w_strides[i]);
       }
       layout.a_rows = layout.a_rows * steps(count, y.strides[i]);
-      layout.c_rows = layout.c_rows * steps(count, axis.stride * x_strides[i], first * x_strides[i]);
+      layout.c_rows =
+          layout.c_rows * steps(count, axis.stride * x_strides[i], first * x_strides[i]);
       layout.a_terms = layout.a_terms * in_y, layout.b_terms = layout.b_terms * in_w;
     }
     Product(layout, y.data, operands.buffer(0), operands.buffer(2)).run();

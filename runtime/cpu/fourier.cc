@@ -94,7 +94,8 @@ class Bundle {
     }
     for (int64_t j = 0; j < count; ++j) {
       Complex<V> pairs;
-      std::memcpy(&pairs, are_neighbours_ ? array + starts_[0] + j * step_ : static_cast<void*>(x + j),
+      std::memcpy(&pairs,
+                  are_neighbours_ ? array + starts_[0] + j * step_ : static_cast<void*>(x + j),
                   sizeof pairs);
       separate(pairs, x[j], std::make_index_sequence<kLanes>());
       if (conjugates) x[j].im = -x[j].im;
@@ -105,8 +106,8 @@ class Bundle {
     for (int64_t j = 0; j < count; ++j) {
       Complex<V> pairs;
       interleave(conjugates ? x[j].conjugate() : x[j], pairs, std::make_index_sequence<kLanes>());
-      std::memcpy(are_neighbours_ ? array + starts_[0] + j * step_ : static_cast<void*>(x + j), &pairs,
-                  sizeof pairs);
+      std::memcpy(are_neighbours_ ? array + starts_[0] + j * step_ : static_cast<void*>(x + j),
+                  &pairs, sizeof pairs);
     }
     if (are_neighbours_) return;
     for_each_element(count, [&](int64_t own, int64_t at) {
@@ -140,8 +141,8 @@ class Bundle {
   template <size_t... kLane>
   static void interleave(const Complex<V>& z, Complex<V>& pairs, std::index_sequence<kLane...>) {
     pairs.re = __builtin_shufflevector(z.re, z.im, (kLane / 2 + kLane % 2 * kLanes)...);
-    pairs.im =
-        __builtin_shufflevector(z.re, z.im, ((kLanes + kLane) / 2 + (kLanes + kLane) % 2 * kLanes)...);
+    pairs.im = __builtin_shufflevector(z.re, z.im,
+                                       ((kLanes + kLane) / 2 + (kLanes + kLane) % 2 * kLanes)...);
   }
 
   int64_t starts_[kLanes], step_;
@@ -192,8 +193,10 @@ void run(const Pass<T>& pass) {
   const int64_t lines = pass.outer * pass.inner, room = plan->room() + 1;
   const bool is_narrow = lines < kFewestLanes || room > 16 * kLongestWholeLine;
   const int64_t lanes = is_narrow ? 1 : widest_vector_bytes() / int64_t{sizeof(T)};
-  const int64_t bundles = (lines + lanes - 1) / lanes, bytes = 4 * room * lanes * int64_t{sizeof(T)};
-  const int64_t tasks = std::min({bundles, lines * pass.n / kPointsPerTask + 1, int64_t{thread_count()}});
+  const int64_t bundles = (lines + lanes - 1) / lanes,
+                bytes = 4 * room * lanes * int64_t{sizeof(T)};
+  const int64_t tasks =
+      std::min({bundles, lines * pass.n / kPointsPerTask + 1, int64_t{thread_count()}});
   const Memory memory = allocate_memory(tasks * bytes);
   parallel_each(tasks, [&](int64_t task) {
     void* own = static_cast<char*>(memory.get()) + task * bytes;
@@ -238,8 +241,9 @@ void transform_real(Routine routine, T* signal, Complex<T>* half, int64_t lines,
   const bool is_inverse = routine == Routine::InverseRealFourier;
   const int64_t h = n / 2 + 1;
   if (n % 2 == 0 && !should_fold(lines, n / 2)) {
-    Pass<T> pass = {lines, 1, n / 2, reinterpret_cast<Complex<T>*>(signal), {n / 2, 0, 1},
-                    half, {h, 0, 1}, false, is_inverse, routine};
+    Pass<T> pass = {lines,         1,      n / 2,     reinterpret_cast<Complex<T>*>(signal),
+                    {n / 2, 0, 1}, half,   {h, 0, 1}, false,
+                    is_inverse,    routine};
     if (is_inverse) {
       pass.from = std::exchange(pass.to, reinterpret_cast<Complex<T>*>(signal));
       std::swap(pass.read, pass.write);
@@ -270,7 +274,8 @@ void transform(Routine routine, const Operands<T>& operands) {
   const int64_t batch = operands.batch(), a = operands.size(1), b = operands.size(2);
   const int64_t n = operands.size(3), last = routine == Routine::Fourier ? n : n / 2 + 1;
   if (batch * a * b * n == 0) return;
-  auto *from = operands.template buffer<Complex<T>>(0), *to = operands.template buffer<Complex<T>>(1);
+  auto *from = operands.template buffer<Complex<T>>(0),
+       *to = operands.template buffer<Complex<T>>(1);
   const bool is_inverse =
       routine == Routine::Fourier ? operands.flag(0) : routine == Routine::InverseRealFourier;
   Memory memory;
@@ -291,7 +296,8 @@ void transform(Routine routine, const Operands<T>& operands) {
 }  // namespace
 
 void transform(const format::LibraryCall& call, const Frame& frame) {
-  with_float_operands(call, frame, [&](const auto& operands) { transform(call.routine, operands); });
+  with_float_operands(call, frame,
+                      [&](const auto& operands) { transform(call.routine, operands); });
 }
 
 }  // namespace kiln::runtime::cpu

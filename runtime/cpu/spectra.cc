@@ -41,7 +41,8 @@ class Factorizer {
     };
     if (routine == Routine::Eigh) function_ = find("syevd_", "heevd_");
     if (routine == Routine::Svd) function_ = find("gesdd_", "gesdd_");
-    if (routine == Routine::Qr) function_ = find("geqrf_", "geqrf_"), second_ = find("orgqr_", "ungqr_");
+    if (routine == Routine::Qr)
+      function_ = find("geqrf_", "geqrf_"), second_ = find("orgqr_", "ungqr_");
     if (routine == Routine::Eig) function_ = find("geev_", "geev_");
     if (routine == Routine::Schur) function_ = find("gees_", "gees_");
   }
@@ -148,10 +149,10 @@ class Factorizer {
     std::vector<T> values(2 * int64_t{n_}), real_work(n_);
     int sorted = 0;
     const Arguments first = {"V", "N", nullptr, &n_, array(1, i), &n_, &sorted, values.data()};
-    return call(function_,
-                first + (is_complex_ ? Arguments() : Arguments{&values[n_]}) +
-                    Arguments{array(2, i), &n_},
-                if_complex({real_work.data()}) + Arguments{nullptr});
+    return call(
+        function_,
+        first + (is_complex_ ? Arguments() : Arguments{&values[n_]}) + Arguments{array(2, i), &n_},
+        if_complex({real_work.data()}) + Arguments{nullptr});
   }
 
   Routine routine_;

@@ -78,16 +78,17 @@ class Plan {
     const auto x = create(site, "TensorDescriptor"), y = create(site, "TensorDescriptor");
     const auto w = create(site, "FilterDescriptor");
     cudnn("SetTensorNdDescriptorEx", x.get(), kChannelsFirst, type, rank,
-         sizes({images, narrowed(windows.groups * windows.channels)}, &Axis::input).data());
+          sizes({images, narrowed(windows.groups * windows.channels)}, &Axis::input).data());
     cudnn("SetTensorNdDescriptorEx", y.get(), kChannelsFirst, type, rank,
-         sizes({images, filters}, &Axis::output).data());
+          sizes({images, filters}, &Axis::output).data());
     cudnn("SetFilterNdDescriptor", w.get(), type, kChannelsFirst, rank,
-         sizes({filters, narrowed(windows.channels)}, &Axis::taps).data());
-    cudnn("SetConvolutionNdDescriptor", convolution_.get(), rank - 2, sizes({}, &Axis::padding).data(),
-         sizes({}, &Axis::stride).data(), sizes({}, &Axis::dilation).data(), kCrossCorrelation,
-         type == kDouble ? kDouble : kFloat);
+          sizes({filters, narrowed(windows.channels)}, &Axis::taps).data());
+    cudnn("SetConvolutionNdDescriptor", convolution_.get(), rank - 2,
+          sizes({}, &Axis::padding).data(), sizes({}, &Axis::stride).data(),
+          sizes({}, &Axis::dilation).data(), kCrossCorrelation, type == kDouble ? kDouble : kFloat);
     cudnn("SetConvolutionGroupCount", convolution_.get(), narrowed(windows.groups));
-    cudnn("SetConvolutionMathType", convolution_.get(), is_half(dtype) ? kTensorCores : kNoTensorCores);
+    cudnn("SetConvolutionMathType", convolution_.get(),
+          is_half(dtype) ? kTensorCores : kNoTensorCores);
     arrays_ = routine == Routine::Convolution        ? std::array{x, w, y}
               : routine == Routine::ConvolutionInput ? std::array{w, y, x}
                                                      : std::array{x, y, w};
@@ -98,28 +99,30 @@ class Plan {
     std::array<Trial, 16> trials{};
     int count = 0;
     cudnn("FindConvolution" + name_ + "Algorithm", handle, arrays_[0].get(), arrays_[1].get(),
-         convolution_.get(), arrays_[2].get(), static_cast<int>(trials.size()), &count, trials.data());
+          convolution_.get(), arrays_[2].get(), static_cast<int>(trials.size()), &count,
+          trials.data());
     for (Trial& trial : std::span(trials).first(count)) {
       if (!is_half(dtype)) trial.math = kNoTensorCores;
       if (trial.status == 0 && trial.work_bytes <= kMostWorkBytes) return trial;
     }
-    fail(ErrorKind::Device, "cuDNN has no algorithm for a convolution: compile with KILN_CUDNN=off");
+    fail(ErrorKind::Device,
+         "cuDNN has no algorithm for a convolution: compile with KILN_CUDNN=off");
   }
 
   void choose(void* handle, const Trial& trial) {
     trial_ = trial;
     cudnn("SetConvolutionMathType", convolution_.get(), trial.math);
     cudnn("GetConvolution" + name_ + "WorkspaceSize", handle, arrays_[0].get(), arrays_[1].get(),
-         convolution_.get(), arrays_[2].get(), trial.algorithm, &trial_.work_bytes);
+          convolution_.get(), arrays_[2].get(), trial.algorithm, &trial_.work_bytes);
   }
 
   template <typename T>
   void run(void* handle, const Site& site, const Operands<void>& operands) const {
     const T one = 1, zero = 0;
     void* work = site.queue.reused_scratch(static_cast<int64_t>(trial_.work_bytes));
-    cudnn("Convolution" + name_, handle, &one, arrays_[0].get(), operands.buffer(0), arrays_[1].get(),
-         operands.buffer(1), convolution_.get(), trial_.algorithm, work, trial_.work_bytes, &zero,
-         arrays_[2].get(), operands.buffer(2));
+    cudnn("Convolution" + name_, handle, &one, arrays_[0].get(), operands.buffer(0),
+          arrays_[1].get(), operands.buffer(1), convolution_.get(), trial_.algorithm, work,
+          trial_.work_bytes, &zero, arrays_[2].get(), operands.buffer(2));
   }
 
  private:

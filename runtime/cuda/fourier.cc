@@ -24,8 +24,8 @@ struct Cufft {
   KILN_DECLARE(cufftCreate, int*);
   KILN_DECLARE(cufftDestroy, int);
   KILN_DECLARE(cufftSetAutoAllocation, int, int);
-  KILN_DECLARE(cufftMakePlanMany64, int, int, Size*, Size*, Size, Size, Size*, Size, Size, int, Size,
-               size_t*);
+  KILN_DECLARE(cufftMakePlanMany64, int, int, Size*, Size*, Size, Size, Size*, Size, Size, int,
+               Size, size_t*);
   KILN_DECLARE(cufftSetStream, int, CUstream);
   KILN_DECLARE(cufftSetWorkArea, int, void*);
   KILN_DECLARE(cufftXtExec, int, void*, void*, int);
@@ -97,8 +97,8 @@ void transform(std::shared_ptr<FourierPlans>& plans, const Site& site,
   const bool copies = call.routine == Routine::InverseRealFourier;
   const int64_t count = copies ? operands.batch() * a * b * (n / 2 + 1) : 0;
   const int64_t work_bytes = (static_cast<int64_t>(plan.work_bytes) + 256) / 256 * 256;
-  char* work = static_cast<char*>(
-      site.queue.reused_scratch(work_bytes + 2 * count * size_of(call.dtype)));
+  char* work =
+      static_cast<char*>(site.queue.reused_scratch(work_bytes + 2 * count * size_of(call.dtype)));
   void* input = copies ? work + work_bytes : operands.buffer(0);
   if (copies) {
     site.launch(call.dtype == DType::F32 ? "hermitian_float" : "hermitian_double", count, input,

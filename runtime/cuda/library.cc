@@ -247,8 +247,8 @@ class Routines {
     }
     site_.launch(typed("transpose"), batch_ * area_, operands_.buffer(1), a, int64_t{n_});
     site_.launch("rows", batch_, operands_.buffer(2), pivots, int64_t{n_},
-           prefers_batched() ? info : nullptr, operands_.buffer(1), operands_.buffer(0),
-           int64_t{sizeof(T)});
+                 prefers_batched() ? info : nullptr, operands_.buffer(1), operands_.buffer(0),
+                 int64_t{sizeof(T)});
   }
 
   // The batched routines are made for many small matrices.

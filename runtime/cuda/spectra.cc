@@ -36,7 +36,8 @@ class Factorizer {
     const int64_t right = int64_t{n_} * n_ * parts_;
     int length = 0;
     call("gesvd_bufferSize", m, n_, &length);
-    T *a = reserve(aligned(area) + aligned(n_) + int64_t{length} * parts_), *reals = a + aligned(area);
+    T *a = reserve(aligned(area) + aligned(n_) + int64_t{length} * parts_),
+      *reals = a + aligned(area);
     const signed char job = u > n_ ? 'A' : 'S';
     for (int64_t i = 0; i < batch_; ++i) {
       site_.queue.copy(a, operands_.buffer(0) + i * area, area * kSize);
@@ -107,7 +108,8 @@ class Factorizer {
 }  // namespace
 
 template <typename T>
-void factorize(Routine routine, const Solver& solver, const Site& site, const Operands<T>& operands) {
+void factorize(Routine routine, const Solver& solver, const Site& site,
+               const Operands<T>& operands) {
   Factorizer<T> factorizer(solver, site, operands);
   if (routine == Routine::Eigh) return factorizer.eigh();
   if (operands.size(3) == 0) return;

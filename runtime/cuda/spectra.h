@@ -12,6 +12,7 @@ struct Solver {
 };
 
 template <typename T>
-void factorize(Routine routine, const Solver& solver, const Site& site, const Operands<T>& operands);
+void factorize(Routine routine, const Solver& solver, const Site& site,
+               const Operands<T>& operands);
 
 }  // namespace kiln::runtime::cuda

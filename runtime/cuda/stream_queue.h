@@ -68,7 +68,7 @@ class StreamQueue : public Queue {
   std::shared_ptr<Libraries> libraries_;
   std::vector<Memory> scratch_;
   std::pair<void*, int64_t> reused_;  // One of those, and its size.
-  Memory workspace_;  // For cuBLAS in a loop's graph, where it may not allocate.
+  Memory workspace_;                  // For cuBLAS in a loop's graph, where it may not allocate.
 
   // Pinned memory is handed out from the front, and is reused only after a `wait`.
   Memory staging_;

@@ -59,7 +59,8 @@ ir::Graph graph_of(DType dtype, const std::vector<std::string>& uses) {
   }})",
       name_of(real_dtype(dtype)), is_complex(dtype) ? "complex(u, v), complex(v.T, -u)" : "u, v",
       fmt::join(uses, ", ")));
-  const Graph builder = ir::Access::builder(*std::make_shared<ir::Scope>(ir::Graph("f", graph.symbols)));
+  const Graph builder =
+      ir::Access::builder(*std::make_shared<ir::Scope>(ir::Graph("f", graph.symbols)));
   Values inputs;
   for (const ir::Input& input : graph.inputs)
     inputs.push_back(builder.input(input.name, graph[input.node].dtype, graph[input.node].shape));
@@ -88,7 +89,8 @@ std::vector<std::string> accepted_uses(DType dtype) {
 
 TEST(DTypes, TheUsesHoldEveryPrimitive) {
   std::set<std::string_view> names;
-  passes::run_pipeline(graph_of(DType::F32, accepted_uses(DType::F32)), {.device = "cuda", .has_cudnn = true},
+  passes::run_pipeline(graph_of(DType::F32, accepted_uses(DType::F32)),
+                       {.device = "cuda", .has_cudnn = true},
                        [&](std::string_view, const ir::Graph& graph) {
                          for (ir::NodeId id = 0; id < graph.size(); ++id) {
                            names.insert({name_of(graph[id].op), name_of(graph[id])});

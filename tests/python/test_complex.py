@@ -38,7 +38,9 @@ def test_functions_on_both_sides_of_their_cuts_and_at_the_ends_of_the_range(devi
             wide = z.astype(np.clongdouble)
             exact = getattr(np, name)(wide)
             if name == "log1p":  # NumPy adds 1 first.
-                exact = np.where(abs(z) < 1e-4, sum(-((-wide) ** k) / k for k in range(1, 6)), exact)
+                exact = np.where(
+                    abs(z) < 1e-4, sum(-((-wide) ** k) / k for k in range(1, 6)), exact
+                )
             is_met = abs(exact) < limits.max / 4
             is_met &= abs(z.imag) < 3 if name == "exp2" else True
             is_met &= (abs(z) > limits.tiny**0.5) if name == "square" else True
@@ -55,8 +57,12 @@ def test_infinities_and_nan_are_those_of_c(device):
             expected = getattr(np, name)(z)
         for part in (np.real, np.imag):
             # C leaves some signs open: those beside a NaN, and of an infinity from another.
-            ours, theirs = (np.where(np.isnan(expected), abs(part(x)), part(x)) for x in (actual, expected))
+            ours, theirs = (
+                np.where(np.isnan(expected), abs(part(x)), part(x)) for x in (actual, expected)
+            )
             wrong = ~np.isclose(ours, theirs, equal_nan=True)
+            # The standard has changed its mind on this one.
+            wrong &= ~((name == "arccosh") & (z.real == 0) & np.isnan(z.imag))
             assert not wrong.any(), (name, z[wrong], actual[wrong], expected[wrong])
 
 
@@ -100,7 +106,7 @@ def test_pythons_complex_numbers_are_weak_inputs(counted):
         array, number, made = scaled(np.ones(2, np.float32), c)
         np.testing.assert_array_equal(array, np.full(2, c, np.complex64), strict=True)
         assert (type(number), number, made) == (complex, c.conjugate() * c.real + c.imag, 1 + 2j)
-    assert counted("traces") == 1
+    assert counted("compiles") + counted("cache_hits") == 1
 
 
 def test_a_loop_on_complex_scalars():

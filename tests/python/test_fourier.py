@@ -47,7 +47,9 @@ def test_several_axes(every_device):
 
 
 def test_a_length_that_varies(device):
-    transform = kiln.jit(lambda x: np.fft.irfft(np.fft.rfft(x) ** 2), dynamic_argnums=0, device=device)
+    transform = kiln.jit(
+        lambda x: np.fft.irfft(np.fft.rfft(x) ** 2), dynamic_argnums=0, device=device
+    )
     for n in (12, 31):
         x = normal(n)
         np.testing.assert_allclose(transform(x), np.fft.irfft(np.fft.rfft(x) ** 2), 1e-10)

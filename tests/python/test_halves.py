@@ -1,11 +1,11 @@
 """float16 and bfloat16, which are stored in 16 bits and computed in float32."""
 
 import kiln
-import ml_dtypes
 import numpy as np
 import pytest
 from library_checks import on_host
 
+ml_dtypes = pytest.importorskip("ml_dtypes")
 pytestmark = pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 
 
@@ -67,12 +67,17 @@ def test_a_gradient_has_the_dtype_of_its_argument(device, dtype):
         return np.tanh(x @ w.astype(x.dtype)).astype(np.float32).sum()
 
     w, x = normal(dtype, 8, 4) / 4, normal(dtype, 3, 8, seed=1)
-    own, master = on_host(kiln.jit(
-        lambda w, x: (kiln.grad(loss)(w, x), kiln.grad(loss)(w.astype(np.float32), x)), device=device
-    )(w, x))
+    own, master = on_host(
+        kiln.jit(
+            lambda w, x: (kiln.grad(loss)(w, x), kiln.grad(loss)(w.astype(np.float32), x)),
+            device=device,
+        )(w, x)
+    )
     exact = x.astype(float).T @ np.cosh(x.astype(float) @ w.astype(float)) ** -2
     assert (own.dtype, master.dtype) == (dtype, np.float32)
-    np.testing.assert_allclose([own.astype(float), master], [exact] * 2, 0, 4 * float(np.finfo(dtype).eps))
+    np.testing.assert_allclose(
+        [own.astype(float), master], [exact] * 2, 0, 4 * float(np.finfo(dtype).eps)
+    )
 
 
 def test_state_and_dlpack(device, dtype):

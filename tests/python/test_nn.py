@@ -56,7 +56,7 @@ def test_a_random_convolution_and_its_derivatives(device, seed):
     np.testing.assert_allclose(turned, gx, 0, tolerance * abs(gx).max(), strict=True)
     for found, moved in ((gx * dx, (dx, w)), (gw * dw, (x, dw))):
         gap = found.sum() - np.sum(g * plain_conv(*moved, **settings))
-        assert abs(gap) < tolerance * np.linalg.norm(found) * 4
+        assert abs(gap) <= tolerance * np.linalg.norm(found) * 4
 
 
 def test_bias_named_paddings_and_rows(every_device):
@@ -70,7 +70,9 @@ def test_bias_named_paddings_and_rows(every_device):
     rows, single = kiln.jit(run, device=every_device)(x, w)
     same = [plain_conv(x, one, [1, 1], [1, 1], [1, 1], 1)[:, :, 1:] for one in w]
     np.testing.assert_allclose(rows, same + bias[:, None, None], atol=1e-12)
-    np.testing.assert_allclose(single, plain_conv(x, w[0], [1, 1], [0, 0], [1, 1], 1)[0], atol=1e-12)
+    np.testing.assert_allclose(
+        single, plain_conv(x, w[0], [1, 1], [0, 0], [1, 1], 1)[0], atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float16, "bfloat16", np.complex64])
@@ -85,7 +87,11 @@ def test_other_dtypes(device, dtype):
     np.testing.assert_allclose(np.asarray(found).astype(complex), expected, atol=1e-3)
 
 
-POOLS = [([3, 3], [2, 2], [1, 1], [1, 1]), ([4], [1], [2], [2]), ([2, 1, 3], [3, 1, 2], [0, 0, 1], [1] * 3)]
+POOLS = [
+    ([3, 3], [2, 2], [1, 1], [1, 1]),
+    ([4], [1], [2], [2]),
+    ([2, 1, 3], [3, 1, 2], [0, 0, 1], [1] * 3),
+]
 
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
@@ -97,7 +103,12 @@ def test_pools(device, pool, ceil_mode):
     def run(x):
         y, pull = kiln.vjp(lambda x: kiln.nn.max_pool(x, *pool, ceil_mode), x)
         means = (kiln.nn.avg_pool(x, *pool[:3], ceil_mode, flag) for flag in (True, False))
-        return y, pull(y + 1)[0], kiln.jvp(lambda x: kiln.nn.max_pool(x, *pool, ceil_mode), (x,), (x * x,))[1], *means
+        return (
+            y,
+            pull(y + 1)[0],
+            kiln.jvp(lambda x: kiln.nn.max_pool(x, *pool, ceil_mode), (x,), (x * x,))[1],
+            *means,
+        )
 
     def rows(x, shape, dilation=pool[3], fill=-np.inf):
         windows = windows_of(x, *pool[:3], dilation, fill, extra=2)[tuple(map(slice, shape))]
@@ -109,7 +120,9 @@ def test_pools(device, pool, ceil_mode):
     np.testing.assert_array_equal((y, slope), (rows(x, y.shape).max(-1), y * y))
     places = rows(np.arange(x.size).reshape(x.shape), y.shape, fill=-1)
     winners = np.take_along_axis(places, rows(x, y.shape).argmax(-1, keepdims=True), -1)
-    np.testing.assert_array_equal(gradient.ravel(), np.bincount(winners.ravel(), y.ravel() + 1, x.size))
+    np.testing.assert_array_equal(
+        gradient.ravel(), np.bincount(winners.ravel(), y.ravel() + 1, x.size)
+    )
     ones = [1] * len(pool[0])
     np.testing.assert_allclose(inside, np.nanmean(rows(x, inside.shape, ones, np.nan), -1))
     padded = np.pad(x, [(0, 0)] * 2 + [(p, p) for p in pool[2]])

@@ -21,7 +21,10 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 class Generator {
  public:
   Generator(uint64_t seed, int64_t max_elements, bool favours_loops)
-      : dice_(seed), fresh_(dice_, graph_, max_elements), favours_loops_(favours_loops), has_signals_(seed % 5 == 4) {}
+      : dice_(seed),
+        fresh_(dice_, graph_, max_elements),
+        favours_loops_(favours_loops),
+        has_signals_(seed % 5 == 4) {}
 
   Case generate() {
     while (pool_.empty()) attempt(&Generator::input);
@@ -70,8 +73,8 @@ class Generator {
         {&Generator::mask, 1},    {&Generator::guard, 1},      {&Generator::transformation, 3}};
     std::vector<Step> table;
     for (const auto& [step, weight] : kWeights) table.insert(table.end(), weight, step);
-    for (const Step step : {&Generator::narrow, &Generator::on_complex, &Generator::spectrum,
-                            &Generator::filter}) {
+    for (const Step step :
+         {&Generator::narrow, &Generator::on_complex, &Generator::spectrum, &Generator::filter}) {
       table.insert(table.end(), has_signals_ ? 20 : 0, step);
     }
     if (favours_loops_ && depth_ < 3) {
@@ -379,8 +382,8 @@ class Generator {
     }
     if (dice_.percent(30)) return {fft::irfftn(complex_like(x), lengths, axes)};
     const Value z = dice_.percent(50) ? fft::rfftn(x, lengths, axes, "ortho")
-                                      : dice_.pick({fft::fftn, fft::ifftn})(complex_like(x), lengths,
-                                                                            axes, "forward");
+                                      : dice_.pick({fft::fftn, fft::ifftn})(
+                                            complex_like(x), lengths, axes, "forward");
     return {kiln::real(z), imag(z)};
   }
 

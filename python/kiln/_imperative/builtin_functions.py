@@ -62,7 +62,9 @@ def integer(item: Any) -> Any:
     if item.value.is_weak and item.dtype.kind in "iu":
         return item
     if is_inexact(item.dtype):
-        item = call("check", item, abs(real(item)) < 2.0**63, "a NaN or a huge float is made an int")
+        item = call(
+            "check", item, abs(real(item)) < 2.0**63, "a NaN or a huge float is made an int"
+        )
     return _weak(call("asarray", item, np.uint64 if item.dtype == np.uint64 else np.int64))
 
 

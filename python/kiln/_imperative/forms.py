@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiln._dtypes import is_numeric
 from kiln import _native
+from kiln._dtypes import is_numeric
 from kiln._imperative.journal import UNBOUND, Mark
 from kiln._native import Value
 from kiln._tracing.trace import Traced, current
@@ -94,9 +94,7 @@ def is_scalar(item: Any) -> bool:
 def _is_array(item: Any) -> bool:
     if isinstance(item, Traced):
         return item.storage is not None
-    return isinstance(item, _native.Array) or (
-        type(item) is np.ndarray and is_numeric(item.dtype)
-    )
+    return isinstance(item, _native.Array) or (type(item) is np.ndarray and is_numeric(item.dtype))
 
 
 def describe(item: Any) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _native
+from kiln._dtypes import NUMBERS
 from kiln._imperative.attempt import Attempt, current_attempt
 from kiln._imperative.journal import CONTAINERS, Place
 from kiln._tracing import refusals

@@ -19,7 +19,16 @@ from kiln._array import Buffer
 from kiln._jit.eager import eager
 from kiln._tracing import functions, ufuncs
 from kiln._tracing.methods import Methods, Writing
-from kiln._tracing.steps import (Index, Pairs, Part, Reshape, Step, WritableStep, dense_strides, reshape_shares)
+from kiln._tracing.steps import (
+    Index,
+    Pairs,
+    Part,
+    Reshape,
+    Step,
+    WritableStep,
+    dense_strides,
+    reshape_shares,
+)
 from kiln._tracing.trace import Traced, active, call, current, switched_to
 from kiln._tracing.tracer import as_items, gives_view, operate
 

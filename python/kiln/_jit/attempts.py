@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _native
+from kiln._dtypes import NUMBERS
 from kiln._imperative.attempt import Attempt, Plan
 from kiln._jit.reads import Reads
 from kiln._jit.recording import Recording, Subject

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _foreign, _native
+from kiln._dtypes import NUMBERS
 from kiln._imperative.calls import callee
 from kiln._jit.recording import Subject
 from kiln._jit.signature import Arguments, Holding, Keywords

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _native
+from kiln._dtypes import NUMBERS
 from kiln._imperative.attempt import Attempt
 from kiln._imperative.calls import callee
 from kiln._imperative.effects import require_all_shown

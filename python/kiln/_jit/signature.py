@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _native
+from kiln._dtypes import NUMBERS
 from kiln._foreign import adopt_plain
 from kiln._jit.rows import Rows
 from kiln._tracing import refusals

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from kiln._dtypes import is_inexact
 from kiln import _native
+from kiln._dtypes import is_inexact
 from kiln._tracing.trace import Traced, call, current
 
 ABSENT: Any = object()  # The default of a parameter for which None means something else.
@@ -32,7 +32,9 @@ def cast(x: Any, dtype: Any) -> Any:
 def _is_complex(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return any(map(_is_complex, x))
-    return x.dtype.kind == "c" if isinstance(getattr(x, "dtype", 0), np.dtype) else type(x) is complex
+    return (
+        x.dtype.kind == "c" if isinstance(getattr(x, "dtype", 0), np.dtype) else type(x) is complex
+    )
 
 
 def conj(x: Any) -> Any:

@@ -135,7 +135,7 @@ def _to_winners(axes: list[_Axis], winners: Any, gradient: Any) -> tuple[Any]:
         window = np.minimum(own // a.stride, a.windows - 1) - arange(count)
         offset = _spread(own - window * a.stride, i, len(axes))
         is_tap = (offset < a.span) & (offset % a.dilation == 0)
-        is_held &= is_tap & _spread(window >= 0, i, len(axes))
+        is_held = is_held & is_tap & _spread(window >= 0, i, len(axes))
         tap = tap * a.taps + offset // a.dilation
         positions.append(np.maximum(window, 0))
     has_won = is_held & (_gathered(winners, positions) == tap)

@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from kiln._dtypes import is_numeric, kind_of, real_dtype
 from kiln import _native
+from kiln._dtypes import is_numeric, kind_of, real_dtype
 from kiln._native import Graph, Value
 
 # A larger constant is an input, so that it stays out of the cache.

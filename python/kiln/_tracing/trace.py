@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import NUMBERS
 from kiln import _foreign, _native
+from kiln._dtypes import NUMBERS
 from kiln._native import Value
 from kiln._tracing import refusals
 from kiln._tracing.constants import Constants, History

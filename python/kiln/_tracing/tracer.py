@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kiln._dtypes import kind_of
 from kiln import _foreign, _native
+from kiln._dtypes import kind_of
 from kiln._library import sparse
 from kiln._native import Value
 from kiln._tracing import functions, refusals, ufuncs

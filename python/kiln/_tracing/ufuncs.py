@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import is_inexact
 from kiln import _native
+from kiln._dtypes import is_inexact
 from kiln._library.common import as_mask
 from kiln._library.table import row_named
 from kiln._tracing import folds, refusals

@@ -12,11 +12,11 @@ from kiln._library.common import (
 )
 from kiln._library.loops import count_up, over_rows
 from kiln._library.matrices.basics import (
+    adjoint,
     constant,
     eye,
-    is_wide,
-    adjoint,
     factorize,
+    is_wide,
     scale_of,
     solve_triangular,
     suits_library,

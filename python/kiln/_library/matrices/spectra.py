@@ -20,13 +20,13 @@ from kiln._library.common import (
 from kiln._library.loops import over_rows
 from kiln._library.matrices import jacobi
 from kiln._library.matrices.basics import (
+    adjoint,
     constant,
+    diagonal,
     eye,
+    factorize,
     is_measured,
     is_wide,
-    adjoint,
-    diagonal,
-    factorize,
     scale_of,
     solve_triangular,
     suits_library,

@@ -6,6 +6,7 @@ import numpy as np
 
 from kiln._library.common import arange, as_array, axes_of, check, conj, sizes, where
 from kiln._library.table import Function, Namespace
+from kiln._tracing import refusals
 from kiln._tracing.trace import call, current
 
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward"}
@@ -25,8 +26,8 @@ def _over_axes(name: str, usual: Any) -> Function:
     def transform(a: Any, s: Any = None, axes: Any = usual, norm: Any = None) -> Any:
         a, lengths = as_array(a), s if s is None else tuple(map(current().numbers.prefer, sizes(s)))
         count = len(axes if axes is not None else a.shape if lengths is None else lengths)
-        if count == 0 and "r" not in name and not lengths:
-            return a
+        if count == 0:
+            raise refusals.unsupported("a transform over no axes")
         result = call(f"fft.{name}", a, lengths, axes if axes is None else tuple(axes), norm)
         is_half = name == "irfftn" and count == 1 and a.dtype == np.float16
         return result.astype(a.dtype) if is_half else result

@@ -40,8 +40,8 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 @numpy
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     x, bins = as_array(x), as_array(bins)
-    if bins.ndim != 1:
-        raise ValueError("the bins must be a vector")
+    if bins.ndim != 1 or x.dtype.kind == "c":
+        raise ValueError("digitize takes real numbers, and a vector of bins")
     steps = np.diff(as_array(bins, np.float64))
     is_rising = ~np.any(steps < 0)
     rising = where(is_rising, bins, bins[::-1])

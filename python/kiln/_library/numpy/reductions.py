@@ -131,10 +131,13 @@ def _spread(name: str, ignores_nan: bool) -> Function:
                 f"{name} with a mean= that is whole, or larger than the array"
             )
         freedom = np.sum(mask, axes_of(x, axis), keepdims=keepdims) - ddof
-        squares = as_array(squared_size(_widened(centred)), np.promote_types(wanted, np.float32))
-        freedom = call("where", freedom > 0, freedom.astype(squares.dtype), np.nan if skips else 0.0)
-        variance = np.sum(squares, axis, keepdims=keepdims) / freedom
-        return as_array(call("length", variance) if name == "std" else variance, wanted)
+        wide, centred = np.promote_types(wanted, np.float32), _widened(centred)
+        freedom = call("where", freedom > 0, freedom.astype(wide), np.nan if skips else 0.0)
+        if name == "std":
+            sizes = as_array(abs(centred) if centred.dtype.kind == "c" else centred, wide)
+            return as_array(call("norm", sizes, axis, keepdims) / np.sqrt(freedom), wanted)
+        total = np.sum(squared_size(centred), axis, wide, keepdims=keepdims)
+        return as_array(total / freedom, wanted)
 
     return spread
 

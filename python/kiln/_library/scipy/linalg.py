@@ -21,10 +21,10 @@ from kiln._library.common import (
 from kiln._library.loops import over_rows
 from kiln._library.matrices import elimination, functions, qr, spectra
 from kiln._library.matrices.basics import (
+    adjoint,
     as_matrices,
     constant,
     eye,
-    adjoint,
     hermitian,
     scale_of,
     solve_triangular,
@@ -293,7 +293,13 @@ def _lstsq(a: Any, b: Any, cond: Any = None, *, lapack_driver: Any = None) -> An
 @scipy_linalg
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     a = as_array(a)
-    if not is_inexact(a.dtype) or a.itemsize < 4 or axis is not None or keepdims or 0 in a.shape[1:]:
+    if (
+        not is_inexact(a.dtype)
+        or a.itemsize < 4
+        or axis is not None
+        or keepdims
+        or 0 in a.shape[1:]
+    ):
         return np.linalg.norm(a, ord, axis, keepdims)
     if a.ndim == 1 and ord in (None, 2):  # BLAS scales the elements, and gives a Python number.
         scale = constant(scale_of(a))
@@ -326,7 +332,7 @@ scipy_linalg.add(
     eigvals=lambda a: spectra.eig(_matrices(a, square=True))[0],
     lu_factor=lambda a: elimination.lu(_matrices(a) if np.size(a) else as_array(a)),
     svdvals=lambda a: _svd(a, compute_uv=False),
-    eigvalsh=lambda a, **options: _eigh(a, eigvals_only=True, **options),
+    eigvalsh=functools.partial(_eigh, eigvals_only=True),
     expm=lambda A: functions.expm(as_matrices(A, square=True)),
     sqrtm=lambda A: functions.sqrtm(as_matrices(A, square=True)),
 )
