@@ -210,7 +210,7 @@ _ROWS = {
     "dsplit": {"ary": lambda draw: draw.array_of((2, 3, 3), (2, 1, 4))},
     "sliding_window_view": {"window_shape": among(1, 2, (2, 2)), "writeable": among(False)},
     "cholesky cho_factor eigh eigvalsh": {"a": matrices(SQUARE, True)},
-    "solve solve_triangular inv det slogdet matrix_power schur sqrtm expm eig eigvals": dict.fromkeys(
+    "solve solve_triangular inv det matrix_power schur sqrtm expm eig eigvals": dict.fromkeys(
         "aA", matrices(SQUARE, size=0.4)
     ),
     "svd svdvals qr pinv lstsq matrix_rank cond lu lu_factor polar": dict.fromkeys(

@@ -47,7 +47,7 @@ def random_weights(random: np.random.Generator, layers: int, width: int, words: 
 
 
 def next_token(weights: Weights, cache: Any, tokens: Any, start: Any) -> Any:
-    """`tokens` stand from `start` on. The cache is (layers, 2, heads, positions, width of a head)."""
+    """`tokens` stand from `start` on. The cache is (layers, 2, heads, positions, width)."""
 
     def normed(x: Any, name: str) -> Any:
         x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)

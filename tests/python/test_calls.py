@@ -32,8 +32,8 @@ def test_any_layout_of_input_shares_one_module(counted):
 @pytest.mark.parametrize(
     ("argument", "error", "message"),
     [
-        (np.ones(2, complex), TypeError, "complex128"),
-        (np.ones(2, np.float16), TypeError, "float16"),
+        (np.ones(2, np.clongdouble), TypeError, "complex256"),
+        (np.ones(2, np.longdouble), TypeError, "float128"),
         ("text", TypeError, "static_argnums"),
         (object(), TypeError, "static_argnums"),
         (np.ma.ones(2), TypeError, "MaskedArray"),

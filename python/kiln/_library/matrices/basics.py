@@ -91,7 +91,7 @@ def usual_tolerance(a: Any) -> Any:
 
 
 def suits_library(a: Any) -> bool:
-    """Whether LAPACK or cuSOLVER is to factorise it. The graph's own loops take no complex numbers."""
+    """Whether LAPACK or cuSOLVER is to factorise it. The graph's loops take only real numbers."""
     if a.dtype.kind == "c":
         return True
     if is_measured(a.shape[-2]):
