@@ -67,6 +67,7 @@ def _polydiv(u: Any, v: Any) -> Any:
 @numpy
 def _poly(seq_of_zeros: Any) -> Any:
     roots = as_float(seq_of_zeros)
+    roots = as_array(roots, np.float64) if roots.dtype == np.float16 else roots
     if roots.ndim != 1 or roots.dtype.kind == "c":  # The dtype would depend on the data.
         raise refusals.unsupported("numpy.poly of anything but a real vector")
     if roots.size == 0:
