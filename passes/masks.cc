@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/primitives.h"
+#include "ir/scope.h"
 
 namespace kiln::passes {
 namespace {
@@ -81,12 +82,14 @@ class Spreader {
 
 ir::Graph reduce_under_masks(const ir::Graph& graph) {
   std::map<Extent, Value> counts;
+  bool is_spreading = false;  // The sums that a spreader builds would each start another.
   return ir::rewrite(
       graph, [&](const kiln::Graph&, const Node& node, const Values& operands) -> Values {
         if (node.op == Op::Measure) counts[node.extents[0]] = operands[0];
         if (node.op != Op::Reduce || std::ranges::count(node.axes(), 0) == 0) return {};
         const auto found = counts.find(operands[0].shape()[0]);
-        if (found == counts.end()) return {};
+        if (found == counts.end() || is_spreading) return {};
+        const ir::Override spreading(is_spreading, true);
         const Value result = Spreader(found->first, found->second).reduce(node, operands[0]);
         return result.defined() ? Values{result} : Values{};
       });

@@ -292,18 +292,28 @@ Value convolve(const Value& a, const Value& v, std::string_view mode) {
   const Value lead = ir::call_operator("maximum", {v.size() - 1, 0});
   const Value padded = pad(x, {{graph.extent(lead), graph.extent(lead)}});
   // Terms beyond the ends are dropped, not multiplied by zero, since the other factor may be NaN.
-  const auto part = [&](const Value& from, const Value& to, bool is_inside) {
-    const Value positions = expand_dims(graph.arange(from, to), 1) + graph.arange(v.size());
+  const auto part = [&](const Value& rows, bool is_inside) {
+    const Value positions = expand_dims(rows, 1) + graph.arange(v.size());
     const Value terms = is_inside ? x[positions - lead] * taps
                                   : where((positions >= lead) & (positions < lead + a.size()),
                                           padded[positions] * taps, false);
     return ir::reduce(terms, ir::Reduction::Sum, {1});
   };
+  const auto edge = [&](const Value& from, const Value& to) {
+    return part(graph.arange(from, to), false);
+  };
+  const Extent length = a.shape()[0], width = v.shape()[0];
   const Value end = first + count;
-  const bool has_middle = v.shape()[0].is_static() && symbols.at_most(v.shape()[0], a.shape()[0]);
-  const Value sums = has_middle ? concatenate({part(first, lead, false), part(lead, a.size(), true),
-                                               part(a.size(), end, false)})
-                                : part(first, end, false);
+  Value sums = edge(first, end);
+  if (width.is_static() && symbols.at_most(width, length)) {
+    // Neighbouring sums that run side by side read each of many taps once for all.
+    const int together = length.is_static() && width.factor >= 256 ? 4 : 1;
+    const Value stop = together == 1 ? a.size() : a.size() - (a.size() - lead) % together;
+    Values columns;
+    for (int i = 0; i < together; ++i)
+      columns.push_back(part(graph.arange(lead, stop, together) + i, true));
+    sums = concatenate({edge(first, lead), ravel(stack(columns, 1)), edge(stop, end)});
+  }
   return check(sums.astype(dtype), shorter > 0, "convolve needs arrays that are not empty");
 }
 

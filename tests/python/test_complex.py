@@ -195,3 +195,21 @@ def test_roots():
     np.testing.assert_allclose(np.sort(found.round(12)), [-1j, 1j, 1], atol=1e-12)
     with pytest.raises(ValueError, match="leading zero"):
         kiln.jit(np.roots)(np.array([0.0, 1, 2]))
+
+
+def test_arrays_that_shrink_in_a_loop_until_they_are_empty(like_numpy):
+    def escapes(c):
+        c, counts, places = c + 0, np.zeros(c.size, int, like=c), np.arange(c.size)
+        c.shape = c.size
+        z = 0 * c
+        for trip in range(12):
+            if not len(z):
+                break
+            z = z * z + c
+            is_out = abs(z) > 2
+            counts[places[is_out]] = trip + 1
+            z, c, places = z[~is_out], c[~is_out], np.asarray(places, like=c)[~is_out]
+        return counts
+
+    like_numpy(escapes, normal(3, 4) / 2)
+    like_numpy(escapes, normal(3, 4) + 5)

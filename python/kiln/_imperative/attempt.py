@@ -20,10 +20,12 @@ class Plan:
     pinned: set[int] = field(default_factory=set)  # The arguments that are compiled in.
     pins_conditions: bool = False  # Whether an `if` on a number argument compiles that in.
     unrolls: bool = False  # Whether each loop that is not very long runs in Python.
+    assumes_lengths: bool = False  # Whether an `if` on a length from data assumes its answer.
     printed: int = 0  # The most calls of `print` that one attempt at this call has made.
 
     def copy(self) -> Plan:
-        return Plan(set(self.traced_arrays), set(self.pinned), self.pins_conditions, self.unrolls)
+        flags = self.pins_conditions, self.unrolls, self.assumes_lengths
+        return Plan(set(self.traced_arrays), set(self.pinned), *flags)
 
 
 class Attempt:
@@ -34,6 +36,7 @@ class Attempt:
         self.must_unroll: dict[Site, str] = {}
         self.could_unroll = False  # Whether Plan.unrolls would change anything.
         self.could_pin = False  # The same for Plan.pins_conditions.
+        self.could_assume = False  # And for Plan.assumes_lengths.
         self.plain_trips = 0  # How many have met nothing traced.
         self.copies = 1  # Of the code in hand, by the loops around it that are unrolled.
         self.shown: set[int] = set()  # The placeholders for traced values that were printed.

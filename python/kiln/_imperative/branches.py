@@ -67,6 +67,10 @@ def truth(value: Any) -> Any:
         item = item.reshape(())[()]
     if (constant := item.value.constant) is not None:
         return bool(constant)
+    if item.known is None and item.value.is_size and trace.can_assume:
+        if trace.attempt.plan.assumes_lengths:
+            return not trace.is_one(item == 0)
+        trace.attempt.could_assume = True
     return trace.wrap(trace.call("asarray", item, bool).value.weakened())
 
 

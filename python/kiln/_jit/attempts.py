@@ -108,6 +108,8 @@ class Attempts:
             plan.pins_conditions = True
         elif attempt.could_unroll and not plan.unrolls:
             plan.unrolls, plan.traced_arrays = True, set()
+        elif attempt.could_assume and not plan.assumes_lengths:
+            plan.assumes_lengths = True
         else:
             return False
         return True

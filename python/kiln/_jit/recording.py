@@ -135,6 +135,7 @@ def _input(trace: Trace, leaf: Leaf, rows: int | str | None) -> Any:
     if leaf.kind in NUMBERS or leaf.kind is np.generic:
         return trace.wrap(value)
     array = trace.allocate(value)
+    trace.arguments.append(array)
     array.storage.allocation.kind = leaf.kind
     array.storage.allocation.is_dense = leaf.is_dense
     array.storage.allocation.is_list = leaf.is_list

@@ -107,6 +107,7 @@ class Trace:
         self.surroundings = surroundings or Surroundings()
         self.bound: list[tuple[Any, Value]] = []  # What feeds each input after the arguments.
         self.outside: dict[int, Any] = {}  # The traced array for a State or kiln.Array, by id.
+        self.arguments: list[Any] = []  # The traced arrays that the function was given.
         self.read_at_once: list[Any] = []  # The kiln.Arrays whose elements Python has seen.
         self.callbacks: list[Callable[..., Any]] = []
         self.assumed: list[bool] = []  # For each length from data that was asked about: is it 1?
@@ -299,9 +300,13 @@ class Trace:
         elements: np.ndarray = array._to_numpy()
         return elements
 
+    @property
+    def can_assume(self) -> bool:
+        return not (self.has_dims or self.constants.embeds or len(self.memory.regions) > 1)
+
     def is_one(self, size: Any) -> bool:
         """Whether a length that depends on data is 1. A call that proves this wrong is retried."""
-        if self.has_dims or self.constants.embeds or len(self.memory.regions) > 1:
+        if not self.can_assume:
             self.needs_numbers = True
             raise TracingError(refusals.SQUEEZE)
         number = len(self.verdicts)

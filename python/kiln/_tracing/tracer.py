@@ -309,6 +309,15 @@ class ArrayTracer(Tracer, Writing):
     def __class__(self) -> type:
         return ArrayTracer if _foreign.is_asked_by_sparse() else self._held.allocation.kind
 
+    def _reshape_in_place(self, shape: Any) -> None:
+        trace, reshaped = current(), self.reshape(shape)
+        is_lent = any(self is x for x in (*trace.arguments, *trace.outside.values()))
+        if is_lent or len(trace.memory.regions) > 1 or reshaped.storage.parent is not self._held:
+            raise refusals.unsupported("this assignment to a shape: write x = x.reshape(...)")
+        self._held = reshaped.storage
+
+    shape = Tracer.shape.setter(_reshape_in_place)  # type: ignore[attr-defined]
+
     def copy(self, order: str = "C") -> Any:
         return current().allocate(current().lower(self), is_dense=order == "C")
 
