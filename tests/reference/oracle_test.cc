@@ -74,8 +74,9 @@ TEST(RandomGraphs, HaveEveryOpAndMostlyNarrowRanges) {
       ++outputs;
     }
     for (const Tensor& output : results) {
-      const auto is_narrow = [](const Number& number) {
-        return number.is_exact() || number.high - number.low < 1e-3 * (1 + std::abs(number.value));
+      const double width = is_half(output.dtype) ? 3e-2 : 1e-3;  // A half has two or three digits.
+      const auto is_narrow = [&](const Number& number) {
+        return number.is_exact() || number.high - number.low < width * (1 + std::abs(number.value));
       };
       if (output.size() == 0) continue;
       ++outputs;

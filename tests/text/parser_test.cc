@@ -84,7 +84,7 @@ TEST(Parser, NamesEachKindOfFault) {
       {"y: f64[n] = x + 1\nreturn y", "2:4", "the value is f32[n, 3]"},
       {"y: bool[1] = constant('\\x02')\nreturn y", "2:14", "a string"},
       {"y: i64[] = measure(s, sets=n)\nreturn y", "2:28", "a new name"},
-      {"y: f16[n] = x\nreturn y", "2:4", "unknown dtype"},
+      {"y: f128[n] = x\nreturn y", "2:4", "unknown dtype"},
       {"y: f32[m, 3] = x\nreturn y", "2:8", "no input has a dim"},
       {"y: f32[n] = reduce(x, axes=[1])\nreturn y", "2:13", "op="},
       {"y: f32[n, 3] @gpu = exp(x)\nreturn y", "2:15", "gpu"},

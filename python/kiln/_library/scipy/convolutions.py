@@ -92,7 +92,7 @@ def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
     if method == "fft" and is_inexact(dtype):  # A direct sum of integers is exact.
         return _fftconvolve(x.astype(dtype), taps.astype(dtype), mode).astype(dtype)
     if x.ndim == 1 and (mode != "same" or x.size >= taps.size):
-        return np.convolve(x, taps, mode)
+        return call("convolve", x, taps, mode)
     return _slid(padded, np.flip(taps))
 
 
