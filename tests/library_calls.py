@@ -326,6 +326,12 @@ def _eig(result, args, settings):
     return result[0], _with_signs_fixed(result[1].astype(result[0].dtype))
 
 
+def _schur(result, args, settings):
+    """The order of the eigenvalues, and the phases, depend on rounding."""
+    t, z = result
+    return z @ t @ z.mT.conj(), z @ z.mT.conj(), np.tril(t, -1 if t.dtype.kind == "c" else -2)
+
+
 def _svd(result, args, settings):
     if not isinstance(result, tuple):
         return result
@@ -366,6 +372,7 @@ CANONICAL = {
     "eigh": _eigh,
     "eig": _eig,
     "roots": _roots,
+    "schur": _schur,
     "svd": _svd,
     "argsort": _argsort,
     "cho_factor": lambda result, args, _: (

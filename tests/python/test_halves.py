@@ -38,7 +38,11 @@ def test_every_value_widens_and_every_tie_rounds_to_even(every_device, dtype):
 
 def test_each_operation_rounds_as_numpys_does(device, dtype):
     def formula(x, y):
-        return np.where(x > y, (x * y + x) / y, np.sqrt(abs(x)) - 0.1), np.sort(x), x[::-1].max()
+        return (
+            np.where(x > y, (x * y + x) / y, np.sqrt(abs(x)) - dtype(0.1)),
+            np.sort(x),
+            x[::-1].max(),
+        )
 
     x, y = normal(dtype, 500), normal(dtype, 500, seed=1)
     for actual, expected in zip(kiln.jit(formula, device=device)(x, y), formula(x, y), strict=True):
@@ -76,7 +80,7 @@ def test_a_gradient_has_the_dtype_of_its_argument(device, dtype):
     exact = x.astype(float).T @ np.cosh(x.astype(float) @ w.astype(float)) ** -2
     assert (own.dtype, master.dtype) == (dtype, np.float32)
     np.testing.assert_allclose(
-        [own.astype(float), master], [exact] * 2, 0, 4 * float(np.finfo(dtype).eps)
+        [own.astype(float), master], [exact] * 2, 0, 4 * float(ml_dtypes.finfo(dtype).eps)
     )
 
 

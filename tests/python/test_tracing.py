@@ -123,7 +123,7 @@ def generated(x):
         (lambda x: next(generated(x)), "generator.*kiln.cond"),
         (lambda x: ["a", "b"][x.argmax()], "make that an array"),
         (lambda x: list(range(x.argmax())), "a `for` statement"),
-        (lambda x: np.fft.fft(x), "numpy.fft.fft.*kiln.callback"),
+        (lambda x: np.min_scalar_type(x), "numpy.min_scalar_type.*kiln.callback"),
         (lambda x: np.array2string(x), "array2string"),
         (lambda x: scipy.special.airy(x), "airy.*kiln.callback"),
         (lambda x: np.sort(x, order="a"), "numpy.sort with order="),

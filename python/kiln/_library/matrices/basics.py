@@ -19,6 +19,8 @@ from kiln._tracing.trace import call, current
 
 # From this many multiplications in one factorisation, a library beats the loops of a graph.
 _LEAST_FOR_LIBRARY = {"cpu": 9**3, "cuda": 33**3, "opencl": 65**3}
+# A library takes matrices in turn, while the loops of a graph on a GPU run them side by side.
+_MANY_MATRICES, _LARGEST_SIDE_BY_SIDE = 16, 128
 
 
 def as_matrices(a: Any, square: bool = False) -> Any:
@@ -97,7 +99,11 @@ def suits_library(a: Any) -> bool:
     if is_measured(a.shape[-2]):
         return False
     short, long = sorted(map(operator.index, a.shape[-2:]))
-    return short * short * long >= _LEAST_FOR_LIBRARY[current().device.partition(":")[0]]
+    backend = current().device.partition(":")[0]
+    is_batch = any(is_traced(count) or count >= _MANY_MATRICES for count in a.shape[:-2])
+    if backend != "cpu" and is_batch and short <= _LARGEST_SIDE_BY_SIDE:
+        return False
+    return short * short * long >= _LEAST_FOR_LIBRARY[backend]
 
 
 def factorize(a: Any, method: str, is_full: bool = False) -> Any:

@@ -33,7 +33,7 @@ from kiln._library.matrices.basics import (
 )
 from kiln._library.matrices.qr import complement_slope
 from kiln._tracing import control
-from kiln._tracing.trace import call
+from kiln._tracing.trace import call, current
 
 # From so many rows for each column, and so many in all, products are faster than reflections.
 _TALL, _LEAST_TALL_ROWS = 4, 256
@@ -66,13 +66,20 @@ def _eigenvector_slopes(primals: Any, tangents: Any) -> Any:
     return v, v @ (_inverse_gaps(_eigenvalues(*primals)) * (adjoint(v) @ tangents[0] @ v))
 
 
+def _orthonormal(vectors: Any) -> Any:
+    """For columns that nearly are. Those in the null space of a matrix can lose digits of it."""
+    factor = call("cholesky", adjoint(vectors) @ vectors)
+    return adjoint(solve_triangular(factor, adjoint(vectors), lower=True))
+
+
 def eigh(a: Any) -> tuple[Any, Any]:
     """Of matrices that are Hermitian."""
     size = operator.index(a.shape[-1])
     if size == 0:
         return zeros(a.shape[:-1], a.real.dtype), a
     if suits_library(a):
-        found = factorize(a, "eigh")
+        values, vectors = factorize(a, "eigh")
+        found = values, _orthonormal(vectors) if current().device.startswith("cuda") else vectors
     else:
         found = over_rows(jacobi.eigh_of_one, a.ndim - 2, constant(a))
     found = constant(found)
@@ -168,8 +175,12 @@ def _svd_of_tall(a: Any) -> Any:
         u, values, v = _plain_svd((first @ second).T, columns)
         return basis.T @ solve_triangular(second.T, u, lower=False), values * scale, v
 
+    def by_reflections() -> Any:
+        u, values, v = _plain_svd(a, columns)
+        return _orthonormal(u), values, v
+
     is_near = np.linalg.norm(gram - eye(columns)) < 0.25
-    return control.cond(is_near, (by_products, lambda: _plain_svd(a, columns)), ())
+    return control.cond(is_near, (by_products, by_reflections), ())
 
 
 def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
