@@ -197,6 +197,7 @@ def test_roots():
         kiln.jit(np.roots)(np.array([0.0, 1, 2]))
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 def test_arrays_that_shrink_in_a_loop_until_they_are_empty(like_numpy):
     def escapes(c):
         c, counts, places = c + 0, np.zeros(c.size, int, like=c), np.arange(c.size)

@@ -16,7 +16,6 @@ from kiln._tracing.ufuncs import builder_parameters, deliver, row_major
 
 Function = Callable[..., Any]
 
-_SAME_AS = {"around": "round"}
 # Parameters that cannot change the values, and values of others that ask for nothing.
 _IGNORED = {"subok", "optimize", "like", "device", "lwork", "driver", "check_finite", "workers"}
 _IGNORED |= {f"overwrite_{name}" for name in ("a", "ab", "b", "data", "input", "x")}
@@ -28,7 +27,7 @@ _ROW_MAJOR = {"outer", "repeat"}
 
 
 def _builder_name(function: Function) -> str | None:
-    name = _SAME_AS.get(function.__name__, function.__name__)
+    name = function.__name__
     if function.__module__ == "numpy.linalg":
         return name if name == "matmul" else None
     return name if function.__module__ == "numpy" and name in builder_parameters() else None

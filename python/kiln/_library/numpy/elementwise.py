@@ -23,6 +23,15 @@ def _clip(a: Any, a_min: Any = ..., a_max: Any = ..., *, min: Any = None, max: A
 
 
 @laid_out
+def _round(a: Any, decimals: Any = 0) -> Any:
+    result = call("round", a, decimals)
+    return as_array(result, np.float16) if as_array(a).dtype == bool else result
+
+
+laid_out.add(around=_round)
+
+
+@laid_out
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = current().array(a), current().array(b) * 1.0
     close = (np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
