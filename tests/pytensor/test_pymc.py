@@ -50,14 +50,21 @@ def assert_is_posterior(draws):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.large) for n in MODELS]
 )
-def test_density_agrees_with_the_python_mode(name):
+def test_density_agrees_with_the_python_mode(name, device="cpu"):
     model = MODELS[name]()
     point = point_of(model)
     found, expected = (
         compile_density(model, point, mode)(flattened(point))
-        for mode in (kiln.pytensor.mode("cpu", strict=True), "FAST_COMPILE")
+        for mode in (kiln.pytensor.mode(device, strict=True), "FAST_COMPILE")
     )
     assert disagreement(found, expected) < 1e-8
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", MODELS)
+def test_density_agrees_on_a_gpu(name, device):
+    test_density_agrees_with_the_python_mode(name, device)
 
 
 class AllRewrites(kiln.pytensor.linker.KilnLinker):

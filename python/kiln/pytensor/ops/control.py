@@ -116,10 +116,11 @@ def _blockwise(b: Builder, node: Node, *terms: Term) -> Term:
         spread = b.call("broadcast_to", x, (*shape, *x.shape[rank:]))
         return b.call("reshape", spread, (product(b, shape), *x.shape[rank:]))
 
-    def body(carry: Any, rows: Any) -> Any:
+    def of_one(rows: Any) -> Any:
         row_of = dict(zip(varying, rows, strict=True))
         operands = [row_of.get(i, block) for i, block in enumerate(blocks)]
-        return (), tuple(map(b.value, b.apply(core, operands)))
+        return [*map(b.value, b.apply(core, operands))]
 
-    _, results = b.call("scan", body, (), tuple(as_rows(b.value(terms[i])) for i in varying))
+    arguments = [as_rows(b.value(terms[i])) for i in varying]
+    results = b.graph.vmap(of_one, arguments, [0] * len(varying), lambda _: 0)
     return tuple(b.call("reshape", result, (*shape, *result.shape[1:])) for result in results)
