@@ -386,9 +386,10 @@ def test_an_unknown_op_runs_itself(inside):
         pytensor.function([x], result + 1, STRICT)
 
 
-def test_complex_numbers_fall_back():
+def test_a_real_function_of_complex_numbers_falls_back():
     with pytest.warns(FallbackWarning, match="complex"):
-        assert pytensor.function([x], abs(x * 3 + 4j) + 1, "KILN")([1.0]) == 6
+        found = pytensor.function([x], pt.gamma(x + 4j) + 1, "KILN")([1.0])
+    assert found == pytest.approx(special.gamma(1 + 4j) + 1)
 
 
 def test_draws_are_those_of_the_python_mode():

@@ -14,7 +14,7 @@ from pytensor.conditional.op import ifelse
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.checkpoints import scan_checkpoints
 from pytensor.scan.utils import until
-from pytensor.tensor import extra_ops, linalg
+from pytensor.tensor import extra_ops, fft, fourier, linalg
 from pytensor.tensor.linalg.solvers.tridiagonal import LUFactorTridiagonal, SolveLUFactorTridiagonal
 from scipy.interpolate import InterpolatedUnivariateSpline
 
@@ -38,6 +38,9 @@ ARGUMENTS = {
     "a": root[0],
     "p": root[0] @ root[0].T + np.eye(4),
     "pp": root @ root.mT + np.eye(4),
+    "z": rng.normal(size=5) + 1j * rng.normal(size=5),
+    "c": root[0] + 1j * root[1],
+    "h": rng.normal(size=5).astype("float16"),
     "empty": np.zeros((0, 5)),
     "k": np.int64(3),
     "i": np.array([3, 0, -1, 3, 1]),
@@ -327,6 +330,30 @@ CASES = {
     ),
     "sparse_in_a_scan": lambda v: with_gradient(
         scan(lambda h: pt.tanh(sparse.dot(SPARSE, h)), None, [v], n_steps=3), v
+    ),
+    "complex": lambda z, v, c: [
+        *each("abs real imag conj angle exp sqrt sum prod cumsum isnan", z),
+        pt.switch(v > 0, z * v + 2j, z**2) / np.array([1j, 2, 3, 4, 5]),
+        pt.complex(v, 2 * v),
+        c @ z[:4],
+    ],
+    "complex_solves": lambda c, m: [
+        *(linalg.cholesky(c @ c.conj().T, lower=lower) for lower in (True, False)),
+        *(
+            linalg.solve(c + len(kind), m, assume_a=kind)
+            for kind in ("sym", "hermitian", "tridiagonal")
+        ),
+        linalg.solve(c @ c.conj().T, m, assume_a="pos"),
+        linalg.cho_solve((linalg.cholesky(c @ c.conj().T, lower=False), False), m),
+        linalg.solve_sylvester(c, c.T, c),
+    ],
+    "halves": lambda h, f: [h * 2, h + f, f.astype("float16"), h.max()],
+    "eig_and_schur": lambda a, c: [*linalg.eig(a), *linalg.schur(a), *linalg.schur(c, "complex")],
+    "fourier": lambda t, m: (
+        with_gradient([fft.rfft(t[..., :4]), fft.irfft(t[..., :2])], t) + [fourier.fft(m, 6, 0)]
+    ),
+    "convolution_2d": lambda m, t: with_gradient(
+        [pt.signal.convolve2d(t, m[:2, :3], mode) for mode in ("full", "valid")], t, m
     ),
     "hessian": lambda v: pytensor.gradient.hessian(pt.logsumexp(v**2), v),
 }

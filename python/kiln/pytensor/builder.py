@@ -26,7 +26,7 @@ type Size = Any  # An int, or an integer scalar Value.
 type Node = Any
 type Variable = Any
 
-DTYPES = frozenset(dtype_names) - {"float16", "bfloat16", "complex64", "complex128"}
+DTYPES = frozenset(dtype_names)
 # Known arrays of up to this many elements are computed here, and may be specialised on.
 SMALL = 64
 KEY = "uint64"  # What stands for a generator inside a loop.
@@ -90,6 +90,14 @@ def is_array(variable: Variable) -> bool:
     return is_held and variable.type.dtype in DTYPES
 
 
+def is_whole(variable: Variable) -> bool:
+    return np.dtype(variable.type.dtype).kind in "biu"
+
+
+def is_complex(*variables: Variable) -> bool:
+    return any(v.type.dtype.startswith("complex") for v in variables)
+
+
 def is_generator(variable: Variable) -> bool:
     return isinstance(variable.type, RandomType)
 
@@ -139,7 +147,9 @@ def as_declared(variable: Variable, array: Any) -> Any:
 def _without_repeats(array: Any) -> Any:
     """The least part of an array that broadcasts to it."""
     for axis in range(array.ndim):
-        bits = np.moveaxis(array, axis, 0).view(f"u{array.itemsize}")
+        bits = np.moveaxis(array, axis, 0).view(
+            "V16" if array.itemsize == 16 else f"u{array.itemsize}"
+        )
         if len(bits) > 1 and np.array_equal(bits[0], bits[-1]) and (bits == bits[0]).all():
             array = np.take(array, [0], axis)
     return array

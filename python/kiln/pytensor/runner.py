@@ -17,7 +17,15 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape, Shape_i
 
 from kiln import _native
-from kiln.pytensor.builder import SMALL, Node, Variable, is_array, is_generator, untranslatable
+from kiln.pytensor.builder import (
+    SMALL,
+    Node,
+    Variable,
+    is_array,
+    is_generator,
+    is_whole,
+    untranslatable,
+)
 from kiln.pytensor.failures import name_culprit
 from kiln.pytensor.foreign import Callbacks, Outdated, Performed, Values, fetch, on_host
 from kiln.pytensor.module import Declined, Module, Operand, Stuck
@@ -200,7 +208,7 @@ class Segment:
             integers = {
                 v
                 for v in needed.intersection(self.inputs) - self.pinned
-                if v.type.dtype[0] != "f" and v.type.ndim == rank and np.size(values[v]) <= SMALL
+                if is_whole(v) and v.type.ndim == rank and np.size(values[v]) <= SMALL
             }
             if integers:
                 return [Segment(self.nodes, self.outputs, self.settings, self.pinned | integers)]
@@ -253,9 +261,7 @@ def _shape_arithmetic(nodes: Iterable[Node]) -> frozenset[Variable]:
         if is_derived or isinstance(node.op, Shape | Shape_i):
             small = (v for v in node.outputs if is_array(v) and v.type.ndim <= 1)
             found.update(
-                v
-                for v in small
-                if v.type.dtype[0] != "f" and None not in getattr(v.type, "shape", ())
+                v for v in small if is_whole(v) and None not in getattr(v.type, "shape", ())
             )
     return frozenset(found)
 

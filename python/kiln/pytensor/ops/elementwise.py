@@ -14,7 +14,17 @@ from kiln._library.common import as_array
 from kiln._library.loops import for_each_element, repeat_while
 from kiln._native import Value
 from kiln._tracing.trace import current
-from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, never, rule_of, translates
+from kiln.pytensor.builder import (
+    RULES,
+    Builder,
+    Node,
+    Rule,
+    Term,
+    is_complex,
+    never,
+    rule_of,
+    translates,
+)
 from kiln.pytensor.guest import traced
 
 # Kiln's name for each op that works in the dtype of its result.
@@ -46,6 +56,9 @@ _SIZE_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "floor_divide":
 
 
 def _in_result_dtype(b: Builder, node: Node, *terms: Term) -> list[Any]:
+    """But a function such as `abs`, which makes reals of complex numbers, takes those as they are."""
+    if is_complex(*node.inputs[-len(terms) :]) and not is_complex(node.outputs[0]):
+        return [*map(b.value, terms)]
     return [b.value(term, node.outputs[0].type.dtype) for term in terms]
 
 
@@ -92,14 +105,24 @@ def broadcast(b: Builder, *terms: Term) -> tuple[Any, ...]:
     return tuple(b.call("broadcast_arrays", *map(b.value, terms)))
 
 
-@translates(basic.Cast, basic.Identity, basic.Real, basic.Conj)
+@translates(basic.Cast, basic.Identity)
 def _identity(b: Builder, node: Node, x: Term) -> Term:
     return x
 
 
-@translates(basic.Imag)
-def _imaginary_part(b: Builder, node: Node, x: Term) -> Term:
-    return b.call("zeros_like", b.value(x))
+def _part_rule(name: str) -> Rule:
+    return Rule(lambda b, node, x: b.call(name, b.value(x)))
+
+
+RULES.update({op: _part_rule(op.__name__.lower()) for op in (basic.Real, basic.Imag, basic.Conj)})
+if hasattr(basic, "Angle"):  # Up to PyTensor 3.3.
+    RULES[basic.Angle] = _part_rule("angle")
+
+
+@translates(basic.Complex)
+def _complex(b: Builder, node: Node, *parts: Term) -> Term:
+    dtype = np.finfo(node.outputs[0].type.dtype).dtype
+    return b.call("complex", *(b.value(part, dtype) for part in parts))
 
 
 @translates(basic.Second)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.tensor.linalg import products
-from pytensor.tensor.linalg.decomposition.eigen import Eigh, Eigvalsh
+from pytensor.tensor.linalg.decomposition.eigen import Eig, Eigh, Eigvalsh
 from pytensor.tensor.linalg.decomposition.lu import LU, LUFactor, PivotToPermutations
 from pytensor.tensor.linalg.decomposition.qr import QR
 from pytensor.tensor.linalg.decomposition.schur import Schur
@@ -18,7 +18,7 @@ from pytensor.tensor.linalg.solvers.tridiagonal import LUFactorTridiagonal, Solv
 from kiln._library.common import where
 from kiln._library.matrices import elimination, qr, sylvester, tridiagonal
 from kiln._library.table import row_named
-from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, translates
+from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, is_whole, translates
 from kiln.pytensor.guest import traced
 
 
@@ -27,10 +27,8 @@ def _rule(function: Any, options: str = "", batched: bool = True, **traits: Any)
 
     def translate(b: Builder, node: Node, *terms: Term) -> Term:
         keywords = {name: getattr(node.op, name) for name in options.split()}
-        dtypes = [
-            v.type.dtype for v in (*node.inputs, node.outputs[0]) if "int" not in v.type.dtype
-        ]
-        dtype = np.result_type(np.float32, *dtypes)
+        dtypes = [v.type.dtype for v in node.inputs if not is_whole(v)]
+        dtype = np.result_type(np.float32, np.zeros((), node.outputs[0].type.dtype).real, *dtypes)
         return traced(b, function, *terms, dtype=dtype, **keywords)
 
     return Rule(translate, batched=batched, **traits)
@@ -61,6 +59,7 @@ def _qr(a: Any, mode: str, pivoting: bool) -> Any:
 
 RULES.update(
     {
+        Eig: _rule("scipy.linalg.eig"),
         Eigh: _rule("scipy.linalg.eigh", "lower", batched=False),
         Eigvalsh: _rule(_eigenvalues, "lower", batched=False),
         SVD: _rule("numpy.linalg.svd", "full_matrices compute_uv"),

@@ -14,11 +14,11 @@ from pytensor.tensor.linalg.solvers.psd import CholeskySolve
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.linalg.summary import Det, SLogDet
 from pytensor.tensor.math import Dot
-from pytensor.tensor.signal.conv import Convolve1d
 
 from kiln._library.common import where
 from kiln._library.loops import over_rows
 from kiln._library.matrices import tridiagonal
+from kiln._library.matrices.basics import hermitian, symmetric
 from kiln.pytensor.builder import Builder, Node, Term, translates
 from kiln.pytensor.guest import traced
 
@@ -30,8 +30,8 @@ def _operands(b: Builder, node: Node, *terms: Term) -> list[Any]:
     return [b.value(term, node.outputs[-1].type.dtype) for term in terms]
 
 
-def _flipped(b: Builder, matrix: Any) -> Any:
-    return b.call("matrix_transpose", matrix)
+def _adjoint(b: Builder, matrix: Any) -> Any:
+    return b.call("conj", b.call("matrix_transpose", matrix))
 
 
 @translates(Dot, Dot22, batched=True)
@@ -57,11 +57,6 @@ def _gemm(b: Builder, node: Node, z: Term, alpha: Term, x: Term, y: Term, beta: 
     return b.operator("+", kept, _scaled_dot(b, node, x, y, alpha))
 
 
-@translates(Convolve1d)
-def _convolve(b: Builder, node: Node, x: Term, y: Term, is_full: Term) -> Term:
-    return b.call("convolve", *_operands(b, node, x, y), "full" if b.number(is_full) else "valid")
-
-
 @translates(BlockDiagonal)
 def _block_diagonal(b: Builder, node: Node, *terms: Term) -> Term:
     blocks = _operands(b, node, *terms)
@@ -75,12 +70,12 @@ def _cholesky(b: Builder, node: Node, a: Term) -> Term:
     [a] = _operands(b, node, a)
     if node.op.lower:
         return b.call("cholesky", a)
-    return _flipped(b, b.call("cholesky", _flipped(b, a)))
+    return _adjoint(b, b.call("cholesky", _adjoint(b, a)))
 
 
 def _solve_factored(b: Builder, lower: Any, columns: Any) -> Any:
     half = b.call("solve_triangular", lower, columns, lower=True)
-    return b.call("solve_triangular", _flipped(b, lower), half, lower=False)
+    return b.call("solve_triangular", _adjoint(b, lower), half, lower=False)
 
 
 def _solve_bands(a: Any, columns: Any, width: int) -> Any:
@@ -105,14 +100,13 @@ def _solve_columns(b: Builder, op: Any, a: Any, columns: Any) -> Any:
             "solve_triangular", a, columns, lower=op.lower, unit_diagonal=op.unit_diagonal
         )
     if isinstance(op, CholeskySolve):
-        return _solve_factored(b, a if op.lower else _flipped(b, a), columns)
+        return _solve_factored(b, a if op.lower else _adjoint(b, a), columns)
     if op.assume_a in _BANDS:
         return traced(b, _solve_bands, a, columns, width=_BANDS[op.assume_a])
+    if op.assume_a == "pos":
+        return _solve_factored(b, b.call("cholesky", a if op.lower else _adjoint(b, a)), columns)
     if op.assume_a in _SYMMETRIC:
-        a = a if op.lower else _flipped(b, a)
-        if op.assume_a == "pos":
-            return _solve_factored(b, b.call("cholesky", a), columns)
-        a = b.operator("+", b.call("tril", a), _flipped(b, b.call("tril", a, -1)))
+        a = traced(b, symmetric if op.assume_a == "sym" else hermitian, a, lower=op.lower)
     return b.call("solve", a, columns)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.scalar.math as special
 
 from kiln._library.common import as_array, check, where
-from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, translates
+from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, is_complex, translates
 from kiln.pytensor.guest import traced
 
 _FUNCTIONS = (
@@ -18,6 +18,8 @@ _FUNCTIONS = (
 
 def _rule(name: str) -> Rule:
     def translate(b: Builder, node: Node, *terms: Term) -> Term:
+        if is_complex(*node.inputs):
+            raise NotImplementedError(f"{name} of complex numbers")
         return traced(b, f"scipy.special.{name}", *terms, dtype="float64")
 
     return Rule(translate, declines=always)
