@@ -75,6 +75,12 @@ def inner_graph(x, y):
     return OpFromGraph([first, second], [first * second, pt.exp(first)], inline=False)(x, y)
 
 
+def schur_invariants(c):
+    """The phases of the vectors differ between builds of LAPACK."""
+    form, vectors = linalg.schur(c, "complex")
+    return [abs(form), vectors @ form @ vectors.conj().T]
+
+
 def two_taps(s):
     return {"initial": pt.stack([s, 2 * s, 3 * s]), "taps": [-3, -1]}
 
@@ -348,7 +354,7 @@ CASES = {
         linalg.solve_sylvester(c, c.T, c),
     ],
     "halves": lambda h, f: [h * 2, h + f, f.astype("float16"), h.max()],
-    "eig_and_schur": lambda a, c: [*linalg.eig(a), *linalg.schur(a), *linalg.schur(c, "complex")],
+    "eig_and_schur": lambda a, c: [*linalg.eig(a), *linalg.schur(a), *schur_invariants(c)],
     "fourier": lambda t, m: (
         with_gradient([fft.rfft(t[..., :4]), fft.irfft(t[..., :2])], t) + [fourier.fft(m, 6, 0)]
     ),

@@ -56,7 +56,7 @@ _SIZE_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "floor_divide":
 
 
 def _in_result_dtype(b: Builder, node: Node, *terms: Term) -> list[Any]:
-    """But a function such as `abs`, which makes reals of complex numbers, takes those as they are."""
+    """But `abs`, which makes reals of complex numbers, takes those as they are."""
     if is_complex(*node.inputs[-len(terms) :]) and not is_complex(node.outputs[0]):
         return [*map(b.value, terms)]
     return [b.value(term, node.outputs[0].type.dtype) for term in terms]
