@@ -234,6 +234,7 @@ CASES = {
     "blockwise": lambda t, v: pt.vectorize(
         lambda x, y: scan(lambda a, b: a + b * y[0], [x], [y[1]]), "(n),(n)->(n)"
     )(t, v),
+    "batched_svd_gradient": lambda t: with_gradient(linalg.svd(t, False)[0] ** 2, t),
     "inner_graph": lambda v, w: with_gradient(inner_graph(v, w), v, w),
     "branches": lambda v, s: with_gradient(
         [ifelse(s > 0, pt.exp(v), v * s), ifelse(s > 1, v, pt.cos(v))], v, s

@@ -88,29 +88,32 @@ def _core_inner(op: Any) -> Any:
     return () if rule is None else rule.inner(op.core_op)
 
 
+def _only_block(b: Builder, term: Term, rank: int) -> Term:
+    """The block that all rows share, or None. If it is known it stays so, and can be a size."""
+    first, is_single = (0,) * rank, b.shape(term)[:rank] == (1,) * rank
+    if not is_known(term):
+        return b.index(term, *first) if is_single else None
+    is_whole = term.dtype.kind in "biu" and term.size > 0
+    return term[*first, ...] if is_single or is_whole and (term == term[first]).all() else None
+
+
 @translates(
     Blockwise, accepts=lambda op: rule_of(op.core_op) is not None, inner=_core_inner, folds=never
 )
 def _blockwise(b: Builder, node: Node, *terms: Term) -> Term:
     core, rank = _core_node(node), node.op.batch_ndim(node)
     terms = tuple(b.aligned(node, terms, rank))
-    batches = [b.shape(term)[:rank] for term in terms]
     rule = rule_of(core.op)
     if rule is not None and rule.batched:
         return rule.translate(b, core, *terms)
 
-    # One block for all stays outside the loop, and stays known if it is.
-    blocks: list[Term] = []
-    for term, batch in zip(terms, batches, strict=True):
-        first = (0,) * rank
-        if batch != (1,) * rank:
-            blocks.append(None)
-        else:
-            blocks.append(term[*first, ...] if is_known(term) else b.index(term, *first))
+    blocks = [_only_block(b, term, rank) for term in terms]
     varying = [i for i, block in enumerate(blocks) if block is None]
+    batches = [b.call("zeros", b.shape(term)[:rank]) for term in terms]
+    shape = b.call("broadcast_arrays", *batches)[0].shape
     if not varying:
-        return tuple(b.index(result, *[None] * rank, ...) for result in b.apply(core, blocks))
-    shape = b.call("broadcast_arrays", *(b.call("zeros", batch) for batch in batches))[0].shape
+        results = map(b.value, b.apply(core, blocks))
+        return tuple(b.call("broadcast_to", x, (*shape, *x.shape)) for x in results)
 
     def as_rows(x: Any) -> Any:
         spread = b.call("broadcast_to", x, (*shape, *x.shape[rank:]))
