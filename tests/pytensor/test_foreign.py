@@ -136,6 +136,28 @@ def test_values_that_a_rule_refuses_are_left_to_pytensor():
         strict([-2.0])
 
 
+@pytest.mark.skipif(not hasattr(pt.linalg, "sqrtm"), reason="needs PyTensor 3.4")
+def test_a_batch_that_a_rule_refuses_is_left_to_pytensor():
+    stack = pt.tensor3()
+    roots = pytensor.function([stack], pt.linalg.sqrtm(stack), "KILN")
+    with pytest.warns(FallbackWarning, match="sqrtm needs"):
+        found = roots([np.diag([4.0, 9.0]), np.diag([1.0, 0.0])])
+    np.testing.assert_allclose(found, [np.diag([2, 3]), np.diag([1, 0])])
+
+
+def test_a_sparse_design_is_data_to_the_sampler():
+    design = scipy.sparse.csr_matrix(np.eye(2).repeat(50, 0))
+    with pm.Model():
+        mean = pytensor.sparse.dot(pytensor.shared(design), pm.Flat("effects", shape=2))
+        pm.Normal("y", mean, 1, observed=design @ [1.0, -2.0])
+        trace = kiln.pytensor.sample(
+            200, tune=200, chains=1, random_seed=1, quiet=True, strict=True
+        )
+    np.testing.assert_allclose(
+        trace.posterior["effects"].mean(("chain", "draw")), [1, -2], atol=0.05
+    )
+
+
 @pytest.mark.parametrize("format", ["csr", "csc"])
 def test_products_with_sparse_arguments(format):
     a, b = pytensor.sparse.matrix(format), pytensor.sparse.csr_matrix()
@@ -143,6 +165,8 @@ def test_products_with_sparse_arguments(format):
     structured = pytensor.sparse.structured_dot(a, dense)
     outputs = [dot(a, x), dot(dense.T, a.T), dot(a, b), pytensor.sparse.true_dot(a, b)]
     outputs += [pytensor.sparse.true_dot(a, dense), *pt.grad((structured**2).sum(), [a, dense])]
+    outputs += [a.sum(), a.sum(0), a.sum(1), a.toarray(), a * pt.outer(x[:4], x), a * x]
+    outputs += [dot(pytensor.sparse.row_scale(a, x[:4]), x), pytensor.sparse.col_scale(a, x), a]
     ours, theirs = (
         pytensor.function([a, b, x, dense], outputs, m) for m in (STRICT, "FAST_COMPILE")
     )

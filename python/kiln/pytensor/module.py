@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 
 from kiln import _native, asarray
 from kiln.pytensor.builder import Builder, Node, Term, Variable, as_declared, is_known, rule_of
@@ -177,6 +179,10 @@ class Module:
             nodes = self.builder.origins[int(origin[1])]
             rule = rule_of(nodes[-1].op)
             if rule and rule.declines(nodes[-1].op) and text not in self.builder.errors:
-                return Declined(nodes[-1], text.partition(":")[0])
+                # What lies inside one of these is made for one element or block, not for arrays.
+                whole = next(
+                    (n for n in nodes if isinstance(n.op, Elemwise | Blockwise)), nodes[-1]
+                )
+                return Declined(whole, text.partition(":")[0])
             name_culprit(translated, nodes)
         return translated

@@ -112,8 +112,8 @@ def _blockwise(b: Builder, node: Node, *terms: Term) -> Term:
     batches = [b.call("zeros", b.shape(term)[:rank]) for term in terms]
     shape = b.call("broadcast_arrays", *batches)[0].shape
     if not varying:
-        results = map(b.value, b.apply(core, blocks))
-        return tuple(b.call("broadcast_to", x, (*shape, *x.shape)) for x in results)
+        shared = map(b.value, b.apply(core, blocks))
+        return tuple(b.call("broadcast_to", x, (*shape, *x.shape)) for x in shared)
 
     def as_rows(x: Any) -> Any:
         spread = b.call("broadcast_to", x, (*shape, *x.shape[rank:]))

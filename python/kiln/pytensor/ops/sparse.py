@@ -10,9 +10,11 @@ import numpy as np
 import pytensor.tensor as pt
 import scipy.sparse
 from pytensor.compile import optdb
+from pytensor.compile.ops import DeepCopyOp
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace, dfs_rewriter, node_rewriter
+from pytensor.raise_op import CheckAndRaise
 from pytensor.sparse import basic, math
 from pytensor.sparse.type import SparseTensorType
 from pytensor.tensor.shape import Shape, Shape_i
@@ -23,6 +25,13 @@ from kiln.pytensor.builder import Builder, Node, Term, Variable, is_known, trans
 from kiln.pytensor.guest import traced
 
 _TRANSPOSED = {"csr": "csc", "csc": "csr"}
+# The products that keep a matrix's pattern, and the axes along which their dense factor runs.
+_FACTORS = {
+    math.MultiplySparseDense: (0, 1),
+    math.MultiplySparseDenseVector: (1,),
+    basic.RowScaleCSC: (0,),
+    basic.ColScaleCSC: (1,),
+}
 
 
 class Unpack(Op):
@@ -44,7 +53,9 @@ class Unpack(Op):
 
 def only_repacks(node: Node) -> bool:
     """Whether a node that runs in Python does no arithmetic, and so is no fallback."""
-    return isinstance(node.op, Unpack | basic.CSM | basic.CSMProperties | basic.Transpose)
+    if isinstance(node.op, DeepCopyOp):
+        return _is_sparse(node.inputs[0])
+    return isinstance(node.op, Unpack | basic.CSM | basic.Transpose)
 
 
 class _Parts(NamedTuple):
@@ -58,12 +69,29 @@ class _Parts(NamedTuple):
     def transposed(self) -> "_Parts":
         return self._replace(format=_TRANSPOSED[self.format], rows=self.columns, columns=self.rows)
 
-    def packed(self) -> Variable:
-        return basic.CSM(self.format)(*self[1:4], pt.stack(self[4:]).astype("int32"))
+    def places(self) -> tuple[Variable, Variable]:
+        """The row and the column of each element."""
+        counted = pt.arange(self.indices.shape[0])
+        major = pt.searchsorted(self.pointers, counted, side="right") - 1
+        return (major, self.indices) if self.format == "csr" else (self.indices, major)
+
+    def packed(self, kind: Any) -> Variable:
+        """Of that type, whose lengths CSM could not tell."""
+        node = basic.CSM(self.format).make_node(*self[1:4], pt.stack(self[4:]).astype("int32"))
+        return Apply(node.op, node.inputs, [kind()]).outputs[0]
 
 
 def _is_sparse(variable: Variable) -> bool:
     return isinstance(variable.type, SparseTensorType)
+
+
+def _factors(x: _Parts, dense: Variable, axes: tuple[int, ...]) -> Variable:
+    """What multiplies each element. Unless it is a scalar, `dense` runs along those axes."""
+    if dense.type.ndim == 0:
+        return dense
+    fits = (pt.eq(dense.shape[i], x[4:][axis]) for i, axis in enumerate(axes))
+    dense = CheckAndRaise(ValueError, "Shape mismatch on axis of a sparse matrix")(dense, *fits)
+    return dense[tuple(x.places()[axis] for axis in axes)]
 
 
 def _parts(x: Variable) -> _Parts:
@@ -76,11 +104,12 @@ def _parts(x: Variable) -> _Parts:
         return _Parts(op.format, *inputs[:3], *(inputs[3][i].astype("int64") for i in range(2)))
     if isinstance(op, basic.Transpose):
         return _parts(inputs[0]).transposed()
-    is_scaled = isinstance(op, math.MultiplySparseDense) and inputs[1].type.ndim == 0
-    if is_scaled or isinstance(op, basic.Cast):
+    if isinstance(op, basic.Cast) or type(op) in _FACTORS:
         parts = _parts(inputs[0])
         data = parts.data.astype(x.type.dtype)
-        return parts._replace(data=(data * inputs[1]).astype(x.type.dtype) if is_scaled else data)
+        if type(op) in _FACTORS:
+            data = (data * _factors(parts, inputs[1], _FACTORS[type(op)])).astype(x.type.dtype)
+        return parts._replace(data=data)
     *arrays, frame = Unpack()(x)
     return _Parts(x.type.format, *arrays, *(Shape_i(i)(frame) for i in range(2)))
 
@@ -197,16 +226,20 @@ def _sparse_product(x: _Parts, y: _Parts, format: str, dtype: str) -> _Parts:
 
 
 def _dense(x: _Parts) -> Variable:
-    owners = pt.repeat(pt.arange(x.pointers.shape[0] - 1), pt.diff(x.pointers))
-    places = (owners, x.indices) if x.format == "csr" else (x.indices, owners)
-    return pt.zeros((x.rows, x.columns), x.data.dtype)[places].inc(x.data)
+    return pt.zeros((x.rows, x.columns), x.data.dtype)[x.places()].inc(x.data)
+
+
+def _sum(x: _Parts, axis: int | None, dtype: str) -> Variable:
+    if axis is None:
+        return x.data.sum().astype(dtype)
+    return pt.zeros((x[4:][1 - axis],), dtype)[x.places()[1 - axis]].inc(x.data)
 
 
 def _product(x: Variable, y: Variable, result: Any) -> Variable | None:
     if _is_sparse(x) and _is_sparse(y):
         format = getattr(result, "format", "csr")
         product = _sparse_product(_parts(x), _parts(y), format, result.dtype)
-        return product.packed() if isinstance(result, SparseTensorType) else _dense(product)
+        return product.packed(result) if isinstance(result, SparseTensorType) else _dense(product)
     if _is_sparse(x):
         dense = _times(_parts(x), y, result.dtype)
     else:
@@ -217,12 +250,30 @@ def _product(x: Variable, y: Variable, result: Any) -> Variable | None:
     owners, indices = pt.nonzero(major)
     pointers = pt.concatenate([[0], pt.cumsum(pt.neq(major, 0).sum(1))])
     positions = (v.astype("int32") for v in (indices, pointers))
-    return _Parts(result.format, major[owners, indices], *positions, *dense.shape).packed()
+    return _Parts(result.format, major[owners, indices], *positions, *dense.shape).packed(result)
+
+
+_PRODUCTS = [
+    math.Dot,
+    math.StructuredDot,
+    math.TrueDot,
+    math.SpSum,
+    basic.DenseFromSparse,
+    *_FACTORS,
+]
 
 
 def _take_apart_products(fgraph: Any, node: Node) -> Any:
     [old] = node.outputs
-    new = _product(node.inputs[0], node.inputs[1], old.type)
+    x, *others = node.inputs
+    if type(node.op) in _FACTORS:
+        new = _parts(old).packed(old.type)
+    elif isinstance(node.op, math.SpSum):
+        new = _sum(_parts(x), node.op.axis, old.type.dtype)
+    elif isinstance(node.op, basic.DenseFromSparse):
+        new = _dense(_parts(x))
+    else:
+        new = _product(x, others[0], old.type)
     return [copy_stack_trace(old, new if _is_sparse(old) else old.type.filter_variable(new))]
 
 
@@ -243,7 +294,7 @@ def _take_apart_properties(fgraph: Any, node: Node) -> Any:
 optdb.register(
     "kiln_take_apart_sparse",
     dfs_rewriter(
-        node_rewriter([math.Dot, math.StructuredDot, math.TrueDot])(_take_apart_products),
+        node_rewriter(_PRODUCTS)(_take_apart_products),
         node_rewriter([Shape, Shape_i, basic.CSMProperties])(_take_apart_properties),
     ),
     "kiln",
