@@ -59,9 +59,11 @@ Values continued_fraction(const Term& term, const Value& parameter, const Value&
     }
     const Value scale = 1 / now[Bottom];
     const Value growth = with_slope ? now[Bottom + kSlope] * scale : Value();
-    for (size_t i = OldTop; i < now.size(); ++i) {
-      now[i] = i < Count ? now[i] * scale : now[i] * scale - growth * now[i - kSlope];
-    }
+    // The result itself is rounded only once. What lies behind it can take a reciprocal.
+    now[Top] = now[Top] / now[Bottom];
+    now[Bottom] = one;
+    for (const int old : {OldTop, OldBottom}) now[old] = now[old] * scale;
+    for (size_t i = Count; i < now.size(); ++i) now[i] = now[i] * scale - growth * now[i - kSlope];
     Value moved = fabs(now[Top] - before[Top]) > kTolerance * fabs(now[Top]);
     if (with_slope) {
       const Value change = fabs(now[Top + kSlope] - before[Top + kSlope]);
