@@ -45,7 +45,6 @@ struct Nvrtc {
   KILN_IMPORT(nvrtcGetErrorString);
   KILN_IMPORT(nvrtcCreateProgram);
   KILN_IMPORT(nvrtcDestroyProgram);
-  KILN_IMPORT(nvrtcSetFlowCallback);
   KILN_IMPORT(nvrtcCompileProgram);
   KILN_IMPORT(nvrtcGetNumSupportedArchs);
   KILN_IMPORT(nvrtcGetSupportedArchs);
@@ -75,17 +74,6 @@ std::vector<int> supported_architectures() {
   return numbers;
 }
 
-// NVRTC asks from threads of its own, so it is given this thread's cancellation.
-void obey_cancellation(nvrtcProgram program) {
-  const Cancellation* cancellation = current_cancellation();
-  if (cancellation == nullptr) return;
-  const auto is_cancelled = [](void* payload, void*) -> int {
-    return static_cast<const Cancellation*>(payload)->is_cancelled() ? 1 : 0;
-  };
-  check(
-      nvrtc().nvrtcSetFlowCallback(program, is_cancelled, const_cast<Cancellation*>(cancellation)));
-}
-
 }  // namespace
 
 std::string compile_with_nvrtc(const format::Unit& unit) {
@@ -108,7 +96,8 @@ std::string compile_with_nvrtc(const format::Unit& unit) {
   const std::vector<const char*> options = {target.c_str(),     "--no-cache", "--fmad=false",
                                             "--std=c++20",      "--minimal",  "-w",
                                             "--split-compile=4"};
-  obey_cancellation(program);
+  // It runs to its end. With --split-compile, NVRTC 13.0 frees memory twice if a flow callback
+  // stops it.
   const nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   check_cancellation();
