@@ -3,8 +3,8 @@
 python gpt2.py [DEVICE] [MODEL] [TEXT]
 
 MODEL is a name on Hugging Face such as distilbert/distilgpt2, or a folder that holds that model's
-files; those need `pip install huggingface_hub safetensors tokenizers`. With none, the network is
-small and its weights are random.
+files; those need `pip install huggingface_hub safetensors "tokenizers>=1"`. With none, the
+network is small and its weights are random.
 """
 
 import json
@@ -31,7 +31,7 @@ def load(model: str) -> tuple[Weights, int, Any]:
     stored = load_file(file("model.safetensors"))
     weights = {name.removeprefix("transformer."): x for name, x in stored.items() if x.ndim < 3}
     heads = json.loads(file("config.json").read_text())["n_head"]
-    return weights, heads, Tokenizer.from_file(str(file("tokenizer.json")))
+    return weights, heads, Tokenizer.from_file(str(file("tokenizer.json"))).compile()
 
 
 def random_weights(random: np.random.Generator, layers: int, width: int, words: int) -> Weights:

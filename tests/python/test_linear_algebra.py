@@ -30,6 +30,7 @@ def assert_small(error, scale, a):
 
 
 def assert_orthonormal(q, a):
+    q = q.astype(np.longdouble)  # Or the rounding of these sums would be most of the error.
     assert_small(q.mT @ q - np.eye(q.shape[-1]), 1, a)
 
 

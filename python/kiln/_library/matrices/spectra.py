@@ -175,12 +175,8 @@ def _svd_of_tall(a: Any) -> Any:
         u, values, v = _plain_svd((first @ second).T, columns)
         return basis.T @ solve_triangular(second.T, u, lower=False), values * scale, v
 
-    def by_reflections() -> Any:
-        u, values, v = _plain_svd(a, columns)
-        return _orthonormal(u), values, v
-
     is_near = np.linalg.norm(gram - eye(columns)) < 0.25
-    return control.cond(is_near, (by_products, by_reflections), ())
+    return control.cond(is_near, (by_products, lambda: _plain_svd(a, columns)), ())
 
 
 def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
