@@ -31,14 +31,20 @@ constexpr DType least_common(DType left, DType right) {
   return least;
 }
 
-// Every op that is built promotes, so the answers are worked out at compile time.
-constexpr auto kPromotions = [] {
-  std::array<std::array<DType, kDTypes.size()>, kDTypes.size()> table{};
-  for (size_t i = 0; i < kDTypes.size(); ++i) {
-    for (size_t j = 0; j < kDTypes.size(); ++j) table[i][j] = least_common(kDTypes[i], kDTypes[j]);
-  }
-  return table;
+// Every op that is built promotes, so the answers are worked out at compile time: a row at a time,
+// since Clang limits the steps of one constant.
+using Row = std::array<DType, kDTypes.size()>;
+
+template <size_t kLeft>
+constexpr Row kRow = [] {
+  Row row{};
+  for (size_t i = 0; i < row.size(); ++i) row[i] = least_common(kDTypes[kLeft], kDTypes[i]);
+  return row;
 }();
+
+constexpr auto kPromotions = []<size_t... kLefts>(std::index_sequence<kLefts...>) {
+  return std::array{kRow<kLefts>...};
+}(std::make_index_sequence<kDTypes.size()>());
 
 }  // namespace
 

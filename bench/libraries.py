@@ -124,8 +124,12 @@ def _jax_layers() -> dict[str, Any]:
     def attention(*qkv: Any) -> Any:
         return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in qkv)).swapaxes(1, 2)
 
+    def sparse(matrix: Any) -> Any:
+        """Behind a barrier, or XLA spends minutes on folding its constants."""
+        return jax.lax.optimization_barrier(BCSR.from_scipy_sparse(matrix))
+
     layers = {"conv": conv, "max_pool": max_pool, "attention": attention, "batch_norm": _batch_norm}
-    return layers | {"sparse": BCSR.from_scipy_sparse}
+    return layers | {"sparse": sparse}
 
 
 def prepare_jax(work: Workload, device: str) -> Prepared:

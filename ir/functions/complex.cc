@@ -144,7 +144,7 @@ Complex arctanh_of(const Complex& z) {
                             0.25 * log1p(4 * x / (square(1 - x) + y * y)));
   const Value far = where(isinf(length), 0, 0.25 * x / length / length);
   return {copysign(where(x == 0, 0, where(is_far, far, plain)), z.re),
-          where(is_far & (y == y), copysign(pi / 2, y),
+          where(isinf(y) | (is_far & ~isnan(x) & ~isnan(y)), copysign(pi / 2, y),
                 0.5 * arctan2(2 * y, (1 - x) * (1 + x) - y * y))};
 }
 

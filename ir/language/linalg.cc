@@ -49,7 +49,7 @@ Value solve_complex(const Value& a, const Value& b, Solver solver) {
 Value complex_pivots(const Value& a) {
   const Value columns = a.graph().arange(a.size(-1)), rows = expand_dims(columns, 1);
   const auto eliminate = [&](const Values& now, const Values& step) -> Scanned {
-    const Value j = step[0], own = expand_dims(j, 0);
+    const Value &j = step[0], own = expand_dims(j, 0);
     const Value best = argmax(where(rows < j, -1, abs(now[0][{ellipsis, own}])), -2, true);
     const Value m =
         take_along_axis(now[0], where(rows == j, best, where(rows == best, j, rows)), -2);

@@ -270,3 +270,19 @@ def test_random_indexing(runner, seed):
             *(f"{x}.at[{index}].{how}({x}_new)" for how in ("set", "add")),
         ]
     expect_numpy(runner, expressions, inputs)
+
+
+def test_complex_and_half_files(runner):
+    """Each goes in and comes out as a .npy file, in which bfloat16 is two raw bytes."""
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    z, h = np.array([1 + 2j, -3j], np.complex64), np.array([1.5, -2], np.float16)
+    graph = """graph g(z: c64[n], h: f16[n], b: bf16[n]) {
+      w = c128(z) * 2j + conj(z).imag
+      y, c, s = h * h, b + 1, fft.fft(z)
+      return w, y, c, s
+    }"""
+    found = runner.run(graph, {"z": z, "h": h, "b": h.astype(bfloat16)})
+    np.testing.assert_array_equal(found["w"], z.astype(complex) * 2j - z.imag, strict=True)
+    np.testing.assert_array_equal(found["y"], h * h, strict=True)
+    np.testing.assert_array_equal(found["c"].view(bfloat16).astype(float), [2.5, -1])
+    np.testing.assert_array_equal(found["s"], np.fft.fft(z), strict=True)

@@ -50,7 +50,7 @@ def test_functions_on_both_sides_of_their_cuts_and_at_the_ends_of_the_range(devi
 
 
 def test_infinities_and_nan_are_those_of_c(device):
-    z = grid([0.0, 0.5, 2, np.inf, np.nan], complex)
+    z = grid([0.0, 0.5, 2, 1e300, np.inf, np.nan], complex)
     names = [*ELEMENTARY, "abs"]
     for name, actual in zip(names, of_each(names, z, device), strict=True):
         with np.errstate(all="ignore"):
