@@ -85,7 +85,7 @@ Complex log1p_of(const Complex& z) {
 
 Complex sqrt_of(const Complex& z) {
   const auto& [x, y] = z;
-  const Value is_large = reach(z) > 1, grow = number_like(x, 0x1p30);
+  const Value is_large = fmax(fabs(x), fabs(y)) > 1, grow = number_like(x, 0x1p30);
   const Value before = where(is_large, 0.25, grow * grow), after = where(is_large, 2, 1 / grow);
   const Value big = after * sqrt(0.5 * (fabs(x * before) + hypot(x * before, y * before)));
   const Value small = where(big == 0, 0, fabs(y) / (2 * big));
@@ -110,7 +110,7 @@ Complex cosh_of(const Complex& z) { return hyperbolic_of(z, cosh(z.re), sinh(z.r
 Complex tanh_of(const Complex& z) {
   const auto& [x, y] = z;
   const Value t = tan(y), slope = 1 + t * t, s = sinh(x), divisor = 1 + slope * s * s;
-  const Value is_far = fabs(x) > by_precision(x.dtype(), 11, 22);
+  const Value is_far = (fabs(x) > by_precision(x.dtype(), 11, 22)) & (isinf(x) | isfinite(y));
   const Value tail = where(isinf(x) & ~isfinite(y), 0, 4 * (t / slope) * exp(-2 * fabs(x)));
   return {where(x == 0, x, where(is_far, copysign(1, x), slope * sqrt(1 + s * s) * s / divisor)),
           where(y == 0, y, where(is_far, tail, t / divisor))};

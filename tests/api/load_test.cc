@@ -182,7 +182,9 @@ TEST_P(FromC, FailuresAreStatuses) {
   expect(good, KILN_INDEX_ERROR, "index 7");
   expect({good.data, good.device, 1, good.dtype, &size, &stride}, KILN_VALUE_ERROR,
          "inputs[0]: a tensor must be dense");
-  expect({good.data, good.device, 1, {kDLFloat, 16, 1}, &size}, KILN_TYPE_ERROR, "16 bits");
+  expect({good.data, good.device, 1, {kDLFloat, 128, 1}, &size}, KILN_TYPE_ERROR, "128 bits");
+  expect({good.data, good.device, 1, {kDLBfloat, 16, 1}, &size}, KILN_TYPE_ERROR, "is bf16");
+  expect({good.data, good.device, 1, {kDLComplex, 64, 1}, &size}, KILN_TYPE_ERROR, "is c64");
   expect({good.data, {kDLMetal, 0}, 1, good.dtype, &size}, KILN_DEVICE_ERROR, "no device");
   expect({good.data, good.device, 1, good.dtype, nullptr}, KILN_VALUE_ERROR, "no shape");
   expect({nullptr, good.device, 1, good.dtype, &size}, KILN_VALUE_ERROR, "null address");

@@ -274,6 +274,8 @@ def test_random_indexing(runner, seed):
 
 def test_complex_and_half_files(runner):
     """Each goes in and comes out as a .npy file, in which bfloat16 is two raw bytes."""
+    if runner.device == "reference":
+        pytest.skip("the interpreter's inputs and outputs are real")
     bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     z, h = np.array([1 + 2j, -3j], np.complex64), np.array([1.5, -2], np.float16)
     graph = """graph g(z: c64[n], h: f16[n], b: bf16[n]) {

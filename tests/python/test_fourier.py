@@ -111,3 +111,9 @@ def test_welch(device):
         )
 
     check(spectra, normal(2, 600), device=device, ulps=64)
+
+
+@pytest.mark.parametrize("taps", [5, 43, 301])
+def test_numpys_convolution_of_each_length_is_exact(device, taps):
+    x, v = normal(403).round(), normal(taps, seed=1).round()
+    check(lambda x, v: [np.convolve(x, v, mode) for mode in MODES], x, v, device=device, ulps=0)

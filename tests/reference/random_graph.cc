@@ -377,7 +377,8 @@ class Generator {
     axes.resize(dice_.between(1, x.rank()));
     Shape lengths;
     for (const int axis : axes) {
-      const bool is_kept = fresh_.value_of(x.shape()[axis]).value_or(0) < 40 && dice_.percent(70);
+      const int64_t own = fresh_.value_of(x.shape()[axis]).value_or(0);
+      const bool is_kept = own > 0 && own < 40 && dice_.percent(70);
       lengths.push_back(is_kept ? x.shape()[axis] : dice_.pick({1, 2, 6, 9, 16, 17, 30}));
     }
     if (dice_.percent(30)) return {fft::irfftn(complex_like(x), lengths, axes)};
@@ -393,7 +394,7 @@ class Generator {
     Shape image = {dice_.between(1, 2), groups * channels}, filters = {groups * channels, channels};
     nn::Window window = {{}, {}, {}, groups};
     for (int i = dice_.pick({1, 2, 2, 3}); i > 0; --i) {
-      image.push_back(dice_.percent(25) ? fresh_.extent() : dice_.between(3, 6));
+      image.push_back(dice_.percent(10) ? fresh_.extent() : dice_.between(5, 7));
       filters.emplace_back(dice_.between(1, 3));
       window.stride.push_back(dice_.pick({1, 1, 2, 3}));
       window.padding.push_back(dice_.below(3));
