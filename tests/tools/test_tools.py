@@ -136,7 +136,7 @@ def test_wrong_and_damaged_npy_files(tmp_path):
     good = (tmp_path / "x.npy").read_bytes()
     np.savez("archive.npz", x=np.zeros(3))
     saved = {}
-    for dtype in ["f2", "c8", "O", "U3", "f4,f4"]:
+    for dtype in ["f16", "c32", "O", "U3", "f4,f4"]:
         np.save("other.npy", np.zeros(3, dtype))
         saved[(tmp_path / "other.npy").read_bytes()] = "convert the array"
     for contents, cause in {
