@@ -90,7 +90,7 @@ Value conv(const Value& x, const Value& weight, const Window& window) {
     const Extent room = symbols.add(lengths[i], -layer.span(weight, i));
     checked =
         check(checked, x.graph().size(room) >= 0, "the filter is larger than the padded input");
-    lengths[i] = symbols.add(symbols.divide(room, layer.stride[i]), 1);
+    lengths[i] = symbols.maximum(symbols.add(symbols.divide(room, layer.stride[i]), 1), 0);
   }
   return layer.run(Routine::Convolution, checked, weight, lengths);
 }
@@ -101,13 +101,16 @@ Value conv_transpose(const Value& x, const Value& weight, const Window& window,
   const Shape extra = for_each_dimension(output_padding, layer.dimensions, "output_padding", 0);
   Symbols& symbols = ir::symbols_of(x);
   Shape lengths = layer.lengths_of(x);
+  Value checked = x;
   for (int i = 0; i < kDimensions; ++i) {
     if (extra[i].factor >= std::max(layer.stride[i].factor, layer.dilation[i].factor))
       fail(ErrorKind::Value, "the output_padding must be less than the stride or the dilation");
     lengths[i] = symbols.add(symbols.multiply(symbols.add(lengths[i], -1), layer.stride[i]),
                              layer.span(weight, i) + extra[i].factor);
+    checked = check(checked, x.graph().size(lengths[i]) > 0, "the padding leaves no output");
+    lengths[i] = symbols.maximum(lengths[i], 0);
   }
-  return layer.run(Routine::ConvolutionInput, x, weight, lengths);
+  return layer.run(Routine::ConvolutionInput, checked, weight, lengths);
 }
 
 }  // namespace kiln::nn

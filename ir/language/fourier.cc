@@ -61,7 +61,8 @@ class Request {
     for (size_t i = 0; i < axes_.size(); ++i)
       lengths_.push_back(lengths && (*lengths)[i] != -1 ? (*lengths)[i] : x.shape()[axes_[i]]);
     if (routine == Routine::InverseRealFourier && !lengths)
-      lengths_.back() = ir::symbols_of(x).multiply(ir::symbols_of(x).add(lengths_.back(), -1), 2);
+      lengths_.back() = ir::symbols_of(x).maximum(
+          ir::symbols_of(x).multiply(ir::symbols_of(x).add(lengths_.back(), -1), 2), 0);
   }
 
   Value run(const Value& x, bool is_inverse, std::string_view norm) const {

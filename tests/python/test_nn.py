@@ -147,3 +147,12 @@ def test_pools(device, pool, ceil_mode):
 def test_bad_settings(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.ones((1, 3, 5)))
+
+
+def test_a_length_that_varies_may_be_too_short():
+    def total(x):
+        return kiln.nn.conv(x[x > 0][None, None], np.ones((1, 1, 4)), stride=2)
+
+    assert kiln.jit(total)(np.ones(6)).tolist() == [[[4, 4]]]
+    with pytest.raises(ValueError, match="larger than"):
+        kiln.jit(total)(np.eye(6)[0])
