@@ -8,6 +8,7 @@ from pathlib import Path
 
 from everyday import EVERYDAY
 from further_loops import FURTHER_LOOPS
+from further_programs import FURTHER_PROGRAMS
 from libraries import LIBRARIES
 from loops import LOOPS
 from measure import copy_bandwidth, disagreement, measure
@@ -27,6 +28,7 @@ SETS = {
     "calls": SINGLE_CALLS,
     "loops": LOOPS,
     "further-loops": FURTHER_LOOPS,
+    "further-programs": FURTHER_PROGRAMS,
 }
 WORKLOADS = {name: make for makers in SETS.values() for name, make in makers.items()}
 
