@@ -65,10 +65,10 @@ void check_architectures(const std::set<Device>& devices, const Request& request
 // Naming each field makes a new one a compile error here, so none can be left out of the key.
 std::string describe(const Target& target) {
   const auto& [device, architecture, fma, vector_bytes, vector_math, multiprocessors, block, shared,
-               parameters, f64, atomics64, barriers] = target;
-  return fmt::format("{}, {} ({:d} {} {:d} {} {} {} {} {:d} {:d} {:d})", device.name(),
+               parameters, f64, atomics64, barriers, tensor_cores, vector_atomics] = target;
+  return fmt::format("{}, {} ({:d} {} {:d} {} {} {} {} {:d} {:d} {:d} {:d} {:d})", device.name(),
                      architecture, fma, vector_bytes, vector_math, multiprocessors, block, shared,
-                     parameters, f64, atomics64, barriers);
+                     parameters, f64, atomics64, barriers, tensor_cores, vector_atomics);
 }
 
 // Only a convolution on CUDA makes Kiln look for the library.
@@ -192,7 +192,8 @@ ir::Program to_program(const ir::Graph& graph, const Request& request,
   std::vector<Target> targets;
   for (const Device device : devices_of(placed)) targets.push_back(target_of(device, request));
   return passes::to_kernels(placed, targets, request.optimize,
-                            static_cast<passes::Nesting>(request.overrides.nesting));
+                            static_cast<passes::Nesting>(request.overrides.nesting),
+                            static_cast<passes::Tiling>(request.overrides.tiling));
 }
 
 format::Module to_source(const ir::Graph& graph, const Request& request) {

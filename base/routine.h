@@ -20,6 +20,7 @@ enum class Routine : uint8_t {
   TriangularSolve,  // A zero on the diagonal gives infinities or NaN.
   Lu,               // L and U packed, and `rows`, with a[rows] = L @ U.
   ArgSort,          // Stable and ascending, with NaN last.
+  Sort,             // The elements in that order.
 
   // Over three axes, and not scaled. A complex number is a pair on the last axis.
   Fourier,
@@ -114,6 +115,9 @@ constexpr RoutineInfo info(Routine routine) {
     case Routine::ArgSort:
       // A GPU sorts by generated kernels.
       return {.name = "argsort", .operands = {"n"}, .results = {{{"n", DType::I64}}}, .sizes = "n",
+              .takes_any_dtype = true, .on_cpu = Names()};
+    case Routine::Sort:
+      return {.name = "sorted", .operands = {"n"}, .results = {{{"n"}}}, .sizes = "n",
               .takes_any_dtype = true, .on_cpu = Names()};
     case Routine::Fourier:
       return {.name = "fourier", .operands = {"abn2"}, .results = {{{"abn2"}}}, .sizes = "abn",

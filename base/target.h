@@ -29,6 +29,9 @@ struct Target {
   // its own to loops, and can then lose stores. Only the compiler asks, so a module does not store
   // this.
   bool has_conditional_barriers = true;
+  // These are not stored either.
+  bool has_tensor_cores = false;    // For doubles and both halves.
+  bool has_vector_atomics = false;  // That add four floats.
 
   bool operator==(const Target&) const = default;
 };

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from workload import Made, Size, program
+from workload import Made, Size, f32, program
 
 
 @program
@@ -14,6 +14,40 @@ def short_convolution(size: Size, rng: np.random.Generator) -> Made:
 @program
 def long_convolution(size: Size, rng: np.random.Generator) -> Made:
     return lambda xp, x, taps: xp.convolve(x, taps), [rng.normal(size=n) for n in (10**5, 4001)]
+
+
+@program
+def one_sort(size: Size, rng: np.random.Generator) -> Made:
+    return lambda xp, x: xp.sort(x), [f32(rng, size(2_000_000, 1_000_000))]
+
+
+@program
+def sorted_rows(size: Size, rng: np.random.Generator) -> Made:
+    return lambda xp, x: xp.sort(x), [rng.normal(size=(10_000, 100))]
+
+
+@program
+def median_filter(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, image: Any) -> Any:
+        n = len(image) - 2
+        windows = [image[i : i + n, j : j + n] for i in range(3) for j in range(3)]
+        return xp.sort(xp.stack(windows, -1))[..., 4]
+
+    return run, [rng.random((1024, 1024))]
+
+
+@program
+def whole_argmax(size: Size, rng: np.random.Generator) -> Made:
+    return lambda xp, x: xp.argmax(x), [f32(rng, size(8192, 1024), 8192)]
+
+
+@program
+def narrow_covariance(size: Size, rng: np.random.Generator) -> Made:
+    def run(xp: Any, x: Any) -> Any:
+        centred = x - x.mean(0)
+        return centred.T @ centred / (len(x) - 1)
+
+    return run, [f32(rng, size(2_000_000, 100_000), 32)]
 
 
 @program
@@ -108,6 +142,11 @@ def sparse_conjugate_gradients(size: Size, rng: np.random.Generator) -> Made:
 SINGLE_CALLS = {
     "short_convolution": short_convolution,
     "long_convolution": long_convolution,
+    "one_sort": one_sort,
+    "sorted_rows": sorted_rows,
+    "median_filter": median_filter,
+    "whole_argmax": whole_argmax,
+    "narrow_covariance": narrow_covariance,
     "blur_and_edges": blur_and_edges,
     "heat_steps": heat_steps,
     "gray_scott": gray_scott,

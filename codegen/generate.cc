@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/fail.h"
+#include "codegen/gpu/sorts/sorts.h"
 #include "codegen/plan/custom_call.h"
 #include "codegen/plan/size_checks.h"
 #include "codegen/print/launch_printer.h"
@@ -17,8 +18,9 @@ using ir::Op;
 
 class Generator {
  public:
-  Generator(ir::Program& program, std::span<const Schedule> schedules, const MemoryPlan& memory)
-      : program_(program), schedules_(schedules), memory_(memory) {
+  Generator(ir::Program& program, std::span<const Schedule> schedules, const MemoryPlan& memory,
+            const ScheduleOverrides& overrides)
+      : program_(program), schedules_(schedules), memory_(memory), overrides_(overrides) {
     for (const Target& target : program.targets) units.emplace_back(target);
   }
 
@@ -36,12 +38,8 @@ class Generator {
         } else {
           steps.emplace_back(format::Branch{condition, std::move(first), generate(step.bodies[1])});
         }
-      } else if (const auto& own = std::get<ir::Call>(step.step->action);
-                 own.is(Routine::ArgSort) && !program_.targets[own.device_index].device.is_host()) {
-        std::ranges::move(print_gpu_sort(own, context(own.device_index)),
-                          std::back_inserter(steps));
       } else {
-        steps.push_back(call(own));
+        steps.push_back(call(*step.step));
       }
     }
     return steps;
@@ -51,7 +49,8 @@ class Generator {
 
  private:
   LaunchContext context(int device_index) {
-    return {program_, schedules_, memory_, units[device_index], text("launch{}", launches_++)};
+    return {program_,  schedules_, memory_, units[device_index], text("launch{}", launches_++),
+            overrides_};
   }
 
   // Every call evaluates every symbol, so this makes few: it adds up the sizes that share a symbol,
@@ -98,7 +97,8 @@ class Generator {
     return launch;
   }
 
-  format::Step call(const ir::Call& call) {
+  format::Step call(const ir::Step& step) {
+    const auto& call = std::get<ir::Call>(step.action);
     std::vector<int> buffers;
     for (const auto* list : {&call.reads, &call.writes}) {
       for (const ir::BufferId buffer : *list) buffers.push_back(memory_.slots[buffer]);
@@ -116,27 +116,39 @@ class Generator {
         return {format::Commit()};
       case ir::Call::Kind::Custom:
         return {custom_call(call, buffers, program_.targets[call.device_index].device)};
+      case ir::Call::Kind::Sweep:
+        return {sweep(step)};
     }
     internal_error("unknown call");
   }
 
   format::Step routine(const ir::Call& call, const std::vector<int>& buffers) {
+    if (call.sorts() && !program_.targets[call.device_index].device.is_host())
+      return print_gpu_sort(call, context(call.device_index));
     const DType dtype = program_.buffers[call.reads[0]].dtype;
     const RoutineInfo row = info(call.routine);
-    if (row.on(program_.targets[call.device_index].device.backend) && row.takes(dtype)) {
-      return {format::LibraryCall{call.routine, call.device_index, dtype, buffers, call.sizes,
-                                  call.flags}};
+    ensure(row.on(program_.targets[call.device_index].device.backend) && row.takes(dtype),
+           "a pass writes out the routines that a device lacks");
+    return {format::LibraryCall{call.routine, call.device_index, dtype, buffers, call.sizes,
+                                call.flags}};
+  }
+
+  format::Launch sweep(const ir::Step& step) {
+    const auto& call = std::get<ir::Call>(step.action);
+    const ir::Footprint footprint = ir::footprint_of(program_, step);
+    if (program_.targets[call.device_index].device.is_host()) {
+      return launch({.device_index = call.device_index,
+                     .sequences = {{.steps = {&step}, .footprint = footprint}}});
     }
-    ensure(call.is(Routine::Matmul), "a pass writes out the routines that a device lacks");
-    format::Launch launch = print_gpu_matmul(call, context(call.device_index));
-    launch.buffers = buffers;
-    launch.bytes_moved = bytes_moved({call.reads[0], call.reads[1], call.writes[0]});
-    return {std::move(launch)};
+    format::Launch launch = print_gpu_sweep(call, context(call.device_index));
+    launch.bytes_moved = bytes_moved(footprint.buffers());
+    return launch;
   }
 
   ir::Program& program_;
   std::span<const Schedule> schedules_;
   const MemoryPlan& memory_;
+  const ScheduleOverrides& overrides_;
   int launches_ = 0;
 };
 
@@ -181,7 +193,7 @@ format::Module generate(ir::Program program, const ScheduleOverrides& overrides,
   const std::vector<Schedule> schedules = schedule_program(program, overrides, tuning);
   const std::vector<PlannedStep> planned = plan_launches(program, schedules, overrides);
   MemoryPlan memory = plan_memory(program, planned);
-  Generator generator(program, schedules, memory);
+  Generator generator(program, schedules, memory, overrides);
 
   format::Module module{.name = program.name, .steps = generator.generate(planned)};
   for (const TranslationUnit& unit : generator.units) {

@@ -6,6 +6,7 @@
 #include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 #include "ir/scope.h"
+#include "passes/forms/forms.h"
 #include "passes/indexing.h"
 
 namespace kiln::passes {
@@ -13,171 +14,16 @@ namespace {
 
 using ir::Node;
 using ir::Op;
-using Matrix = std::vector<Values>;  // Of arrays with the batch's shape.
 
-Matrix elements_of(const Value& a) {
-  Matrix matrix(a.shape().back().factor);
-  for (size_t i = 0; i < matrix.size(); ++i) {
-    for (size_t j = 0; j < matrix.size(); ++j) matrix[i].push_back(a[{ellipsis, i, j}]);
-  }
-  return matrix;
-}
-
-Value from_elements(const Matrix& matrix, const Shape& shape) {
-  Values flat;
-  for (const Values& row : matrix) flat.insert(flat.end(), row.begin(), row.end());
-  return reshape(stack(flat, -1), shape);
-}
-
-Value unrolled_cholesky(const Value& a) {
-  Matrix m = elements_of(a);
-  Value is_definite = true;
-  for (size_t j = 0; j < m.size(); ++j) {
-    for (size_t i = j; i < m.size(); ++i) {
-      for (size_t k = 0; k < j; ++k) m[i][j] = m[i][j] - m[i][k] * m[j][k];
-      if (i == j) is_definite = is_definite & (m[j][j] > 0);
-      m[i][j] = i == j ? sqrt(m[j][j]) : m[i][j] / m[j][j];
-    }
-  }
-  for (size_t i = 0; i < m.size(); ++i) {
-    for (size_t j = 0; j < m.size(); ++j)
-      m[i][j] = where(is_definite, j > i ? zeros_like(m[i][j]) : m[i][j], ir::kNaN);
-  }
-  return from_elements(m, a.shape());
-}
-
-Value unrolled_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal) {
-  const Matrix m = elements_of(a);
-  const size_t n = m.size();
-  Values rows(n);
-  for (size_t step = 0; step < n; ++step) {
-    const size_t i = lower ? step : n - 1 - step;
-    rows[i] = b[{ellipsis, i, Slice{}}];
-    for (size_t j = lower ? 0 : i + 1; j < (lower ? i : n); ++j)
-      rows[i] = rows[i] - expand_dims(m[i][j], -1) * rows[j];
-    if (!unit_diagonal) rows[i] = rows[i] / expand_dims(m[i][i], -1);
-  }
-  return stack(rows, -2);
-}
-
-// As in LAPACK, a zero pivot leaves its column alone.
-Value multipliers(const Value& column, const Value& pivot) {
-  return column / where(pivot == 0, 1, pivot);
-}
-
-Values unrolled_lu(const Value& a) {
-  Matrix m = elements_of(a);
-  const size_t n = m.size();
-  for (size_t i = 0; i < n; ++i) m[i].push_back(a.graph().full(m[0][0].shape(), i));  // Its origin.
-  for (size_t j = 0; j < n; ++j) {
-    Value best = j, largest = fabs(m[j][j]);
-    for (size_t i = j + 1; i < n; ++i) {
-      const Value is_larger = fabs(m[i][j]) > largest;
-      best = where(is_larger, i, best);
-      largest = where(is_larger, fabs(m[i][j]), largest);
-    }
-    for (size_t i = j + 1; i < n; ++i) {
-      for (size_t k = 0; k <= n; ++k) {
-        const Value upper = m[j][k];
-        m[j][k] = where(best == i, m[i][k], upper);
-        m[i][k] = where(best == i, upper, m[i][k]);
-      }
-    }
-    for (size_t i = j + 1; i < n; ++i) {
-      m[i][j] = multipliers(m[i][j], m[j][j]);
-      for (size_t k = j + 1; k < n; ++k) m[i][k] = m[i][k] - m[i][j] * m[j][k];
-    }
-  }
-  Values origins;
-  for (Values& row : m) origins.push_back(row.back()), row.pop_back();
-  return {from_elements(m, a.shape()), stack(origins, -1)};
-}
-
-// The looped forms update whole matrices, in one step for each column j.
-struct Step {
-  Value row_of(const Value& matrix) const { return matrix[{ellipsis, expand_dims(j, 0), Slice{}}]; }
-  Value column_of(const Value& matrix) const { return matrix[{ellipsis, expand_dims(j, 0)}]; }
-  Value j, rows, columns;  // The last two are positions, shaped to broadcast against a matrix.
-};
-
-Values for_each_column(const Value& a, const Values& initial, bool reverse,
-                       const std::function<Values(const Step&, const Values&)>& update) {
-  const auto body = [&](const Values& carries, const Values& j) -> Scanned {
-    const Value positions = a.graph().arange(a.size(-1));
-    return {update({j[0], expand_dims(positions, 1), positions}, carries)};
-  };
-  return scan(body, initial, {a.graph().arange(a.size(-1))}, {}, reverse).carries;
-}
-
-Value looped_cholesky(const Value& a) {
-  const Value factor =
-      for_each_column(a, {a}, false, [](const Step& step, const Values& now) -> Values {
-        const Value pivot = sqrt(step.row_of(step.column_of(now[0])));
-        const Value column = where(step.rows == step.j, pivot, step.column_of(now[0]) / pivot);
-        const Value rest = now[0] - column * matrix_transpose(column);
-        return {where(step.columns < step.j, now[0], where(step.columns == step.j, column, rest))};
-      })[0];
-  return where(ir::as_matrices(all(diagonal(factor, 0, -2, -1) > 0, -1)), tril(factor), ir::kNaN);
-}
-
-Value looped_solve(const Value& a, const Value& b, bool lower, bool unit_diagonal) {
-  return for_each_column(a, {b}, !lower, [&](const Step& step, const Values& now) -> Values {
-    const Value column = step.column_of(a);
-    const Value solved =
-        unit_diagonal ? step.row_of(now[0]) : step.row_of(now[0]) / step.row_of(column);
-    const Value is_waiting = lower ? step.rows > step.j : step.rows < step.j;
-    return {
-        where(is_waiting, now[0] - column * solved, where(step.rows == step.j, solved, now[0]))};
-  })[0];
-}
-
-Values looped_lu(const Value& a) {
-  const Value origins =
-      ir::iota(a.graph(), ir::with_extent(a.shape(), a.rank() - 1, 1), a.rank() - 2);
-  const Values last =
-      for_each_column(a, {a, origins}, false, [](const Step& step, const Values& now) -> Values {
-        const Value best =
-            argmax(where(step.rows < step.j, -1, fabs(step.column_of(now[0]))), -2, true);
-        const Value swap =
-            where(step.rows == step.j, best, where(step.rows == best, step.j, step.rows));
-        const Value m = take_along_axis(now[0], swap, -2), row = step.row_of(m);
-        const Value column = multipliers(step.column_of(m), step.column_of(row));
-        return {where((step.rows <= step.j) | (step.columns < step.j), m,
-                      where(step.columns == step.j, column, m - column * row)),
-                take_along_axis(now[1], swap, -2)};
-      });
-  return {last[0], squeeze(last[1], -1)};
-}
-
-Value comes_first(const Value& key, const Value& position, const Value& other_key,
-                  const Value& other_position) {
-  return where(position < other_position, ~ir::sorts_before(other_key, key),
-               ir::sorts_before(key, other_key));
-}
-
-// Each element's place is the number that come before it.
-Value counting_sort(const Value& x) {
-  const int last = x.rank() - 1;
-  const Value positions = x.graph().arange(x.size(last));
-  const Value is_before =
-      comes_first(expand_dims(x, -2), positions, expand_dims(x, -1), expand_dims(positions, 1));
-  const Value places = ir::reduce(is_before.astype(DType::I32), ir::Reduction::Sum, {last + 1});
-  Values operands = broadcast_arrays(ir::indices_along(x, places, last));
-  operands.insert(operands.begin(),
-                  {x.graph().zeros(x.shape(), DType::I64), broadcast_to(positions, x.shape())});
-  return ir::emit(
-      x.graph(),
-      {.op = Op::Scatter, .attributes = ir::AxesAttributes{ir::normalize_axes({}, x.rank())}},
-      operands);
-}
-
-// One thread runs along each row, so a GPU needs many short rows: blocks, and then their totals.
+// Along any axis but the last, one thread runs along each row. So a GPU needs many short rows:
+// blocks, and then their totals.
 Values blocked_cumulative(const Node& node, const Value& x) {
   constexpr int64_t kBlock = cost::gpu::kScanBlock;
   Symbols& symbols = ir::symbols_of(x);
   const int axis = node.axis();
   const Extent n = x.shape()[axis], rows = symbols.product(ir::with_extent(x.shape(), axis, 1));
-  if (node.device.is_host() || symbols.estimate(n) < cost::gpu::kShortestBlockedScan ||
+  if (node.device.is_host() || symbols.product(std::span(x.shape()).subspan(axis + 1)) == 1 ||
+      symbols.estimate(n) < cost::gpu::kShortestBlockedScan ||
       symbols.estimate(rows) >= cost::gpu::kRowsToFillWithScans)
     return {};
   const auto identities = [&](Extent length) {
@@ -212,6 +58,11 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
   const auto is_at_most = [&](int64_t limit) { return n.is_static() && n.factor <= limit; };
   const bool stays_in_loop = is_in_loop && is_at_most(cost::kLargestFactoredInLoop.on(node.device));
   const bool has_library = info(node.routine()).on(node.device.backend) && !stays_in_loop;
+  Symbols& symbols = ir::symbols_of(a);
+  const bool are_many =
+      has_library && a.rank() > 2 &&
+      symbols.estimate(symbols.product(std::span(a.shape()).first(a.rank() - 2))) >=
+          cost::kFewestFactoredByColumns;
   switch (node.routine()) {
     case Routine::Matmul:
     case Routine::Fourier:
@@ -230,16 +81,24 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
       if (is_at_most(1)) return {builder.zeros(node.shape, DType::I64)};
       if (is_at_most(cost::kLongestCountingSort.on(node.device))) return {counting_sort(a)};
       break;
+    case Routine::Sort:
+      if (is_at_most(1)) return {a};
+      if (is_at_most(cost::kLongestSortingNetwork)) return {sorting_network(a)};
+      if (is_at_most(cost::kLongestCountingSort.on(node.device)))
+        return {take_along_axis(a, counting_sort(a), -1)};
+      break;
     case Routine::Lu:
       if (n == 0)
         return {a, builder.zeros(Shape(a.shape().begin(), a.shape().end() - 1), DType::I64)};
       if (is_at_most(stays_in_loop ? cost::kLargestUnrolledMatrix : cost::kLargestUnrolledLu))
         return unrolled_lu(a);
+      if (are_many && is_at_most(cost::kLargestLuByColumns)) return lu_by_columns(a);
       if (!has_library) return looped_lu(a);
       break;
     case Routine::Cholesky:
       if (n == 0) return {a};
       if (is_at_most(cost::kLargestUnrolledMatrix)) return {unrolled_cholesky(a)};
+      if (are_many && is_at_most(cost::kLargestFactoredByColumns)) return {cholesky_by_columns(a)};
       if (!has_library) return {looped_cholesky(a)};
       break;
     case Routine::TriangularSolve: {
@@ -248,6 +107,12 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
       if (n == 0) return {b};
       if (is_at_most(cost::kLargestUnrolledMatrix))
         return {unrolled_solve(a, b, flags[0], flags[1])};
+      if (are_many && is_at_most(cost::kLargestFactoredByColumns)) {
+        const Extent sides = b.shape().back();
+        if (sides == 1 || sides == 2) return {solve_by_columns(a, b, flags[0], flags[1])};
+        if (is_at_most(cost::kLargestLuByColumns))
+          return {unrolled_solve(a, b, flags[0], flags[1])};
+      }
       if (!has_library) return {looped_solve(a, b, flags[0], flags[1])};
       break;
     }

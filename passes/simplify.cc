@@ -238,6 +238,30 @@ Value add_apart(const kiln::Graph& builder, const Node& node, Values operands) {
   return x + ir::emit(builder, node, operands);
 }
 
+// The diagonal of matrices that are stacked from their columns, without those being stored.
+Value diagonal_of_columns(const kiln::Graph& builder, const Node& node, const Values& operands) {
+  const Value& x = operands[0];
+  const int last = x.rank() - 1;
+  if (!is(x, Op::Concatenate) || ir::node_of(x)->axis() != last || last < 1) return {};
+  const size_t count = ir::node_of(x)->operands.size();
+  if (count > cost::kMostSplitPieces || x.shape()[last] != std::ssize(ir::node_of(x)->operands) ||
+      x.shape()[last - 1] != x.shape()[last] ||
+      node.shape != Shape(x.shape().begin(), x.shape().end() - 1)) {
+    return {};
+  }
+  for (int axis = 0; axis <= last; ++axis) {
+    if (!ir::same(operands[axis + 1], ir::iota(builder, node.shape, std::min(axis, last - 1))))
+      return {};
+  }
+  Value diagonal;
+  for (size_t j = 0; j < count; ++j) {
+    if (ir::operand_of(x, j).shape()[last] != 1) return {};
+    const Value column = reshape(ir::operand_of(x, j), node.shape);
+    diagonal = j == 0 ? column : where(operands.back().astype(DType::I32) == j, column, diagonal);
+  }
+  return diagonal;
+}
+
 // The node on what its first operand broadcasts, which is less to check or to send.
 Value on_source(const kiln::Graph& builder, const Node& node, Values operands) {
   if (!is(operands[0], Op::Broadcast)) return {};
@@ -260,6 +284,8 @@ Value simplify_node(const kiln::Graph& builder, const Node& node, const Values& 
       return simplify_reduce(builder, node, operands[0]);
     case Op::Cumulative:
       return node.shape[node.axis()] == 1 ? operands[0] : Value();
+    case Op::Gather:
+      return diagonal_of_columns(builder, node, operands);
     case Op::IndexUpdate:
     case Op::Scatter:
       if (std::ranges::count(operands[1].shape(), 0) > 0) return operands[0];

@@ -222,7 +222,10 @@ class CpuKernelPrinter {
     }
     print_.hoist(ir::roots_of(loop), bit(ir::kColumn), loop.columns);
     {
-      print_.out.line("#pragma unroll");
+      print_.out.line("#pragma unroll{}",
+                      is_long_chain(kernel_) && loop.columns.factor >= cost::cpu::kShortestVectorRow
+                          ? " 1"
+                          : "");
       const auto columns = print_.open_loop(column);
       print_statements(loop, column);
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "codegen/cpu/kernel.h"
+#include "codegen/cpu/sweep.h"
 #include "codegen/print/launch_printer.h"
 #include "ir/kernel/cost.h"
 
@@ -47,7 +48,7 @@ class EntryPrinter {
       return;
     }
     if (const auto* call = std::get_if<ir::Call>(&step.action)) {
-      print(*call);
+      call->sweep ? print(*call->sweep) : print(*call);
       return;
     }
     const auto& control = std::get<ir::Control>(step.action);
@@ -67,13 +68,33 @@ class EntryPrinter {
                     call.flags[0] + 1);
   }
 
+  void print(const ir::Sweep& sweep) {
+    Printer body(context_.program, context_.unit);
+    const Extent chunks = print_cpu_sweep(sweep, context_.overrides, body);
+    define_and_call("\n__attribute__((noinline)) static void ", context_.entry + "_sweep", body,
+                    sequence_.footprint, chunks, false);
+  }
+
   void print(const ir::Kernel& kernel) {
     const Schedule& schedule = context_.schedules[kernel.number];
     const ir::Footprint footprint = ir::footprint_of(context_.program, kernel);
     Printer body(context_.program, context_.unit);
     InterruptPrinter own(context_.schedules, body);
     print_cpu_kernel(kernel, schedule, body, own);
-    const bool can_stop = own.has_polled();
+    const bool is_tiny = kernel.rows.is_static() && kernel.nests.empty() &&
+                         kernel.rows.factor <= cost::cpu::kMostInlinedRows &&
+                         (inlined_ += footprint.operations) <= cost::cpu::kMostInlinedNodes;
+    const std::string head =
+        text("\n// {} rows, {} at a time\n{} void ",
+             kernel.rows.is_static() ? std::to_string(kernel.rows.factor) : "Any number of",
+             schedule.row_width,
+             is_tiny ? context_.unit.dialect.function : "__attribute__((noinline)) static");
+    define_and_call(head, text("kernel{}", kernel.number), body, footprint, schedule.grid,
+                    own.has_polled());
+  }
+
+  void define_and_call(const std::string& head, const std::string& name, Printer& body,
+                       const ir::Footprint& footprint, Extent grid, bool can_stop) {
     has_long_kernel_ |= can_stop;
     std::vector<std::string> parameters;
     std::vector<std::string> arguments;
@@ -81,7 +102,7 @@ class EntryPrinter {
       parameters.push_back(std::move(parameter));
       arguments.push_back(std::move(argument));
     };
-    if (schedule.grid != 1) pass("i64 block", "block");
+    if (grid != 1) pass("i64 block", "block");
     for (const ir::BufferId buffer : footprint.buffers()) {
       pass(buffer_parameter(buffer, footprint, body), pointer(buffer));
     }
@@ -89,17 +110,9 @@ class EntryPrinter {
     if (footprint.can_fail || can_stop) pass("Status* status", "status");
     if (can_stop) pass("bool (*should_stop)()", "should_stop");
     entry_.symbols.insert(body.symbols.begin(), body.symbols.end());
-
-    const bool is_tiny = kernel.rows.is_static() && kernel.nests.empty() &&
-                         kernel.rows.factor <= cost::cpu::kMostInlinedRows &&
-                         (inlined_ += footprint.operations) <= cost::cpu::kMostInlinedNodes;
     context_.unit.functions +=
-        text("\n// {} rows, {} at a time\n{} void kernel{}({}) {{\n{}}}\n",
-             kernel.rows.is_static() ? std::to_string(kernel.rows.factor) : "Any number of",
-             schedule.row_width,
-             is_tiny ? context_.unit.dialect.function : "__attribute__((noinline)) static",
-             kernel.number, join(parameters, ",\n    "), body.out.source());
-    print_call(text("kernel{}({});", kernel.number, join(arguments)), schedule.grid, can_stop);
+        text("{}{}({}) {{\n{}}}\n", head, name, join(parameters, ",\n    "), body.out.source());
+    print_call(text("{}({});", name, join(arguments)), grid, can_stop);
     if (can_stop) entry_.out.line("if (status->check == {}) return;", format::Status::kStopped);
   }
 

@@ -97,8 +97,8 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   const bool has_rows = program.estimate(kernel.rows) >= kFewestRowVectors * native;
   const bool is_short_and_ragged = has_rows && longest < 2 * native && longest % native != 0;
   // Nor is there a reason to go along short rows that are not in memory.
-  const bool is_short_and_virtual =
-      has_rows && longest <= cost::kShortLoop && !walks_own_memory(kernel, program);
+  const bool is_short_and_virtual = has_rows && longest <= cost::kShortLoop &&
+                                    (!walks_own_memory(kernel, program) || is_long_chain(kernel));
   const int64_t shortest =
       is_short_and_ragged || is_short_and_virtual ? longest + 1 : kShortestVectorRow;
   bool across = (row_cost >= kCostlyRowCycles && longest <= kMostColumnsPerRowCycle * row_cost) ||

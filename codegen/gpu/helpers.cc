@@ -12,11 +12,6 @@ namespace {
 
 using ir::Reduction;
 
-std::string helper_name(std::string_view stem, Reduction reduction, DType dtype) {
-  constexpr std::array kNames = {"set", "sum", "product", "minimum", "maximum"};
-  return text("{}_{}_{}", stem, kNames.at(static_cast<size_t>(reduction)), name_of(dtype));
-}
-
 // The statement that does it in one instruction, if there is one.
 std::string native_atomic(const TranslationUnit& unit, Reduction reduction, DType dtype) {
   if (reduction == Reduction::Product) return "";
@@ -64,6 +59,11 @@ void print_reduce_by_warps(const Dialect& dialect, const std::string& type,
 }
 
 }  // namespace
+
+std::string helper_name(std::string_view stem, Reduction reduction, DType dtype) {
+  constexpr std::array kNames = {"set", "sum", "product", "minimum", "maximum"};
+  return text("{}_{}_{}", stem, kNames.at(static_cast<size_t>(reduction)), name_of(dtype));
+}
 
 bool needs_scratch(const TranslationUnit& unit, int span) { return span > unit.dialect.warp; }
 
@@ -169,6 +169,28 @@ std::string declare_atomic(TranslationUnit& unit, Reduction reduction, DType dty
                                      unit.bitcast("next", bits)));
   out.line("if (seen == expected) break;");
   out.close();
+  out.close();
+  return name;
+}
+
+// Like the scalar instruction, it flushes subnormals.
+std::string declare_vector_atomic(TranslationUnit& unit) {
+  std::string name = "global_sum_f32x4";
+  if (!unit.declares(name)) return name;
+  const std::string scalar = declare_atomic(unit, Reduction::Sum, DType::F32, false);
+  const std::string vector = declare_vector(unit, DType::F32, 4).name;
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{} void {}_singly(f32* address, f32 a, f32 b, f32 c, f32 d)",
+                unit.dialect.outlined, name));
+  out.line("{0}(address, a), {0}(address + 1, b), {0}(address + 2, c), {0}(address + 3, d);",
+           scalar);
+  out.close();
+  out.open(text("{} void {}(f32* address, {} values)", unit.dialect.function, name, vector));
+  out.line("const f32 a = values.at[0], b = values.at[1], c = values.at[2], d = values.at[3];");
+  out.line("const f32 least = fminf(fminf(fabsf(a), fabsf(b)), fminf(fabsf(c), fabsf(d)));");
+  out.line("if (least < 0x1p-100f) return {}_singly(address, a, b, c, d);", name);
+  out.line(R"(asm volatile("red.global.add.v4.f32 [%0], {{%1, %2, %3, %4}};")");
+  out.line(R"(    :: "l"(address), "f"(a), "f"(b), "f"(c), "f"(d));)");
   out.close();
   return name;
 }

@@ -6,6 +6,9 @@
 
 namespace kiln::codegen {
 
+// "reduce_sum_f32".
+std::string helper_name(std::string_view stem, ir::Reduction reduction, DType dtype);
+
 // `T f(T value, int span, int stride, T* scratch)`: every thread of the block calls it, and gets
 // the reduction over the threads of its own run of `span` that are a multiple of `stride` away. If
 // `needs_scratch`, `scratch` is shared memory with an element for each thread.
@@ -18,6 +21,10 @@ std::string declare_total(TranslationUnit& unit, ir::Reduction reduction, DType 
 // `void f(T* address, T value)`, for elements of four or eight bytes.
 std::string declare_atomic(TranslationUnit& unit, ir::Reduction reduction, DType dtype,
                            bool in_shared);
+
+// `void f(f32* address, f32x4 values)`: adds them to four floats in global memory, from an aligned
+// one.
+std::string declare_vector_atomic(TranslationUnit& unit);
 
 // `void f(T* buffer, i64 index, int replica, T value)`: updates `buffer[index + replica]`
 // atomically. A warp whose threads all have one index, as they do if the indices are sorted, makes

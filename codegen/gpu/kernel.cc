@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include "codegen/gpu/exchanges.h"
 #include "codegen/gpu/helpers.h"
 #include "codegen/gpu/rereads.h"
+#include "codegen/gpu/running.h"
 #include "codegen/gpu/statements.h"
 #include "codegen/print/control.h"
 #include "ir/kernel/cost.h"
@@ -144,13 +146,7 @@ class GpuKernelPrinter {
       dtype = statement.value->dtype;
     }
     if (span > stride) {
-      const std::string type = unit_.name({dtype});
-      std::string scratch = "0";
-      if (needs_scratch(unit_, span)) {
-        scratch = text("({}{}*)(pool + {})", unit_.dialect.shared_pointer, type, shared_.used / 16);
-        shared_.peak =
-            std::max(shared_.peak, shared_.used + int64_t{schedule_.block} * size_of(dtype));
-      }
+      const std::string scratch = shared_.scratch(dtype, span, schedule_.block, unit_);
       const ir::Reduction reduction = statement.reduction;
       value = statement.kind == StatementKind::Total
                   ? text("{}({}, {})", declare_total(unit_, reduction, dtype, span, stride), value,
@@ -265,7 +261,7 @@ class GpuKernelPrinter {
     for (const auto& [buffer, storage_class] : schedule_.storage) {
       if (storage_class == StorageClass::Shared) continue;
       const ir::Buffer& local = program_.buffers[buffer];
-      int64_t size = local.shape[0].factor;
+      int64_t size = storage_class == StorageClass::Exchanged ? 1 : local.shape[0].factor;
       for (size_t i = 0; i < kernel_.loops.size() && storage_class == StorageClass::Distributed;
            ++i) {
         if (kernel_.loops[i].columns == local.shape[0]) size = steps(i) * schedule_.widths[i];
@@ -292,9 +288,11 @@ class GpuKernelPrinter {
         row_threads_ > 1 && ir::divisor_of(expressions_.size(kernel_.rows)) % rows_in_block_ != 0;
     std::optional<Printer::Scope> has_row;
     for (size_t i = first; i < end; ++i) {
-      if (may_lack_row && !has_row)
+      const bool needs_all_threads = !ir::runnings_of(kernel_.loops[i]).empty();
+      if (needs_all_threads) has_row.reset();
+      if (may_lack_row && !has_row && !needs_all_threads)
         has_row.emplace(print_.open(text("if (row < {})", print_.size(kernel_.rows))));
-      print_loop(i, row_width);
+      print_loop(i, row_width, may_lack_row);
       for (const Statement& statement : kernel_.loops[i].statements) {
         if (statement.kind != StatementKind::RowTotal) continue;
         has_row.reset();
@@ -314,13 +312,17 @@ class GpuKernelPrinter {
       const Expr whole = expressions_.variable(slot, program_.symbols.divide_up(extent, width));
       return expressions_.add(expressions_.scale(whole, width), variable(ir::kLane, width));
     };
+    const Expr own_column = split(ir::kColumn, loop.columns, schedule_.widths[index]);
     ir::Rewriter rewriter(expressions_, [&](Expr load) {
       const auto storage_class = schedule_.storage.find(load->buffer());
       if (storage_class == schedule_.storage.end() ||
           storage_class->second == StorageClass::Private)
         return load;
       const int64_t size = program_.buffers[load->buffer()].shape[0].factor;
-      if (storage_class->second == StorageClass::Distributed)
+      if (storage_class->second == StorageClass::Exchanged &&
+          (load->operands[0] != own_column || loop.columns != size))
+        return as_exchange(load, program_);
+      if (storage_class->second != StorageClass::Shared)
         return program_.load(load->buffer(), {register_of_column(index), load->operands[0]});
       // The arrays of lone threads are interleaved, so that those of a warp use different banks.
       const Expr slot = expressions_.variable(ir::kRowInBlock, rows_in_block_);
@@ -331,7 +333,7 @@ class GpuKernelPrinter {
       return program_.load(load->buffer(), {position, load->operands[1]});
     });
     rewriter.set(ir::kRow, split(ir::kRow, kernel_.rows, row_width));
-    rewriter.set(ir::kColumn, split(ir::kColumn, loop.columns, schedule_.widths[index]));
+    rewriter.set(ir::kColumn, own_column);
     for (Statement& statement : loop.statements) {
       if (statement.kind != StatementKind::Total && statement.kind != StatementKind::RowTotal)
         continue;
@@ -345,22 +347,34 @@ class GpuKernelPrinter {
     return loop;
   }
 
-  void print_loop(size_t index, int row_width) {
+  void print_loop(size_t index, int row_width, bool may_lack_row) {
     const ir::ColumnLoop loop = localized(index, row_width);
     const GpuStatements context = {schedule_, shared_, private_copies_, print_};
+    print_exchanges(loop, false, row_threads_, print_);
     if (loop.columns == 1) {
       print_gpu_statements(loop, row_width, context);
       return;
     }
     const int width = schedule_.widths[index];
-    print_.hoist(ir::roots_of(loop), bit(ir::kColumn) | bit(ir::kStep) | bit(ir::kLane),
-                 loop.columns);
+    // All the threads of a block make each step of a running reduction, whether or not they have
+    // a row or a column.
+    std::optional<RunningPrinter> running;
+    if (!ir::runnings_of(loop).empty())
+      running.emplace(loop, width, steps(index), shared_, context);
+    if (!running || !may_lack_row) {
+      print_.hoist(ir::roots_of(loop), bit(ir::kColumn) | bit(ir::kStep) | bit(ir::kLane),
+                   loop.columns);
+    }
     const Expr vectors = expressions_.quotient(loop.count, expressions_.number(width));
-    const Expr trips = loop.columns.is_static() && steps(index) <= cost::gpu::kMostUnrolledTrips
-                           ? expressions_.number(steps(index))
-                           : expressions_.quotient(
-                                 expressions_.add(vectors, expressions_.number(row_threads_ - 1)),
-                                 expressions_.number(row_threads_));
+    const Expr trips =
+        loop.columns.is_static() && steps(index) <= cost::gpu::kMostUnrolledTrips
+            ? expressions_.number(steps(index))
+            : expressions_.quotient(
+                  expressions_.add(running ? expressions_.quotient(expressions_.size(loop.columns),
+                                                                   expressions_.number(width))
+                                           : vectors,
+                                   expressions_.number(row_threads_ - 1)),
+                  expressions_.number(row_threads_));
     const std::string limit = print_(vectors);
     const std::string last = print_(trips);
     const bool has_arrays = std::ranges::any_of(accesses_of(loop), [&](Expr access) {
@@ -379,10 +393,16 @@ class GpuKernelPrinter {
     const auto each_step = print_.open(text("for ({} step = 0; step < {}; ++step)", type, last));
     print_.out.line("const {} column = {};", type,
                     row_threads_ == 1 ? "step" : text("step * {} + member", row_threads_));
+    if (running) {
+      const std::string has_row =
+          may_lack_row ? text("row < {} && ", print_.size(kernel_.rows)) : "";
+      return running->print_step(text("{}column < {}", has_row, limit));
+    }
     std::optional<Printer::Scope> has_column;
     if (ir::divisor_of(vectors) % row_threads_ != 0 ||
         (trips->is_number() && !vectors->is_number()))
       has_column.emplace(print_.open(text("if (column < {})", limit)));
+    print_exchanges(loop, true, row_threads_, print_);
     print_gpu_statements(loop, width, context);
   }
 
@@ -400,17 +420,6 @@ class GpuKernelPrinter {
 };
 
 }  // namespace
-
-void SharedMemory::declare(BufferId buffer, int64_t elements, Printer& printer) {
-  const DType dtype = printer.program.buffers[buffer].dtype;
-  const std::string type =
-      text("{}{}*", printer.unit.dialect.shared_pointer, printer.unit.name({dtype}));
-  printer.out.line("{0} const {1} = ({0})(pool + {2});", type, printer.buffer_name(buffer),
-                   used / 16);
-  buffers_.insert(buffer);
-  used += (elements * size_of(dtype) + 15) / 16 * 16;
-  peak = std::max({peak, used, int64_t{16}});
-}
 
 void print_gpu_kernel(const ir::Kernel& kernel, const Schedule& schedule, SharedMemory& shared,
                       Printer& printer, InterruptPrinter& interrupts) {

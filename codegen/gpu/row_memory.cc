@@ -131,12 +131,16 @@ int64_t registers_of(const ir::Buffer& local, int64_t row_threads) {
 
 int64_t plan_row_memory(ir::Kernel& kernel, ir::Program& program, Schedule& schedule, int64_t room,
                         bool no_on_chip) {
-  // A kernel with no control flow has few Locals, and nothing is gained by sharing their room.
+  // Other kernels have few Locals, and nothing is gained by sharing their room.
+  const bool has_many =
+      !kernel.nests.empty() || std::ranges::any_of(schedule.storage, [](const auto& entry) {
+        return entry.second == StorageClass::Exchanged;
+      });
   std::map<BufferId, Span> lifetimes;
-  if (!kernel.nests.empty()) lifetimes = lifetimes_of(kernel);
-  Arena registers(no_on_chip             ? 0
-                  : kernel.nests.empty() ? cost::gpu::kMostArrayRegisters
-                                         : cost::gpu::most_nested_registers(schedule.block));
+  if (has_many) lifetimes = lifetimes_of(kernel);
+  Arena registers(no_on_chip ? 0
+                  : has_many ? cost::gpu::most_nested_registers(schedule.block)
+                             : cost::gpu::kMostArrayRegisters);
   for (auto& [buffer, storage] : schedule.storage) {
     const ir::Buffer& local = program.buffers[buffer];
     if (schedule.row_threads == 1) storage = StorageClass::Private;

@@ -5,8 +5,6 @@
 
 namespace kiln::codegen {
 
-inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The registers that a thread needs for its part of a Local.
 int64_t registers_of(const ir::Buffer& local, int64_t row_threads);
 

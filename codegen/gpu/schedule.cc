@@ -5,9 +5,11 @@
 
 #include "base/fail.h"
 #include "base/variables.h"
+#include "codegen/gpu/exchanges.h"
 #include "codegen/gpu/level.h"
 #include "codegen/gpu/rereads.h"
 #include "codegen/gpu/row_memory.h"
+#include "codegen/gpu/statements.h"
 #include "codegen/plan/schedule.h"
 #include "codegen/plan/tiling.h"
 #include "ir/kernel/cost.h"
@@ -60,7 +62,7 @@ class GpuScheduler {
       keep_rereads(kernel_, kLongestThreadRow, program_);
     classify_locals();
     choose_widths();
-    kernel_.nests.empty() ? choose_row_threads() : choose_level();
+    if (!choose_exchanges()) kernel_.nests.empty() ? choose_row_threads() : choose_level();
     shared_room_ -=
         plan_row_memory(kernel_, program_, schedule_, shared_room_, overrides_.no_on_chip);
     choose_private_copies();
@@ -122,12 +124,22 @@ class GpuScheduler {
     });
   }
 
+  bool adds_vectors(const Statement& statement, const ir::ColumnLoop& loop) const {
+    if (!suits_vector_atomics(statement, program_) || ir::divisor_of(loop.count) % 4 != 0)
+      return false;
+    const Expr start =
+        expressions_.add(statement.destination->operands[0],
+                         expressions_.scale(expressions_.variable(ir::kColumn, loop.columns), -1));
+    return !start->depends_on(bit(ir::kColumn)) && ir::divisor_of(start) % 4 == 0;
+  }
+
   // Whether neighbouring threads write nearby elements that no vector access could cover. Giving
   // each thread more elements would then only spread a warp's writes over more cache lines.
   bool writes_piecemeal(const ir::ColumnLoop& loop) const {
     return std::ranges::any_of(loop.statements, [&](const Statement& statement) {
       if (statement.destination == nullptr ||
-          schedule_.storage.contains(statement.destination->buffer()))
+          schedule_.storage.contains(statement.destination->buffer()) ||
+          adds_vectors(statement, loop))
         return false;
       const int64_t stride = std::abs(stride_across_threads(statement.destination, loop));
       return statement.kind == StatementKind::Scatter ? stride == 1
@@ -153,8 +165,11 @@ class GpuScheduler {
         (!is_serial && cost_of(loop, program_, kRowOrColumn) > kMostCyclesForWideAccess)) {
       return 1;
     }
-    const bool scatters =
-        std::ranges::count(loop.statements, StatementKind::Scatter, &Statement::kind) > 0;
+    const bool scatters = std::ranges::any_of(loop.statements, [&](const Statement& statement) {
+      return statement.kind == StatementKind::Scatter && !adds_vectors(statement, loop);
+    });
+    // Each step of a running reduction waits for the row's other threads.
+    if (!scatters && !ir::runnings_of(loop).empty()) return kWidestAccess;
     return std::min(kAccessBytes / narrowest,
                     scatters ? kWidestAccessBesideAtomics : kWidestAccess);
   }
@@ -265,6 +280,30 @@ class GpuScheduler {
     schedule_.block =
         std::min(overrides_.block > 0 ? overrides_.block : static_cast<int>(block), max_block());
     schedule_.row_threads = static_cast<int>(std::min<int64_t>(row_threads, schedule_.block));
+  }
+
+  // With a thread for each element of a short Local, a warp needs no shared memory to read it.
+  // Returns whether the row's threads are then settled.
+  bool choose_exchanges() {
+    const std::set<BufferId> locals = exchangeable_locals(kernel_, program_);
+    const bool has_many_rows =
+        program_.estimate(kernel_.rows) * kWarp >= kThreadsToFill * target_.multiprocessors;
+    if (locals.empty() || longest_ <= kLongestThreadRow ||
+        longest_ > (has_many_rows ? kWarp * kWarp : kWarp) || overrides_.row_threads > 0 ||
+        overrides_.no_on_chip) {
+      return false;
+    }
+    schedule_.row_threads = static_cast<int>(power_above(std::min(longest_, kNeighboursPerLine)));
+    for (const BufferId local : locals) {
+      schedule_.storage[local] = StorageClass::Exchanged;
+      const int64_t threads = power_above(program_.buffers[local].shape[0].factor);
+      schedule_.row_threads = std::max(schedule_.row_threads, static_cast<int>(threads));
+    }
+    std::ranges::fill(schedule_.widths, 1);
+    schedule_.block = overrides_.block > 0 ? overrides_.block
+                      : may_cooperate_     ? cooperative_block_
+                                           : kExchangingBlock;
+    return true;
   }
 
   void choose_level() {

@@ -32,7 +32,7 @@ class StatementPrinter {
       if (part->kind == Kind::Fold) print_fold(part);
     }
     for (const Statement& statement : loop.statements) {
-      if (statement.kind == StatementKind::Store &&
+      if ((statement.kind == StatementKind::Store || adds_vector(statement)) &&
           start_of_vector(statement.destination) != nullptr) {
         stored_[statement.destination] = declare(statement.destination);
       }
@@ -42,15 +42,22 @@ class StatementPrinter {
       print(loop);
     }
     for (const Statement& statement : loop.statements) {
-      if (stored_.contains(statement.destination))
-        move(statement.destination, stored_[statement.destination], false);
+      const Expr destination = statement.destination;
+      if (!stored_.contains(destination)) continue;
+      if (statement.kind == StatementKind::Store) {
+        move(destination, stored_[destination], false);
+        continue;
+      }
+      print_.out.line("{}(&{}[{}], {});", declare_vector_atomic(print_.unit),
+                      print_.buffer_name(destination->buffer()),
+                      print_(start_of_vector(destination)), stored_[destination]);
     }
   }
 
   void print(const ir::ColumnLoop& loop) {
     // The threads of a row all compute its scalars, and the first writes them for the rest.
     const bool is_repeated = loop.columns == 1 && context_.schedule.row_threads > 1;
-    if (is_repeated && updates_in_place(loop)) {
+    if (is_repeated && ir::updates_in_place(print_.program, loop)) {
       const auto first = print_.open("if (member == 0)");
       for (const Statement& statement : print_.compute(loop.statements)) write(statement, true);
       return;
@@ -66,12 +73,8 @@ class StatementPrinter {
   }
 
  private:
-  bool updates_in_place(const ir::ColumnLoop& loop) const {
-    const std::vector<Expr> loads = ir::loads_of(ir::roots_of(loop));
-    return ir::only_stores_to_memory(print_.program, loop) &&
-           std::ranges::any_of(loop.statements, [&](const Statement& statement) {
-             return std::ranges::count(loads, statement.destination) > 0;
-           });
+  bool adds_vector(const Statement& statement) const {
+    return width_ == 4 && suits_vector_atomics(statement, print_.program);
   }
 
   Printer::Scope open_lanes() {
@@ -214,6 +217,17 @@ class StatementPrinter {
 };
 
 }  // namespace
+
+bool suits_vector_atomics(const Statement& statement, ir::Program& program) {
+  if (statement.kind != StatementKind::Scatter || statement.reduction != ir::Reduction::Sum)
+    return false;
+  const ir::Buffer& buffer = program.buffers[statement.destination->buffer()];
+  const Target& target = program.targets[buffer.device_index];
+  const Extent elements = program.elements(statement.destination->buffer());
+  return target.has_vector_atomics && buffer.dtype == DType::F32 &&
+         buffer.kind != ir::Buffer::Kind::Local &&
+         (!elements.is_static() || 4 * elements.factor > target.shared_bytes);
+}
 
 void print_gpu_statements(const ir::ColumnLoop& loop, int width, const GpuStatements& context) {
   StatementPrinter printer(width, context);

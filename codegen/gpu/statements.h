@@ -14,6 +14,10 @@ struct GpuStatements {
   Printer& printer;
 };
 
+// Whether its lanes could go as one vector, if they are four aligned neighbours. A smaller buffer
+// may get a private copy in shared memory.
+bool suits_vector_atomics(const ir::Statement& statement, ir::Program& program);
+
 // The variable kLane tells the elements apart.
 void print_gpu_statements(const ir::ColumnLoop& loop, int width, const GpuStatements& context);
 

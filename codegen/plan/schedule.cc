@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "codegen/gpu/sorts/sorts.h"
 #include "codegen/plan/cooperation.h"
 #include "codegen/plan/tiling.h"
 #include "ir/kernel/cost.h"
@@ -42,6 +43,11 @@ class Scheduler {
           cooperative_block_ = block_for_cooperation(*control, program_);
         for (auto& body : control->bodies) body = schedule(std::move(body));
         cooperative_block_ = outer;
+      }
+      if (auto* call = std::get_if<ir::Call>(&step.action);
+          call != nullptr && call->sorts() &&
+          !program_.targets[call->device_index].device.is_host()) {
+        add_sort_scratch(*call, program_);
       }
       scheduled.push_back(std::move(step));
     }
@@ -261,6 +267,10 @@ bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program) {
                     (access->dependence & ir::kRowOrColumn) == ir::kRowOrColumn;
            });
   });
+}
+
+bool is_long_chain(const ir::Kernel& kernel) {
+  return kernel.nests.empty() && kernel.loops.size() >= cost::cpu::kShortestLongChain;
 }
 
 bool is_column_total(const Statement& statement) {

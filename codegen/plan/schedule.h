@@ -9,10 +9,13 @@
 
 namespace kiln::codegen {
 
+using ir::divide_up;
+
 // Where a Local lives. One that fits nowhere has been made a Temporary.
 enum class StorageClass : uint8_t {
   Private,      // Each thread has all of it: on the stack, or in registers.
   Distributed,  // Each GPU thread of a row has its own columns of it, in registers.
+  Exchanged,    // The same with one column each, which the other threads of its warp read too.
   Shared,       // In a GPU block's shared memory.
 };
 
@@ -94,6 +97,8 @@ bool has_serial_loop(const ir::ColumnLoop& loop);
 // Whether some access to memory, Locals aside, depends on both the row and the column of a long
 // loop.
 bool walks_own_memory(const ir::Kernel& kernel, const ir::Program& program);
+// Whether each row goes through so many column loops that their latencies are most of its time.
+bool is_long_chain(const ir::Kernel& kernel);
 bool is_column_total(const ir::Statement& statement);
 int64_t bytes_of(const ir::Buffer& local);
 void move_to_memory(ir::BufferId local, ir::Kernel& kernel, ir::Program& program);

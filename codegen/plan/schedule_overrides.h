@@ -25,14 +25,15 @@ struct ScheduleOverrides {
   bool no_on_chip = false;  // Keeps rows' temporaries and scatters' private copies off the chip.
   bool no_merging = false;  // Gives each kernel a launch of its own, but in the host's loops.
   int nesting = 0;          // A passes::Nesting: which loops run within a kernel.
+  int tiling = 0;           // A passes::Tiling. `width` and `block` then shrink the sweeps' tiles.
 
   // Calls visit(name, field). Naming each field makes a new one a compile error here.
   template <typename Visit>
   void for_each_field(Visit visit) {
-    auto& [a, b, c, d, e, f, g, h, i] = *this;
+    auto& [a, b, c, d, e, f, g, h, i, j] = *this;
     visit("width", a), visit("grid", b), visit("row_threads", c), visit("block", d);
     visit("resident", e), visit("vectorize", f), visit("no_on_chip", g), visit("no_merging", h);
-    visit("nesting", i);
+    visit("nesting", i), visit("tiling", j);
   }
 };
 

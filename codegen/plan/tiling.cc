@@ -112,7 +112,7 @@ void tile_if_transposed(ir::Kernel& kernel, ir::Program& program) {
   ir::ColumnLoop& loop = kernel.loops[0];
   if (program.estimate(kernel.rows) < height / 2 ||
       program.estimate(loop.columns) < cost::kShortestTiledRow ||
-      loop.count->depends_on(ir::bit(ir::kRow)) ||
+      loop.count->depends_on(ir::bit(ir::kRow)) || !ir::runnings_of(loop).empty() ||
       !std::ranges::all_of(loop.statements, ignores_order) ||
       std::ranges::none_of(accesses_of(loop), runs_across_rows)) {
     return;

@@ -104,15 +104,31 @@ std::string round_to_half(TranslationUnit& unit, const std::string& value, DType
                       unit.bitcast(half.width == 1 ? "(Native)x" : "convert(Native, x)", half));
     }
     const bool is_cuda = unit.target.device.backend == Backend::Cuda;
+    if (is_cuda && half.dtype == DType::F16)
+      return out.line(R"(u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;)");
     if (is_cuda) {
-      out.line("#if __CUDA_ARCH__ >= {}", half.dtype == DType::F16 ? 0 : 800);
-      out.line(R"(u16 y; asm("cvt.rn.{}.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;)",
-               name_of(half.dtype));
+      // The instruction for a pair is the faster one, and beside a zero it gives the float32 too.
+      out.line("#if __CUDA_ARCH__ >= 800");
+      out.line(R"(u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(x), "f"(0.0f));)");
+      out.line("__builtin_assume((y & 0xffffu) == 0);");
+      out.line("return y >> 16;");
       out.line("#else");
     }
     round_by_integers(unit, out, half);
     if (is_cuda) out.line("#endif");
   });
+}
+
+std::string rough_exponential(TranslationUnit& unit, const std::string& value) {
+  // The instruction flushes subnormal results, and the square of its result does not.
+  constexpr std::string_view kHelper = R"(
+__device__ __forceinline__ f32 rough_exp(f32 x) {
+  f32 root;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x * 0.72134752f));
+  return root * root;
+})";
+  if (unit.declares("rough_exp")) unit.helpers.line("{}", kHelper);
+  return text("rough_exp({})", value);
 }
 
 }  // namespace kiln::codegen

@@ -14,13 +14,12 @@ struct LaunchContext {
   const MemoryPlan& memory;
   TranslationUnit& unit;
   std::string entry;
+  const ScheduleOverrides& overrides;
 };
 
 format::Launch print_cpu_launch(const PlannedStep& launch, const LaunchContext& context);
 format::Launch print_gpu_launch(const PlannedStep& launch, const LaunchContext& context);
-// For devices and dtypes that have no library.
-format::Launch print_gpu_matmul(const ir::Call& call, const LaunchContext& context);
-std::vector<format::Step> print_gpu_sort(const ir::Call& call, const LaunchContext& context);
+format::Launch print_gpu_sweep(const ir::Call& call, const LaunchContext& context);
 
 // "f32* __restrict x". Only what is not both read and written is promised to have no alias.
 std::string buffer_parameter(ir::BufferId buffer, const ir::Footprint& footprint, Printer& printer);

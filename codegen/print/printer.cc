@@ -1,10 +1,10 @@
 #include "codegen/print/printer.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "codegen/print/halves.h"
 #include "ir/kernel/cost.h"
 
 namespace kiln::codegen {
@@ -14,8 +14,7 @@ using ir::Expr;
 using Kind = ir::Expression::Kind;
 
 std::string variable_name(Expr variable) {
-  constexpr std::array kNames = {"row", "column", "k", "lane", "step", "slot", "block"};
-  return kNames.at(variable->number - ir::kRow);
+  return std::string(ir::name_of(static_cast<ir::Slot>(variable->number)));
 }
 
 }  // namespace
@@ -107,7 +106,7 @@ std::vector<ir::Statement> Printer::compute(std::span<const ir::Statement> state
   }
   guards_.emplace(
       program, roots, [&](Expr part) { return names_.contains(part); },
-      [&](Expr part) { return !on_host && part->kind == Kind::Load; });
+      [&](Expr part) { return !skips_unneeded || (!on_host && part->kind == Kind::Load); });
   for (const Expr part : guards_->shared()) {
     spares_[part] = fresh_name("kept");
     out.line("{} {} = {};", unit.name(type_of(part)), spares_[part], is_vector(part) ? "{}" : "0");
@@ -145,6 +144,13 @@ std::string Printer::under_guard(Expr value, int guard, Type type) {
 
 std::string Printer::applied(Expr expression) {
   const int lanes = type_of(expression).width;
+  const Expr first = expression->operands[0];
+  if (unit.target.device.backend == Backend::Cuda && expression->function == ir::Function::Cast &&
+      is_half(expression->dtype) && first->dtype == DType::F32 && first->kind == Kind::Apply &&
+      info(first->function).name == "exp") {
+    return round_to_half(unit, rough_exponential(unit, (*this)(first->operands[0])), DType::F32,
+                         {expression->dtype});
+  }
   std::vector<std::string> names;
   for (const Expr operand : expression->operands) {
     const int guard = guards_ ? guards_->of_side(expression, names.size()) : Guards::kAlways;
@@ -216,6 +222,7 @@ std::string Printer::spell(Expr expression) {
     case Kind::Symbol:
     case Kind::Guarded:
     case Kind::Fold:
+    case Kind::Running:
     case Kind::Assert:
       break;
   }

@@ -72,7 +72,10 @@ class Printer {
   // On the host, expressions that depend on kLane are vectors of this width. On a GPU it stays 1,
   // and kLane is a variable like any other.
   int width = 1;
-  int unrolled = 8;       // Trips of a serial loop that are unrolled together, if any are.
+  int unrolled = 8;  // Trips of a serial loop that are unrolled together, if any are.
+  // Whether `compute` skips costly work that no lane needs. Its branches keep the work on a
+  // thread's many elements of a tile from overlapping.
+  bool skips_unneeded = true;
   std::set<int> symbols;  // Those that the text uses.
 
  private:

@@ -30,6 +30,12 @@ inline constexpr double kSmallestPartlySaved = 256, kSavedShare = 16;
 // Rows. Writing a factorisation or solve out takes about n^3 graph nodes, and pivoting triples
 // that.
 inline constexpr int64_t kLargestUnrolledMatrix = 8, kLargestUnrolledLu = 5;
+// Matrices, and rows. So many matrices this small are factored column by column, in registers. With
+// fewer, a library call is little slower and far quicker to compile.
+inline constexpr double kFewestFactoredByColumns = 1024;
+inline constexpr int64_t kLargestFactoredByColumns = 24, kLargestLuByColumns = 16;
+// Elements. A network of n^2 / 2 exchanges sorts so short a row, and fuses.
+inline constexpr int64_t kLongestSortingNetwork = 16;
 // Elements. Sorting by counting does n^2 comparisons, but needs no call and fuses.
 inline constexpr ByDevice kLongestCountingSort = {8, 32};
 // Divisions by one divisor. With fewer, computing its reciprocal saves nothing.
@@ -86,6 +92,9 @@ inline constexpr int64_t kLongestThinInnerAxis = 4, kLongestThinMiddleAxis = 8;
 // less time than calling the library does.
 inline constexpr ByDevice kLargestLoopedProduct = {int64_t{16} * 16 * 16, 1 << 23};
 
+// Elements. Several readers of gathered rows this long each read them where they lie.
+inline constexpr int64_t kShortestGatheredRow = 16;
+
 // Elements, and a divisor of them. A smaller array is copied sooner than its update could wait for
 // all its readers, and so is one of which more than this share changes.
 inline constexpr int64_t kSmallestUpdatedInPlace = 256, kInPlaceShare = 4;
@@ -136,6 +145,9 @@ inline constexpr ByDevice kFewestRowsOfColumnTotal = {kShortLoop, 256};
 inline constexpr int64_t kMostTripsPerResult = 8;
 // Results. A long reduction with so few kept elements after it takes a row total for each.
 inline constexpr int64_t kMostUnrolledTotals = 4;
+// Elements. A longer row has left the cache by the time that its maximum is known. So the position
+// of that is found in blocks of the second length, each of which is read once.
+inline constexpr int64_t kLongestRereadRow = 1 << 18, kSearchedBlock = 4096;
 // Elements. An intermediate result this small is stored, even if it outgrows what it was made from.
 inline constexpr int64_t kSmallIntermediate = 1 << 16;
 // Columns. Few long rows are cut into segments this long: enough to hide a task's or block's start.
@@ -232,6 +244,8 @@ inline constexpr int64_t kLongHeavyLoop = 1 << 18, kFewestHeavyTrips = 32;
 inline constexpr int64_t kTailSlackShare = 64;
 // Columns. Along a shorter row, the tail and the sum of the lanes cost more than the vectors save.
 inline constexpr int64_t kShortestVectorRow = 8;
+// Column loops. A row that goes through so many in turn mostly waits for their latencies.
+inline constexpr size_t kShortestLongChain = 12;
 // Registers of rows. With fewer, vectors across rows are mostly tail.
 inline constexpr int64_t kFewestRowVectors = 4;
 // Cycles of work once a row, and columns for each such cycle. Rows beside long columns share a
@@ -270,6 +284,8 @@ namespace gpu {
 
 // Threads. Eight warps hide latency, and several such blocks fit on a multiprocessor.
 inline constexpr int kUsualBlock = 256;
+// Threads. Rows that exchange registers need many, which small blocks divide up with less waste.
+inline constexpr int kExchangingBlock = 128;
 // Threads on each multiprocessor: with fewer it idles; it holds no more; and about so many are
 // resident when the compiler is left alone.
 inline constexpr int64_t kThreadsToFill = 1024;
@@ -401,12 +417,16 @@ inline constexpr int64_t kMostMergedBlocks = 4;
 // copied.
 inline constexpr int64_t kLargestMappedBuffer = 8 << 10, kMostMappedBlocks = 4;
 
-// Elements. One thread runs along each row of a cumulative op, so with fewer rows than fill the
-// device, a long row is done in blocks, and then their totals.
+// Elements. Unless its axis is the last, one thread runs along each row of a cumulative op. So with
+// fewer rows than fill the device, a long row is done in blocks, and then their totals.
 inline constexpr int64_t kScanBlock = 32, kShortestBlockedScan = 256;
 inline constexpr int64_t kRowsToFillWithScans = 1 << 14;
 // Elements. A block sorts this many keys and positions in shared memory.
 inline constexpr int64_t kLongestSortedTile = 2048;
+// Elements that each thread of a radix sort holds, and blocks for each multiprocessor. Each block
+// has a count of every digit to write and read back.
+inline constexpr int kMostSortedByThread = 16;
+inline constexpr int64_t kSortingBlocks = 8;
 
 }  // namespace gpu
 

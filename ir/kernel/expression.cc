@@ -1,4 +1,4 @@
-// Interning, values, and walks. The index algebra is in index.cc.
+// Interning and values. The index algebra is in index.cc, and the walks in walks.cc.
 #include "ir/kernel/expression.h"
 
 #include <algorithm>
@@ -144,6 +144,13 @@ auto identity_of(Expr e) {
 
 }  // namespace
 
+std::string_view name_of(Slot slot) {
+  constexpr std::array kNames = {"row",         "column", "k",     "batch", "segment",
+                                 "lane",        "step",   "slot",  "block", "row_tile",
+                                 "column_tile", "chunk",  "thread"};
+  return kNames.at(slot - kRow);
+}
+
 size_t Expressions::Hash::operator()(Expr expression) const {
   size_t hash = static_cast<size_t>(expression->kind);
   const auto mix = [&hash](int64_t word) {
@@ -200,6 +207,12 @@ Expr Expressions::identity(Reduction reduction, DType dtype) {
 
 Expr Expressions::apply(Function function, DType dtype, std::vector<Expr> operands) {
   if (function == Function::Cast && operands[0]->dtype == dtype) return operands[0];
+  if (const Expr wide = operands[0]; function == Function::Cast && is_half(dtype) &&
+                                     wide->dtype == DType::F32 && wide->kind == Kind::Apply &&
+                                     wide->function == Function::Cast &&
+                                     wide->operands[0]->dtype == dtype) {
+    return wide->operands[0];
+  }
   if (const Expr known = decided(*this, function, operands)) return known;
   if (dtype == DType::Bool && operands.size() == 2) {
     const Expr test = compare_magnitude_with_zero(*this, function, operands[0], operands[1]);
@@ -259,6 +272,13 @@ Expr Expressions::fold(Reduction reduction, Extent extent, Expr value) {
   Expression result = value_of(Kind::Fold, value->dtype, {value});
   result.reduction = reduction;
   result.extent = extent;
+  return intern(std::move(result));
+}
+
+Expr Expressions::running(Reduction reduction, Expr value) {
+  Expression result = value_of(Kind::Running, value->dtype, {value});
+  result.reduction = reduction;
+  result.dependence = bit(kColumn);
   return intern(std::move(result));
 }
 
@@ -326,6 +346,8 @@ Expr Expressions::rebuild(Expr expression, std::vector<Expr> operands) {
       return load(expression->buffer(), expression->dtype, std::move(operands));
     case Kind::Fold:
       return fold(expression->reduction, expression->extent, operands[0]);
+    case Kind::Running:
+      return running(expression->reduction, operands[0]);
     case Kind::Assert:
       return assertion(operands[0], check);
     case Kind::Guarded:
@@ -354,50 +376,6 @@ Expr Expressions::rebuild(Expr expression, std::vector<Expr> operands) {
   }
 }
 
-Rewriter& Rewriter::set(int slot, Expr index) {
-  variables_[slot] = index;
-  replaced_ |= bit(slot);
-  return *this;
-}
-
-Rewriter& Rewriter::set_axes(std::span<const Expr> index) {
-  for (size_t axis = 0; axis < index.size(); ++axis) set(static_cast<int>(axis), index[axis]);
-  return *this;
-}
-
-Expr Rewriter::operator()(Expr expression) {
-  if (!on_load_ && !expression->depends_on(replaced_)) return expression;
-  if (expression->kind == Kind::Variable) {
-    return expression->depends_on(replaced_) ? variables_.at(expression->number) : expression;
-  }
-  if (const auto found = done_.find(expression); found != done_.end()) return found->second;
-  std::vector<Expr> operands;
-  operands.reserve(expression->operands.size());
-  for (const Expr operand : expression->operands) operands.push_back((*this)(operand));
-  Expr result = expressions_.rebuild(expression, std::move(operands));
-  if (expression->kind == Kind::Load && on_load_) result = on_load_(result);
-  return done_[expression] = result;
-}
-
-std::vector<Expr> subexpressions(std::span<const Expr> roots) {
-  std::vector<Expr> found;
-  std::unordered_set<Expr> seen;
-  const auto visit = [&](Expr expression) {
-    if (seen.insert(expression).second) found.push_back(expression);
-  };
-  std::ranges::for_each(roots, visit);
-  size_t next = 0;
-  while (next < found.size()) std::ranges::for_each(found[next++]->operands, visit);
-  std::ranges::sort(found, {}, &Expression::id);
-  return found;
-}
-
-std::vector<Expr> loads_of(std::span<const Expr> roots) {
-  std::vector<Expr> loads = subexpressions(roots);
-  std::erase_if(loads, [](Expr expression) { return expression->kind != Kind::Load; });
-  return loads;
-}
-
 int cost_of(Expr expression) {
   switch (expression->kind) {
     case Kind::Apply:
@@ -408,6 +386,8 @@ int cost_of(Expr expression) {
     case Kind::Remainder:
     case Kind::Checked:
       return 2;
+    case Kind::Running:
+      return 4;
     case Kind::Fold:
     case Kind::Assert:
       return 1;

@@ -16,8 +16,14 @@ namespace kiln::ir {
 using BufferId = int32_t;
 
 // Loop variables. Slots below kRow are the axes of an op before it joins a kernel. The code
-// generator brings in those after kSerial when it splits loops.
-enum Slot : uint8_t { kRow = 48, kColumn, kSerial, kLane, kStep, kRowInBlock, kBlock };
+// generator brings in those from kLane on when it splits loops.
+// clang-format off
+enum Slot : uint8_t {
+  kRow = 48, kColumn, kSerial, kBatch, kSegment,
+  kLane, kStep, kRowInBlock, kBlock, kRowTile, kColumnTile, kChunk, kThread,
+};
+// clang-format on
+std::string_view name_of(Slot slot);
 
 // What an expression depends on: a bit for each slot, and these two.
 using Dependence = uint64_t;
@@ -38,6 +44,7 @@ struct Expression {
     Apply,      // function(operands).
     Load,       // number: the buffer; operands: the index.
     Fold,       // `reduction` of operands[0] as the variable kSerial covers `extent`.
+    Running,    // `reduction` of operands[0] over the row's columns up to this one. GPU only.
     Assert,     // operands[0], a bool; number: the check that fails if it is false.
     Guarded,    // operands[0], once the indices that follow it have been checked.
     FromIndex,  // operands[0] as an i64.
@@ -85,6 +92,7 @@ class Expressions {
   Expr combine(Reduction reduction, Expr left, Expr right);
   Expr load(BufferId buffer, DType dtype, std::vector<Expr> index);
   Expr fold(Reduction reduction, Extent extent, Expr value);
+  Expr running(Reduction reduction, Expr value);
   Expr assertion(Expr condition, int check);
   Expr guarded(Expr value, std::span<const Expr> indices);
   Expr from_index(Expr index);
@@ -144,6 +152,8 @@ class Rewriter {
 
   Rewriter& set(int slot, Expr index);
   Rewriter& set_axes(std::span<const Expr> index);
+  // Nothing within `replacement` is rewritten.
+  Rewriter& replace(Expr part, Expr replacement);
   Expr operator()(Expr expression);
 
  private:
@@ -151,6 +161,7 @@ class Rewriter {
   std::function<Expr(Expr)> on_load_;
   std::unordered_map<int64_t, Expr> variables_;
   Dependence replaced_ = 0;
+  bool replaces_parts_ = false;
   std::unordered_map<Expr, Expr> done_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/dispatch.h"
 #include "ir/kernel/program.h"
+#include "ir/kernel/sweep.h"
 
 namespace kiln::ir {
 namespace {
@@ -26,6 +27,7 @@ std::string_view name_of(const Call& call) {
     case Call::Kind::Require: return "require";
     case Call::Kind::Commit:  return "commit";
     case Call::Kind::Custom:  return "custom";
+    case Call::Kind::Sweep:   return "sweep";
   }
   // clang-format on
   internal_error("unknown call");
@@ -95,8 +97,10 @@ class ProgramPrinter {
       case Kind::Fold:
         return fmt::format("{} over step < {} of {}", name_of(e->reduction), size(e->extent),
                            operands[0]);
+      case Kind::Running:
+        return fmt::format("running {} of {}", name_of(e->reduction), operands[0]);
       case Kind::Variable:
-        return e->number == kRow ? "row" : e->number == kColumn ? "column" : "step";
+        return e->number == kSerial ? "step" : std::string(name_of(static_cast<Slot>(e->number)));
       case Kind::Symbol:
         return size(Extent::of_symbol(static_cast<int>(e->number)));
       case Kind::FromIndex:
@@ -123,8 +127,10 @@ class ProgramPrinter {
 
   // Computations get a line and a name each; leaves and loads are spelled where they are used.
   std::string text(Expr e) {
-    if (e->kind != Kind::Apply && e->kind != Kind::Fold && e->kind != Kind::Checked)
+    if (e->kind != Kind::Apply && e->kind != Kind::Fold && e->kind != Kind::Running &&
+        e->kind != Kind::Checked) {
       return spell(e);
+    }
     if (const auto found = names_.find(e); found != names_.end()) return found->second;
     const std::string definition = spell(e);
     const std::string name = fmt::format("v{}", values_++);
@@ -205,6 +211,47 @@ class ProgramPrinter {
     }
     line(fmt::format("{} on {}: {} -> {}", name_of(call), device(call.device_index),
                      buffers(call.reads), buffers(call.writes)));
+    if (call.sweep) print(*call.sweep);
+  }
+
+  void print(const Sweep& sweep) {
+    ++depth_;
+    line(fmt::format("for batch < {}, row < {}, column < {}{}{}", size(sweep.batch),
+                     size(sweep.rows), size(sweep.columns),
+                     sweep.segments == 1 ? "" : fmt::format(", in {} segments", sweep.segments),
+                     sweep.tensor_cores ? ", on tensor cores" : ""));
+    ++depth_;
+    names_.clear();
+    values_ = 0;
+    for (const Sweep::Source& source : sweep.sources) {
+      const std::string term = text(source.term);
+      line(fmt::format("{} = {} over step < {} of {}", text(source.element),
+                       name_of(source.reduction), size(source.depth), term));
+    }
+    for (const Sweep::Sink& sink : sweep.sinks) print(sink, sweep);
+  }
+
+  void print(const Sweep::Sink& sink, const Sweep& sweep) {
+    std::string value = text(sink.term);
+    if (sink.kind == Sweep::Sink::Kind::Total) {
+      value = fmt::format("row {} of {}", name_of(sink.reduction), value);
+      if (has_depth(sink)) value += fmt::format(", for step < {}", size(sink.depth));
+    } else if (sink.kind == Sweep::Sink::Kind::Best) {
+      value = fmt::format("the {} {} of {}", size(sink.depth),
+                          sink.reduction == Reduction::Minimum ? "least" : "greatest", value);
+    }
+    if (sink.so_far != nullptr) value += ", so far " + text(sink.so_far);
+    if (sink.leader >= 0) {
+      value += fmt::format(
+          ", {} with {}",
+          sink.correction == Sweep::Sink::Correction::Rescale ? "rescaled" : "restarted",
+          text(sweep.sinks[sink.leader].so_far));
+    }
+    for (const auto& [destination, label] : sink.outputs) {
+      const std::string stored =
+          label == nullptr ? value : fmt::format("{} at {}", text(label), value);
+      line(fmt::format("{} = {}", text(destination), stored));
+    }
   }
 
   void print(const Control& control) {

@@ -98,6 +98,20 @@ bool only_stores_to_memory(const Program& program, const ColumnLoop& loop) {
   });
 }
 
+bool updates_in_place(const Program& program, const ColumnLoop& loop) {
+  const std::vector<Expr> loads = loads_of(roots_of(loop));
+  return only_stores_to_memory(program, loop) &&
+         std::ranges::any_of(loop.statements, [&](const Statement& statement) {
+           return std::ranges::count(loads, statement.destination) > 0;
+         });
+}
+
+std::vector<Expr> runnings_of(const ColumnLoop& loop) {
+  std::vector<Expr> parts = subexpressions(roots_of(loop));
+  std::erase_if(parts, [](Expr part) { return part->kind != Expression::Kind::Running; });
+  return parts;
+}
+
 void rewrite(ColumnLoop& loop, Rewriter& rewriter) {
   loop.count = rewriter(loop.count);
   for (Statement& statement : loop.statements) {

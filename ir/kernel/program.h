@@ -101,6 +101,8 @@ struct CustomCall {
   std::vector<Operand> operands;
 };
 
+struct Sweep;
+
 // Work for the runtime, which becomes a step of runtime/module_format.h.
 struct Call {
   enum class Kind : uint8_t {
@@ -110,6 +112,7 @@ struct Call {
     Require,  // sizes {size, work}; flags {check}.
     Commit,
     Custom,
+    Sweep,
   };
   Kind kind = Kind::Copy;
   Routine routine = Routine::Matmul;
@@ -118,13 +121,11 @@ struct Call {
   std::vector<Extent> sizes;
   std::vector<int> flags;
   std::shared_ptr<const CustomCall> custom;
+  std::shared_ptr<const Sweep> sweep;
 
   bool is(Routine wanted) const { return kind == Kind::Routine && routine == wanted; }
+  bool sorts() const { return is(Routine::Sort) || is(Routine::ArgSort); }
 };
-
-// If a row may be longer than one tile, a GPU's ArgSort also writes three temporaries: the keys,
-// which have this dtype, and a second order and keys to merge into.
-inline DType sort_key_of(DType dtype) { return size_of(dtype) == 8 ? DType::U64 : DType::U32; }
 
 struct Step;
 
@@ -181,6 +182,8 @@ struct Program {
   std::vector<Step> steps;
 };
 
+inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 // About how often its body runs.
 int64_t estimate_trips(const Program& program, const Control& control);
 
@@ -193,6 +196,10 @@ std::vector<Expr> roots_of(const ColumnLoop& loop);
 std::vector<Expr> roots_of(const Kernel& kernel);
 
 bool only_stores_to_memory(const Program& program, const ColumnLoop& loop);
+// Whether it does that, and reads some element that it writes.
+bool updates_in_place(const Program& program, const ColumnLoop& loop);
+// Its Running expressions, each after those within it.
+std::vector<Expr> runnings_of(const ColumnLoop& loop);
 
 void rewrite(ColumnLoop& loop, Rewriter& rewriter);
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "ir/kernel/sweep.h"
 
 namespace kiln::ir {
 namespace {
@@ -36,7 +37,7 @@ bool has_operand_kinds(Expr expression) {
   const std::vector<Expr>& operands = expression->operands;
   size_t values = 0;  // Which come first.
   if (expression->kind == Kind::Apply) values = operands.size();
-  for (const Kind kind : {Kind::Fold, Kind::Assert, Kind::Guarded, Kind::Checked}) {
+  for (const Kind kind : {Kind::Fold, Kind::Running, Kind::Assert, Kind::Guarded, Kind::Checked}) {
     if (expression->kind == kind) values = 1;
   }
   return values <= operands.size() &&
@@ -122,6 +123,16 @@ class Verifier {
         require(call.kind == Call::Kind::Copy || buffer(id).device_index == call.device_index,
                 "a call uses another device's buffer", id);
       }
+    }
+    if (call.sweep == nullptr) return;
+    for (const Expr expression : subexpressions(roots_of(*call.sweep))) {
+      check_operands(expression);
+      if (expression->kind != Kind::Load ||
+          buffer(expression->buffer()).kind == Buffer::Kind::Local)
+        continue;
+      require(std::ranges::count(call.reads, expression->buffer()) > 0 &&
+                  std::ranges::count(call.writes, expression->buffer()) == 0,
+              "a sweep reads what it does not list, or what it writes", expression->buffer());
     }
   }
 
@@ -215,17 +226,21 @@ class Verifier {
     write(id);
   }
 
-  void check(Expr expression, const Kernel& kernel, const ColumnLoop& loop) {
+  void check_operands(Expr expression) const {
     require(has_operand_kinds(expression), "an index stands for a value, or a value for an index");
-    if (expression->kind == Kind::Apply) {
-      require(has_operand_types(expression), "a function's operands have the wrong dtypes");
-    } else if (expression->kind == Kind::Variable) {
+    require(expression->kind != Kind::Apply || has_operand_types(expression),
+            "a function's operands have the wrong dtypes");
+    require(expression->kind != Kind::Symbol || !idle_counters_.contains(expression->number),
+            "a counter is used outside its loop");
+  }
+
+  void check(Expr expression, const Kernel& kernel, const ColumnLoop& loop) {
+    check_operands(expression);
+    if (expression->kind == Kind::Variable) {
       const int64_t slot = expression->number;
       require(slot == kSerial || (slot == kRow && expression->extent == kernel.rows) ||
                   (slot == kColumn && expression->extent == loop.columns),
               "a variable is out of scope");
-    } else if (expression->kind == Kind::Symbol) {
-      require(!idle_counters_.contains(expression->number), "a counter is used outside its loop");
     } else if (expression->kind == Kind::Load) {
       check_access(expression, kernel);
     }

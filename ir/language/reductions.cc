@@ -1,6 +1,7 @@
 // Reductions, cumulative reductions, sorting and searching.
 #include "base/fail.h"
 #include "ir/functions/elementary.h"
+#include "ir/kernel/cost.h"
 #include "ir/primitives.h"
 
 namespace kiln {
@@ -44,17 +45,50 @@ Value extreme(const Value& x, Reduction reduction, const Axes& axes, bool keepdi
                "an empty array has no minimum or maximum");
 }
 
-Value position_of_extreme(const Value& x, Reduction reduction, Axis axis, bool keepdims) {
-  const auto [array, position] = ir::along(x, axis);
-  const Value is_best = (array == extreme(array, reduction, position, true)) | isnan(array);
+// The first position at which the array is `best`, which has the axis with a length of one.
+Value first_position(const Value& array, const Value& best, int axis) {
   // Twice as many narrow positions fit in a vector.
   const DType dtype =
-      ir::symbols_of(x).at_most(array.shape()[position], INT32_MAX) ? DType::I32 : DType::I64;
-  const Value positions = ir::iota(x.graph(), array.shape(), position);
-  const Value candidates = where(is_best, positions.astype(dtype), array.size(position));
-  const Value first =
-      check(ir::reduce(candidates, Reduction::Minimum, {position}, keepdims).astype(DType::I64),
-            array.size(position) > 0, "an empty array has no minimum or maximum");
+      ir::symbols_of(array).at_most(array.shape()[axis], INT32_MAX) ? DType::I32 : DType::I64;
+  const Value positions = ir::iota(array.graph(), array.shape(), axis).astype(dtype);
+  const Value none = ir::constant(array.graph(), ir::identity_of(Reduction::Minimum, dtype));
+  return ir::reduce(where((array == best) | isnan(array), positions, none), Reduction::Minimum,
+                    {axis}, true)
+      .astype(DType::I64);
+}
+
+// Along the last axis. Each block finds its own while it is in the cache, and the first best wins.
+Value position_by_blocks(const Value& x, Reduction reduction) {
+  constexpr int64_t kBlock = cost::kSearchedBlock;
+  const int last = x.rank() - 1;
+  const int64_t length = x.shape()[last].factor, whole = length / kBlock * kBlock;
+  Values bests, positions;
+  for (const auto [start, end] : {std::array{int64_t{0}, whole}, std::array{whole, length}}) {
+    if (start == end) continue;
+    Shape shape = ir::with_extent(x.shape(), last, (end - start + kBlock - 1) / kBlock);
+    shape.emplace_back(std::min(end - start, kBlock));
+    const Value blocks = reshape(ir::slice_axis(x, last, start, end - start), shape);
+    const Value best = ir::reduce(blocks, reduction, {last + 1}, true);
+    bests.push_back(squeeze(best, -1));
+    positions.push_back(squeeze(first_position(blocks, best, last + 1), -1) + start +
+                        x.graph().arange(blocks.size(last)) * kBlock);
+  }
+  const Value all = concatenate(bests, last);
+  const Value is_best = (all == ir::reduce(all, reduction, {last}, true)) | isnan(all);
+  return ir::reduce(where(is_best, concatenate(positions, last), length), Reduction::Minimum,
+                    {last}, true);
+}
+
+Value position_of_extreme(const Value& x, Reduction reduction, Axis axis, bool keepdims) {
+  const auto [array, position] = ir::along(x, axis);
+  const Extent length = array.shape()[position];
+  const bool is_long =
+      position == array.rank() - 1 && length.is_static() && length.factor > cost::kLongestRereadRow;
+  const Value found =
+      is_long ? position_by_blocks(array, reduction)
+              : first_position(array, extreme(array, reduction, position, true), position);
+  const Value first = check(keepdims ? found : squeeze(found, position), array.size(position) > 0,
+                            "an empty array has no minimum or maximum");
   return keepdims && !axis ? reshape(first, Shape(x.rank(), 1)) : first;
 }
 
@@ -157,7 +191,27 @@ Value cummin(const Value& x, Axis axis) { return accumulate(x, Reduction::Minimu
 
 Value cummax(const Value& x, Axis axis) { return accumulate(x, Reduction::Maximum, axis); }
 
-Value sort(const Value& x, Axis axis) { return take_along_axis(x, argsort(x, axis), axis); }
+Value sort(const Value& x, Axis axis) {
+  const auto [array, position] = ir::along(x, axis);
+  if (!info(Routine::Sort).takes(x.dtype())) return take_along_axis(x, argsort(x, axis), axis);
+  return moveaxis(ir::call_routine({Routine::Sort}, {moveaxis(array, position, -1)})[0], -1,
+                  position);
+}
+
+// Of equal elements, the last of the reversed row is the first of the row.
+Values top_k(const Value& x, int64_t k) {
+  if (x.rank() == 0 || k < 0)
+    fail(ErrorKind::Value, "top_k needs an array and a count that is not negative");
+  const int last = x.rank() - 1;
+  const Value reversed =
+      flip(check(x, x.size(last) >= k, "top_k cannot take more than the last axis has"), last);
+  const Extent end = ir::symbols_of(x).add(x.shape()[last], -1);
+  const Extent count = ir::symbols_of(x).minimum(k, x.shape()[last]);
+  const auto greatest = [&](const Value& ordered) {
+    return ir::slice_axis(ordered, last, end, count, -1);
+  };
+  return {greatest(sort(reversed)), x.size(last) - 1 - greatest(argsort(reversed))};
+}
 
 Value argsort(const Value& x, Axis axis) {
   const auto [array, position] = ir::along(x, axis);

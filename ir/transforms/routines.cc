@@ -72,6 +72,21 @@ std::vector<Cotangent> refuse_gradient(const Node& node, const Values& /*operand
   fail(ErrorKind::Value, "{} has no derivative here: give it one with custom_jvp", name_of(node));
 }
 
+Cotangent pull_back_sort(const Value& y, size_t /*position*/, const Cotangent& cotangent) {
+  const Value x = operand_of(y);
+  const Values places = indices_along(x, argsort(x), x.rank() - 1);
+  return cotangent.moved([&](const Value& g) {
+    return index_update(zeros_like(g), Reduction::Sum, g, places, normalize_axes({}, x.rank()), 0);
+  });
+}
+
+Duals push_sort(const Node& /*node*/, const Duals& operands) {
+  const Value& x = operands[0].primal;
+  const Value order = argsort(x);
+  const auto in_order = [&](const Value& any) { return take_along_axis(any, order, -1); };
+  return {{in_order(x), operands[0].tangent.moved(in_order)}};
+}
+
 }  // namespace
 
 Value unpermute_rows(const Value& permuted, const Value& rows) {
@@ -106,6 +121,7 @@ Rules rules_of(Routine routine) {
     case Routine::TriangularSolve: return {pull_back_solve, push_transposed, batch_solve};
     case Routine::Lu:              return {pull_back_lu, push_transposed, batch_leading_axes};
     case Routine::ArgSort:         return {NoVjp{"it gives integers"}, nullptr, batch_leading_axes};
+    case Routine::Sort:            return {pull_back_sort, push_sort, batch_leading_axes};
 
     case Routine::Fourier:
     case Routine::RealFourier:

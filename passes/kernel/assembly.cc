@@ -106,8 +106,9 @@ class Assembler {
     int cycles = 0;
     for (const Expr part : ir::subexpressions({&value, 1})) {
       if (part->depends_on(ir::bit(ir::kColumn))) cycles += ir::cost_of(part);
-      if (part->kind == ir::Expression::Kind::Fold && part->depends_on(ir::bit(ir::kColumn)))
-        return false;
+      const bool has_loop =
+          part->kind == ir::Expression::Kind::Fold || part->kind == ir::Expression::Kind::Running;
+      if (has_loop && part->depends_on(ir::bit(ir::kColumn))) return false;
     }
     return cycles <= cost::kCheapCycles;
   }

@@ -41,12 +41,17 @@ struct Vertex {
 
 // What a kernel holds so far. `admits` adds an operation, and says whether it is within the limits.
 struct Budget {
+  bool is_inner(BufferId buffer) const { return inner != nullptr && inner->contains(buffer); }
+
   bool admits(const Vertex& vertex, const Target& target) {
     const ir::Statement& statement = vertex.operation->statement;
     const int stores =
         statement.destination == nullptr ? 0 : ++stores_to[statement.destination->buffer()];
-    buffers.insert(vertex.buffers.begin(), vertex.buffers.end());
-    operations += vertex.operations;
+    for (const BufferId buffer : vertex.buffers) {
+      if (!is_inner(buffer)) buffers.insert(buffer);
+      if (is_inner(buffer) && inner->at(buffer)) arrays.insert(buffer);
+    }
+    if (inner == nullptr) operations += vertex.operations;
     if (statement.is_shared()) ++accumulators;
     if (statement.kind == StatementKind::Total &&
         statement.destination->depends_on(ir::bit(ir::kColumn))) {
@@ -56,12 +61,15 @@ struct Budget {
            accumulators <= cost::kMostKernelAccumulators &&
            stores <= cost::kMostStoresToOneBuffer &&
            total_columns <= cost::kMostWidestTotals * widest_total(target) &&
-           std::ssize(buffers) <=
-               std::min<int64_t>(target.max_parameters, cost::kMostKernelParameters) -
-                   ir::kReservedParameters;
+           std::ssize(buffers) + ir::kReservedParameters <= cost::kMostKernelParameters &&
+           std::ssize(buffers) + std::ssize(arrays) + ir::kReservedParameters <=
+               target.max_parameters;
   }
 
-  std::unordered_set<BufferId> buffers;
+  // The buffers that no other kernel touches, and whether a row has more than one element of each.
+  // Only such an array can turn out to need memory.
+  const std::unordered_map<BufferId, bool>* inner = nullptr;
+  std::unordered_set<BufferId> buffers, arrays;
   std::unordered_map<BufferId, int> stores_to;
   int operations = 0, accumulators = 0;
   int64_t total_columns = 0;
@@ -150,6 +158,7 @@ class Grouper {
                      operation.cut_from == 0 ? 0 : operation.columns};
     const auto touch = [&](Expr access) {
       vertex.buffers.push_back(access->buffer());
+      ++touches_[access->buffer()];
       if (access->depends_on(ir::bit(ir::kRow))) vertex.row_buffers.push_back(access->buffer());
     };
     for (const Expr part : ir::subexpressions(ir::roots_of(operation.statement))) {
@@ -246,8 +255,38 @@ class Grouper {
     return "the kernels before it have other rows";
   }
 
+  bool fits_whole(const std::vector<size_t>& members) {
+    if (vertices_[members[0]].operation == nullptr) return true;
+    std::unordered_map<BufferId, size_t> touches;
+    for (const size_t i : members) {
+      for (const BufferId buffer : vertices_[i].buffers) ++touches[buffer];
+    }
+    const RowOperation& first = *vertices_[members[0]].operation;
+    std::unordered_map<BufferId, bool> inner;
+    for (const auto& [buffer, count] : touches) {
+      if (count == touches_[buffer] && !context_.escapes[buffer] && !writers_[buffer].empty())
+        inner[buffer] = context_.program.elements(buffer) != first.rows;
+    }
+    Budget budget{.inner = &inner};
+    std::vector<Expr> values;
+    values.reserve(members.size());
+    for (const size_t i : members) values.push_back(vertices_[i].operation->statement.value);
+    for (const Expr part : ir::subexpressions(values)) {
+      const bool is_at_hand =
+          part->kind == ir::Expression::Kind::Load && inner.contains(part->buffer());
+      budget.operations += ir::cost_of(part) > 0 && !is_at_hand ? 1 : 0;
+    }
+    return std::ranges::all_of(members, [&](size_t i) {
+      return budget.admits(vertices_[i], context_.program.targets[first.device_index]);
+    });
+  }
+
   void cut_to_budget(const std::vector<size_t>& members, std::vector<Group>& groups) {
     groups.push_back({.reason = groups.empty() ? "" : reason_for(members)});
+    if (fits_whole(members)) {
+      groups.back().items = members;
+      return;
+    }
     Budget budget;
     for (const size_t i : members) {
       const Vertex& vertex = vertices_[i];
@@ -266,6 +305,7 @@ class Grouper {
   Context& context_;
   std::vector<Vertex> vertices_;
   std::vector<size_t> assertions_;
+  std::unordered_map<BufferId, size_t> touches_;  // By operations.
   std::unordered_map<BufferId, std::vector<size_t>> writers_;
 };
 

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/kernel/sweep.h"
+
 namespace kiln::passes {
 namespace {
 
@@ -117,6 +119,12 @@ void rename(ir::Program& program, std::vector<ir::Step>& steps, const Renaming& 
     } else if (auto* call = std::get_if<ir::Call>(&step.action)) {
       std::ranges::transform(call->reads, call->reads.begin(), renamed);
       std::ranges::transform(call->writes, call->writes.begin(), renamed);
+      if (!call->sweep) continue;
+      std::ranges::sort(call->reads);
+      std::ranges::sort(call->writes);
+      ir::Sweep sweep = *call->sweep;
+      ir::rewrite(sweep, rewriter);
+      call->sweep = std::make_shared<ir::Sweep>(std::move(sweep));
     } else {
       auto& control = std::get<ir::Control>(step.action);
       control.condition = renamed(control.condition);

@@ -42,6 +42,15 @@ Axes leading_axes(const Operation& operation, const Axes& axes, Context& context
   return first == 0 ? axes : Axes(axes.begin(), axes.begin() + static_cast<int>(first));
 }
 
+// Whether a GPU's threads should share each row of a cumulative op.
+bool runs_along_columns(const Operation& operation, Context& context) {
+  if (operation.kind != Operation::Kind::Cumulative || context.target(operation).device.is_host())
+    return false;
+  const int last = axes_of(operation).back();
+  return is_reduced(operation, last) &&
+         context.program.estimate(operation.domain[last]) > cost::kShortLoop;
+}
+
 // The row axes are all kept, or all reduced.
 Layout with_row_axes(const Operation& operation, const Axes& row_axes, Context& context) {
   Layout layout{.row_axes = row_axes, .rows = extent_of(operation, row_axes, context)};
@@ -61,9 +70,12 @@ Layout with_row_axes(const Operation& operation, const Axes& row_axes, Context& 
     }
     if (!row_axes.empty() && is_reduced(operation, row_axes[0])) layout.kind = StatementKind::Total;
   }
+  layout.runs = layout.column_axes.empty() && runs_along_columns(operation, context);
+  if (layout.runs) std::swap(layout.column_axes, layout.serial_axes);
   layout.columns = extent_of(operation, layout.column_axes, context);
   layout.serial = extent_of(operation, layout.serial_axes, context);
-  if (operation.kind == Operation::Kind::Cumulative) layout.kind = StatementKind::Running;
+  if (operation.kind == Operation::Kind::Cumulative && !layout.runs)
+    layout.kind = StatementKind::Running;
   if (operation.kind == Operation::Kind::Check) layout.kind = StatementKind::Evaluate;
   if (operation.kind == Operation::Kind::Scatter) {
     const bool is_private =
@@ -111,6 +123,7 @@ Layout natural_reduction(const Operation& operation, Context& context) {
 Layout natural_layout(const Operation& operation, Context& context) {
   if (operation.kind == Operation::Kind::Reduce) return natural_reduction(operation, context);
   const Axes axes = only(operation, axes_of(operation), false);
+  if (runs_along_columns(operation, context)) return with_row_axes(operation, axes, context);
   if (operation.kind == Operation::Kind::Scatter) {
     for (Axes batch = axes; !batch.empty(); batch.pop_back()) {
       Layout layout = with_row_axes(operation, batch, context);
@@ -133,6 +146,7 @@ std::optional<Layout> layout_with_rows(const Operation& operation, Extent rows, 
     return std::nullopt;
   }
   Layout layout = with_row_axes(operation, prefix, context);
+  if (runs_along_columns(operation, context) && !layout.runs) return std::nullopt;
   if (context.program.estimate(layout.serial) > cost::kShortLoop &&
       operation.kind == Operation::Kind::Reduce) {
     // A long serial loop must not be the one that is contiguous in memory, nor hold most of the

@@ -15,6 +15,7 @@ struct Layout {
   Extent rows = 1, columns = 1, serial = 1;
   ir::Expr row = nullptr;  // The row's number, from the operation's own variables.
   bool may_cut = true;
+  bool runs = false;  // Whether it stores a running reduction along its columns.
 };
 
 // The best layout for the operation, if it had no neighbours to agree with.

@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "ir/kernel/cost.h"
-#include "ir/ramps.h"
 #include "ir/verify.h"
 #include "passes/size_rules.h"
 
@@ -29,11 +28,11 @@ ir::Graph with_symbols(const ir::Graph& graph, const std::shared_ptr<Symbols>& s
 
 }  // namespace
 
-std::vector<Block> lower(const ir::Graph& original, ir::Program& program) {
+std::vector<Block> lower(const ir::Graph& original, ir::Program& program, bool are_products_large) {
   // Analyses of the graph make new symbols, which must be the program's.
   const ir::Graph graph = with_symbols(original, {std::shared_ptr<void>(), &program.symbols});
-  Lowering::CheckNumbers checks;
-  Lowering lowering(graph, program, checks, false);
+  Lowering::Shared shared = {.are_products_large = are_products_large};
+  Lowering lowering(graph, program, shared, false);
   std::vector<Expr> inputs;
   for (const ir::Input& input : graph.inputs) {
     const Node& node = graph[input.node];
@@ -67,11 +66,11 @@ std::vector<Block> lower(const ir::Graph& original, ir::Program& program) {
   return lowering.take_blocks();
 }
 
-Lowering::Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks, bool is_body)
+Lowering::Lowering(const ir::Graph& graph, ir::Program& program, Shared& shared, bool is_body)
     : graph_(graph),
       program_(program),
       expressions_(*program.expressions),
-      checks_(checks),
+      shared_(shared),
       elements_(graph.size()),
       is_body_(is_body),
       progress_(graph.size()),
@@ -157,7 +156,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
     case Op::Cumulative:
       return cumulative(node);
     case Op::Gather:
-      return gather(node);
+      return gather(node, id);
     case Op::Scatter:
       return scatter(node, id);
     case Op::Matmul:
@@ -165,6 +164,7 @@ Expr Lowering::lower_node(const Node& node, ir::NodeId id) {
     case Op::Transfer:
       return transfer(node);
     case Op::Routine:
+      if (node.is(Routine::Sort) || node.is(Routine::ArgSort)) return sort(node, id);
       results_[id] = library_call(node);
       return ir::result_count(node) == 0 ? results_[id][0] : nullptr;
     case Op::Check:
@@ -278,88 +278,6 @@ Expr Lowering::cumulative(const Node& node) {
   return result;
 }
 
-std::vector<Expr> Lowering::checked_index(const Node& node, size_t first, const Shape& domain) {
-  const Shape& shape = graph_[node.operands[0]].shape;
-  std::vector<Expr> index;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const std::string where = "axis " + std::to_string(node.axes()[axis]) + " with size {size}";
-    const ir::NodeId array = node.operands[first + axis];
-    const int check =
-        ir::is_within(graph_, array, shape[axis])
-            ? -1
-            : check_number({ErrorKind::Index, "index {value} is out of bounds for " + where,
-                            shape[axis], node.origin});
-    index.push_back(expressions_.checked(elements_[array], shape[axis], check));
-    if (check < 0 || shape[axis].is_static() || index.back()->kind != Kind::Checked) continue;
-    // A bad index is replaced by 0, which an empty axis does not have.
-    require({shape[axis],
-             program_.symbols.product(domain),
-             {ErrorKind::Index, "cannot index " + where, shape[axis], node.origin}},
-            device_index_of(node));
-  }
-  return index;
-}
-
-Expr Lowering::gather(const Node& node) {
-  if (is_empty(node.shape)) return expressions_.identity(Reduction::Sum, node.dtype);
-  const std::vector<Expr> index = checked_index(node, 1, node.shape);
-  const Expr value = expressions_.guarded(at(elements_[node.operands[0]], index), index);
-  if (!value->depends_on(ir::kIndirect | ir::kCanFail)) return value;
-  return compute(node.dtype, node.shape, device_index_of(node), value);
-}
-
-Expr Lowering::scatter(const Node& node, ir::NodeId id) {
-  const Shape& domain = graph_[node.operands[1]].shape;
-  if (is_empty(domain)) return elements_[node.operands[0]];
-  const int device_index = device_index_of(node);
-  const BufferId owned = owned_buffer(elements_[node.operands[0]], node.shape);
-  const auto is_narrow = [&] {  // GPUs have no atomics narrower than a word.
-    return !node.device.is_host() && size_of(node.dtype) < 4;
-  };
-  const auto may_collide = [&](std::span<const Expr> index) {
-    return node.reduction != Reduction::Assign && !is_injective(index, expressions_.axes(domain));
-  };
-  const bool is_in_place = owned >= 0 && is_small_part(domain, owned) &&
-                           !(is_narrow() && may_collide(checked_index(node, 2, domain))) &&
-                           take(owned, id, {0});
-  const Expr base = elements_[node.operands[0]];
-  std::vector<Expr> index = checked_index(node, 2, domain);
-  const bool collides = may_collide(index);
-  if (is_in_place && program_.buffers[owned].kind == ir::Buffer::Kind::Input) {
-    // The checks come before the state is touched.
-    for (size_t axis = 0; axis < index.size(); ++axis) {
-      if (!index[axis]->depends_on(ir::kCanFail)) continue;
-      const Expr position =
-          compute(DType::I64, domain, device_index, expressions_.from_index(index[axis]));
-      index[axis] = expressions_.checked(position, node.shape[axis], -1);
-    }
-  }
-  Operation update{.device_index = device_index,
-                   .domain = domain,
-                   .value = expressions_.guarded(elements_[node.operands[1]], index),
-                   .overwrites = true};
-  DType dtype = node.dtype;
-  if (collides) {
-    update.kind = Operation::Kind::Scatter;
-    update.reduction = node.reduction;
-    if (is_narrow()) dtype = is_signed(dtype) ? DType::I32 : DType::U32;
-    update.value = expressions_.cast(update.value, dtype);
-  } else if (node.reduction != Reduction::Assign) {
-    update.value = expressions_.combine(node.reduction, at(base, index), update.value);
-    if (is_in_place) update.value = compute(dtype, domain, device_index, update.value);
-  }
-  const Expr result =
-      is_in_place ? base : compute(dtype, node.shape, device_index, expressions_.cast(base, dtype));
-  update.destination = program_.load(result->buffer(), index);
-  if (is_in_place) begin_update(owned);
-  emit(std::move(update));
-  if (is_in_place) begin_block();
-  if (dtype != node.dtype)
-    return compute(node.dtype, node.shape, device_index, expressions_.cast(result, node.dtype));
-  own(result);
-  return result;
-}
-
 Expr Lowering::check(const Node& node) {
   const int number =
       check_number({node.as<ir::CheckAttributes>().kind, *node.bytes, 0, node.origin});
@@ -395,8 +313,8 @@ int Lowering::check_number(ir::Check check) {
       is_body_ && at != std::string::npos && !program_.symbols.variables(check.size).empty()) {
     check.message.replace(at, kSize.size(), "(not known)");
   }
-  const auto [entry, is_new] =
-      checks_.try_emplace({check.kind, check.message, check.size}, program_.checks.size());
+  const auto [entry, is_new] = shared_.check_numbers.try_emplace(
+      {check.kind, check.message, check.size}, program_.checks.size());
   if (is_new) program_.checks.push_back(std::move(check));
   return entry->second;
 }

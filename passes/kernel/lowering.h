@@ -12,15 +12,20 @@ namespace kiln::passes {
 
 inline bool is_empty(const Shape& shape) { return std::ranges::count(shape, Extent(0)) > 0; }
 
-// Fills in the program's buffers, ports and checks, and returns its work.
-std::vector<Block> lower(const ir::Graph& original, ir::Program& program);
+// Fills in the program's buffers, ports and checks, and returns its work. With
+// `are_products_large`, which tests force, small ones too are left to a library or a sweep.
+std::vector<Block> lower(const ir::Graph& original, ir::Program& program, bool are_products_large);
 
 // One graph or body being lowered. Its methods are in the files lowering*.cc.
 class Lowering {
  public:
-  using CheckNumbers = std::map<std::tuple<ErrorKind, std::string, Extent>, int>;
+  // What the bodies of a graph share with it.
+  struct Shared {
+    std::map<std::tuple<ErrorKind, std::string, Extent>, int> check_numbers;
+    bool are_products_large = false;
+  };
 
-  Lowering(const ir::Graph& graph, ir::Program& program, CheckNumbers& checks, bool is_body = true);
+  Lowering(const ir::Graph& graph, ir::Program& program, Shared& shared, bool is_body = true);
 
   // `inputs` gives the element of each of the graph's inputs.
   void run(std::span<const ir::Expr> inputs);
@@ -46,7 +51,8 @@ class Lowering {
                   ir::Reduction reduction);
   ir::Expr cumulative(const ir::Node& node);
   std::vector<ir::Expr> checked_index(const ir::Node& node, size_t first, const Shape& domain);
-  ir::Expr gather(const ir::Node& node);
+  ir::Expr gather(const ir::Node& node, ir::NodeId id);
+  ir::Expr checked_once(ir::Expr index, const ir::Node& node, Extent size);
   ir::Expr scatter(const ir::Node& node, ir::NodeId id);
   ir::Expr check(const ir::Node& node);
   ir::Expr transfer(const ir::Node& node);
@@ -57,6 +63,7 @@ class Lowering {
   void require(const ir::SizeRule& rule, int device_index);
 
   ir::Expr matmul(const ir::Node& node);
+  Operation product_of(const ir::Node& node);
   ir::Expr inline_matmul(const ir::Node& node);
   struct Matrix {
     ir::BufferId buffer;
@@ -64,6 +71,13 @@ class Lowering {
   };
   Matrix matrix(ir::NodeId id);
   std::vector<ir::Expr> library_call(const ir::Node& node);
+  ir::Expr sort(const ir::Node& node, ir::NodeId id);
+  // How many of a sorted row's first elements are read, and how many of its last, if few are.
+  struct Ends {
+    std::optional<int64_t> first, last;
+  };
+  Ends ends_read(ir::NodeId id, int axis, Extent start, int64_t step, Extent length);
+  ir::Expr select(const ir::Node& node, int64_t count, bool from_end);
   std::vector<ir::Expr> custom_call(const ir::Node& node);
 
   std::vector<ir::Expr> loop(const ir::Node& node, ir::NodeId id);
@@ -117,7 +131,7 @@ class Lowering {
   const ir::Graph& graph_;
   ir::Program& program_;
   ir::Expressions& expressions_;
-  CheckNumbers& checks_;
+  Shared& shared_;
   std::vector<Block> blocks_ = {Block()};
   // Of each node: its element at the point named by the variables of its axes. Reading one costs
   // at most a load, since only views, constants and positions are not stored.

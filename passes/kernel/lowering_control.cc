@@ -164,7 +164,7 @@ void Lowering::emit_trips(const Node& node, ir::Control control, Stretch stretch
     for (size_t i = carries; i < carries + node.loop().sequences; ++i) {
       inputs[i] = at(operands[i], row_index(body[body.inputs[i].node].shape));
     }
-    Lowering inner(body, program_, checks_);
+    Lowering inner(body, program_, shared_);
     // A row that has ended needs its old values.
     for (size_t i = 0; i < carries && control.row_conditions < 0; ++i) {
       if (inputs[i] == operands[i]) inner.own(inputs[i]);
@@ -296,7 +296,7 @@ std::vector<Expr> Lowering::branch(const Node& node, ir::NodeId id) {
   const auto first_inner = static_cast<BufferId>(program_.buffers.size());
   std::vector<std::vector<Block>> bodies;
   for (const auto& body : node.bodies) {
-    Lowering inner(*body, program_, checks_);
+    Lowering inner(*body, program_, shared_);
     for (const Expr element : taken) {
       if (element != nullptr) inner.own(element);
     }

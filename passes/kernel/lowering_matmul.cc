@@ -1,7 +1,7 @@
 // Linear algebra: small and thin products become loops that fuse, and the rest library calls.
 #include <algorithm>
 
-#include "ir/kernel/cost.h"
+#include "ir/kernel/sweep_cost.h"
 #include "ir/ops/table.h"
 #include "passes/kernel/lowering.h"
 
@@ -19,7 +19,11 @@ bool prefers_loops(const Node& node, int64_t batch, int64_t m, int64_t k, int64_
   const double each = static_cast<double>(m) * static_cast<double>(k) * static_cast<double>(n);
   const int64_t middle = std::clamp(k, std::min(m, n), std::max(m, n));
   if (middle <= cost::kLongestThinMiddleAxis) return true;
-  const double work = on_host ? each : each * static_cast<double>(batch);
+  // Many small matrices suit a sweep.
+  const bool has_tiles =
+      std::min(m, n) >= cost::sweep::kShortestSide &&
+      each * static_cast<double>(batch) >= static_cast<double>(cost::sweep::kLeastWork.cpu);
+  const double work = on_host && !has_tiles ? each : each * static_cast<double>(batch);
   return work <= static_cast<double>(cost::kLargestLoopedProduct.on(node.device));
 }
 
@@ -31,10 +35,12 @@ Expr Lowering::matmul(const Node& node) {
   const Extent m = node.shape[rank - 2];
   const Extent n = node.shape[rank - 1];
   const Extent k = graph_[node.operands[0]].shape[rank - 1];
-  if (batch == 0 || prefers_loops(node, program_.estimate(batch), program_.estimate(m),
-                                  program_.estimate(k), program_.estimate(n))) {
+  const auto estimate = [&](Extent extent) { return program_.estimate(extent); };
+  const bool is_forced =
+      shared_.are_products_large && std::min({estimate(m), estimate(k), estimate(n)}) > 1;
+  if (batch == 0 ||
+      (!is_forced && prefers_loops(node, estimate(batch), estimate(m), estimate(k), estimate(n))))
     return inline_matmul(node);
-  }
   const Matrix a = matrix(node.operands[0]);
   const Matrix b = matrix(node.operands[1]);
   const ir::BufferId c = temporary(node.dtype, node.shape, device_index_of(node));
@@ -45,25 +51,38 @@ Expr Lowering::matmul(const Node& node) {
                 .writes = {c},
                 .sizes = {batch, m, n, k},
                 .flags = {a.transposed, b.transposed, a.shared, b.shared}});
+  Operation product = product_of(node);
+  std::vector<Expr> kept = expressions_.axes(product.domain);
+  kept.erase(kept.end() - 2);
+  product.destination = program_.load(c, std::move(kept));
+  std::get<Opaque>(blocks_.back().items.back()).product = std::move(product);
   return whole(c);
 }
 
-// The sum over k of a[..., i, k] * b[..., k, j], on the domain [..., i, k, j].
-Expr Lowering::inline_matmul(const Node& node) {
+// The sum over k of a[..., i, k] * b[..., k, j], on the domain [..., i, k, j], with no destination.
+Operation Lowering::product_of(const Node& node) {
   const int rank = static_cast<int>(node.shape.size());
   Shape domain = graph_[node.operands[0]].shape;
   domain.push_back(node.shape.back());
   std::vector<Expr> index = expressions_.axes(domain);
   index.erase(index.begin() + rank - 2);
   const DType wide = computes_in(node.dtype);
-  const Expr product =
-      expressions_.apply(ir::Function::Multiply, wide,
-                         {expressions_.cast(elements_[node.operands[0]], wide),
-                          expressions_.cast(at(elements_[node.operands[1]], index), wide)});
+  const Expr left = expressions_.cast(elements_[node.operands[0]], wide);
+  const Expr right = expressions_.cast(at(elements_[node.operands[1]], index), wide);
+  return {.kind = Operation::Kind::Reduce,
+          .device_index = device_index_of(node),
+          .domain = std::move(domain),
+          .value = expressions_.apply(ir::Function::Multiply, wide, {left, right}),
+          .reduction = ir::Reduction::Sum,
+          .reduced = ir::bit(rank - 1)};
+}
+
+Expr Lowering::inline_matmul(const Node& node) {
+  const Operation product = product_of(node);
   Node total = node;
-  total.dtype = wide;
-  const Expr sum = reduce(total, domain, product, ir::bit(rank - 1), ir::Reduction::Sum);
-  if (wide == node.dtype) return sum;
+  total.dtype = product.value->dtype;
+  const Expr sum = reduce(total, product.domain, product.value, product.reduced, product.reduction);
+  if (total.dtype == node.dtype) return sum;
   return compute(node.dtype, node.shape, device_index_of(node), expressions_.cast(sum, node.dtype));
 }
 
@@ -102,13 +121,6 @@ std::vector<Expr> Lowering::library_call(const Node& node) {
   call.sizes = ir::routine_sizes(graph_, node);
   call.sizes.insert(call.sizes.begin(), program_.symbols.product(ir::routine_batch(graph_, node)));
   call.flags.assign(flags.begin(), flags.begin() + row.flag_count());
-  if (routine == Routine::ArgSort && !node.device.is_host() &&
-      !(call.sizes[1].is_static() && call.sizes[1].factor <= cost::gpu::kLongestSortedTile)) {
-    const DType key = ir::sort_key_of(graph_[node.operands[0]].dtype);
-    for (const DType spare : {key, node.dtype, key}) {
-      call.writes.push_back(temporary(spare, node.shape, device_index));
-    }
-  }
   std::vector<Expr> results;
   results.reserve(call.writes.size());
   for (const ir::BufferId buffer : call.writes) results.push_back(whole(buffer));

@@ -5,7 +5,9 @@
 namespace kiln::passes {
 
 std::vector<ir::Expr> Operation::loads() const {
-  return ir::loads_of(ir::roots_of({.destination = destination, .value = value}));
+  std::vector<ir::Expr> roots = ir::roots_of({.destination = destination, .value = value});
+  if (label != nullptr) roots.push_back(label);
+  return ir::loads_of(roots);
 }
 
 bool is_reduced(const Operation& operation, int axis) {

@@ -18,6 +18,9 @@ struct Operation {
     Cumulative,  // Stores its running reduction along the `reduced` axis.
     Scatter,     // Accumulates it into what the buffer holds.
     Check,       // Only computes it.
+    // Of the first few in stable order along the last axis, stores it or else `label`. The order is
+    // ascending for Minimum. The slot after the domain's is the rank. Only a sweep can do this.
+    Select,
   };
   Kind kind = Kind::Map;
   int device_index = 0;
@@ -27,6 +30,7 @@ struct Operation {
   ir::Reduction reduction = ir::Reduction::Assign;
   ir::Dependence reduced = 0;
   bool overwrites = false;  // Whether it must follow the buffer's earlier writers.
+  ir::Expr label = nullptr;
 
   // The loads in its value and in the index of its destination.
   std::vector<ir::Expr> loads() const;
@@ -49,6 +53,7 @@ struct Opaque {
   ir::Step step;
   std::vector<std::vector<Block>> bodies;
   std::vector<ir::BufferId> reads, writes;
+  std::optional<Operation> product;  // Of a library's product, the same as loops.
 };
 
 using Item = std::variant<Operation, Opaque>;

@@ -40,13 +40,15 @@ class RowChooser {
     for (const auto& [rank, size, seed] : order) {
       if (layouts_[seed]) continue;
       layouts_[seed] = natural[seed];
-      if (agree && natural[seed].rows != 1) spread(seed, natural[seed].rows);
+      if (agree && (natural[seed].rows != 1 || natural[seed].runs))
+        spread(seed, natural[seed].rows);
     }
     return std::move(layouts_);
   }
 
  private:
   int rank_of(const Layout& layout) const {
+    if (layout.runs) return 0;
     if (layout.kind == StatementKind::RowTotal || layout.kind == StatementKind::RowScatter) {
       // A short reduction can as well be a serial loop inside its neighbours' longer rows.
       return layout.row_axes.size() > 1 &&
@@ -71,6 +73,11 @@ class RowChooser {
           const std::optional<Layout> offered =
               layout_with_rows(*operations_[user], rows, context_);
           if (!offered || !is_in_row(context_.program, other, offered->row, rows)) continue;
+          // All that one row has is in it, so only the columns show what goes with it.
+          if (rows == 1 && (offered->columns != layout.columns || offered->serial != 1 ||
+                            offered->kind == StatementKind::RowScatter)) {
+            continue;
+          }
           layouts_[user] = offered;
           frontier.emplace_back(user, *offered);
         }
@@ -106,6 +113,33 @@ Operation combine_segments(const Operation& total, const Layout& layout, RowOper
   set_group(rewriter, total, layout.row_axes, axes[0], context);
   join.destination = rewriter(total.destination);
   return join;
+}
+
+// Adds what finds the reduction over all that comes before each segment of a running one. Returns
+// that, for the segment that is the row.
+Expr start_segments(const Operation& running, const Layout& layout, Context& context,
+                    std::vector<RowItem>& items) {
+  ir::Expressions& e = context.expressions();
+  Layout as_total = layout;
+  as_total.runs = false;
+  as_total.kind = StatementKind::RowTotal;
+  RowOperation totals = bind(running, as_total, context);
+  Operation starts = combine_segments(running, as_total, totals, context);
+  items.emplace_back(totals);
+
+  const std::vector<Expr> axes = e.axes(starts.domain);
+  const Expr earlier =
+      e.scale(e.minimum(e.add(e.number(1), e.scale(axes[1], -1)), e.number(0)), -1);
+  const DType dtype = running.value->dtype;
+  starts.value = e.if_below(axes[1], 1, e.identity(running.reduction, dtype),
+                            ir::Rewriter(e).set(1, earlier)(starts.value));
+  const BufferId buffer = context.temporary(dtype, starts.domain, running.device_index);
+  starts.destination = context.program.load(buffer, axes);
+  Layout whole_rows = natural_layout(starts, context);
+  whole_rows.may_cut = false;
+  items.emplace_back(bind(starts, whole_rows, context));
+  const Expr ordinal = e.variable(ir::kRow, totals.rows), rows = e.size(layout.rows);
+  return context.program.load(buffer, {e.remainder(ordinal, rows), e.quotient(ordinal, rows)});
 }
 
 // Drops the fill before a shared scatter that starts from the identity. The scheduler
@@ -170,6 +204,8 @@ RowOperation bind(const Operation& operation, const Layout& layout, Context& con
       .fresh = false};
   if (layout.kind == StatementKind::Running) {
     bound.statement.serial = layout.serial;
+  } else if (layout.runs) {
+    bound.statement.value = expressions.running(operation.reduction, bound.statement.value);
   } else {
     bound.statement.value =
         expressions.fold(operation.reduction, layout.serial, bound.statement.value);
@@ -193,6 +229,11 @@ std::vector<RowItem> assign_rows(Block block, Context& context, bool agree) {
     const auto& operation = std::get<Operation>(item);
     const Layout layout = next++->value();
     RowOperation bound = bind(operation, layout, context);
+    if (bound.cut_from != 0 && layout.runs) {
+      bound.statement.value = context.expressions().combine(
+          operation.reduction, start_segments(operation, layout, context, items),
+          bound.statement.value);
+    }
     if (bound.cut_from == 0 || layout.kind != StatementKind::RowTotal) {
       items.emplace_back(bound);
       continue;

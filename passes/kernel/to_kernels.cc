@@ -12,13 +12,15 @@
 #include "passes/kernel/nesting.h"
 #include "passes/kernel/reductions.h"
 #include "passes/kernel/rows.h"
+#include "passes/kernel/sweeps/sweeps.h"
 
 namespace kiln::passes {
 namespace {
 
 using ir::BufferId;
 
-void find_escapes(const std::vector<Block>& blocks, Context& context,
+// Until sweeps are made, a library's product may yet be an operation like any other.
+void find_escapes(const std::vector<Block>& blocks, Context& context, bool are_products_settled,
                   std::unordered_map<BufferId, const Block*>& owners) {
   for (const Block& block : blocks) {
     const auto touch = [&](ir::Expr access) {
@@ -29,7 +31,10 @@ void find_escapes(const std::vector<Block>& blocks, Context& context,
       }
     };
     for (const Item& item : block.items) {
-      if (const auto* operation = std::get_if<Operation>(&item)) {
+      const auto* operation = std::get_if<Operation>(&item);
+      if (operation == nullptr && !are_products_settled && std::get<Opaque>(item).product)
+        operation = &*std::get<Opaque>(item).product;
+      if (operation != nullptr) {
         std::ranges::for_each(operation->loads(), touch);
         if (operation->destination != nullptr) touch(operation->destination);
         continue;
@@ -37,7 +42,8 @@ void find_escapes(const std::vector<Block>& blocks, Context& context,
       const auto& opaque = std::get<Opaque>(item);
       for (const BufferId buffer : opaque.reads) context.escapes[buffer] = true;
       for (const BufferId buffer : opaque.writes) context.escapes[buffer] = true;
-      for (const auto& body : opaque.bodies) find_escapes(body, context, owners);
+      for (const auto& body : opaque.bodies)
+        find_escapes(body, context, are_products_settled, owners);
     }
   }
 }
@@ -118,15 +124,18 @@ std::vector<ir::Step> to_steps(std::vector<Block> blocks, Context& context, bool
 }  // namespace
 
 ir::Program to_kernels(const ir::Graph& graph, std::span<const Target> targets, bool fuse,
-                       Nesting nesting) {
+                       Nesting nesting, Tiling tiling) {
   Context context{.program = {.name = graph.name,
                               .targets = {targets.begin(), targets.end()},
                               .symbols = *graph.symbols,
                               .size_rules = graph.size_rules}};
-  std::vector<Block> blocks = lower(graph, context.program);
+  std::vector<Block> blocks = lower(graph, context.program, tiling >= Tiling::Everywhere);
   context.escapes.resize(context.program.buffers.size());
   std::unordered_map<BufferId, const Block*> owners;
-  find_escapes(blocks, context, owners);
+  find_escapes(blocks, context, false, owners);
+  for_each_block(blocks,
+                 [&](Block& block) { make_sweeps(block, context, fuse ? tiling : Tiling::Never); });
+  find_escapes(blocks, context, true, owners);
   if (fuse) {
     for_each_block(blocks, [&](Block& block) { inline_maps(block, context); });
     for_each_block(blocks, [&](Block& block) { nest_loops(block, context, nesting); });

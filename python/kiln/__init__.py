@@ -10,6 +10,7 @@ from kiln._jit.plain import disable_jit
 from kiln._module import Module, load
 from kiln._native import DeviceError, InternalError
 from kiln._native import version as __version__
+from kiln._selection import top_k
 from kiln._state import State
 from kiln._tracing.refusals import TracingError
 from kiln._transforms import (
@@ -63,6 +64,7 @@ __all__ = [
     "special",
     "stats",
     "stop_gradient",
+    "top_k",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -194,7 +194,8 @@ void call_library(const format::LibraryCall& call, const Frame& frame) {
       on_floats(call, frame, [](const auto& operands, int n) { lu(operands, n); });
       break;
     case Routine::ArgSort:
-      argsort(call, frame);
+    case Routine::Sort:
+      sort(call, frame);
       break;
     case Routine::Fourier:
     case Routine::RealFourier:

@@ -1,7 +1,8 @@
+// The vectorised sort takes integers, and is not stable. So positions go into the low bits of
+// the keys; and among values, only zeros and NaNs can be equal and yet differ.
 #include "runtime/cpu/sort.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -10,90 +11,112 @@
 #include "base/dispatch.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/vector_sort/vector_sort.h"
 #include "runtime/library_call.h"
 
 namespace kiln::runtime::cpu {
 namespace {
 
-struct Entry {
-  uint64_t key;
-  int64_t position;
-};
+template <typename T>
+using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 
 // An unsigned number that orders as NumPy orders `value`: the zeros are equal, and NaN is last.
 template <typename T>
-uint64_t sort_key(T value) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
+uint64_t key_of(T value) {
+  constexpr Key<T> kSign = Key<T>{1} << (8 * sizeof(Key<T>) - 1);
   if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(value)) return ~uint64_t{0};
-    const auto bits = std::bit_cast<uint64_t>(value + 0.0);
-    return (bits & kSign) != 0 ? ~bits : bits | kSign;
+    const auto bits = std::bit_cast<Key<T>>(value + T{0});
+    const auto flipped = static_cast<Key<T>>(bits ^ ((0 - bits / kSign) | kSign));
+    return value != value ? ~Key<T>{0} : flipped;
   } else {
-    return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kSign : 0);
+    return static_cast<Key<T>>(value) ^ (std::is_signed_v<T> ? kSign : 0);
   }
 }
 
-// Each entry's place is the number that come before it, which takes no branch to find.
-void count_into(std::span<const Entry> entries, int64_t* order) {
-  for (size_t i = 0; i < entries.size(); ++i) {
-    size_t place = 0;
-    for (size_t j = 0; j < i; ++j) place += entries[j].key <= entries[i].key ? 1 : 0;
-    for (size_t j = i + 1; j < entries.size(); ++j)
-      place += entries[j].key < entries[i].key ? 1 : 0;
-    order[place] = entries[i].position;
-  }
-}
-
-// Deals the entries into `spare` by the leading bits in which their keys differ, and then sorts
-// each bucket. Every level uses up four bits or more, so there are at most sixteen.
-void sort_into(std::span<Entry> entries, std::span<Entry> spare, int64_t* order) {
-  constexpr size_t kMostCounted = 16;
-  constexpr int kMostBits = 11;
-  if (entries.size() <= kMostCounted) return count_into(entries, order);
-  uint64_t low = UINT64_MAX, high = 0;
-  for (const Entry& entry : entries)
-    low = std::min(low, entry.key), high = std::max(high, entry.key);
-  if (low == high) {
-    std::ranges::transform(entries, order, &Entry::position);
-    return;
-  }
-  const int bits = std::min(static_cast<int>(std::bit_width(entries.size())), kMostBits);
-  const int shift = std::max(static_cast<int>(std::bit_width(high - low)) - bits, 0);
-  std::array<size_t, 1 << kMostBits> room;
-  const std::span next(room.data(), ((high - low) >> shift) + 1);
-  std::ranges::fill(next, 0);
-  for (const Entry& entry : entries) ++next[(entry.key - low) >> shift];
-  std::exclusive_scan(next.begin(), next.end(), next.begin(), size_t{0});
-  for (const Entry& entry : entries) spare[next[(entry.key - low) >> shift]++] = entry;
-  size_t begin = 0;
-  for (const size_t end : next) {
-    if (end == begin + 1) order[begin] = spare[begin].position;
-    if (end > begin + 1) {
-      sort_into(spare.subspan(begin, end - begin), entries.subspan(begin, end - begin),
-                order + begin);
+// Sorts ascending positions by their keys. Those whose keys differ only in the bits that had to
+// make room for a position are then sorted again.
+template <typename T>
+void sort_positions(const T* x, std::span<uint64_t> order, int position_bits) {
+  uint64_t low = 0, high = UINT32_MAX;
+  if (sizeof(T) == 8 || position_bits > 31) {
+    low = UINT64_MAX, high = 0;
+    for (const uint64_t i : order) {
+      const uint64_t key = key_of(x[i]);
+      low = std::min(low, key), high = std::max(high, key);
     }
-    begin = end;
+  }
+  if (low == high) return;
+  const int lost = std::max(static_cast<int>(std::bit_width(high - low)) + position_bits - 63, 0);
+  for (uint64_t& entry : order) entry |= (key_of(x[entry]) - low) >> lost << position_bits;
+  sort_keys(reinterpret_cast<int64_t*>(order.data()), order.size());
+  const uint64_t mask = (uint64_t{1} << position_bits) - 1;
+  for (size_t first = 0, end = 0; first < order.size(); first = end) {
+    const uint64_t leading = order[first] | mask;
+    do order[end++] &= mask;
+    while (end < order.size() && (lost == 0 || order[end] <= leading));
+    if (lost > 0 && end > first + 1)
+      sort_positions(x, order.subspan(first, end - first), position_bits);
+  }
+}
+
+// Puts the zeros and the NaNs back in the order in which they came.
+template <typename T>
+void restore_ties(std::span<const T> x, std::span<T> sorted) {
+  const auto is_nan = [](T value) { return std::isnan(value); };
+  auto nans = sorted.end();
+  if (is_nan(sorted.back())) {
+    nans = std::ranges::partition_point(sorted, std::not_fn(is_nan));
+    std::ranges::copy_if(x, nans, is_nan);
+  }
+  const auto zeros = std::lower_bound(sorted.begin(), nans, T{0});
+  if (zeros != nans && std::signbit(*zeros))
+    std::ranges::copy_if(x, zeros, [](T value) { return value == 0; });
+}
+
+// `scratch` has a key for each element of a narrow dtype.
+template <typename T>
+void sort_values(std::span<const T> x, std::span<T> sorted, uint32_t* scratch) {
+  if constexpr (sizeof(T) < 4) {
+    std::ranges::copy(x, scratch);
+    sort_bits(scratch, scratch, x.size(), KeyKind::Signed);
+    std::transform(scratch, scratch + x.size(), sorted.begin(),
+                   [](uint32_t key) { return static_cast<T>(key); });
+  } else {
+    constexpr KeyKind kKind = std::is_floating_point_v<T> ? KeyKind::Float
+                              : std::is_signed_v<T>       ? KeyKind::Signed
+                                                          : KeyKind::Unsigned;
+    const bool has_ties = sort_bits(reinterpret_cast<const Key<T>*>(x.data()),
+                                    reinterpret_cast<Key<T>*>(sorted.data()), x.size(), kKind);
+    if constexpr (std::is_floating_point_v<T>) {
+      if (has_ties) restore_ties(x, sorted);
+    }
   }
 }
 
 }  // namespace
 
-void argsort(const format::LibraryCall& call, const Frame& frame) {
+void sort(const format::LibraryCall& call, const Frame& frame) {
   const int64_t batch = frame(call.sizes[0]);
   const int64_t n = frame(call.sizes[1]);
   if (batch == 0 || n == 0) return;
-  const int64_t chunks = std::min({batch, batch * n / 2048 + 1, int64_t{thread_count()}});
-  const Memory scratch = allocate_memory(2 * chunks * n * int64_t{sizeof(Entry)});
+  const int64_t chunks = std::min({batch, batch * n / 4096 + 1, int64_t{thread_count()}});
+  const bool is_narrow = call.routine == Routine::Sort && size_of(call.dtype) < 4;
+  const Memory scratch = is_narrow ? allocate_memory(chunks * n * 4) : Memory();
   parallel_each(chunks, [&](int64_t chunk) {
-    const std::span entries(static_cast<Entry*>(scratch.get()) + 2 * chunk * n, 2 * n);
-    for (int64_t row = batch * chunk / chunks; row < batch * (chunk + 1) / chunks; ++row) {
-      dispatch(call.dtype, [&]<typename T>() {
-        const T* x = Operands<T>(call, frame).buffer(0) + row * n;
-        for (int64_t i = 0; i < n; ++i) entries[i] = {sort_key(x[i]), i};
-      });
-      sort_into(entries.first(n), entries.last(n),
-                Operands<int64_t>(call, frame).buffer(1) + row * n);
-    }
+    dispatch(call.dtype, [&]<typename T>() {
+      const Operands<T> operands(call, frame);
+      for (int64_t row = batch * chunk / chunks; row < batch * (chunk + 1) / chunks; ++row) {
+        const std::span<const T> x(operands.buffer(0) + row * n, n);
+        if (call.routine == Routine::Sort) {
+          sort_values(x, std::span(operands.buffer(1) + row * n, n),
+                      static_cast<uint32_t*>(scratch.get()) + (is_narrow ? chunk * n : 0));
+          continue;
+        }
+        const std::span order(operands.template buffer<uint64_t>(1) + row * n, n);
+        std::iota(order.begin(), order.end(), 0);
+        sort_positions(x.data(), order, std::bit_width<uint64_t>(n - 1));
+      }
+    });
   });
 }
 

@@ -1,10 +1,11 @@
-// The host's stable argsort.
+// The host's stable sorts.
 #pragma once
 
 #include "runtime/context.h"
 
 namespace kiln::runtime::cpu {
 
-void argsort(const format::LibraryCall& call, const Frame& frame);
+// Of a Routine::Sort or a Routine::ArgSort.
+void sort(const format::LibraryCall& call, const Frame& frame);
 
 }  // namespace kiln::runtime::cpu

@@ -28,11 +28,11 @@ void identify(Slot& slot, int index) {
     check(driver().cuDeviceGetAttribute(&value, which, slot.handle), "query a GPU");
     return value;
   };
-  slot.target = {.device = {Backend::Cuda, index},
-                 .architecture =
-                     fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
-                 .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+  slot.target =
+      target_for({Backend::Cuda, index},
+                 fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
+  slot.target.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   std::array<char, 256> name{};
   size_t bytes = 0;
   check(driver().cuDeviceGetName(name.data(), name.size() - 1, slot.handle), "query a GPU");
@@ -108,7 +108,9 @@ Target target_for(Device device, const std::string& architecture) {
   const auto known = multiprocessors.find(parsed ? parsed->capability : 0);
   return {.device = device,
           .architecture = architecture,
-          .multiprocessors = known != multiprocessors.end() ? known->second : 80};
+          .multiprocessors = known != multiprocessors.end() ? known->second : 80,
+          .has_tensor_cores = parsed && parsed->capability >= 80,
+          .has_vector_atomics = parsed && parsed->capability >= 90};
 }
 
 // A cubin runs on later GPUs of the same major version; PTX, once the driver has compiled it, on

@@ -38,6 +38,7 @@ struct Cublas {
   KILN_IMPORT_TYPED(gemm, cublas, gemm_v2);
   KILN_IMPORT_TYPED(gemm_batched, cublas, gemmStridedBatched);
   KILN_IMPORT_TYPED(trsm, cublas, trsm_v2);
+  KILN_IMPORT_TYPED(trsv, cublas, trsv_v2);
   KILN_IMPORT_TYPED(trsm_batched, cublas, trsmBatched);
   KILN_IMPORT_TYPED(getrf_batched, cublas, getrfBatched);
 };
@@ -151,6 +152,7 @@ class Routines {
         factorize(routine, {solver().library, libraries_.solver(site_)}, site_, operands_);
         break;
       case Routine::ArgSort:
+      case Routine::Sort:
       case Routine::Fourier:
       case Routine::RealFourier:
       case Routine::InverseRealFourier:
@@ -205,9 +207,40 @@ class Routines {
       return;
     }
     for (int64_t i = 0; i < batch_; ++i) {
-      check(blas().trsm(handle, CUBLAS_SIDE_RIGHT, triangle, CUBLAS_OP_N, diagonal, k, n_, &kOne,
-                        a + i * area_, n_, x + i * stride, k));
+      if (k == 1) {
+        check(blas().trsv(handle, triangle, CUBLAS_OP_T, diagonal, n_, a + i * area_, n_,
+                          x + i * stride, 1));
+      } else {
+        solve_by_halves(handle, triangle, diagonal, n_, a + i * area_, x + i * stride, k);
+      }
     }
+  }
+
+  // cuBLAS multiplies about twice as fast as it solves, so most of the work is made a product.
+  void solve_by_halves(cublasHandle_t handle, cublasFillMode_t triangle, cublasDiagType_t diagonal,
+                       int rows, const T* a, T* x, int k) {
+    constexpr int kLargestWhole = 256;
+    if (rows <= kLargestWhole || k < kLargestWhole) {
+      return check(blas().trsm(handle, CUBLAS_SIDE_RIGHT, triangle, CUBLAS_OP_N, diagonal, k, rows,
+                               &kOne, a, n_, x, k));
+    }
+    struct Half {
+      int64_t start;
+      int rows;
+    };
+    const int middle = (rows / 2 + 63) / 64 * 64;
+    Half first = {0, middle}, second = {middle, rows - middle};
+    if (triangle == CUBLAS_FILL_MODE_LOWER) std::swap(first, second);
+    const auto solve = [&](Half half) {
+      solve_by_halves(handle, triangle, diagonal, half.rows, a + half.start * (n_ + 1),
+                      x + half.start * k, k);
+    };
+    solve(first);
+    constexpr T kMinusOne = -1;
+    check(blas().gemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, k, second.rows, first.rows, &kMinusOne,
+                      x + first.start * k, k, a + second.start * n_ + first.start, n_, &kOne,
+                      x + second.start * k, k));
+    solve(second);
   }
 
   void cholesky() {

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "passes/kernel/to_kernels.h"
 #include "tests/numeric/harness.h"
 #include "tests/reference/interpreter.h"
 #include "tests/reference/shrink.h"
@@ -106,6 +107,26 @@ TEST_P(RandomGraphs, OfLoopsMatchTheReference) {
   EXPECT_LE(undecided.count, undecided.ceiling(10));
 }
 
+// Each seed has one of the forced schedules, whose widths and blocks then size the tiles.
+Variation tiled_variation(Variation variation, uint64_t seed) {
+  using enum passes::Tiling;
+  variation.request.overrides.tiling =
+      static_cast<int>(seed / 2 % 3 == 0 ? InSegments : Everywhere);
+  return variation;
+}
+
+TEST_P(RandomGraphs, OfTilesMatchTheReference) {
+  UndecidedCount undecided;
+  for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 15 : 60)) {
+    const reference::Case subject = seed % 5 == 4 ? case_of(seed) : reference::random_tiles(seed);
+    for (const Variation& variation : chosen_variations(device(), seed)) {
+      undecided.add(check(subject, tiled_variation(variation, seed).request,
+                          fmt::format("{}-tiles-seed-{}-{}", GetParam(), seed, variation.name)));
+    }
+  }
+  EXPECT_LE(undecided.count, undecided.ceiling(5));
+}
+
 // Few random graphs raise, and it costs little to find them.
 TEST_P(RandomGraphs, RaiseWhereTheReferenceDoes) {
   const std::vector<uint64_t> all = seeds(device().is_host() ? 2000 : 600);
@@ -123,10 +144,12 @@ TEST_P(RandomGraphs, RaiseWhereTheReferenceDoes) {
 }
 
 TEST(Nvrtc, CompilesRandomGraphsWithoutAGpu) {
-  for (const uint64_t seed : seeds(10)) {
-    const reference::Case subject = case_of(seed);
+  for (const uint64_t seed : seeds(14)) {
+    const bool has_tiles = seed % 7 > 4;
+    const reference::Case subject = has_tiles ? reference::random_tiles(seed) : case_of(seed);
     for (Variation& variation : chosen_variations(Backend::Cuda, seed)) {
       SCOPED_TRACE(fmt::format("seed {}, {}", seed, variation.name));
+      if (has_tiles) variation = tiled_variation(variation, seed);
       variation.request.arch = "sm_90";
       try {
         for (const format::Unit& unit :

@@ -178,6 +178,35 @@ Tensor argsort(const Tensor& x) {
   return result;
 }
 
+// Where rounding decides the order, the kth value still lies between the kth lowest bounds of each
+// kind.
+Tensor sorted(const Tensor& x) {
+  const Tensor order = argsort(x);
+  Tensor result(x.dtype, x.shape);
+  const int64_t length = x.shape.back();
+  for (int64_t start = 0; start < x.size(); start += length) {
+    const std::span row(&x.elements[start], length);
+    std::vector<Real> lows, highs;
+    for (const Number& element : row) {
+      if (std::isnan(element.value)) continue;
+      lows.push_back(element.low);
+      highs.push_back(element.high);
+    }
+    const bool is_unknown = std::ranges::any_of(row, std::mem_fn(&Number::is_unknown));
+    if (!is_unknown) std::ranges::sort(lows), std::ranges::sort(highs);
+    for (int64_t i = 0; i < length; ++i) {
+      const Number& position = order.elements[start + i];
+      Number& own = result.elements[start + i] = row[static_cast<size_t>(position.value)];
+      if (is_unknown) {
+        own = Number::unknown(own.value);
+      } else if (position.is_unknown() && i < std::ssize(lows)) {
+        own.low = lows[i], own.high = highs[i];
+      }
+    }
+  }
+  return result;
+}
+
 Tensor read_indexed(const ir::Node& node, const Operands& operands, const Sizes& shape) {
   const Tensor& x = *operands[0];
   Tensor result(x.dtype, shape);

@@ -13,6 +13,7 @@ Tensor concatenate(const Operands& pieces, int64_t axis);
 Tensor reduce(const Tensor& x, ir::Reduction reduction, const Sizes& axes);
 Tensor accumulate(const Tensor& x, ir::Reduction reduction, int64_t axis);
 Tensor argsort(const Tensor& x);
+Tensor sorted(const Tensor& x);
 
 Tensor read_indexed(const ir::Node& index_or_gather, const Operands& operands, const Sizes& shape);
 Tensor update_indexed(const ir::Node& update_or_scatter, const Operands& operands);

@@ -137,6 +137,8 @@ class Interpreter {
         return factor_lu(*x[0]);
       case Routine::ArgSort:
         return {argsort(*x[0])};
+      case Routine::Sort:
+        return {sorted(*x[0])};
       case Routine::Fourier:
       case Routine::RealFourier:
       case Routine::InverseRealFourier:

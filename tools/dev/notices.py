@@ -16,6 +16,7 @@ SHIPPED = {
     "fmt": "{fmt}",
     "cli11": "CLI11",
     "xxhash": "xxHash",
+    "libhwy": "Highway",
     "dlpack": "DLPack",
     "nanobind": "nanobind, with robin-map",
     "numpy": "NumPy's headers",

@@ -87,6 +87,9 @@ Value cummax(const Value& x, Axis axis = {});
 // Sorting is stable, with NaN last.
 Value sort(const Value& x, Axis axis = -1);
 Value argsort(const Value& x, Axis axis = -1);
+// The k greatest along the last axis, in descending order, and their positions. Of equal ones the
+// first comes first, and NaN is the greatest.
+Values top_k(const Value& x, int64_t k);
 Value searchsorted(const Value& sorted, const Value& values, std::string_view side = "left");
 
 // Products.

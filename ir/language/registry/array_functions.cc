@@ -223,6 +223,7 @@ Bindings arrangement() {
       {"nonzero", bound("a", nonzero)},
       {"sort", bound(kSort, sort_by_kind<sort>)},
       {"argsort", bound(kSort, sort_by_kind<argsort>)},
+      {"top_k", bound("x, k", top_k)},
       {"searchsorted", bound("a, v, side='left'", searchsorted)},
       {"transfer", bound("x, device", transfer)},
   };

@@ -13,6 +13,8 @@ from kiln._native import Graph, Value
 
 # A larger constant is an input, so that it stays out of the cache.
 _LARGEST_EMBEDDED = 1 << 20
+# Elements. A smaller matrix is read from the cache as soon as its diagonals would be.
+_SMALLEST_FROM_DIAGONALS = 1 << 14
 
 
 class Snapshot:
@@ -53,9 +55,13 @@ class History:
         return bool(used)
 
 
-def _is_uniform(array: np.ndarray) -> bool:
-    bits = array.view(f"u{array.itemsize}")
-    probes = bits.flat[:: max(1, array.size // 64)]
+def _bits_of_parts(array: np.ndarray) -> list[np.ndarray]:
+    parts = (array.real, array.imag) if array.dtype.kind == "c" else [array]
+    return [part.view(f"u{part.itemsize}") for part in parts]
+
+
+def _is_uniform(bits: np.ndarray) -> bool:
+    probes = bits.flat[:: max(1, bits.size // 64)]
     return bool((probes == bits.flat[-1]).all() and (bits == bits.flat[0]).all())
 
 
@@ -109,13 +115,33 @@ class Constants:
         """NumPy runs zeros and arange at once. Their results are recognised, to cost no memory."""
         if array.size < 2:
             return None
-        if all(map(_is_uniform, (array.real, array.imag) if array.dtype.kind == "c" else [array])):
+        if all(map(_is_uniform, _bits_of_parts(array))):
             return self._graph.call("full", array.shape, array.flat[0])
         if array.dtype.kind in "iu" and array.flat[-1] == array.size - 1:
             if np.array_equal(array.ravel(), np.arange(array.size)):
                 count = self._graph.call("arange", array.size, dtype=array.dtype)
                 return self._graph.call("reshape", count, array.shape)
-        return None
+        # A mask or an index is better compiled in, so that what it picks is known beforehand.
+        if array.dtype.kind in "biu" and array.nbytes <= _LARGEST_EMBEDDED:
+            return None
+        return self._from_diagonals(array) if array.size >= _SMALLEST_FROM_DIAGONALS else None
+
+    def _from_diagonals(self, array: np.ndarray) -> Any:
+        """A matrix whose diagonals are each one number, as those of eye, tri and a causal mask
+        are, is read from one row and one column. Its index arithmetic folds into the reader's."""
+        if array.ndim < 2 or min(array.shape[-2:]) < 2:
+            return None
+        rows, columns = array.shape[-2:]
+        if not all(
+            np.array_equal(part[..., 1:, 1:], part[..., :-1, :-1])
+            for bits in _bits_of_parts(array)
+            for part in (bits[..., :2, :], bits)
+        ):
+            return None
+        call = self._graph.call
+        edge = self.array(np.concatenate([array[..., :0:-1, 0], array[..., 0, :]], -1))
+        down = call("subtract", rows - 1, call("reshape", call("arange", rows), (rows, 1)))
+        return call("take", edge, call("add", down, call("arange", columns)), -1)
 
     def _input(self, array: np.ndarray) -> Value:
         stamp = _native.stamp(array, True)
