@@ -1,5 +1,5 @@
-// The vectorised sort takes integers, and is not stable. So positions go into the low bits of
-// the keys; and among values, only zeros and NaNs can be equal and yet differ.
+// The vectorised sort takes plain numbers, and is not stable. So positions go into the low bits of
+// integer keys; and among values, only zeros and NaNs can be equal and yet differ.
 #include "runtime/cpu/sort.h"
 
 #include <algorithm>
@@ -69,27 +69,27 @@ void restore_ties(std::span<const T> x, std::span<T> sorted) {
     std::ranges::copy_if(x, nans, is_nan);
   }
   const auto zeros = std::lower_bound(sorted.begin(), nans, T{0});
-  if (zeros != nans && std::signbit(*zeros))
+  if (zeros != nans && *zeros == 0)
     std::ranges::copy_if(x, zeros, [](T value) { return value == 0; });
 }
 
 // `scratch` has a key for each element of a narrow dtype.
 template <typename T>
-void sort_values(std::span<const T> x, std::span<T> sorted, uint32_t* scratch) {
+void sort_values(std::span<const T> x, std::span<T> sorted, int32_t* scratch) {
   if constexpr (sizeof(T) < 4) {
     std::ranges::copy(x, scratch);
-    sort_bits(scratch, scratch, x.size(), KeyKind::Signed);
+    sort_keys(scratch, x.size());
     std::transform(scratch, scratch + x.size(), sorted.begin(),
-                   [](uint32_t key) { return static_cast<T>(key); });
+                   [](int32_t key) { return static_cast<T>(key); });
+  } else if constexpr (std::is_unsigned_v<T>) {
+    const auto flipped = [](T value) { return value ^ (T{1} << (8 * sizeof(T) - 1)); };
+    std::ranges::transform(x, sorted.begin(), flipped);
+    sort_keys(reinterpret_cast<std::make_signed_t<T>*>(sorted.data()), x.size());
+    std::ranges::transform(sorted, sorted.begin(), flipped);
   } else {
-    constexpr KeyKind kKind = std::is_floating_point_v<T> ? KeyKind::Float
-                              : std::is_signed_v<T>       ? KeyKind::Signed
-                                                          : KeyKind::Unsigned;
-    const bool has_ties = sort_bits(reinterpret_cast<const Key<T>*>(x.data()),
-                                    reinterpret_cast<Key<T>*>(sorted.data()), x.size(), kKind);
-    if constexpr (std::is_floating_point_v<T>) {
-      if (has_ties) restore_ties(x, sorted);
-    }
+    std::ranges::copy(x, sorted.begin());
+    sort_keys(sorted.data(), x.size());
+    if constexpr (std::is_floating_point_v<T>) restore_ties(x, sorted);
   }
 }
 
@@ -109,7 +109,7 @@ void sort(const format::LibraryCall& call, const Frame& frame) {
         const std::span<const T> x(operands.buffer(0) + row * n, n);
         if (call.routine == Routine::Sort) {
           sort_values(x, std::span(operands.buffer(1) + row * n, n),
-                      static_cast<uint32_t*>(scratch.get()) + (is_narrow ? chunk * n : 0));
+                      static_cast<int32_t*>(scratch.get()) + (is_narrow ? chunk * n : 0));
           continue;
         }
         const std::span order(operands.template buffer<uint64_t>(1) + row * n, n);

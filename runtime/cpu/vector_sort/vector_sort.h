@@ -6,13 +6,9 @@
 
 namespace kiln::runtime::cpu {
 
-void sort_keys(int64_t* keys, size_t count);
-
-enum class KeyKind : uint8_t { Unsigned, Signed, Float };
-
-// Sorts numbers of that kind by way of their bits. Of floats, -0 comes before 0, and NaN last.
-// Returns whether there is a -0 or a NaN.
-bool sort_bits(const uint32_t* from, uint32_t* to, size_t count, KeyKind kind);
-bool sort_bits(const uint64_t* from, uint64_t* to, size_t count, KeyKind kind);
+// For int32_t, int64_t, float and double. NaN comes last. The signs of zeros and the bits of NaNs
+// may change.
+template <typename Key>
+void sort_keys(Key* keys, size_t count);
 
 }  // namespace kiln::runtime::cpu
