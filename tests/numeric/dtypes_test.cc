@@ -33,6 +33,7 @@ constexpr const char* kUses[] = {
     "x.at[i].set(y)",
     "x @ y",
     "argsort(x.ravel())",
+    "sort(x.ravel())",
     "cholesky(heavy)",
     "solve(heavy, y)",
     "det(heavy)",
