@@ -77,12 +77,15 @@ class Generator {
   format::Launch launch(const PlannedStep& step) {
     const bool on_host = program_.targets[step.device_index].device.is_host();
     LaunchContext own = context(step.device_index);
-    // So that a timing can be matched with what `ir-dump` shows.
+    // So that a timing can be matched with what `ir-dump` shows. No name may begin with another,
+    // or Oclgrind adds up their shared memory.
     const std::vector<const ir::Step*>& steps = step.sequences[0].steps;
     const auto* kernel = std::get_if<ir::Kernel>(&steps[0]->action);
     if (step.sequences.size() == 1 && steps.size() == 1 && kernel != nullptr &&
         schedules_[kernel->number].position >= 0) {
       own.entry += text("_kernel{}", schedules_[kernel->number].position);
+    } else {
+      own.entry += "_steps";
     }
     format::Launch launch = on_host ? print_cpu_launch(step, own) : print_gpu_launch(step, own);
     std::vector<ir::BufferId> moved;

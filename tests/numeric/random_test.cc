@@ -47,10 +47,13 @@ std::vector<Variation> chosen_variations(Device device, uint64_t seed) {
   return variations;
 }
 
-reference::Case case_of(uint64_t seed) {
+int64_t most_elements(int64_t usual) {
   const std::string limit = environment("KILN_TEST_MAX_ELEMENTS");
-  return limit.empty() ? reference::random_case(seed)
-                       : reference::random_case(seed, std::stoll(limit));
+  return limit.empty() ? usual : std::stoll(limit);
+}
+
+reference::Case case_of(uint64_t seed) {
+  return reference::random_case(seed, most_elements(60'000));
 }
 
 // Returns whether the case was decided.
@@ -93,12 +96,9 @@ TEST_P(RandomGraphs, OfEvenSeedsMatchTheReference) { expect_half_to_match(0); }
 TEST_P(RandomGraphs, OfOddSeedsMatchTheReference) { expect_half_to_match(1); }
 
 TEST_P(RandomGraphs, OfLoopsMatchTheReference) {
-  const std::string limit = environment("KILN_TEST_MAX_ELEMENTS");
   UndecidedCount undecided;
   for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 30 : 150)) {
-    const reference::Case subject = limit.empty()
-                                        ? reference::random_loops(seed)
-                                        : reference::random_loops(seed, std::stoll(limit));
+    const reference::Case subject = reference::random_loops(seed, most_elements(3000));
     for (const Variation& variation : chosen_variations(device(), seed)) {
       undecided.add(check(subject, variation.request,
                           fmt::format("{}-loops-seed-{}-{}", GetParam(), seed, variation.name)));
@@ -118,7 +118,8 @@ Variation tiled_variation(Variation variation, uint64_t seed) {
 TEST_P(RandomGraphs, OfTilesMatchTheReference) {
   UndecidedCount undecided;
   for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 15 : 60)) {
-    const reference::Case subject = seed % 5 == 4 ? case_of(seed) : reference::random_tiles(seed);
+    const reference::Case subject =
+        seed % 5 == 4 ? case_of(seed) : reference::random_tiles(seed, most_elements(60'000));
     for (const Variation& variation : chosen_variations(device(), seed)) {
       undecided.add(check(subject, tiled_variation(variation, seed).request,
                           fmt::format("{}-tiles-seed-{}-{}", GetParam(), seed, variation.name)));

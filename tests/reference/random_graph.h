@@ -19,6 +19,6 @@ Case random_case(uint64_t seed, int64_t max_elements = 60'000);
 // The same, but mostly loops and branches: nested, mapped, and with trips that depend on the data.
 Case random_loops(uint64_t seed, int64_t max_elements = 3000);
 // Products and distances of all pairs, with the softmaxes, totals and selections that follow them.
-Case random_tiles(uint64_t seed);
+Case random_tiles(uint64_t seed, int64_t max_elements = 60'000);
 
 }  // namespace kiln::reference

@@ -1,4 +1,5 @@
 // Graphs that make a matrix from pairs of vectors, and fold, multiply or select from it.
+#include <cmath>
 #include <limits>
 
 #include "ir/builder.h"
@@ -10,8 +11,9 @@ namespace {
 
 class TileGenerator {
  public:
-  explicit TileGenerator(uint64_t seed)
+  TileGenerator(uint64_t seed, int64_t max_elements)
       : dice_(seed),
+        longest_(static_cast<int>(std::sqrt(max_elements))),
         dtype_(dice_.pick(
             {DType::F32, DType::F32, DType::F64, DType::F64, DType::I32, DType::F16, DType::BF16})),
         is_whole_(is_integer(dtype_) || dice_.percent(40)),
@@ -36,7 +38,7 @@ class TileGenerator {
 
  private:
   Extent extent(std::initializer_list<int> sizes) {
-    const int size = dice_.pick(sizes);
+    const int size = std::min(dice_.pick(sizes), longest_);
     if (!dice_.percent(12)) return size;
     const Extent dim = graph_.dim("n" + std::to_string(dims_.size()));
     dims_[dim.symbol] = dice_.percent(10) ? dice_.below(2) : size;
@@ -145,6 +147,7 @@ class TileGenerator {
   }
 
   Dice dice_;
+  const int longest_;
   const DType dtype_;
   const bool is_whole_, has_specials_;
   Graph graph_;
@@ -156,6 +159,8 @@ class TileGenerator {
 
 }  // namespace
 
-Case random_tiles(uint64_t seed) { return TileGenerator(seed).generate(); }
+Case random_tiles(uint64_t seed, int64_t max_elements) {
+  return TileGenerator(seed, max_elements).generate();
+}
 
 }  // namespace kiln::reference

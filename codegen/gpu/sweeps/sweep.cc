@@ -336,7 +336,7 @@ format::Launch print_gpu_sweep(const ir::Call& call, const LaunchContext& contex
   GpuSweepPrinter(threads).print();
 
   format::Launch launch{.unit = call.device_index,
-                        .entry = context.entry,
+                        .entry = context.entry + "_sweep",
                         .symbols = {printer.symbols.begin(), printer.symbols.end()},
                         .grid = threads.frame.tasks(),
                         .block = threads.tile.threads};
@@ -351,7 +351,7 @@ format::Launch print_gpu_sweep(const ir::Call& call, const LaunchContext& contex
   if (threads.shared.peak > 0)
     head.line("{}uint4 pool[{}];", unit.dialect.shared_array, divide_up(threads.shared.peak, 16));
   head.line("const int thread = {}, block = {};", unit.dialect.thread, unit.dialect.block);
-  unit.define_kernel(context.entry, launch.block, text(", {}", threads.tile.resident),
+  unit.define_kernel(launch.entry, launch.block, text(", {}", threads.tile.resident),
                      join(parameters, ",\n    "), head.source() + printer.out.source());
   return launch;
 }
