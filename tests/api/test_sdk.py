@@ -55,7 +55,7 @@ def test_the_libraries_are_small_self_contained_and_export_only_the_public_names
         listing = run("llvm-nm", "-DCj", "--defined-only", sdk / "lib" / name).stdout
         assert "kiln_call\n" in listing
         for symbol in listing.splitlines():
-            assert re.match(r"kiln_|kiln::([A-Z]|operator|random::|\w+[(\[])", symbol)
+            assert re.match(r"kiln_|kiln::([A-Z]|operator|(random|nn|fft)::|\w+[(\[])", symbol)
             assert not re.match(r"kiln::(Symbols|SharedLibrary|fail_with|read_file)", symbol)
 
 

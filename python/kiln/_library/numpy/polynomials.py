@@ -83,7 +83,9 @@ def _roots(p: Any) -> Any:
     """They are complex even if all are real, since a dtype cannot depend on the data."""
     p = as_float(_coefficients(p))
     p = check(p, p[:1] != 0, "roots would drop a leading zero, and so change its size")
-    count = max(p.size - 1, 0)
+    count = p.size - 1
+    if count < 1:
+        return np.empty(0, complex)
     companion = where(arange(count)[:, None] == 0, -p[1:] / p[:1], np.eye(count, k=-1, dtype=bool))
     return np.linalg.eigvals(companion)
 
