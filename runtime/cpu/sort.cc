@@ -27,7 +27,7 @@ uint64_t key_of(T value) {
   if constexpr (std::is_floating_point_v<T>) {
     const auto bits = std::bit_cast<Key<T>>(value + T{0});
     const auto flipped = static_cast<Key<T>>(bits ^ ((0 - bits / kSign) | kSign));
-    return value != value ? ~Key<T>{0} : flipped;
+    return std::isnan(value) ? ~Key<T>{0} : flipped;
   } else {
     return static_cast<Key<T>>(value) ^ (std::is_signed_v<T> ? kSign : 0);
   }
