@@ -8,6 +8,7 @@ dependencies:
   - cli11
   - dlpack
   - xxhash
+  - libhwy=1.4
   # The usual build loads ICU, which doubles the time of a cache hit. Later ones without it bar ICU,
   # which Bazel's Java needs.
   - libsqlite=3.53.4=h0c1763c_0
@@ -35,6 +36,7 @@ dependencies:
   - numpy
   - scipy
   - mpmath
+  - ml_dtypes
   - pytest
   - graphviz
   # Packaging, and the tests of the SDK

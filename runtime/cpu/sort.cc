@@ -68,6 +68,8 @@ void restore_ties(std::span<const T> x, std::span<T> sorted) {
     nans = std::ranges::partition_point(sorted, std::not_fn(is_nan));
     std::ranges::copy_if(x, nans, is_nan);
   }
+  // A short search is mostly mispredicted branches, and a count has none.
+  if (x.size() <= 128 && std::ranges::count(x, T{0}) < 2) return;
   const auto zeros = std::lower_bound(sorted.begin(), nans, T{0});
   if (zeros != nans && *zeros == 0)
     std::ranges::copy_if(x, zeros, [](T value) { return value == 0; });
