@@ -1,5 +1,8 @@
 """Questions about dtypes. NumPy gives bfloat16, which comes from ml_dtypes, the kind "V"."""
 
+import sys
+from typing import Any
+
 import numpy as np
 
 NUMBERS = (bool, int, float, complex)  # Python's, which take the dtype that they meet.
@@ -23,6 +26,11 @@ def is_inexact(dtype: np.dtype) -> bool:
 
 def is_half(dtype: np.dtype) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
+
+
+def finfo(dtype: np.dtype) -> Any:
+    """Whoever has a bfloat16 has imported ml_dtypes."""
+    return (sys.modules["ml_dtypes"] if dtype.kind == "V" else np).finfo(dtype)
 
 
 def real_dtype(dtype: np.dtype) -> np.dtype:

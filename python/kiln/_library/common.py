@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kiln import _native
-from kiln._dtypes import is_inexact
+from kiln._dtypes import is_half, is_inexact
 from kiln._tracing.trace import Traced, call, current
 
 ABSENT: Any = object()  # The default of a parameter for which None means something else.
@@ -73,6 +73,11 @@ def as_float(x: Any) -> Any:
     """Integers become float64."""
     x = as_array(x)
     return x if is_inexact(x.dtype) else as_array(x, np.float64)
+
+
+def widened(a: Any) -> Any:
+    """A count, or a sum, soon overflows in half precision."""
+    return as_array(a, np.float32) if is_half(a.dtype) else a
 
 
 def as_python(scalar: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kiln._library.common import as_array, check, where
 from kiln._library.loops import over_rows, repeat_while
-from kiln._library.matrices.basics import constant, eye, scale_of
+from kiln._library.matrices.basics import constant, diagonal, eye, scale_of
 
 # The degree of the Padé approximant for each size of float, and the norm up to which it is exact.
 _PADE = {4: (7, 3.0), 8: (13, 4.25)}
@@ -17,6 +17,17 @@ _MOST_ITERATIONS = 100
 
 def _norm(a: Any) -> Any:
     return np.max(np.sum(abs(a), -2), -1, initial=0)[..., None, None]
+
+
+def _squared(x: Any, excess: Any) -> tuple[Any, Any]:
+    """`excess` is the diagonal less 1. A slow rate beside a fast one would be lost in that 1."""
+    is_own, square = eye(x.shape[-1]), x @ x
+    new = excess * (2 + excess) + np.sum(where(is_own, 0, x * x.mT), -1)
+    is_near = (abs(excess) < 0.5) & (abs(new) < 0.5)
+    return (
+        where(is_own & is_near[..., None], 1 + new[..., None], square),
+        where(is_near, new, diagonal(square) - 1),
+    )
 
 
 def expm(a: Any) -> Any:
@@ -37,11 +48,15 @@ def expm(a: Any) -> Any:
         power = square if k == 2 else power @ square
         even, odd = even + terms[k] * power, odd + terms[k + 1] * power
     odd = a @ odd
+    start = np.linalg.solve(even - odd, even + odd), diagonal(np.linalg.solve(even - odd, 2 * odd))
+
+    def step(_: Any, state: Any) -> Any:
+        x, excess, left = state
+        square, new = _squared(x, excess)
+        return where(left > 0, square, x), where(left[..., 0] > 0, new, excess), left - 1
+
     return repeat_while(
-        lambda state: np.any(state[1] > 0),
-        lambda _, state: (where(state[1] > 0, state[0] @ state[0], state[0]), state[1] - 1),
-        (np.linalg.solve(even - odd, even + odd), squarings),
-        _MOST_SQUARINGS,
+        lambda state: np.any(state[2] > 0), step, (*start, squarings), _MOST_SQUARINGS
     )[0]
 
 
@@ -51,9 +66,10 @@ def _iterated_root(a: Any) -> Any:
 
     def step(_: Any, state: Any) -> Any:
         root, inverse, _, change = state
-        better = (root + np.linalg.inv(inverse)) / 2
-        latest = constant(_norm(better - root) / _norm(better))[0, 0]
-        return better, (inverse + np.linalg.inv(root)) / 2, change, latest
+        pair = (root + np.linalg.inv(inverse)) / 2, (inverse + np.linalg.inv(root)) / 2
+        # The small eigenvalues show only in the inverse.
+        changes = (_norm(new - old) / _norm(new) for new, old in zip(pair, state, strict=False))
+        return *pair, change, constant(np.maximum(*changes))[0, 0]
 
     scale, one = constant(scale_of(a)), as_array(1, a.real.dtype)
     start = a / scale, eye(a.shape[0], None, a.dtype), one, one

@@ -197,6 +197,28 @@ def svd(a: Any, is_full: bool = False) -> tuple[Any, Any, Any]:
 
 
 @custom_jvp
+def isometry(a: Any) -> Any:
+    """The factor of the polar decomposition whose singular values are all 1."""
+    u, _, vh = svd(a)
+    return u @ vh
+
+
+@isometry.defjvp
+def _isometry_slope(primals: Any, tangents: Any) -> Any:
+    """It divides by no gap, so it holds where singular values are equal."""
+    (u, values, vh), da = svd(primals[0]), tangents[0]
+    row, column = values[..., None, :], values[..., None]
+    moved, turned = da @ adjoint(vh), adjoint(u) @ da
+    inner = adjoint(u) @ moved
+    slope = u @ ((inner - adjoint(inner)) / (row + column)) @ vh
+    if is_wide(da):
+        slope = slope + u @ ((turned - inner @ vh) / column)
+    elif (da.shape[-2] == da.shape[-1]) is not True:
+        slope = slope + (moved - u @ inner) / row @ vh
+    return isometry(*primals), slope
+
+
+@custom_jvp
 def _as_pseudoinverse_of(a: Any, inverse: Any) -> Any:
     return inverse
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import is_float, is_inexact
+from kiln._dtypes import finfo, is_float, is_inexact
 from kiln._library.common import arange, as_array, as_python, check, never_scalar, same_shape, where
 from kiln._library.table import laid_out, numpy
 from kiln._tracing import refusals
@@ -53,7 +53,7 @@ def _nan_to_num(
         parts = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
         result = call("complex", *parts)
     elif is_float(x.dtype):
-        limits = np.finfo(x.dtype)
+        limits = finfo(x.dtype)
         fills = (
             nan,
             limits.max if posinf is None else posinf,

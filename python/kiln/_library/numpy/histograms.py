@@ -27,7 +27,7 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = as_array(x)
     if x.ndim != 1 or not np.can_cast(x.dtype, np.int64, "same_kind"):
         raise TypeError(f"bincount takes a vector of integers, not {x!r}")
-    if weights is not None and (weights := as_array(weights)).shape != x.shape:
+    if weights is not None and (weights := as_array(weights, np.float64)).shape != x.shape:
         raise ValueError("bincount needs one weight for each number")
     x = as_array(x, np.int64)
     x = call("check", x, np.greater_equal(x, 0), "bincount takes no negative numbers")

@@ -110,10 +110,12 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABS
     if rcond is not None and rtol is not ABSENT:
         raise ValueError("rcond and rtol are two names for one thing: give one")
     matrices = _as_read(a, hermitian)
-    if rcond is None:
-        rcond = 1e-15 if rtol is ABSENT else usual_tolerance(a) if rtol is None else rtol
-    inverse = spectra.pseudoinverse(matrices, rcond)[0]
-    return inverse if 0 not in inverse.value.shape else inverse.astype(a.dtype)
+    dtype = a.dtype if 0 in matrices.value.shape else matrices.dtype
+    if rcond is None and rtol is ABSENT:  # This cutoff is far below the noise of single precision.
+        matrices, rcond = as_array(matrices, np.promote_types(matrices.dtype, np.float64)), 1e-15
+    elif rcond is None:
+        rcond = usual_tolerance(a) if rtol is None else rtol
+    return spectra.pseudoinverse(matrices, rcond)[0].astype(dtype)
 
 
 @numpy_linalg

@@ -16,6 +16,7 @@ from kiln._library.common import (
     never_scalar,
     same_shape,
     where,
+    widened,
 )
 from kiln._library.table import Function, laid_out, numpy
 from kiln._tracing.trace import call, current
@@ -112,7 +113,7 @@ def _median(ignores_nan: bool) -> Function:
         if type(rows.shape[-1]) is not int:  # It may be empty.
             rows = call("pad", rows, [(0, 0)] * (rows.ndim - 1) + [(0, 1)], constant_values=np.nan)
         low, high = (_pick(rows, np.atleast_1d(i), count) for i in ((count - 1) // 2, count // 2))
-        result = where(count % 2 == 1, low, (low + high) / 2)
+        result = where(count % 2 == 1, low, as_array((widened(low) + high) / 2, a.dtype))
         if not ignores_nan:
             result = where(np.isnan(last := _pick(rows, np.atleast_1d(count), count)), last, result)
         result = as_array(result[..., 0])

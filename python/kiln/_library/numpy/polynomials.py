@@ -13,6 +13,7 @@ from kiln._library.common import (
     placed,
     result_type,
     same_shape,
+    squared_size,
     where,
     zeros,
 )
@@ -158,7 +159,7 @@ def _polyfit(
     factor = 1.0
     if cov != "unscaled":
         freedom = check(x.size - count, x.size > count, "scaling needs more points than terms")
-        factor = np.sum((powers @ scaled - y) ** 2, 0) / freedom
+        factor = np.sum(squared_size(powers @ scaled - y), 0) / freedom
     return result, (covariance if y.ndim == 1 else covariance[..., None]) * factor
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import is_half, is_inexact, real_dtype
+from kiln._dtypes import is_inexact, real_dtype
 from kiln._library.common import (
     ABSENT,
     as_array,
@@ -15,6 +15,7 @@ from kiln._library.common import (
     is_known,
     same_shape,
     squared_size,
+    widened,
 )
 from kiln._library.table import Function, laid_out, numpy
 from kiln._tracing import folds, refusals
@@ -72,11 +73,6 @@ def _inexact(a: Any, dtype: Any) -> Any:
     return as_float(a) if dtype is None else as_array(a, dtype)
 
 
-def _widened(a: Any) -> Any:
-    """A count, or a sum, soon overflows in half precision."""
-    return as_array(a, np.float32) if is_half(a.dtype) else a
-
-
 @laid_out
 def _mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
@@ -85,7 +81,7 @@ def _mean(
     if where is True:
         return call("mean", a, axis, keepdims=keepdims)
     count = np.sum(as_mask(where, a.shape), axes_of(a, axis), keepdims=keepdims)
-    total = np.sum(_widened(a), axis, keepdims=keepdims, where=where)
+    total = np.sum(widened(a), axis, keepdims=keepdims, where=where)
     return as_array(total / count.astype(total.dtype), a.dtype)
 
 
@@ -131,7 +127,7 @@ def _spread(name: str, ignores_nan: bool) -> Function:
                 f"{name} with a mean= that is whole, or larger than the array"
             )
         freedom = np.sum(mask, axes_of(x, axis), keepdims=keepdims) - ddof
-        wide, centred = np.promote_types(wanted, np.float32), _widened(centred)
+        wide, centred = np.promote_types(wanted, np.float32), widened(centred)
         freedom = call("where", freedom > 0, freedom.astype(wide), np.nan if skips else 0.0)
         if name == "std":
             sizes = as_array(abs(centred) if centred.dtype.kind == "c" else centred, wide)

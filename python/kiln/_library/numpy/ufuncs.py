@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln._dtypes import finfo
 from kiln._library.common import conj, where
 from kiln._library.table import numpy
 from kiln._tracing.trace import call, current
@@ -27,7 +28,7 @@ numpy.add(
 
 def _power_of_two(exponent: Any, dtype: np.dtype) -> Any:
     """For an exponent in the range of normal numbers."""
-    limits = np.finfo(dtype)
+    limits = finfo(dtype)
     biased = (exponent + (limits.maxexp - 1)).astype(f"i{dtype.itemsize}")
     return call("view", biased << limits.nmant, dtype)
 
@@ -35,7 +36,7 @@ def _power_of_two(exponent: Any, dtype: np.dtype) -> Any:
 @numpy
 def _ldexp(x: Any, n: Any) -> Any:
     """In three steps, of which only the last can round."""
-    limits, n = np.finfo(x.dtype), n.astype(np.int64)
+    limits, n = finfo(x.dtype), n.astype(np.int64)
     highest, lowest = limits.maxexp - 1, limits.minexp
     for _ in range(2):
         step = where(n > highest, highest, where(n < lowest, lowest + limits.nmant + 1, 0))
@@ -45,7 +46,7 @@ def _ldexp(x: Any, n: Any) -> Any:
 
 @numpy
 def _frexp(x: Any) -> Any:
-    limits = np.finfo(x.dtype)
+    limits = finfo(x.dtype)
     is_subnormal = abs(x) < limits.tiny
     normal = abs(where(is_subnormal, x * 2.0**limits.nmant, x))
     biased = call("view", normal, np.dtype(f"i{x.itemsize}")) >> limits.nmant

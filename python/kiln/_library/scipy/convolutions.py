@@ -1,6 +1,5 @@
 """Convolutions and spectra, from scipy.signal."""
 
-import math
 import operator
 from typing import Any
 
@@ -12,8 +11,6 @@ from kiln._library.scipy.signal import signal, without_trend
 from kiln._library.table import named
 from kiln._tracing.trace import call
 
-# Three transforms of n points take as long as this times n log2(n) terms of a direct sum.
-_COST_OF_TRANSFORMS = 10
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
 
@@ -84,16 +81,15 @@ def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
         return x * taps
     if _must_swap(x, taps, mode):
         x, taps = taps, x
-    dtype, padded = result_type(x, taps), np.pad(x, _widths(taps, mode))
-    if method == "auto" and is_inexact(dtype):
-        results = math.prod(m - n + 1 for m, n in zip(padded.shape, taps.shape, strict=True))
-        terms, size = operator.index(results * taps.size), operator.index(padded.size)
-        method = "fft" if terms > _COST_OF_TRANSFORMS * size * math.log2(size + 2) else "direct"
+    dtype = result_type(x, taps)
+    if method == "auto" and is_inexact(dtype):  # The choice decides how far a NaN spreads.
+        stand_ins = (np.broadcast_to(0.0, tuple(map(operator.index, y.shape))) for y in (x, taps))
+        method = named("scipy.signal.choose_conv_method")(*stand_ins, mode)
     if method == "fft" and is_inexact(dtype):  # A direct sum of integers is exact.
         return _fftconvolve(x.astype(dtype), taps.astype(dtype), mode).astype(dtype)
     if x.ndim == 1 and (mode != "same" or x.size >= taps.size):
         return call("convolve", x, taps, mode)
-    return _slid(padded, np.flip(taps))
+    return _slid(np.pad(x, _widths(taps, mode)), np.flip(taps))
 
 
 @signal

@@ -68,6 +68,12 @@ _gammainc, _gammaincc, _ndtr, _ndtri = map(_builders, ("gammainc", "gammaincc", 
 _log_ndtr, _softplus = map(_builders, ("log_ndtr", "softplus"))
 
 
+def _betaincc(a: Any, b: Any, x: Any) -> Any:
+    """One form rounds away a small `x`, and the other a small result."""
+    rest = 1 - _betainc(a, b, x)
+    return where(rest > x, rest, _betainc(b, a, 1 - x))
+
+
 def _from_zero(*shapes: Any) -> Any:
     return 0, np.inf
 
@@ -118,6 +124,7 @@ CONTINUOUS = {
         lambda x: -abs(x) - math.log(2),
         lambda x: where(x > 0, 1 - 0.5 * np.exp(-x), 0.5 * np.exp(x)),
         lambda p: where(p > 0.5, -np.log(2 * (1 - p)), np.log(2 * p)),
+        lambda x: where(x > 0, np.log1p(-0.5 * np.exp(-x)), x - math.log(2)),
     ),
     "logistic": _symmetric(
         "",
@@ -168,7 +175,7 @@ CONTINUOUS = {
         lambda a, b: (0, 1),
         lambda x, a, b: _xlogy(a - 1, x) + _xlog1py(b - 1, -x) - _betaln(a, b),
         cdf=lambda x, a, b: _betainc(a, b, x),
-        sf=lambda x, a, b: _betainc(b, a, 1 - x),
+        sf=lambda x, a, b: _betaincc(a, b, x),
         ppf=lambda p, a, b: betaincinv(a, b, p),
         isf=lambda q, a, b: 1 - betaincinv(b, a, q),
     ),
@@ -215,7 +222,7 @@ DISCRETE = {
         "n p",
         lambda n, p: (0, n),
         _binomial_log_mass,
-        cdf=lambda k, n, p: _betainc(n - k, k + 1, 1 - p),
+        cdf=lambda k, n, p: _betaincc(k + 1, n - k, p),
         sf=lambda k, n, p: _betainc(k + 1, n - k, p),
         is_valid=lambda n, p: (n >= 0) & (n == np.floor(n)) & (p >= 0) & (p <= 1),
     ),
@@ -224,7 +231,7 @@ DISCRETE = {
         _from_zero,
         _negative_binomial_log_mass,
         cdf=lambda k, n, p: _betainc(n, k + 1, p),
-        sf=lambda k, n, p: _betainc(k + 1, n, 1 - p),
+        sf=lambda k, n, p: _betaincc(n, k + 1, p),
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     ),
 }

@@ -312,9 +312,10 @@ def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
 def _polar(a: Any, side: str = "right") -> Any:
     if side not in ("left", "right"):
         raise ValueError("side must be 'left' or 'right'")
-    u, values, vh = spectra.svd(_matrices(a))
-    basis = adjoint(vh) if side == "right" else u
-    return u @ vh, basis * values[..., None, :] @ adjoint(basis)
+    a = _matrices(a)
+    u = spectra.isometry(a)
+    stretch = adjoint(u) @ a if side == "right" else a @ adjoint(u)
+    return u, (stretch + adjoint(stretch)) / 2
 
 
 @scipy_linalg

@@ -21,7 +21,7 @@ from kiln._library.common import (
     where,
     zeros,
 )
-from kiln._library.table import Namespace
+from kiln._library.table import Function, Namespace
 from kiln._tracing import refusals
 from kiln._tracing.trace import call
 
@@ -52,6 +52,11 @@ def _padded(x: Any, widths: Any, mode: str, cval: Any) -> Any:
     return call("pad", x, widths, _padding(mode), constant_values=cval)
 
 
+def _by_parts(function: Function, x: Any, cval: Any) -> Any:
+    """A linear function of a complex array and of what lies outside it."""
+    return call("complex", function(x.real, np.real(cval)), function(x.imag, np.imag(cval)))
+
+
 def _correlated(x: Any, weights: Any, axis: int, mode: str, cval: Any, parity: int = 1) -> Any:
     """With weights that are even or odd about their middle.
 
@@ -60,6 +65,8 @@ def _correlated(x: Any, weights: Any, axis: int, mode: str, cval: Any, parity: i
     radius, length = weights.size // 2, x.shape[axis]
     if type(x.size) is int and x.size == 0:
         return x
+    if x.dtype.kind == "c":
+        return _by_parts(lambda y, c: _correlated(y, weights, axis, mode, c, parity), x, cval)
     widths = [(radius * (i == axis),) * 2 for i in range(x.ndim)]
     padded = _padded(as_array(x, np.float64), widths, mode, cval)
     if weights.size > _LONGEST_UNROLLED and x.dtype.kind == "f":
@@ -109,8 +116,10 @@ def _gaussian_filter1d(
 ) -> Any:
     x = as_array(input)
     radius = int(truncate * float(sigma) + 0.5) if radius is None else operator.index(radius)
-    if radius < 0 or order < 0 or x.dtype == bool:
-        raise ValueError("a Gaussian filter takes numbers, and a radius and an order from 0 up")
+    if x.dtype == bool:
+        raise refusals.unsupported("a Gaussian filter of Booleans: cast the input")
+    if radius < 0 or order < 0:
+        raise ValueError("a Gaussian filter takes a radius and an order from 0 up")
     weights, axis = _gaussian_weights(sigma, order, radius), normalize_axis_index(axis, x.ndim)
     return _into(output, _correlated(x, weights, axis, mode, cval, (-1) ** order))
 
@@ -167,7 +176,8 @@ def _folded(x: Any, length: Any, mode: str) -> Any:
     if mode == "mirror":
         period = np.maximum(2 * length - 2, 1)
         # Just past the end, SciPy rounds a coordinate before it reflects it.
-        return where(x % period < length - (x < 0), x % period, period - x % period)
+        is_inside = (x % period < length - (x < 0)) | (length == 1)
+        return where(is_inside, x % period, period - x % period)
     if mode in ("reflect", "grid-mirror"):
         return np.minimum(x % (2 * length), 2 * length - 1 - x % (2 * length))
     return x % length if mode == "grid-wrap" else np.clip(x, 0, length - 1)
@@ -224,7 +234,13 @@ def _map_coordinates(
         or not _padding(mode)
     ):
         raise ValueError("map_coordinates takes an order from 0 to 5, and a row for each axis")
-    values, margin = image.astype(np.float64), 0
+    if image.dtype.kind == "c":
+
+        def of_part(part: Any, outside: Any) -> Any:
+            return _map_coordinates(part, points, None, order, mode, outside, prefilter)
+
+        return _into(output, _by_parts(of_part, image, cval))
+    values, margin = as_array(image, np.float64), 0
     if prefilter and order > 1:
         values, margin = _coefficients(values, order, mode, cval)
     axes = zip(points, values.shape, strict=True)

@@ -74,6 +74,13 @@ def _inverse_boxcox(y: Any, power: Any) -> Any:
     return where(power == 0, y - where(np.isinf(y), 0, power * y * y / 2), general)
 
 
+def _as_normal(freedom: Any, t: Any) -> Any:
+    """The normal deviate with the same tail, for many degrees of freedom, by Hill's series."""
+    ratio, shifted = t * t / freedom, freedom - 0.5
+    y = t * np.sqrt(shifted / freedom * where(ratio < 1e-9, 1 - ratio / 2, np.log1p(ratio) / ratio))
+    return where(np.isfinite(y), y + (y * y + 3) * y / (48 * shifted * shifted), t)
+
+
 def stdtr(freedom: Any, t: Any) -> Any:
     """Each of the two forms keeps the digits that the other loses."""
     centre = 0.5 * call("betainc", 0.5, freedom / 2, t * t / (freedom + t * t))
@@ -81,7 +88,7 @@ def stdtr(freedom: Any, t: Any) -> Any:
     slope = np.exp(-call("betaln", freedom / 2, 0.5)) / np.sqrt(freedom)
     return select(
         (~(freedom > 0), np.nan),
-        (freedom > 1e20, call("ndtr", t)),
+        (freedom > 1e5, call("ndtr", _as_normal(freedom, t))),
         (abs(t) < 1e-9 * np.minimum(freedom, 1), 0.5 + t * slope),
         (t * t < np.minimum(freedom, 4), 0.5 + np.sign(t) * centre),
         where(t < 0, tail, 1 - tail),
