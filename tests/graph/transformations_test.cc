@@ -201,7 +201,7 @@ ir::Graph both_ways(const ir::Graph& graph) {
 TEST(Jvp, IsTheTransposeOfTheGradient) {
   reference::UndecidedCount undecided;
   Coverage coverage;
-  for (const uint64_t seed : reference::seeds(600)) {
+  for (const uint64_t seed : reference::seeds(1000)) {
     const Case subject = subject_of(seed);
     const ir::Graph graph = both_ways(subject.graph);
     // The two sweeps round a half in different places.
