@@ -55,13 +55,22 @@ def _as_factors_of(ordered: Any, packed: Any) -> Any:
 def _slope(primals: Any, tangents: Any) -> Any:
     packed = _as_factors_of(*primals)
     (rows, columns), count = packed.shape[-2:], min(packed.shape[-2:])
-    batch = [(0, 0)] * (packed.ndim - 2)
-    lower = np.pad(np.tril(packed[..., :count], -1), [*batch, (0, 0), (0, rows - count)])
-    lower = lower + eye(rows)
-    upper = np.pad(np.triu(packed[..., :count, :]), [*batch, (0, columns - count), (0, 0)])
-    upper = upper + (eye(columns) & (arange(columns) >= count))
-    inner = solve_triangular(upper.mT, solve_triangular(lower, tangents[0], True, True).mT, True).mT
-    return packed, lower @ np.tril(inner, -1) + np.triu(inner) @ upper
+    square, da = packed[..., :count, :count], tangents[0]
+    lower, upper = np.tril(square, -1) + eye(count), np.triu(square)
+
+    def over_upper(x: Any) -> Any:
+        return solve_triangular(upper.mT, x.mT, True).mT
+
+    top = solve_triangular(lower, da[..., :count, :], True, True)
+    inner = over_upper(top[..., :count])
+    slope = lower @ np.tril(inner, -1) + np.triu(inner) @ upper
+    if rows > count:
+        below = over_upper(da[..., count:, :]) - packed[..., count:, :] @ np.triu(inner)
+        return packed, np.concatenate([slope, below], -2)
+    if columns > count:
+        beside = top[..., count:] - np.tril(inner, -1) @ packed[..., count:]
+        return packed, np.concatenate([slope, beside], -1)
+    return packed, slope
 
 
 def _exchanges_for(order: Any) -> Any:
