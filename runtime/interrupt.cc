@@ -78,8 +78,6 @@ const Cancellation* obey(const Cancellation* cancellation) {
   return std::exchange(state.cancellation, cancellation);
 }
 
-const Cancellation* current_cancellation() { return state.cancellation; }
-
 bool is_interruptible() {
   const Interrupter* interrupter = front_end;
   return state.shields == 0 && (state.cancellation != nullptr ||

@@ -20,7 +20,6 @@ void set_interrupter(const Interrupter& interrupter);
 
 // Sets the cancellation that this thread obeys, or null for none, and returns the one before.
 const Cancellation* obey(const Cancellation* cancellation);
-const Cancellation* current_cancellation();
 
 // Whether anything could interrupt this thread. If not, it may as well block.
 bool is_interruptible();

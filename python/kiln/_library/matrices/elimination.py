@@ -18,7 +18,7 @@ def _exchanged(rows: Any, first: Any, second: Any) -> Any:
     return where(own == first, rows[second], where(own == second, rows[first], rows))
 
 
-def _pivot_size(x: Any) -> Any:
+def pivot_size(x: Any) -> Any:
     """LAPACK's measure."""
     return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
 
@@ -26,7 +26,7 @@ def _pivot_size(x: Any) -> Any:
 def _eliminate(k: Any, state: Any) -> Any:
     a, exchanges = state
     rows, columns = arange(a.shape[0])[:, None], arange(a.shape[1])
-    best = np.argmax(where(rows[:, 0] < k, -1, _pivot_size(a[:, k])))
+    best = np.argmax(where(rows[:, 0] < k, -1, pivot_size(a[:, k])))
     a = _exchanged(a, k, best)
     multipliers = a[:, k, None] / where(a[k, k] == 0, 1, a[k, k])
     below = where(columns == k, multipliers, a - multipliers * a[k])

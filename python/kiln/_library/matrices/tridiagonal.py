@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from kiln._library.common import arange, where, zeros
+from kiln._library.matrices.elimination import pivot_size
 from kiln._tracing import control
 
 
@@ -12,15 +13,11 @@ def _padded(x: Any, before: int, length: Any) -> Any:
     return np.concatenate([zeros((before,), x.dtype), x, zeros((2,), x.dtype)])[:length]
 
 
-def _size(x: Any) -> Any:
-    return abs(x.real) + abs(x.imag)
-
-
 def factor(below: Any, main: Any, above: Any) -> tuple[Any, ...]:
     """The multipliers, U's three diagonals, and the row, from 1, that each is exchanged with."""
 
     def eliminate(row: Any, following: Any) -> Any:
-        exchanges, row = _size(following[0]) > _size(row[0]), (*row, 0)
+        exchanges, row = pivot_size(following[0]) > pivot_size(row[0]), (*row, 0)
         upper = [where(exchanges, y, x) for x, y in zip(row, following, strict=True)]
         lower = [where(exchanges, x, y) for x, y in zip(row, following, strict=True)]
         ratio = where(upper[0] == 0, 0, lower[0] / upper[0])
