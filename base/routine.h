@@ -39,6 +39,10 @@ enum class Routine : uint8_t {
   Qr,     // u columns of Q, and a matrix whose upper triangle is R.
   Eig,    // Complex values and vectors.
   Schur,  // T and Z.
+  Qz,     // Of two matrices: S, T, Q and Z, and each eigenvalue's numerator and denominator.
+  // The same results from the k matrices that Schur or Qz gave, with the eigenvalues first at which
+  // the second operand is not zero.
+  ReorderSchur,
 };
 
 // In each list, the unused entries are empty and come last.
@@ -157,6 +161,13 @@ constexpr RoutineInfo info(Routine routine) {
     case Routine::Schur:
       return {.name = "schur", .operands = {"nnp"}, .results = {{{"nnp"}, {"nnp"}}}, .sizes = "np",
               .on_cpu = kOpenBlas, .goes_to_host = true};
+    case Routine::Qz:
+      return {.name = "qz", .operands = {"2nnp"}, .results = {{{"4nnp"}, {"n2"}, {"np"}}},
+              .sizes = "np", .on_cpu = kOpenBlas, .goes_to_host = true};
+    case Routine::ReorderSchur:
+      return {.name = "reorder_schur", .operands = {"knnp", "n"},
+              .results = {{{"knnp"}, {"n2"}, {"np"}}}, .sizes = "npk", .on_cpu = kOpenBlas,
+              .goes_to_host = true};
   }
   // clang-format on
   return {};

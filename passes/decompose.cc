@@ -76,6 +76,8 @@ Values decompose_routine(const kiln::Graph& builder, const Node& node, const Val
     case Routine::Qr:
     case Routine::Eig:
     case Routine::Schur:
+    case Routine::Qz:
+    case Routine::ReorderSchur:
       break;
     case Routine::ArgSort:
       if (is_at_most(1)) return {builder.zeros(node.shape, DType::I64)};

@@ -68,6 +68,7 @@ bool sizes_agree(const Checker& checker) {
     return routine_batch(graph, node).empty() && is_from("rstABCGHI", 1) && is_from("DEF", 0);
   if (!info(routine).goes_to_host) return true;
   if (!is_from("p", 1, 2)) return false;
+  if (routine == Routine::ReorderSchur) return length('k') == 2 || length('k') == 4;
   if (routine != Routine::Svd && routine != Routine::Qr) return true;
   const Extent m = length('m'), n = length('n'), u = length('u');
   return (u == m && routine == Routine::Qr) || ((u == m || u == n) && symbols.at_most(n, m));

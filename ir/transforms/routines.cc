@@ -136,6 +136,8 @@ Rules rules_of(Routine routine) {
     case Routine::Qr:
     case Routine::Eig:
     case Routine::Schur:
+    case Routine::Qz:
+    case Routine::ReorderSchur:
       return {refuse_gradient, push_transposed, batch_leading_axes};
   }
   // clang-format on

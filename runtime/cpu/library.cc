@@ -212,6 +212,8 @@ void call_library(const format::LibraryCall& call, const Frame& frame) {
     case Routine::Qr:
     case Routine::Eig:
     case Routine::Schur:
+    case Routine::Qz:
+    case Routine::ReorderSchur:
       factorize(call, frame);
       break;
   }

@@ -45,28 +45,36 @@ class Factorizer {
       function_ = find("geqrf_", "geqrf_"), second_ = find("orgqr_", "ungqr_");
     if (routine == Routine::Eig) function_ = find("geev_", "geev_");
     if (routine == Routine::Schur) function_ = find("gees_", "gees_");
+    if (routine == Routine::Qz) function_ = find("gges_", "gges_");
+    if (routine == Routine::ReorderSchur)
+      function_ = operands.size(3) == 2 ? find("trsen_", "trsen_") : find("tgsen_", "tgsen_");
   }
 
   void run() const {
     if (m_ == 0 || n_ == 0) return;
     for_each_matrix(operands_.batch(), 8.0 * m_ * u_ * n_, [&](int64_t i) {
-      const bool has_worked = routine_ == Routine::Eigh  ? eigh(i)
-                              : routine_ == Routine::Svd ? svd(i)
-                              : routine_ == Routine::Qr  ? qr(i)
-                              : routine_ == Routine::Eig ? eig(i)
-                                                         : schur(i);
-      for (size_t result = 1; !has_worked && result <= info(routine_).result_count(); ++result)
-        std::fill_n(array(result, i), count(result), T{NAN});
+      const bool has_worked = routine_ == Routine::Eigh    ? eigh(i)
+                              : routine_ == Routine::Svd   ? svd(i)
+                              : routine_ == Routine::Qr    ? qr(i)
+                              : routine_ == Routine::Eig   ? eig(i)
+                              : routine_ == Routine::Schur ? schur(i)
+                              : routine_ == Routine::Qz    ? qz(i)
+                                                           : reorder(i);
+      for (size_t at = row_.operand_count();
+           !has_worked && at < row_.operand_count() + row_.result_count(); ++at)
+        std::fill_n(array(at, i), count(at), T{NAN});
     });
   }
 
  private:
-  // The reals in one matrix's part of the operand or a result.
+  // The reals in one matrix's part of an operand or a result.
   int64_t count(size_t position) const {
-    const RoutineInfo row = info(routine_);
+    const size_t first = row_.operand_count();
     int64_t reals = 1;
-    for (const char axis : position == 0 ? row.operands[0] : row.results[position - 1].axes)
-      reals *= axis == '2' ? 2 : operands_.size(1 + static_cast<int>(row.sizes.find(axis)));
+    for (const char axis :
+         position < first ? row_.operands[position] : row_.results[position - first].axes)
+      reals *=
+          axis <= '9' ? axis - '0' : operands_.size(1 + static_cast<int>(row_.sizes.find(axis)));
     return reals;
   }
   T* array(size_t position, int64_t i) const {
@@ -87,7 +95,7 @@ class Factorizer {
         work.resize(int64_t{length} * parts_);
       }
       call_with(function, before + Arguments{work.data(), &length} + after + Arguments{&status},
-                std::make_index_sequence<20>());
+                std::make_index_sequence<25>());
     }
     return status == 0;
   }
@@ -155,7 +163,58 @@ class Factorizer {
         if_complex({real_work.data()}) + Arguments{nullptr});
   }
 
+  // Runs a routine that leaves factors at `position`, and then their eigenvalues. `run` gets the
+  // factors, each with its leading dimension, and where to put numerators and denominators.
+  template <typename Run>
+  bool on_stack(size_t position, int64_t i, Run run) const {
+    const int64_t n = n_;
+    std::copy_n(array(0, i), count(0), array(position, i));
+    std::vector<Arguments> factors;
+    for (int64_t at = 0; at < count(position); at += n * n * parts_)
+      factors.push_back({array(position, i) + at, &n_});
+    T *numerators = array(position + 1, i), *denominators = array(position + 2, i);
+    for (int64_t j = 0; j < n * parts_; ++j) denominators[j] = j % parts_ == 0 ? 1 : 0;
+    if (is_complex_) return run(factors, Arguments{numerators}, Arguments{denominators});
+    std::vector<T> parts(2 * n);
+    if (!run(factors, Arguments{parts.data(), &parts[n]}, Arguments{denominators})) return false;
+    for (int64_t j = 0; j < 2 * n; ++j) numerators[j] = parts[j % 2 * n + j / 2];
+    return true;
+  }
+
+  bool qz(int64_t i) const {
+    std::vector<T> real_work(8 * int64_t{n_});
+    int sorted = 0;
+    return on_stack(1, i, [&](const auto& factors, const auto& alpha, const auto& beta) {
+      return call(function_,
+                  Arguments{"V", "V", "N", nullptr, &n_} + factors[0] + factors[1] +
+                      Arguments{&sorted} + alpha + beta + factors[2] + factors[3],
+                  if_complex({real_work.data()}) + Arguments{nullptr});
+    });
+  }
+
+  bool reorder(int64_t i) const {
+    std::vector<int> selected(n_);
+    for (int j = 0; j < n_; ++j) selected[j] = array(1, i)[j] != 0 ? 1 : 0;
+    const int no = 0, yes = 1;
+    int moved = 0, integer_work = 0;
+    std::array<T, 4> conditions{};  // Which are not asked for.
+    const Arguments which = {selected.data(), &n_}, integers = {&integer_work, &yes};
+    const Arguments estimates = {&moved, conditions.data(), &conditions[1]};
+    return on_stack(2, i, [&](const auto& factors, const auto& alpha, const auto& beta) {
+      if (factors.size() == 2) {
+        return call(function_,
+                    Arguments{"N", "V"} + which + factors[0] + factors[1] + alpha + estimates,
+                    is_complex_ ? Arguments() : integers);
+      }
+      return call(function_,
+                  Arguments{&no, &yes, &yes} + which + factors[0] + factors[1] + alpha + beta +
+                      factors[2] + factors[3] + estimates + Arguments{&conditions[2]},
+                  integers);
+    });
+  }
+
   Routine routine_;
+  const RoutineInfo row_ = info(routine_);
   const Operands<T>& operands_;
   const int n_ = operands_.size(1), parts_ = operands_.size(2), m_, u_;
   const bool is_complex_ = parts_ == 2;

@@ -161,6 +161,8 @@ class Routines {
       case Routine::ConvolutionFilter:
       case Routine::Eig:
       case Routine::Schur:
+      case Routine::Qz:
+      case Routine::ReorderSchur:
         internal_error("neither cuBLAS nor cuSOLVER runs this routine");
     }
   }

@@ -153,6 +153,8 @@ class Interpreter {
       case Routine::Qr:
       case Routine::Eig:
       case Routine::Schur:
+      case Routine::Qz:
+      case Routine::ReorderSchur:
         break;
     }
     internal_error("the reference interpreter lacks a routine");

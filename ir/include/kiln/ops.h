@@ -138,6 +138,11 @@ Values slogdet(const Value& a);  // The sign, and the logarithm of the magnitude
 // The results of NumPy's "eigh", "svd", "qr" or "eig", or SciPy's "schur", which have no
 // derivatives here. With `full`, U and Q are square.
 Values factorize(const Value& a, std::string_view method, bool full = false);
+// S, T, Q and Z, with a = Q S Z* and b = Q T Z*; then each eigenvalue's numerator and denominator.
+Values qz(const Value& a, const Value& b);
+// The two factors of "schur", or the four of `qz`, with the `selected` eigenvalues moved to the top
+// left; then the numerators and denominators in their new order.
+Values reorder_schur(const Values& factors, const Value& selected);
 
 // Device() names the device compiled for.
 Value transfer(const Value& x, Device device);

@@ -271,6 +271,8 @@ Bindings arithmetic() {
       {"det", bound("a", det)},
       {"slogdet", bound("a", slogdet)},
       {"factorize", bound("a, method, full=False", factorize)},
+      {"qz", bound("a, b", qz)},
+      {"reorder_schur", bound("factors, selected", reorder_schur)},
       {"check", bound(
                     "x, condition, message",
                     +[](const Value& x, const Value& condition, std::string_view message) {
