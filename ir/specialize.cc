@@ -36,7 +36,8 @@ Graph copy(const Graph& graph, const std::shared_ptr<Symbols>& symbols, Substitu
 
 }  // namespace
 
-Graph specialize(const Graph& graph, const std::map<std::string, int64_t>& dims) {
+Graph specialize(const Graph& graph, const std::map<std::string, int64_t>& dims,
+                 const std::shared_ptr<Symbols>& symbols) {
   const std::vector<Symbol>& old = graph.symbols->all();
   for (const auto& [name, size] : dims) {
     if (std::ranges::count(old, Symbol{.name = name}) == 0) {
@@ -46,7 +47,6 @@ Graph specialize(const Graph& graph, const std::map<std::string, int64_t>& dims)
       fail(ErrorKind::Value, "the dim '{}' must be from 0 to 2^48, not {}", name, size);
     }
   }
-  const auto symbols = std::make_shared<Symbols>();
   std::map<int, Extent> values;
   for (int i = 0; i < std::ssize(old); ++i) {
     if (old[i].kind != Symbol::Kind::Dim) continue;

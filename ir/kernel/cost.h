@@ -379,6 +379,8 @@ inline constexpr int kUnrolledIfIdle = 32;
 inline constexpr int64_t kBlockCyclesOfALaunch = 1 << 18;
 // A divisor of the device. The small kernels that a loop would be otherwise keep only so much busy.
 inline constexpr int64_t kSmallKernelShare = 4;
+// Bytes. Trips that run side by side each have the loop's temporaries, at most so many in all.
+inline constexpr double kMostBytesOfAllTrips = 4e9;
 // Warps that a multiprocessor issues from in a cycle, and those that each such scheduler needs to
 // be kept busy. With fewer, time goes by the latency of one thread's work.
 inline constexpr int64_t kSchedulers = 4, kWarpsToHideLatency = 4;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/kernel/cost.h"
 #include "ir/ops/rules.h"
 
 namespace kiln::ir {
@@ -40,6 +41,15 @@ double routine_work(const Graph& graph, const Node& node) {
   const bool takes_matrices = info(node.routine()).operands[0].size() == 2;
   return elements(graph, graph[node.operands[0]]) *
          (takes_matrices ? static_cast<double>(last.shape.back().factor) : 100);
+}
+
+double loop_work(const Graph& graph, const Node& node) {
+  return work_of(*node.bodies[0]) *
+         (node.extents.empty() ? cost::kTypicalTrips : graph.symbols->estimate(node.extents[0]));
+}
+
+double branch_work(const Graph& /*graph*/, const Node& node) {
+  return std::max(work_of(*node.bodies[0]), work_of(*node.bodies[1]));
 }
 
 // {op, name, type rule, work}, then what the op has.
@@ -94,10 +104,10 @@ constexpr std::array<OpInfo, kOpCount> make_table() {
        .extents = "sets"},
       {.op = Barrier, .name = "barrier", .infer = infer_identity, .work = no_work},
 
-      {.op = Loop, .name = "loop", .infer = infer_loop, .work = one_pass,
+      {.op = Loop, .name = "loop", .infer = infer_loop, .work = loop_work,
        .attributes = LoopAttributes(), .extents = "length", .results = &kBodyResults, .bodies = 1,
        .can_fail = true},
-      {.op = Branch, .name = "branch", .infer = infer_branch, .work = one_pass,
+      {.op = Branch, .name = "branch", .infer = infer_branch, .work = branch_work,
        .results = &kBodyResults, .bodies = 2, .can_fail = true},
       {.op = Result, .name = "result", .infer = infer_result, .work = one_pass,
        .attributes = PositionAttributes(), .is_called = false},
@@ -123,6 +133,15 @@ const std::array<OpInfo, kOpCount>& table() {
 }  // namespace
 
 const OpInfo& info(Op op) { return table().at(static_cast<size_t>(op)); }
+
+double work_of(const Graph& graph) {
+  const std::vector<bool> is_live = graph.live();
+  double work = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_live[id]) work += info(graph[id].op).work(graph, graph[id]);
+  }
+  return work;
+}
 
 std::string_view name_of(Op op) { return info(op).name; }
 

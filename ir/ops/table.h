@@ -33,6 +33,8 @@ struct OpInfo {
 };
 
 const OpInfo& info(Op op);
+// That of all the live nodes.
+double work_of(const Graph& graph);
 // One that `is_called`.
 std::optional<Op> find_op(std::string_view name);
 // Of Op::Routine: the lengths of the row's `sizes`, and the batch axes.

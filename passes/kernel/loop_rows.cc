@@ -175,6 +175,65 @@ class Divider {
   LoopRows result_;
 };
 
+// Whether each trip stores its own row of every result, and reads none. The counter must be no part
+// of a size, since the kernel's row will take its place.
+bool has_independent_trips(const Opaque& loop, const Contents& contents, ir::Program& program) {
+  const ir::Control& outermost = *contents.controls[0];
+  if (outermost.condition >= 0 || outermost.count == 1) return false;
+  const auto follows_counter = [&](Extent size) {
+    return std::ranges::count(program.symbols.variables(size), outermost.counter) > 0;
+  };
+  const auto is_counter = [&](Expr part) {
+    return part->kind == ir::Expression::Kind::Symbol && part->number == outermost.counter;
+  };
+  const auto is_derived = [&](Expr part) {
+    return part->kind == ir::Expression::Kind::Symbol && !is_counter(part) &&
+           follows_counter(Extent::of_symbol(static_cast<int>(part->number)));
+  };
+  const auto has_derived_size = [&](const Contents::Work& work) {
+    std::vector<Expr> roots = work.accesses;
+    roots.push_back(work.operation->value);
+    return std::ranges::any_of(work.operation->domain, follows_counter) ||
+           std::ranges::any_of(ir::subexpressions(roots), is_derived);
+  };
+  const auto is_stacked = [&](BufferId buffer) {
+    if (contents.read.contains(buffer) || contents.users.at(buffer).size() != 1) return false;
+    const Operation& store = *contents.works[contents.users.at(buffer)[0]].operation;
+    return store.kind == Operation::Kind::Map && !store.destination->operands.empty() &&
+           is_counter(store.destination->operands[0]);
+  };
+  return std::ranges::all_of(loop.writes, is_stacked) &&
+         std::ranges::none_of(contents.works, has_derived_size) &&
+         std::ranges::none_of(contents.controls, follows_counter, &ir::Control::count);
+}
+
+// Whether all the trips can have their temporaries at once.
+bool has_room_for_trips(const Opaque& loop, const Contents& contents, ir::Program& program) {
+  double fixed = 0, varying = 0, results = 0;  // Bytes. Those of the temporaries are for one trip.
+  for (const BufferId buffer : contents.written) {
+    const Extent elements = program.elements(buffer);
+    (std::ranges::count(loop.writes, buffer) > 0 ? results
+     : elements.is_static()                      ? fixed
+                                                 : varying) +=
+        program.symbols.estimate(elements) * size_of(program.buffers[buffer].dtype);
+  }
+  const double trips = program.symbols.estimate(contents.controls[0]->count);
+  return fixed * trips <= cost::gpu::kMostBytesOfAllTrips &&
+         varying * trips <= cost::kMostStackedGrowth * results;
+}
+
+// Not on the CPU, where the rows that share a vector could not each go their own way.
+std::optional<LoopRows> trips_as_rows(const Opaque& loop, const Contents& contents,
+                                      ir::Program& program) {
+  const ir::Control& outermost = *contents.controls[0];
+  if (program.targets[outermost.device_index].device.is_host() ||
+      !has_independent_trips(loop, contents, program) ||
+      !has_room_for_trips(loop, contents, program)) {
+    return std::nullopt;
+  }
+  return LoopRows{.rows = outermost.count, .are_trips = true};
+}
+
 // Of one row in one trip of the outermost loop.
 struct Estimate {
   double own_cycles = 0, repeated_cycles = 0;  // The second is work that every row does alike.
@@ -212,8 +271,8 @@ Estimate estimate(const Contents& contents, const LoopRows& division, Context& c
       cycles += ir::cost_of(part);
       nodes.insert(part);
     }
-    (row != 0 || division.rows == 1 ? total.own_cycles : total.repeated_cycles) +=
-        elements * cycles;
+    const bool is_own = row != 0 || division.rows == 1 || division.are_trips;
+    (is_own ? total.own_cycles : total.repeated_cycles) += elements * cycles;
     if (operation->kind != Operation::Kind::Map || runs > 1) total.launches += runs;
     for (const Expr access : accesses) {
       const bool is_far = has_trip_before_row(access, contents.controls[0]->counter, row);
@@ -231,6 +290,12 @@ bool is_faster(const Contents& contents, const LoopRows& division, const Estimat
   const int64_t rows = context.program.estimate(division.rows);
   if (work.repeated_cycles > std::max<double>(work.own_cycles, cost::kMostRepeatedCycles))
     return false;
+  if (division.are_trips) {
+    const double in_turn = work.launches * cost::gpu::kBlockCyclesOfALaunch +
+                           work.own_cycles / target.multiprocessors;
+    return work.own_cycles * static_cast<double>(ir::divide_up(rows, target.multiprocessors)) <=
+           in_turn * static_cast<double>(rows);
+  }
   if (!target.device.is_host()) {
     const double busy =
         static_cast<double>(rows * cost::gpu::kSmallKernelShare) / target.multiprocessors;
@@ -251,7 +316,10 @@ bool is_possible(const Opaque& loop, const Contents& contents, const LoopRows& d
     const bool is_own = contents.written.contains(buffer) && !escapes;
     if (!is_own || program.symbols.product(division.inner_shape(program, buffer)) != 1)
       ++parameters;
-    if (!escapes || division.rows == 1 || division.spare_conditions.contains(buffer)) continue;
+    if (!escapes || division.rows == 1 || division.are_trips ||
+        division.spare_conditions.contains(buffer)) {
+      continue;
+    }
     const auto axes = division.buffers.find(buffer);
     if (!contents.read.contains(buffer) && axes != division.buffers.end()) continue;
     if (!division.fits_on_chip(program, buffer) &&
@@ -312,19 +380,29 @@ bool may_nest(const Opaque& loop, const ir::Program& program) {
 
 std::optional<LoopRows> choose_loop_rows(const Opaque& loop, Context& context, Nesting nesting) {
   const Contents contents(loop, context.program);
-  for (const Extent rows : candidates(contents, context)) {
-    if (nesting == Nesting::InOneRow && rows != 1) continue;
-    std::optional<LoopRows> division = Divider(contents, rows, context).run();
-    if (!division) continue;
+  const auto is_taken = [&](std::optional<LoopRows>& division) {
+    if (!division) return false;
     const Estimate work = estimate(contents, *division, context);
-    if (is_possible(loop, contents, *division, work, context) &&
-        (nesting != Nesting::Best || is_faster(contents, *division, work, context))) {
-      division->read = contents.read;
-      for (const ir::Control* control : contents.controls)
-        division->read.insert({control->condition, control->row_conditions});
-      std::ranges::set_difference(contents.written, division->spare_conditions,
-                                  std::inserter(division->written, division->written.end()));
-      return division;
+    if (!is_possible(loop, contents, *division, work, context) ||
+        (nesting == Nesting::Best && !is_faster(contents, *division, work, context))) {
+      return false;
+    }
+    division->read = contents.read;
+    for (const ir::Control* control : contents.controls)
+      division->read.insert({control->condition, control->row_conditions});
+    std::ranges::set_difference(contents.written, division->spare_conditions,
+                                std::inserter(division->written, division->written.end()));
+    return true;
+  };
+  for (const Extent rows : candidates(contents, context)) {
+    std::optional<LoopRows> division;
+    if (rows == 1 && nesting != Nesting::InOneRow) {
+      division = trips_as_rows(loop, contents, context.program);
+      if (is_taken(division)) return division;
+    }
+    if (rows == 1 || nesting != Nesting::InOneRow) {
+      division = Divider(contents, rows, context).run();
+      if (is_taken(division)) return division;
     }
   }
   return std::nullopt;

@@ -1,5 +1,6 @@
 // Whether a loop can run inside one kernel, with each row making all the trips by itself. It can if
-// no row ever reads what another wrote, which is always so with just one row.
+// no row ever reads what another wrote, which is always so with just one row. On a GPU, trips that
+// need nothing of each other can also be the rows themselves.
 #pragma once
 
 #include <map>
@@ -20,6 +21,7 @@ struct RowAxes {
 // loop computes.
 struct LoopRows {
   Extent rows = 1;
+  bool are_trips = false;  // Whether each row makes one trip. Nothing is listed then.
   std::map<ir::BufferId, RowAxes> buffers;
   std::map<const Operation*, Axes> operations;
   // The conditions of the while loops whose rows each end alone. Nothing needs to compute these.

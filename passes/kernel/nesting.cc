@@ -38,7 +38,11 @@ class Nester {
       if (!escapes || (!is_stacked && division_.fits_on_chip(program_, buffer))) stage(buffer);
     }
     std::vector<Nest> nests = {copy_carries(loop_.writes, true)};
-    nests.push_back(control(loop_, 1, 1));
+    if (division_.are_trips) {
+      for (const Block& block : loop_.bodies[0]) add(block, nests, 1, division_.rows);
+    } else {
+      nests.push_back(control(loop_, 1, 1));
+    }
     nests.push_back(copy_carries(std::get<ir::Control>(loop_.step.action).results, false));
     assemble_runs(nests);
     kernel_.nests = std::move(nests);
@@ -86,8 +90,19 @@ class Nester {
     return in_stage(stage->second, std::move(index));
   }
 
+  void count_by_row(const Operation& operation, ir::Rewriter& rewriter) const {
+    const int counter = std::get<ir::Control>(loop_.step.action).counter;
+    std::vector<Expr> roots = {operation.value};
+    if (operation.destination != nullptr) roots.push_back(operation.destination);
+    for (const Expr part : ir::subexpressions(roots)) {
+      if (part->kind == ir::Expression::Kind::Symbol && part->number == counter)
+        rewriter.replace(part, row_);
+    }
+  }
+
   Operation redirected(Operation operation) {
     ir::Rewriter rewriter(expressions_, [&](Expr load) { return redirected(load); });
+    if (division_.are_trips) count_by_row(operation, rewriter);
     operation.value = rewriter(operation.value);
     if (operation.destination != nullptr) operation.destination = rewriter(operation.destination);
     return operation;
@@ -265,7 +280,7 @@ void nest(Opaque& loop, std::vector<Item>& earlier, Context& context, Nesting ne
   if (!division) return;
   Nester nester(candidate, *division, context);
   ir::Kernel kernel = nester.run();
-  kernel.reason = "it holds a loop";
+  kernel.reason = division->are_trips ? "its rows are the trips of a loop" : "it holds a loop";
   if (!division->spare_conditions.empty()) {
     std::erase_if(earlier, [&](const Item& item) {
       const auto* operation = std::get_if<Operation>(&item);

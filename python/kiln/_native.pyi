@@ -16,6 +16,7 @@ def log(line: str) -> None: ...  # Shown with KILN_LOG=1.
 # Devices, by name. None is KILN_DEVICE.
 def device_name(name: object) -> str: ...
 def list_devices() -> list[tuple[str, bool, str]]: ...
+def multiprocessors(device: str) -> int: ...
 def stats() -> tuple[int, ...]: ...
 def handles(device: str) -> tuple[int, int]: ...
 def memory_use(device: str) -> tuple[int, int, int, int]: ...
@@ -109,6 +110,7 @@ class Value:
 class Graph:
     origin: int
     symbol_count: int
+    work: float  # Rough cycles of a call, were each element computed alone.
     def __init__(self, name: str = "main") -> None: ...
     def dim(self, name: str) -> Value: ...
     def input(
@@ -179,6 +181,10 @@ class Graph:
         """Also why the trips do not run as rows, and the carry that "{}" stands for there."""
     def choose(self, predicate: Any, functions: Sequence[Callable[..., Any]]) -> list[Value]:
         """A branch, in whose two sides the functions run by turns."""
+    def embed(
+        self, graph: Graph, arguments: Sequence[Any], excused: Sequence[str]
+    ) -> tuple[list[Value], Value]:
+        """Also whether the checks with those texts have passed. They raise nothing."""
     def fingerprint(self) -> str: ...
 
 class Options:
@@ -202,6 +208,9 @@ def save(
     where: str,
     is_name: bool,
 ) -> list[str]: ...  # The libraries that the module needs.
+def rows_of_loops(graph: Graph, options: Options) -> list[int]:
+    """How many rows each kernel that holds a loop would have, but for those inside other loops."""
+
 def dump(graph: Graph, options: Options, emit: str = "ir", after: str = "") -> str: ...
 
 # Calls.

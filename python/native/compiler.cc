@@ -6,6 +6,7 @@
 #include "ir/scope.h"
 #include "passes/prepare/prepare.h"
 #include "python/native/native.h"
+#include "runtime/devices.h"
 #include "runtime/executable.h"
 #include "runtime/plan.h"
 
@@ -87,6 +88,18 @@ std::string dump(const Graph& graph, const api::Request& request, const std::str
   return text;
 }
 
+// Of each kernel that holds a loop and lies in none, if they are static.
+std::vector<int64_t> rows_of_loops(const Graph& graph, const api::Request& request) {
+  const nb::gil_scoped_release unlocked;
+  std::vector<int64_t> rows;
+  for (const ir::Step& step : api::to_program(ir::graph_of(graph), request).steps) {
+    const auto* kernel = std::get_if<ir::Kernel>(&step.action);
+    if (kernel != nullptr && !kernel->nests.empty() && kernel->rows.is_static())
+      rows.push_back(kernel->rows.factor);
+  }
+  return rows;
+}
+
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
@@ -95,6 +108,10 @@ void bind_compiler(nb::module_& module) {
            "overrides"_a = nb::dict(), "tune_on"_a = nb::none());
   module.def("compile", compile_graph, "graph"_a, "options"_a, "annotate"_a = nb::none());
   module.def("prepare", prepare_graph);
+  module.def("rows_of_loops", rows_of_loops);
+  module.def("multiprocessors", [](nb::handle device) {
+    return runtime::target_for(to_device(device)).multiprocessors;
+  });
   module.def("save", save_graph);
   module.def("dump", dump, "graph"_a, "options"_a, "emit"_a = "ir", "after"_a = "");
 }

@@ -2,8 +2,10 @@
 #include <fmt/format.h>
 
 #include "base/fail.h"
+#include "ir/embed.h"
 #include "ir/hash.h"
 #include "ir/language/registry/registry.h"
+#include "ir/ops/table.h"
 #include "ir/scope.h"
 #include "ir/transformations.h"
 #include "kiln/custom.h"
@@ -218,6 +220,15 @@ Values choose(const Graph& graph, nb::handle predicate, nb::handle functions) {
   return ir::choose(to_value(graph, predicate), turns);
 }
 
+// `excused` has the texts of checks.
+nb::tuple embed(const Graph& graph, const Graph& other, nb::handle arguments,
+                const std::vector<std::string>& excused) {
+  const auto [results, passed] =
+      ir::embed(graph, ir::graph_of(other), to_values(graph, arguments),
+                [&](const ir::Node& check) { return std::ranges::count(excused, *check.bytes) > 0; });
+  return nb::make_tuple(results, passed);
+}
+
 // From pairs of a dtype and a shape.
 std::vector<ArrayType> to_types(const Graph& graph, nb::handle pairs) {
   std::vector<ArrayType> types;
@@ -329,6 +340,8 @@ void bind_graphs(nb::module_& module) {
       .def("vmap", map_rows)
       .def("for_loop", count_trips)
       .def("choose", choose)
+      .def("embed", embed)
+      .def_prop_ro("work", [](const Graph& self) { return ir::work_of(ir::graph_of(self)); })
       .def("kernel", add_kernel)
       .def("callback", add_callback, "function"_a, "inputs"_a, "outputs"_a, "on_device"_a = false)
       .def("custom_vjp", add_derivative<custom_vjp>)
