@@ -71,16 +71,29 @@ std::string describe(const Target& target) {
                      parameters, f64, atomics64, barriers, tensor_cores, vector_atomics);
 }
 
+std::vector<Target> cuda_targets(const ir::Graph& graph, const Request& request) {
+  std::set<Device> devices = devices_of(graph);
+  devices.insert(home_device(request));
+  std::vector<Target> targets;
+  for (const Device device : devices) {
+    if (device.backend == Backend::Cuda) targets.push_back(target_of(device, request));
+  }
+  return targets;
+}
+
 // Only a convolution on CUDA makes Kiln look for the library.
 bool uses_cudnn(const ir::Graph& graph, const Request& request) {
   const auto convolves = [](const ir::Node& node) {
     return node.op == ir::Op::Routine && is_convolution(node.routine());
   };
   if (!graph.has(convolves)) return false;
-  std::set<Device> devices = devices_of(graph);
-  devices.insert(home_device(request));
-  return std::ranges::count(devices, Backend::Cuda, &Device::backend) > 0 &&
-         runtime::cuda::has_cudnn();
+  const std::vector<Target> targets = cuda_targets(graph, request);
+  return !targets.empty() && std::ranges::all_of(targets, runtime::cuda::has_cudnn);
+}
+
+bool has_bfloat16(const ir::Graph& graph, const Request& request) {
+  return !graph.has([](const ir::Node& node) { return node.dtype == DType::BF16; }) ||
+         std::ranges::all_of(cuda_targets(graph, request), &Target::has_tensor_cores);
 }
 
 cache::Key key_of(const ir::Graph& graph, const ir::Fingerprint& fingerprint,
@@ -180,7 +193,8 @@ ir::Graph to_placed_graph(const ir::Graph& graph, const Request& request,
                                 .optimize = request.optimize,
                                 .relaxed = request.relaxed,
                                 .verify = request.verify,
-                                .has_cudnn = uses_cudnn(graph, request)};
+                                .has_cudnn = uses_cudnn(graph, request),
+                                .has_bfloat16 = has_bfloat16(graph, request)};
   if (request.dims.empty()) return passes::run_pipeline(graph, options, observer);
   return passes::run_pipeline(ir::specialize(graph, request.dims), options, observer);
 }

@@ -44,11 +44,14 @@ std::vector<Pass> pass_list(const Options& options) {
   const auto convolutions = [&](const ir::Graph& graph) {
     return write_out_convolutions(graph, options.has_cudnn);
   };
+  const auto halves = [&](const ir::Graph& graph) {
+    return widen_products(graph, options.has_bfloat16);
+  };
   return {
       {"fourier", write_out_transforms, nullptr, {}, is_transform},
       {"convolution", convolutions, nullptr, {}, convolves},
       {"complex", ir::split_complex, nullptr, {}, ir::gives_complex},
-      {"halves", widen_products, nullptr, {}, lacks_halves},
+      {"halves", halves, nullptr, {}, multiplies_halves},
       {"prune", prune_bodies, &Options::optimize, {Op::Loop, Op::Branch}},
       {"masks", reduce_under_masks, &Options::optimize, {Op::Scatter}},
       {"sequences", multiply_sequences, &Options::optimize, {Op::Loop}},

@@ -14,6 +14,7 @@ struct Options {
   bool relaxed = false;
   bool verify = false;  // After each pass.
   bool has_cudnn = false;
+  bool has_bfloat16 = true;  // Whether CUDA's libraries multiply it on every GPU of the graph.
 };
 
 std::vector<std::string_view> pass_names();

@@ -12,7 +12,7 @@ void CompileFlags::add_to(CommandLine& command_line) {
   command_line.add("--device DEVICE", device,
                    "cpu, cuda, cuda:1, opencl or opencl:0:1 (default: KILN_DEVICE, or cpu)");
   command_line.add("--dim NAME=SIZE", dims, "Give a named size a number");
-  command_line.add("--relaxed", relaxed, "Allow fused multiply-adds and hoisted reciprocals");
+  command_line.add("--relaxed", relaxed, "Allow fused multiply-adds and regrouped sums");
   command_line.add("--no-optimize", no_optimize, "Turn off the optional passes and fusion");
   command_line.add("--cache PATH", cache, "The cache file, or off (default: KILN_CACHE)");
 }

@@ -188,9 +188,14 @@ std::string declare_vector_atomic(TranslationUnit& unit) {
   out.open(text("{} void {}(f32* address, {} values)", unit.dialect.function, name, vector));
   out.line("const f32 a = values.at[0], b = values.at[1], c = values.at[2], d = values.at[3];");
   out.line("const f32 least = fminf(fminf(fabsf(a), fabsf(b)), fminf(fabsf(c), fabsf(d)));");
+  // NVRTC 12.0 lacks the instruction.
+  out.line("#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0");
+  out.line("{}_singly(address, a, b, c, d);", name);
+  out.line("#else");
   out.line("if (least < 0x1p-100f) return {}_singly(address, a, b, c, d);", name);
   out.line(R"(asm volatile("red.global.add.v4.f32 [%0], {{%1, %2, %3, %4}};")");
   out.line(R"(    :: "l"(address), "f"(a), "f"(b), "f"(c), "f"(d));)");
+  out.line("#endif");
   out.close();
   return name;
 }

@@ -63,7 +63,7 @@ void compile_units(format::Module& module) {
 
 std::string compiler_identity(const Target& target) {
   if (target.device.backend == Backend::Cpu) return clang_identity();
-  if (target.device.backend == Backend::Cuda) return nvrtc_identity();
+  if (target.device.backend == Backend::Cuda) return nvrtc_identity(target);
   return "OpenCL";  // The target names the driver and its version.
 }
 

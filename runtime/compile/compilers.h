@@ -11,6 +11,6 @@ std::string compile_with_clang(const format::Unit& unit);
 std::string clang_identity();
 
 std::string compile_with_nvrtc(const format::Unit& unit);
-std::string nvrtc_identity();
+std::string nvrtc_identity(const Target& target);
 
 }  // namespace kiln::runtime

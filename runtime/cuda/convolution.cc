@@ -1,8 +1,11 @@
 // Convolutions by cuDNN. Its functions and numbers are declared here, so the build needs no header.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "base/log.h"
 #include "runtime/cuda/cuda.h"
@@ -27,12 +30,27 @@ struct Trial {
   std::array<int, 3> reserved;
 };
 
-const SharedLibrary& library() {
-  static const SharedLibrary kLibrary{
-      {"libcudnn.so.9"},
-      "this module's convolutions need cuDNN: install nvidia-cudnn-cu13 from PyPI, or compile it "
-      "again with KILN_CUDNN=off"};
+std::string advice_for(const Toolkit& toolkit) {
+  return fmt::format(
+      "this module's convolutions need cuDNN for CUDA {}: run pip install 'tensorkiln[{}]', or "
+      "compile it again with KILN_CUDNN=off",
+      toolkit.major, toolkit.cudnn_extra);
+}
+
+// Only the call that opens it uses `toolkit`, for its error.
+const SharedLibrary& library(const Toolkit& toolkit = toolkits().front()) {
+  static const SharedLibrary kLibrary{{"libcudnn.so.9"}, advice_for(toolkit)};
   return kLibrary;
+}
+
+// cuDNN's file has one name, whichever CUDA it is built for.
+void open_for(const Toolkit& toolkit) {
+  const SharedLibrary& found = library(toolkit);
+  if (&toolkit == &toolkits().front()) return;
+  const size_t major = found.function<size_t (*)()>("cudnnGetCudartVersion")() / 1000;
+  if (std::cmp_greater(major, toolkit.major)) {
+    fail(ErrorKind::Device, "{} is for CUDA {}; {}", found.path(), major, advice_for(toolkit));
+  }
 }
 
 template <typename... Arguments>
@@ -157,7 +175,10 @@ void convolve(std::shared_ptr<Convolutions>& kept, const Site& site,
   const Operands<void> operands(call, frame);
   if (windows.multiplications() == 0 || windows.volume(&Windows::Axis::input) == 0)
     return site.fill(operands.buffer(2), windows.elements(call.routine) * size_of(call.dtype));
-  if (!kept) kept = std::make_shared<Convolutions>(create(site, ""));
+  if (!kept) {
+    open_for(site.toolkit);
+    kept = std::make_shared<Convolutions>(create(site, ""));
+  }
   void* handle = kept->handle.get();
   cudnn("SetStream", handle, site.stream);
   const Key key = {site.context, call.routine, call.dtype, windows};
@@ -171,11 +192,16 @@ void convolve(std::shared_ptr<Convolutions>& kept, const Site& site,
   found->second.run<float>(handle, site, operands);
 }
 
-bool has_cudnn() {
+bool has_cudnn(const Target& target) {
   const char* setting = std::getenv("KILN_CUDNN");
   if (setting != nullptr && std::string_view(setting) == "off") return false;
+  // cuDNN has had no code for older GPUs since 9.11.
+  constexpr int kOldestCapability = 75;
+  const int capability = capability_of(target);
+  if (capability < kOldestCapability) return false;
   try {
-    library();
+    open_for(
+        toolkits_for(capability, is_driver_started() ? installed_driver_version() : 0).front());
     return true;
   } catch (const Error& error) {
     log_detail("convolutions are written out: {}", error.what());

@@ -10,13 +10,11 @@
 namespace kiln::runtime::cuda {
 namespace {
 
-constexpr int kOldestCapability = 75;  // The first that NVRTC 13 compiles for.
-
 struct Slot {
   CUdevice handle = 0;
   Target target;
   std::string description;
-  bool is_usable = false;
+  const Toolkit* toolkit = nullptr;  // The newest that serves it, if any does.
   std::mutex opening;
   std::atomic<Gpu*> gpu = nullptr;
 };
@@ -40,12 +38,14 @@ void identify(Slot& slot, int index) {
   slot.description =
       fmt::format("{}, {}, {} multiprocessors, {} MiB", name.data(), slot.target.architecture,
                   slot.target.multiprocessors, bytes >> 20);
-  const std::optional<Architecture> own = parse_architecture(slot.target.architecture);
-  slot.is_usable = own && own->capability >= kOldestCapability;
-  if (slot.is_usable) return;
+  const auto serving = toolkits_for(capability_of(slot.target), driver().version);
+  if (!serving.empty()) {
+    slot.toolkit = &serving.front();
+    return;
+  }
   slot.description =
-      fmt::format("{} is {}, but CUDA 13 needs sm_{} or later: use it through OpenCL", name.data(),
-                  slot.target.architecture, kOldestCapability);
+      fmt::format("{} is {}, but Kiln's CUDA code needs sm_{} or later: use it through OpenCL",
+                  name.data(), slot.target.architecture, toolkits().back().oldest_capability);
 }
 
 std::vector<Slot>& slots() {
@@ -67,8 +67,23 @@ Slot& slot_of(Device device) {
          slots().size() - 1);
   }
   Slot& slot = slots()[device.index];
-  if (!slot.is_usable) fail(ErrorKind::Device, "{}: {}", device.name(), slot.description);
+  if (slot.toolkit == nullptr) fail(ErrorKind::Device, "{}: {}", device.name(), slot.description);
   return slot;
+}
+
+void check_driver_takes(std::string_view binary, bool is_ptx, const Slot& slot) {
+  const int version = driver().version;
+  const int needed = (is_ptx ? cuda_version_of_ptx : cuda_version_of_cubin)(binary).value_or(0);
+  if (needed <= version) return;
+  const std::string remedy =
+      needed / 1000 == version / 1000
+          ? fmt::format("compile for {}", slot.target.architecture)
+          : fmt::format("compile for {0} with KILN_NVRTC={1}; to get NVRTC {1}, {2}",
+                        slot.target.architecture, slot.toolkit->major, slot.toolkit->advice());
+  fail(ErrorKind::Device,
+       "the {} needs a driver for CUDA {}.{}, but this one is for {}.{}: upgrade the driver, or {}",
+       is_ptx ? "PTX" : "code", needed / 1000, needed % 1000 / 10, version / 1000,
+       version % 1000 / 10, remedy);
 }
 
 }  // namespace
@@ -77,7 +92,7 @@ Context& context(Device device) {
   Slot& slot = slot_of(device);
   if (slot.gpu == nullptr) {
     const std::lock_guard lock(slot.opening);
-    if (slot.gpu == nullptr) slot.gpu = new Gpu(slot.target, slot.handle);
+    if (slot.gpu == nullptr) slot.gpu = new Gpu(slot.target, slot.handle, *slot.toolkit);
   }
   return *slot.gpu;
 }
@@ -85,7 +100,7 @@ Context& context(Device device) {
 std::vector<DeviceInfo> list() {
   std::vector<DeviceInfo> devices;
   for (const Slot& slot : slots())
-    devices.push_back({slot.target.device, slot.is_usable, slot.description});
+    devices.push_back({slot.target.device, slot.toolkit != nullptr, slot.description});
   return devices;
 }
 
@@ -101,9 +116,13 @@ std::optional<Architecture> parse_architecture(const std::string& name) {
   return Architecture{capability, is_ptx};
 }
 
+int capability_of(const Target& target) {
+  return parse_architecture(target.architecture).value_or(Architecture{}).capability;
+}
+
 Target target_for(Device device, const std::string& architecture) {
-  const std::map<int, int> multiprocessors = {{75, 40},  {80, 108},  {86, 84},  {89, 128},
-                                              {90, 132}, {100, 148}, {120, 170}};
+  const std::map<int, int> multiprocessors = {{70, 80},  {75, 40},  {80, 108},  {86, 84},
+                                              {89, 128}, {90, 132}, {100, 148}, {120, 170}};
   const auto parsed = parse_architecture(architecture);
   const auto known = multiprocessors.find(parsed ? parsed->capability : 0);
   return {.device = device,
@@ -122,7 +141,7 @@ std::optional<int> suitability(Architecture architecture, int capability) {
   return 10'000 + architecture.capability * 10;
 }
 
-// PTX 7 came with CUDA 11, and the two have gone up together since.
+// PTX 7 came with CUDA 11, and the two have gone up together since, but CUDA 12.6 kept PTX 8.5.
 std::optional<int> cuda_version_of_ptx(std::string_view ptx) {
   constexpr std::string_view kDirective = "\n.version ";
   const size_t at = ptx.find(kDirective);
@@ -133,11 +152,23 @@ std::optional<int> cuda_version_of_ptx(std::string_view ptx) {
   const char* point = std::from_chars(ptx.data() + at + kDirective.size(), end, major).ptr;
   if (point == end || *point != '.' || major > 99) return std::nullopt;
   std::from_chars(point + 1, end, minor);
+  if (major == 8 && minor > 5 && minor < 9) ++minor;
   return (major + 4) * 1000 + minor % 100 * 10;
 }
 
+// A cubin loads on every driver of its compiler's major version, which a note in it names.
+std::optional<int> cuda_version_of_cubin(std::string_view cubin) {
+  constexpr std::string_view kNote = "Cuda compilation tools, release ";
+  const size_t at = cubin.find(kNote);
+  if (at == std::string_view::npos) return std::nullopt;
+  int major = 0;
+  std::from_chars(cubin.data() + at + kNote.size(), cubin.data() + cubin.size(), major);
+  return major > 0 && major < 100 ? std::optional(major * 1000) : std::nullopt;
+}
+
 int suitability(const format::Unit& unit) {
-  const std::string& present = slot_of(unit.target.device).target.architecture;
+  const Slot& slot = slot_of(unit.target.device);
+  const std::string& present = slot.target.architecture;
   if (unit.binary.empty()) return 0;
   const auto code = parse_architecture(unit.target.architecture);
   const auto gpu = parse_architecture(present);
@@ -146,14 +177,7 @@ int suitability(const format::Unit& unit) {
     fail(ErrorKind::Device, "the code is for {}, but {} is {}", unit.target.architecture,
          unit.target.device.name(), present);
   }
-  // A cubin loads on any driver of its major version, but PTX only on one as new as its compiler.
-  const int needed = code && code->is_ptx ? cuda_version_of_ptx(unit.binary).value_or(0) : 0;
-  if (const int version = driver().version; needed > version) {
-    fail(ErrorKind::Device,
-         "the PTX needs a driver for CUDA {}.{}, but this one is for {}.{}: upgrade the driver, or "
-         "compile for {}",
-         needed / 1000, needed % 1000 / 10, version / 1000, version % 1000 / 10, present);
-  }
+  check_driver_takes(unit.binary, code && code->is_ptx, slot);
   return *score;
 }
 

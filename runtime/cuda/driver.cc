@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/fork.h"
+#include "runtime/cuda/toolkit.h"
 
 namespace kiln::runtime::cuda {
 namespace {
@@ -24,6 +25,12 @@ std::atomic<int> started_in = -1;  // A fork generation.
        name != nullptr ? name : std::to_string(result));
 }
 
+int version_of(const SharedLibrary& library) {
+  int version = 0;
+  library.function<decltype(&cuDriverGetVersion)>("cuDriverGetVersion")(&version);
+  return version;
+}
+
 const Driver* start() {
   auto api = std::make_unique<Driver>();
   const CUresult result = api->cuInit(0);
@@ -36,18 +43,29 @@ const Driver* start() {
 
 }  // namespace
 
-// All of Kiln's code for CUDA comes from NVRTC 13, whether here or on the machine that saved it.
 int checked_version(const SharedLibrary& library) {
-  constexpr int kOldest = 13000;
-  int version = 0;
-  library.function<decltype(&cuDriverGetVersion)>("cuDriverGetVersion")(&version);
-  if (version < kOldest) {
+  const int version = version_of(library);
+  const Toolkit& oldest = toolkits().back();
+  if (version / 1000 < oldest.major) {
     fail(ErrorKind::Device,
-         "NVIDIA's driver is for CUDA {}.{}, but Kiln needs CUDA 13: install driver 580 or later",
-         version / 1000, version % 1000 / 10);
+         "NVIDIA's driver is for CUDA {}.{}, but Kiln needs CUDA {}: install driver {} or later",
+         version / 1000, version % 1000 / 10, oldest.major, oldest.oldest_driver);
   }
   return version;
 }
+
+int installed_driver_version() {
+  static const int kVersion = [] {
+    try {
+      return version_of({{kDriverName}, ""});
+    } catch (const Error&) {
+      return 0;
+    }
+  }();
+  return kVersion;
+}
+
+bool is_driver_started() { return started_in >= 0; }
 
 bool is_inherited() { return started_in >= 0 && started_in != fork_generation(); }
 

@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <optional>
 
 #include "base/shared_library.h"
 
@@ -12,8 +13,19 @@ namespace kiln::runtime::cuda {
 // The driver's CUDA version, as 13010 for 13.1. A Device error if it cannot run Kiln's code.
 int checked_version(const SharedLibrary& library);
 
+constexpr const char* kDriverName = "libcuda.so.1";
+
+// What lets a graph repeat its body without the host.
+struct ConditionalNodes {
+  const SharedLibrary& library;
+  KILN_IMPORT(cuGraphAddNode);
+  KILN_IMPORT(cuGraphConditionalHandleCreate);
+  KILN_IMPORT(cuStreamBeginCaptureToGraph);
+  KILN_IMPORT(cuStreamEndCapture);
+};
+
 struct Driver {
-  SharedLibrary library{{"libcuda.so.1"}, "install NVIDIA's driver, or choose another device"};
+  SharedLibrary library{{kDriverName}, "install NVIDIA's driver, or choose another device"};
   const int version = checked_version(library);  // By cuDriverGetVersion.
   KILN_IMPORT(cuInit);
   KILN_IMPORT(cuGetErrorName);
@@ -40,7 +52,10 @@ struct Driver {
   KILN_IMPORT(cuEventDestroy);
   KILN_IMPORT(cuEventRecord);
   KILN_IMPORT(cuEventQuery);
-  KILN_IMPORT(cuEventElapsedTime);
+  // The header's name, with _v2, came with CUDA 12.8. Both take the same arguments.
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime =
+      library.function<decltype(&::cuEventElapsedTime)>(version >= 12080 ? "cuEventElapsedTime_v2"
+                                                                         : "cuEventElapsedTime");
   KILN_IMPORT(cuMemAlloc);
   KILN_IMPORT(cuMemFree);
   KILN_IMPORT(cuMemPoolCreate);
@@ -73,10 +88,10 @@ struct Driver {
   KILN_IMPORT(cuGraphExecDestroy);
   KILN_IMPORT(cuGraphExecKernelNodeSetParams);
   KILN_IMPORT(cuGraphLaunch);
-  KILN_IMPORT(cuGraphAddNode);
-  KILN_IMPORT(cuGraphConditionalHandleCreate);
-  KILN_IMPORT(cuStreamBeginCaptureToGraph);
-  KILN_IMPORT(cuStreamEndCapture);
+
+  // The functions came with CUDA 12.3, and the PTX of while_graph.cc with 12.4.
+  const std::optional<ConditionalNodes> conditional_nodes =
+      version >= 12040 ? std::optional(ConditionalNodes{library}) : std::nullopt;
 };
 
 // A Device error if there is no driver or GPU, or if CUDA was started before a fork.

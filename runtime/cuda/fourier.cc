@@ -12,14 +12,9 @@ struct Cufft {
   using Function = int (*)(Arguments...);
   using Size = long long;
 
-  static const Cufft& get() {
-    static const Cufft kInstance;
-    return kInstance;
-  }
-
-  SharedLibrary library{{"libcufft.so.12", "libcufft.so.11"},
-                        "Fourier transforms on CUDA need cuFFT: install the CUDA toolkit and set "
-                        "CUDA_HOME, or install nvidia-cufft from PyPI"};
+  const Toolkit& toolkit;
+  SharedLibrary library =
+      open_library(toolkit, &Toolkit::cufft, "Fourier transforms on CUDA need cuFFT");
 #define KILN_DECLARE(name, ...) Function<__VA_ARGS__> name = library.function<decltype(name)>(#name)
   KILN_DECLARE(cufftCreate, int*);
   KILN_DECLARE(cufftDestroy, int);
@@ -64,11 +59,11 @@ class FourierPlans {
       site.queue.wait();
       plans_.clear();
     }
-    const Cufft& api = Cufft::get();
+    const Cufft& api = opened<Cufft>(site.toolkit);
     int handle = 0;
     expect_success(api.cufftCreate(&handle));
-    const std::shared_ptr<Plan> plan(new Plan{handle}, [context = site.context](Plan* own) {
-      release_in(context, [&] { Cufft::get().cufftDestroy(own->handle); });
+    const std::shared_ptr<Plan> plan(new Plan{handle}, [&api, context = site.context](Plan* own) {
+      release_in(context, [&] { api.cufftDestroy(own->handle); });
       delete own;
     });
     expect_success(api.cufftSetAutoAllocation(handle, 0));
@@ -104,7 +99,7 @@ void transform(std::shared_ptr<FourierPlans>& plans, const Site& site,
     site.launch(call.dtype == DType::F32 ? "hermitian_float" : "hermitian_double", count, input,
                 operands.buffer(0), a, b, n);
   }
-  const Cufft& api = Cufft::get();
+  const Cufft& api = opened<Cufft>(site.toolkit);
   const bool is_inverse = call.routine == Routine::Fourier ? operands.flag(0) : copies;
   expect_success(api.cufftSetStream(plan.handle, site.stream));
   expect_success(api.cufftSetWorkArea(plan.handle, work));

@@ -76,9 +76,10 @@ CUstream create_stream(CUcontext context) {
 }  // namespace
 
 // The caches come after all that can throw, since they may never be destroyed.
-Gpu::Gpu(Target target, CUdevice device)
+Gpu::Gpu(Target target, CUdevice device, const Toolkit& toolkit)
     : Context(std::move(target)),
       device_(device),
+      toolkit_(toolkit),
       context_(retain_primary_context(device)),
       stream_(create_stream(context_)),
       pool_(create_pool(context_, device)),

@@ -3,12 +3,13 @@
 
 #include "runtime/context.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/toolkit.h"
 
 namespace kiln::runtime::cuda {
 
 class Gpu : public Context {
  public:
-  Gpu(Target target, CUdevice device);
+  Gpu(Target target, CUdevice device, const Toolkit& toolkit);
 
   std::shared_ptr<LoadedCode> load(const format::Unit& unit) override;
   // A block is ready, and is freed, in the order of stream().
@@ -23,6 +24,8 @@ class Gpu : public Context {
 
   CUcontext context() const { return context_; }
   CUstream stream() const { return stream_; }
+  // The newest whose libraries run on this GPU and driver.
+  const Toolkit& toolkit() const { return toolkit_; }
 
   // The runtime's one module of PTX, which the driver compiles on first need.
   LoadedCode& own_code(const char* text);
@@ -52,6 +55,7 @@ class Gpu : public Context {
   void release_pinned(void* block, int64_t bytes);
 
   CUdevice device_;
+  const Toolkit& toolkit_;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
   CUmemoryPool pool_ = nullptr;  // Null if the device has no stream-ordered allocator.

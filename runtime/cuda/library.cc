@@ -19,9 +19,9 @@ namespace {
 
 template <typename T>
 struct Cublas {
-  SharedLibrary library{{"libcublas.so.13", "libcublas.so.12"},
-                        "large matrices on CUDA need cuBLAS: install the CUDA toolkit and set "
-                        "CUDA_HOME, or install nvidia-cublas from PyPI"};
+  const Toolkit& toolkit;
+  SharedLibrary library =
+      open_library(toolkit, &Toolkit::cublas, "large matrices on CUDA need cuBLAS");
   KILN_IMPORT(cublasCreate);
   KILN_IMPORT(cublasDestroy);
   KILN_IMPORT(cublasSetStream);
@@ -45,9 +45,9 @@ struct Cublas {
 
 template <typename T>
 struct Cusolver {
-  SharedLibrary library{{"libcusolver.so.12", "libcusolver.so.11"},
-                        "large factorisations on CUDA need cuSOLVER: install the CUDA toolkit and "
-                        "set CUDA_HOME, or install nvidia-cusolver from PyPI"};
+  const Toolkit& toolkit;
+  SharedLibrary library =
+      open_library(toolkit, &Toolkit::cusolver, "large factorisations on CUDA need cuSOLVER");
   KILN_IMPORT(cusolverDnCreate);
   KILN_IMPORT(cusolverDnDestroy);
   KILN_IMPORT(cusolverDnSetStream);
@@ -57,12 +57,6 @@ struct Cusolver {
   KILN_IMPORT_TYPED(getrf_size, cusolverDn, getrf_bufferSize);
   KILN_IMPORT_TYPED(getrf, cusolverDn, getrf);
 };
-
-template <typename Library>
-const Library& opened() {
-  static const Library kInstance;
-  return kInstance;
-}
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -100,7 +94,7 @@ class Handle {
 class Libraries {
  public:
   cublasHandle_t blas(const Site& site) {
-    const auto& api = opened<Cublas<float>>();
+    const auto& api = opened<Cublas<float>>(site.toolkit);
     // Setting the stream also gives the handle its own workspace back.
     cublasHandle_t handle =
         blas_.get(site, api.cublasCreate, api.cublasDestroy, api.cublasSetStream);
@@ -109,7 +103,7 @@ class Libraries {
     return handle;
   }
   cusolverDnHandle_t solver(const Site& site) {
-    const auto& api = opened<Cusolver<float>>();
+    const auto& api = opened<Cusolver<float>>(site.toolkit);
     return solver_.get(site, api.cusolverDnCreate, api.cusolverDnDestroy, api.cusolverDnSetStream);
   }
 
@@ -288,8 +282,8 @@ class Routines {
 
   // The batched routines are made for many small matrices.
   bool prefers_batched() const { return batch_ > 1 && n_ <= 128 * batch_; }
-  static const Cublas<T>& blas() { return opened<Cublas<T>>(); }
-  static const Cusolver<T>& solver() { return opened<Cusolver<T>>(); }
+  const Cublas<T>& blas() const { return opened<Cublas<T>>(site_.toolkit); }
+  const Cusolver<T>& solver() const { return opened<Cusolver<T>>(site_.toolkit); }
   static std::string typed(const std::string& name) {
     return name + (sizeof(T) == 4 ? "_float" : "_double");
   }
@@ -327,7 +321,7 @@ void multiply_halves(Libraries& libraries, const Site& site, const Operands<uint
   if (shape.batch * shape.stride_c == 0) return;
   if (shape.k == 0) return site.fill(operands.buffer(2), 2 * shape.batch * shape.stride_c);
   if (shape.batch > INT_MAX) fail(ErrorKind::Value, "a batch of {} is too large", shape.batch);
-  const auto& api = opened<Cublas<float>>();
+  const auto& api = opened<Cublas<float>>(site.toolkit);
   const cudaDataType type = dtype == DType::F16 ? CUDA_R_16F : CUDA_R_16BF;
   cublasHandle_t handle = libraries.blas(site);
   check(api.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));

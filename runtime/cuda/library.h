@@ -8,6 +8,7 @@ namespace kiln::runtime::cuda {
 // Where a call runs. The context is current, and `code` holds library_kernels().
 struct Site {
   StreamQueue& queue;
+  const Toolkit& toolkit;
   CUcontext context;
   CUstream stream;
   LoadedCode* code;

@@ -90,6 +90,10 @@ void StreamQueue::flush() {
 }
 
 bool StreamQueue::repeat(const void* condition, void* status, const std::function<void()>& trip) {
+  if (!driver().conditional_nodes) {
+    log_detail("a while loop stays with the host: the driver is older than CUDA 12.4");
+    return false;
+  }
   if (libraries_) workspace_ = allocate(Site::kWorkspaceBytes);
   const Current current = enter();
   CUstream own_stream = stream_;
@@ -213,7 +217,8 @@ void StreamQueue::call_library(LoadedCode* code, const format::LibraryCall& call
                                const Frame& frame) {
   const Current current = enter();
   mapped_in_use_ = true;
-  cuda::call_library(libraries_, {*this, gpu_.context(), stream_, code, workspace_.get()}, call,
+  cuda::call_library(libraries_,
+                     {*this, gpu_.toolkit(), gpu_.context(), stream_, code, workspace_.get()}, call,
                      frame);
 }
 

@@ -13,7 +13,7 @@ static_assert(offsetof(format::Status, check) == 0 && offsetof(format::Status, c
 // run at once, does not matter. This is PTX, so that a saved module needs no NVRTC.
 constexpr const char* kTest = R"(
 .version 8.4
-.target sm_75
+.target sm_70
 .address_size 64
 .extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);
 .global .u32 trips;
@@ -45,12 +45,14 @@ constexpr const char* kTest = R"(
 }
 )";
 
+const ConditionalNodes& conditional_nodes() { return driver().conditional_nodes.value(); }
+
 // Work that is put in the stream joins the graph. Ends the capture if an error unwinds.
 class Capture {
  public:
   Capture(CUstream stream, CUgraph graph) : stream_(stream) {
-    check(driver().cuStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0,
-                                               CU_STREAM_CAPTURE_MODE_RELAXED),
+    check(conditional_nodes().cuStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0,
+                                                          CU_STREAM_CAPTURE_MODE_RELAXED),
           "record a loop");
   }
   Capture(const Capture&) = delete;
@@ -64,7 +66,7 @@ class Capture {
   }
 
  private:
-  decltype(Driver::cuStreamEndCapture) end_capture_ = driver().cuStreamEndCapture;
+  decltype(&cuStreamEndCapture) end_capture_ = conditional_nodes().cuStreamEndCapture;
   CUstream stream_;
 };
 
@@ -78,11 +80,12 @@ std::shared_ptr<CUgraphExec_st> make_while_graph(Gpu& gpu, CUstream stream, cons
   const auto owner = own(gpu.context(), graph, driver().cuGraphDestroy);
   CUgraphNodeParams node = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
   node.conditional = {.type = CU_GRAPH_COND_TYPE_WHILE, .size = 1, .ctx = gpu.context()};
-  check(driver().cuGraphConditionalHandleCreate(&node.conditional.handle, graph, gpu.context(), 1,
-                                                CU_GRAPH_COND_ASSIGN_DEFAULT),
+  check(conditional_nodes().cuGraphConditionalHandleCreate(
+            &node.conditional.handle, graph, gpu.context(), 1, CU_GRAPH_COND_ASSIGN_DEFAULT),
         "make a loop's condition");
   CUgraphNode added = nullptr;
-  check(driver().cuGraphAddNode(&added, graph, nullptr, nullptr, 0, &node), "add to a CUDA graph");
+  check(conditional_nodes().cuGraphAddNode(&added, graph, nullptr, nullptr, 0, &node),
+        "add to a CUDA graph");
 
   Capture capture(stream, node.conditional.phGraph_out[0]);
   trip();

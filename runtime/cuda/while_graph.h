@@ -6,7 +6,8 @@
 namespace kiln::runtime::cuda {
 
 // As Queue::repeat describes, where `trip` puts its work in `stream`, which nothing else may use.
-// Needs the context to be current. A Device error if the driver cannot make such a graph.
+// Needs the context to be current, and the driver to have conditional nodes. A Device error if it
+// cannot make such a graph.
 std::shared_ptr<CUgraphExec_st> make_while_graph(Gpu& gpu, CUstream stream, const void* condition,
                                                  void* status, const std::function<void()>& trip);
 

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <sstream>
 
 #include "base/file.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
 #include "passes/kernel/to_kernels.h"
 #include "passes/pipeline.h"
+#include "runtime/compile/compile.h"
 #include "runtime/inspect.h"
 #include "tests/reference/host_arrays.h"
 #include "tests/reference/interpreter.h"
@@ -60,6 +62,10 @@ std::string difference(const ir::Graph& graph, const Outcome& expected, const Ou
 
 void skip(const std::string& reason) { GTEST_SKIP() << reason; }
 
+bool is_only_compiled(Device device) {
+  return device.backend == Backend::Cuda && !environment("KILN_TEST_ARCHS").empty();
+}
+
 }  // namespace
 
 bool require_device(Device device) {
@@ -76,6 +82,21 @@ bool require_device(Device device) {
     skip(reason);
   }
   return false;
+}
+
+void compile_for_listed_gpus(const ir::Graph& graph, api::Request request) {
+  static int compiled = 0;
+  request.device = "cuda";
+  std::istringstream list(environment("KILN_TEST_ARCHS"));
+  while (std::getline(list, request.arch, ',')) {
+    format::Module module = api::to_source(graph, request);
+    EXPECT_NO_THROW(runtime::compile_units(module)) << request.arch;
+    ::testing::Test::RecordProperty("cuda_modules_so_far", ++compiled);
+  }
+}
+
+void OnEveryDevice::SetUp() {
+  if (!is_only_compiled(device())) require_device(device());
 }
 
 api::Request OnEveryDevice::request() { return variations_for(device())[0].request; }
@@ -181,6 +202,10 @@ Verdict judge(const Case& subject, const api::Request& request) {
   }
   Outcome actual;
   try {
+    if (is_only_compiled(request.device)) {
+      compile_for_listed_gpus(subject.graph, request);
+      return {};
+    }
     actual.outputs = run(api::compile_function(subject.graph, request), subject);
   } catch (const Error& error) {
     actual.error = error;

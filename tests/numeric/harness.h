@@ -23,7 +23,7 @@ bool require_device(Device device);
 // A test that runs once for each back end, as Suite.Test/cpu, /opencl and /cuda.
 class OnEveryDevice : public ::testing::TestWithParam<const char*> {
  protected:
-  void SetUp() override { require_device(device()); }
+  void SetUp() override;
   static Device device() { return GetParam(); }
   static api::Request request();  // For this device, with no cache.
 };
@@ -38,6 +38,10 @@ struct Variation {
   api::Request request;
 };
 std::vector<Variation> variations_for(Device device);
+
+// Compiles a graph for each CUDA architecture in KILN_TEST_ARCHS, and fails the test if one is
+// refused. While that is set, judge() does only this for CUDA, and so needs no GPU.
+void compile_for_listed_gpus(const ir::Graph& graph, api::Request request);
 
 // Floats in [-1, 1] and integers in [0, 7), for a graph with no dims.
 reference::Case with_ordinary_arguments(ir::Graph graph);

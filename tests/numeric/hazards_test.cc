@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "ir/builder.h"
 #include "ir/hash.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
@@ -20,7 +21,11 @@ class Hazards : public OnEveryDevice {
     std::string expected;
   };
 
-  static Function compile(std::string_view text) { return compile_text(text, request()); }
+  static Function compile(std::string_view source) {
+    const Function function = compile_text(source, request());
+    compile_for_listed_gpus(text::parse(source), request());
+    return function;
+  }
 
   // Each row is computed twice: from inputs, and from constants, which the passes may fold.
   static void expect_rows(const std::vector<Row>& rows) {
@@ -265,6 +270,7 @@ TEST_P(Hazards, ThousandsOfOperands) {
   graph.output("total", total);
   graph.output("joined", concatenate(inputs));
   std::vector<Array> arguments(kCount, array("ones(4, f32)").to(device()));
+  compile_for_listed_gpus(ir::graph_of(graph), request());
   const std::vector<Array> results = kiln::compile(graph, request()).call(arguments);
   for (int i = 0; i < kCount; ++i)
     ASSERT_EQ(results[i].to_vector<float>(), std::vector<float>(4, i + 1));
@@ -278,6 +284,7 @@ TEST_P(Hazards, AChainOfAHundredThousandOps) {
   const ir::Graph graph = text::parse(text + " return y, grad(y, x)\n}");
   EXPECT_EQ(ir::fingerprint(text::parse(text::to_text(graph))).hash, ir::fingerprint(graph).hash);
   EXPECT_NE(text::to_tree(graph), text::to_dot(graph));
+  compile_for_listed_gpus(graph, request());
   const std::vector<Array> results = api::compile_function(graph, request())(0.5);
   EXPECT_EQ(results[0].item<double>(), 100'000.5);
   EXPECT_EQ(results[1].item<double>(), 1);
@@ -291,6 +298,7 @@ TEST_P(Hazards, OneModuleServesEveryBatchSize) {
       return p, loss, grad(loss, w), x[x[:, 0] > 0], x[1:] - x[:-1]
     })";
   const text::Source source("batches", kText);
+  compile_for_listed_gpus(text::parse(source), request());
   const Function function = api::compile_function(text::parse(source), request());
   const int64_t compiles = stats().compiles;
   for (const int64_t batch : {0, 1, 7, 100'003}) {

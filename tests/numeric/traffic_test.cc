@@ -17,6 +17,7 @@ namespace {
 // Calls a graph on arguments that are already on their devices, and checks the results.
 Stats traffic_of(std::string_view text, const api::Request& request) {
   const reference::Case subject = with_ordinary_arguments(text::parse(text));
+  compile_for_listed_gpus(subject.graph, request);
   const Function function = api::compile_function(subject.graph, request);
   std::vector<Array> arguments;
   for (const Port& input : function.inputs()) {

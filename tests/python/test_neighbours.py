@@ -12,7 +12,6 @@ from pathlib import Path
 import kiln
 import numpy as np
 import pytest
-from kiln_tools import ROOT
 
 DAEMON_WORK = {
     "small calls": "call(np.negative, 1.0)",
@@ -150,40 +149,6 @@ def test_a_function_says_which_libraries_it_needs(tmp_path):
     assert needs(lambda graph, a: graph.call("argsort", a)) == []
     assert needs(lambda graph, a: graph.operator("@", a, a)) == ["OpenBLAS"]
     assert needs(lambda graph, a: graph.operator("-", a), device="opencl") == ["OpenCL driver"]
-
-
-@pytest.mark.parametrize(
-    ("version", "capability", "reason"),
-    [(13000, 75, None), (12040, 90, "CUDA 12.4.*driver 580"), (13010, 70, "sm_70.*sm_75")],
-)
-def test_only_a_driver_and_gpu_that_can_work_are_offered(
-    python, tmp_path, version, capability, reason
-):
-    """The driver is a stand-in, whose functions do nothing but answer these questions."""
-    bodies = {
-        name + suffix: "() { return 0; }"
-        for name in re.findall(r"KILN_IMPORT\((\w+)", (ROOT / "runtime/cuda/driver.h").read_text())
-        for suffix in ("", "_v2", "WithFlags")
-    }
-    bodies["cuDriverGetVersion"] = f"(int* version) {{ *version = {version}; return 0; }}"
-    bodies["cuDeviceGetCount"] = "(int* count) { *count = 1; return 0; }"
-    bodies["cuDeviceGetAttribute"] = (
-        f"(int* value, int which) {{ *value = which == 76 ? {capability % 10} : {capability // 10};"
-        " return 0; }"
-    )
-    source = "\n".join(f"int {name}{body}" for name, body in bodies.items())
-    compiler = shutil.which("x86_64-conda-linux-gnu-gcc") or "cc"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "driver.so"]
-    subprocess.run([compiler, *flags, "-x", "c", "-"], input=source, text=True, check=True)
-    printed = python(f"""
-        import ctypes
-        ctypes.CDLL({str(tmp_path / "driver.so")!r})
-        try:
-            print(kiln.device("cuda") in kiln.devices())
-        except kiln.DeviceError as error:
-            print(any("cuda" in device.name for device in kiln.devices()), error)
-    """)
-    assert re.match("True" if reason is None else f"False .*{reason}", printed), printed
 
 
 @pytest.mark.parametrize("method", ["__dlpack_device__", "__dlpack__"])

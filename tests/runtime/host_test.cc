@@ -174,6 +174,8 @@ TEST(Nvrtc, MakesCubinsAndPtx) {
 TEST(Cuda, PtxNeedsADriverAsNewAsItsCompiler) {
   using runtime::cuda::cuda_version_of_ptx;
   EXPECT_EQ(cuda_version_of_ptx("//\n.version 9.5\n.target sm_80"), 13050);
+  EXPECT_EQ(cuda_version_of_ptx("//\n.version 8.4\n"), 12040);
+  EXPECT_EQ(cuda_version_of_ptx("//\n.version 8.8\n"), 12090);
   EXPECT_EQ(cuda_version_of_ptx("//\n.version "), std::nullopt);
   const std::string ptx = adder("cuda", 1, "compute_80").compiled().units[0].binary;
   EXPECT_EQ(cuda_version_of_ptx(ptx).value_or(0) / 1000, 13);
