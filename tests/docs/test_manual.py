@@ -5,6 +5,7 @@ docs/development.md says how each kind of block is run, and how to mark one that
 
 import os
 import re
+import runpy
 import shlex
 import sys
 from dataclasses import dataclass
@@ -69,7 +70,8 @@ class Reader:
         assert " = " in self.shell(f"ir-run block.kiln --random{dims}").stdout
 
     def c(self, block):
-        self.build_and_run(block, "block.c", "$CC -std=c99")
+        named = re.match(r"/\* (\w+\.c) \*/", block.code)
+        self.build_and_run(block, named[1] if named else "block.c", "$CC -std=c99")
 
     def cpp(self, block):
         self.build_and_run(block, "block.cc", "$CXX -std=c++20")
@@ -83,10 +85,9 @@ class Reader:
         """Each keeps its line numbers, and sees what those above it defined."""
         self.python_source += "\n" * (block.line - self.python_source.count("\n")) + block.code
 
-    def finish(self):
-        if self.python_source:
-            (self.folder / "page.py").write_text(self.python_source)
-            self.shell(f"{shlex.quote(sys.executable)} page.py")
+    def run_python(self):
+        (self.folder / "page.py").write_text(self.python_source)
+        self.shell(f"{shlex.quote(sys.executable)} page.py")
 
 
 RUN = [block for block in BLOCKS if not block.marks]
@@ -95,11 +96,13 @@ RUN = [block for block in BLOCKS if not block.marks]
 @pytest.mark.parametrize("page", sorted({block.page for block in RUN}))
 def test_a_page_can_be_followed(page, tmp_path, sdk):
     reader = Reader(tmp_path, sdk)
-    for block in RUN:
-        if block.page == page:
-            assert block.language in ("sh", "kiln", "c", "cpp", "python"), f"{block} cannot be run"
-            getattr(reader, block.language)(block)
-    reader.finish()
+    blocks = [block for block in RUN if block.page == page]
+    last_of_python = [block for block in blocks if block.language == "python"][-1:]
+    for block in blocks:
+        assert block.language in ("sh", "kiln", "c", "cpp", "python"), f"{block} cannot be run"
+        getattr(reader, block.language)(block)
+        if block in last_of_python:
+            reader.run_python()
 
 
 @pytest.mark.parametrize("block", [block for block in BLOCKS if block.marks], ids=str)
@@ -120,3 +123,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_chart_shows_the_figures_of_the_manual():
+    chart = runpy.run_path(ROOT / "bench/draw_summary.py")["chart"]
+    drawn = chart((ROOT / "docs/performance.md").read_text())
+    assert drawn == (ROOT / "docs/speed.svg").read_text(), "run bench/draw_summary.py"

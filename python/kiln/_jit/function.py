@@ -262,7 +262,7 @@ def jit(
     static_argnums, static_argnames: arguments that stay Python values, and must be hashable.
     donate_argnums: arguments whose memory the results may take.
     dynamic_argnums: arguments whose row counts are dynamic from the first call.
-    relaxed: allows fused multiply-adds and hoisted reciprocals.
+    relaxed: allows fused multiply-adds and regrouped sums.
     arch: what to compile for in place of this machine, such as "x86-64-v2" or "sm_90". With a
         list, `save` writes code for each.
     tune: times several schedules on the first call's arguments, and caches the fastest.
