@@ -1,6 +1,7 @@
 """Builds the wheel. The native parts come from Bazel, through ./dev and its toolchain."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -12,6 +13,10 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.absolute()
+CROSS = os.environ.get("KILN_CROSS")  # `./dev arm wheel` sets it.
+MACHINE = "aarch64" if CROSS else platform.machine()
+BUILT = Path(CROSS or ROOT, "bazel-bin")
+PREFIX = Path(CROSS, "prefix") if CROSS else ROOT / ".toolchain"
 # They all go in the package's folder, where each finds the Clang plugin beside itself.
 TARGETS = [
     "python:_native.abi3.so",
@@ -36,13 +41,13 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
         package.mkdir(parents=True, exist_ok=True)
         for target in TARGETS:
             file = package / target.partition(":")[2]
-            dev("llvm-strip", ROOT / "bazel-bin" / target.replace(":", "/"), "-o", file)
+            dev("llvm-strip", BUILT / target.replace(":", "/"), "-o", file)
             file.chmod(0o755)
             dev("patchelf", "--set-rpath", "$ORIGIN", file)
         for name in LIBRARIES:
             # Under a name of Kiln's own, it cannot take the place of another package's copy.
             private = package / name.replace("lib", "libkiln_", 1)
-            shutil.copy(ROOT / ".toolchain/lib" / name, private)
+            shutil.copy(PREFIX / "lib" / name, private)
             dev("patchelf", "--set-soname", private.name, private)
             dev("patchelf", "--replace-needed", name, private.name, package / "libkiln_clang.so")
         with (package / "THIRD_PARTY_NOTICES.txt").open("w") as notices:
@@ -56,6 +61,6 @@ with tempfile.TemporaryDirectory() as scratch:
         cmdclass={"build_ext": BuildWithBazel},
         options={
             "build": {"build_base": scratch},
-            "bdist_wheel": {"py_limited_api": "cp312", "plat_name": "manylinux_2_34_x86_64"},
+            "bdist_wheel": {"py_limited_api": "cp312", "plat_name": f"manylinux_2_34_{MACHINE}"},
         },
     )

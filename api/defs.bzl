@@ -1,6 +1,6 @@
 """Compiling a graph file into an app at build time."""
 
-_ALL_CPUS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
+_ALL_CPUS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
 
 _HEADER = """\
 /* The bytes of {file}, for kiln::load_bytes or kiln_load_bytes. */
@@ -58,7 +58,7 @@ _compile = rule(
         "relaxed": attr.bool(),
         "src": attr.label(allow_single_file = [".kiln"]),
         "symbol": attr.string(),
-        # Kiln has one platform, so the app's own build of the compiler serves.
+        # Each build compiles for every processor, so the app's own build of the compiler serves.
         "_compiler": attr.label(default = "//tools:ir-compile", executable = True, cfg = "target"),
     },
 )

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/fail.h"
+#include "base/processors.h"
 #include "kiln/system.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/cuda.h"
@@ -25,12 +26,12 @@ Context& context_of(Device device) {
 }
 
 Backend backend_of(const std::string& architecture) {
-  if (cpu::level_of(architecture)) return Backend::Cpu;
+  if (find_processor(architecture) != nullptr) return Backend::Cpu;
   if (cuda::parse_architecture(architecture)) return Backend::Cuda;
-  fail(ErrorKind::Value,
-       "unknown architecture '{}': write x86-64, x86-64-v2, x86-64-v3, x86-64-v4, sm_NN or "
-       "compute_NN",
-       architecture);
+  std::string processors;
+  for (const Processor& processor : kProcessors) processors.append(processor.name).append(", ");
+  fail(ErrorKind::Value, "unknown architecture '{}': write {}sm_NN or compute_NN", architecture,
+       processors);
 }
 
 Target target_for(Device device, const std::string& architecture) {

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,8 +33,8 @@ def tool(name, *arguments, **options):
 def sdk_variables(sdk):
     """What builds an app against an installed SDK, with the toolchain's compilers."""
     return {
-        "CC": "x86_64-conda-linux-gnu-gcc",
-        "CXX": "x86_64-conda-linux-gnu-g++",
+        "CC": f"{platform.machine()}-conda-linux-gnu-gcc",
+        "CXX": f"{platform.machine()}-conda-linux-gnu-g++",
         "PKG_CONFIG_PATH": str(sdk / "lib/pkgconfig"),
     }
 

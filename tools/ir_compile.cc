@@ -54,8 +54,8 @@ int main(int argc, char** argv) {
   command_line.add("FILE", flags.file, "A .kiln file");
   flags.add_to(command_line);
   command_line.add("--arch ARCH", flags.architectures,
-                   "A target that need not be present: sm_90, compute_90 (PTX), x86-64, or "
-                   "x86-64-v2 to -v4. Give several for one module that holds them all");
+                   "A target that need not be present: sm_90, compute_90 (PTX), aarch64, x86-64, "
+                   "or x86-64-v2 to -v4. Give several for one module that holds them all");
   command_line.add("--name NAME", flags.name, "Keep the module in the cache under this name");
   command_line.add("-o,--output OUT.kmod", flags.output, "Write the module to a file");
   return command_line.run(argc, argv, [&] { kiln::tools::compile(flags); });

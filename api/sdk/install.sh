@@ -3,7 +3,8 @@
 set -euo pipefail
 prefix=${1:-dist/sdk}
 tools=(ir-cache ir-compile ir-dump ir-run)
-bazel build //api/sdk:all //runtime/compile:libkiln_clang.so "${tools[@]/#///tools:}"
+built=${KILN_CROSS:-.}/bazel-bin # `./dev arm sdk` sets it.
+./dev build //api/sdk:all //runtime/compile:libkiln_clang.so "${tools[@]/#///tools:}"
 
 place() {
   local folder=$prefix/$1 file
@@ -12,8 +13,8 @@ place() {
     patchelf --remove-rpath "$folder/${file##*/}" # It names the toolchain's folder.
   done
 }
-place bin "${tools[@]/#/bazel-bin/tools/}"
-place lib bazel-bin/api/sdk/libkiln{,_load}.so bazel-bin/runtime/compile/libkiln_clang.so
+place bin "${tools[@]/#/$built/tools/}"
+place lib "$built"/api/sdk/libkiln{,_load}.so "$built"/runtime/compile/libkiln_clang.so
 
 copy() { install -D --mode=644 --target-directory="$prefix/$1" "${@:2}"; }
 copy include/kiln {api,base,ir,runtime}/include/kiln/*.h
@@ -22,7 +23,7 @@ copy lib/cmake/kiln api/sdk/kiln-config.cmake
 mkdir -p "$prefix/share/doc/kiln"
 python tools/dev/notices.py >"$prefix/share/doc/kiln/THIRD_PARTY_NOTICES.txt"
 
-version=$(bazel-bin/tools/ir-cache --version | cut -d ' ' -f 2)
+version=$(grep -oP '"\K[\d.]+(?=")' base/version.h)
 mkdir -p "$prefix/lib/pkgconfig"
 for package in kiln kiln-load; do
   sed "s/@PACKAGE@/$package/; s/@LIBRARY@/${package/-/_}/; s/@VERSION@/$version/" \

@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 
+#include "base/processors.h"
 #include "codegen/print/sweep_frame.h"
 #include "ir/kernel/sweep_cost.h"
 
@@ -30,6 +31,11 @@ int lanes_for(const Sweep& sweep, const ScheduleOverrides& overrides, const Targ
   return sweep.rows.is_static() && sweep.rows.factor <= native ? native : 2 * native;
 }
 
+int columns_at_once(const Target& target) {
+  const int registers = processor_named(target.architecture).vector_registers;
+  return registers >= 32 ? kWideColumnsAtOnce : kColumnsAtOnce;
+}
+
 class CpuSweepPrinter {
  public:
   CpuSweepPrinter(const Sweep& sweep, const ScheduleOverrides& overrides, Printer& printer)
@@ -39,9 +45,7 @@ class CpuSweepPrinter {
         expressions_(*printer.program.expressions),
         unit_(printer.unit),
         lanes_(lanes_for(sweep, overrides, unit_.target)),
-        at_once_(overrides.width > 0               ? 2
-                 : unit_.target.vector_bytes == 64 ? kWideColumnsAtOnce
-                                                   : kColumnsAtOnce),
+        at_once_(overrides.width > 0 ? 2 : columns_at_once(unit_.target)),
         width_(int64_t{at_once_} * (overrides.width > 0 ? 2 : kGroupsInTile)),
         frame_(sweep, lanes_, width_, sweep.segments, printer),
         lane_(expressions_.variable(ir::kLane, lanes_)),

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/dtypes.h"
+#include "base/processors.h"
 #include "codegen/cpu/host_math.h"
 #include "codegen/print/halves.h"
 #include "ir/scalar.h"
@@ -214,6 +215,34 @@ std::string TranslationUnit::library_function(std::string_view function, Type ty
   return host_function(function, type, arity);
 }
 
+namespace {
+
+// Declares `pointer`, to a function of the system's that takes and gives the type `type`.
+void import_function(TranslationUnit& unit, std::string_view pointer, const std::string& symbol,
+                     const std::string& type, size_t arity) {
+  if (std::ranges::count(unit.imports, symbol) == 0) unit.imports.push_back(symbol);
+  unit.helpers.line("const auto {0} = ({1} (*)({1}{2}))kiln_imports[{3}];  // {4}", pointer, type,
+                    arity == 2 ? ", " + type : "",
+                    std::ranges::find(unit.imports, symbol) - unit.imports.begin(), symbol);
+}
+
+// What runs where the system lacks the vector function `call`.
+void call_for_each_lane(TranslationUnit& unit, const std::string& symbol, Type type, size_t arity) {
+  const std::string element = unit.name({type.dtype});
+  const auto lane = [&](const char* value) { return text("(({}*)&{})[i]", element, value); };
+  SourceWriter& out = unit.helpers;
+  out.open("if (call == nullptr)");
+  import_function(unit, "scalar", symbol, element, arity);
+  out.line("{} result;", unit.name(type));
+  out.line("#pragma nounroll");
+  out.line("for (int i = 0; i < {}; ++i) {} = scalar({}{});", type.width, lane("result"), lane("a"),
+           arity == 2 ? ", " + lane("b") : "");
+  out.line("return result;");
+  out.close();
+}
+
+}  // namespace
+
 // Every width, scalars too, calls the same libmvec routine, so a value that is computed twice
 // comes out the same.
 std::string TranslationUnit::host_function(std::string_view function, Type type, size_t arity) {
@@ -222,18 +251,17 @@ std::string TranslationUnit::host_function(std::string_view function, Type type,
   if (!declares(helper) || define_host_math(*this, function, type, helper)) return helper;
   const bool is_vector = target.has_vector_math && function != "fmod" && function != "nextafter";
   const int width = is_vector ? target.vector_bytes / size_of(type.dtype) : 1;
-  std::string symbol = text("{}{}", function, info(type.dtype).c_suffix);
-  if (is_vector) {
-    const char isa = target.vector_bytes == 64 ? 'e' : target.vector_bytes == 32 ? 'd' : 'b';
-    symbol = text("_ZGV{}N{}{}_{}", isa, width, std::string(arity, 'v'), symbol);
-  }
-  if (std::ranges::count(imports, symbol) == 0) imports.push_back(symbol);
+  const Processor& processor = processor_named(target.architecture);
+  const std::string scalar = text("{}{}", function, info(type.dtype).c_suffix);
+  const std::string vector =
+      text("{}N{}{}_{}", processor.vector_math, width, std::string(arity, 'v'), scalar);
   const std::string native = name({type.dtype, width});
   helpers.open(text("\n{0} {1} {2}({1} a{3})", dialect.function, own, helper,
                     arity == 2 ? ", " + own + " b" : ""));
-  helpers.line("const auto call = ({0} (*)({0}{1}))kiln_imports[{2}];  // {3}", native,
-               arity == 2 ? ", " + native : "",
-               std::ranges::find(imports, symbol) - imports.begin(), symbol);
+  import_function(*this, "call", is_vector ? vector : scalar, native, arity);
+  if (is_vector && processor.family->may_lack_vector_math) {
+    call_for_each_lane(*this, scalar, type, arity);
+  }
   const auto call = [&](auto&& piece) {
     return text("call({}{})", piece("a"), arity == 2 ? ", " + piece("b") : "");
   };

@@ -4,7 +4,8 @@ find_package(kiln REQUIRED)
 
 add_custom_command(
   OUTPUT norm.kmod
-  COMMAND kiln::ir-compile ${CMAKE_CURRENT_SOURCE_DIR}/norm.kiln --arch x86-64 --arch x86-64-v3 -o norm.kmod
+  COMMAND kiln::ir-compile ${CMAKE_CURRENT_SOURCE_DIR}/norm.kiln
+          --arch x86-64 --arch x86-64-v3 --arch aarch64 -o norm.kmod
   DEPENDS norm.kiln)
 add_custom_target(module ALL DEPENDS norm.kmod)
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/processors.h"
 #include "base/shared_library.h"
 #include "runtime/compile/clang_plugin.h"
 #include "runtime/compile/compilers.h"
@@ -40,21 +41,19 @@ struct Plugin {
 };
 
 std::vector<const char*> arguments_for(const Target& target) {
+  const Processor& processor = processor_named(target.architecture);
   // clang-format off
   std::vector<const char*> arguments = {
-      "-triple", "x86_64-unknown-linux-gnu", "-emit-obj", "-mrelocation-model", "pic", "-pic-level", "2",
+      "-triple", processor.family->triple, "-emit-obj", "-mrelocation-model", "pic", "-pic-level", "2",
       "-x", "c++", "-std=c++20", "-nostdsysteminc", "-nobuiltininc", "-fno-rtti",
       "-fno-threadsafe-statics", "-fbracket-depth", "2048", "-w", "-ferror-limit", "5",
       // Integers wrap, buffers are reused across types, and floats round as written. cc1 sets errno
-      // and vectorises only if asked to.
+      // and vectorises only if asked to, and its plain char is signed on every processor.
       "-O2", "-fwrapv", "-relaxed-aliasing", "-ffp-contract=off",
-      "-discard-value-names", "-disable-llvm-verifier",
-      "-target-cpu", target.architecture.c_str()};
+      "-discard-value-names", "-disable-llvm-verifier"};
   // clang-format on
-  if (target.vector_bytes == 64) {
-    arguments.insert(arguments.end(), {"-tune-cpu", "icelake-server", "-mprefer-vector-width=512"});
-  } else {
-    arguments.insert(arguments.end(), {"-tune-cpu", target.has_fma ? "skylake" : "generic"});
+  for (const char* flag : processor.clang_flags) {
+    if (flag != nullptr) arguments.push_back(flag);
   }
   return arguments;
 }

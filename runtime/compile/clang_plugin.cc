@@ -13,22 +13,24 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 #include <llvm/Support/TargetSelect.h>
+#include <llvm/TargetParser/Host.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <fstream>
 #include <mutex>
+#include <span>
 
 LLD_HAS_DRIVER(elf)
 
 // LLD initialises every target that LLVM was built with. With these definitions, the linker takes
-// none but x86 from the archives.
+// none but x86 and AArch64 from the archives.
 #define KILN_OMIT_TARGET(name)                          \
   extern "C" void LLVMInitialize##name##TargetInfo() {} \
   extern "C" void LLVMInitialize##name##Target() {}     \
   extern "C" void LLVMInitialize##name##TargetMC() {}   \
   extern "C" void LLVMInitialize##name##AsmPrinter() {} \
   extern "C" void LLVMInitialize##name##AsmParser() {}
-KILN_OMIT_TARGET(AArch64)
 KILN_OMIT_TARGET(AMDGPU)
 KILN_OMIT_TARGET(ARM)
 KILN_OMIT_TARGET(AVR)
@@ -54,9 +56,10 @@ constexpr const char* kSourceName = "module.cc";
 std::mutex linker_mutex;  // LLD keeps its state in globals.
 
 bool initialize() {
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
-  llvm::InitializeNativeTargetAsmParser();
+  llvm::InitializeAllTargets();
+  llvm::InitializeAllTargetMCs();
+  llvm::InitializeAllAsmPrinters();
+  llvm::InitializeAllAsmParsers();
   const auto unlock = [] { linker_mutex.unlock(); };
   return pthread_atfork([] { linker_mutex.lock(); }, unlock, unlock) == 0;
 }
@@ -98,9 +101,22 @@ const char* libm_path() {
   return library->l_name;
 }
 
+bool is_for_this_machine(std::span<const char* const> arguments) {
+  const auto flag = std::ranges::find(arguments, std::string_view("-triple"));
+  return flag == arguments.end() ||
+         llvm::Triple(flag[1]).getArch() == llvm::Triple(llvm::sys::getProcessTriple()).getArch();
+}
+
+bool run_linker(std::vector<const char*> arguments, llvm::raw_ostream& log) {
+  arguments.insert(arguments.begin(), {"ld.lld", "-shared", "-Bsymbolic", "-znoexecstack",
+                                       "--strip-all", "--threads=1", "--no-mmap-output-file"});
+  const std::lock_guard lock(linker_mutex);
+  return lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode == 0;
+}
+
 // LLD can only write to a real folder, so it gets a private one inside `parent`.
 std::unique_ptr<llvm::MemoryBuffer> link(llvm::StringRef object, llvm::StringRef parent,
-                                         llvm::raw_ostream& log) {
+                                         bool is_native, llvm::raw_ostream& log) {
   std::string folder = (parent + "/kiln-link-XXXXXX").str();
   if (mkdtemp(folder.data()) == nullptr) {
     log << "cannot make a folder in " << parent << "; set TMPDIR to one that can be written\n";
@@ -113,13 +129,15 @@ std::unique_ptr<llvm::MemoryBuffer> link(llvm::StringRef object, llvm::StringRef
     log << "cannot write to " << parent << "; is it full?\n";
     return nullptr;
   }
-  const std::lock_guard lock(linker_mutex);
-  const lld::Result result = lld::lldMain(
-      {"ld.lld", "-shared", "-Bsymbolic", "-znoexecstack", "--strip-all", "--threads=1",
-       "--no-mmap-output-file", input.c_str(), "--as-needed", libm_path(), "-o", output.c_str()},
-      log, log, {{lld::Gnu, &lld::elf::link}});
+  // Another processor's libm is not here. Any library of that name makes the module ask for it.
+  const std::string libm = is_native ? libm_path() : folder + "/libm.so";
+  if (!is_native && !run_linker({input.c_str(), "--soname=libm.so.6", "-o", libm.c_str()}, log)) {
+    return nullptr;
+  }
+  const char* need = is_native ? "--as-needed" : "--no-as-needed";
+  if (!run_linker({input.c_str(), need, libm.c_str(), "-o", output.c_str()}, log)) return nullptr;
   auto bytes = llvm::MemoryBuffer::getFile(output, false, false, /*IsVolatile=*/true);
-  return result.retCode == 0 && bytes ? std::move(*bytes) : nullptr;
+  return bytes ? std::move(*bytes) : nullptr;
 }
 
 }  // namespace
@@ -135,7 +153,7 @@ bool kiln_clang_compile(const char* source, const char* const* arguments, size_t
     llvm::SmallString<64> temporary;
     llvm::sys::path::system_temp_directory(true, temporary);
     for (const llvm::StringRef parent : {temporary.str(), llvm::StringRef("/dev/shm")}) {
-      if (const auto library = link(object, parent, log)) {
+      if (const auto library = link(object, parent, is_for_this_machine({arguments, count}), log)) {
         deliver(context, library->getBufferStart(), library->getBufferSize());
         return true;
       }

@@ -132,7 +132,7 @@ class Product {
             starts[i] = a + layout_.a_rows[std::min(row + i, rows_ - 1)];
           const int64_t last = std::min(j + kTermsAtOnce, end);
           T* own = sums + (row - top) * width_;
-          if (kBytes == 64 && width_ * kSize == 256) {
+          if (registers_of(kBytes) == 32 && width_ * kSize == 4 * kBytes) {
             add_terms<kBytes, 4>(starts, b, j, last, own);
           } else {
             add_terms<kBytes, 2>(starts, b, j, last, own);
@@ -157,7 +157,8 @@ class Product {
   T *c_, *packed_ = nullptr;  // The right factor, in panels of `width_` columns.
   const int64_t rows_ = std::ssize(layout_.a_rows), terms_ = std::ssize(layout_.a_terms);
   const int64_t lanes_ = widest_vector_bytes() / kSize;
-  const int64_t width_ = lanes_ * (lanes_ * kSize == 64 && layout_.columns > 2 * lanes_ ? 4 : 2);
+  const int64_t width_ =
+      lanes_ * (registers_of(widest_vector_bytes()) == 32 && layout_.columns > 2 * lanes_ ? 4 : 2);
   const int64_t panels_ = divide_up(layout_.columns, width_),
                 blocks_ = divide_up(rows_, kRowsPerTask);
   const int64_t area_ = kRowsPerTask * width_;

@@ -9,7 +9,9 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/shared_library.h"
+#include "runtime/cpu/architecture.h"
 #include "runtime/cpu/library.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/thread_pool.h"
@@ -18,22 +20,31 @@
 namespace kiln::runtime::cpu {
 namespace {
 
-constexpr std::array<const char*, 4> kLevels = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
+constexpr std::string_view kAdvice = "the module needs glibc's math libraries";
 
-// These tests ask the processor for each feature, and the system whether it saves the registers.
-int host_level() {
-  __builtin_cpu_init();
-  if (__builtin_cpu_supports("x86-64-v4")) return 4;
-  if (__builtin_cpu_supports("x86-64-v3")) return 3;
-  return __builtin_cpu_supports("x86-64-v2") ? 2 : 1;
+const SharedLibrary& vector_library() {
+  static const SharedLibrary kLibrary({"libmvec.so.1"}, kAdvice);
+  return kLibrary;
 }
 
-void* math_function(const std::string& name) {
-  constexpr std::string_view kAdvice = "the module needs glibc's math libraries";
-  if (name.starts_with("_ZGV")) {
-    static const SharedLibrary kVector({"libmvec.so.1"}, kAdvice);
-    return kVector.function<void*>(name);
+bool has_vector_library() {
+  try {
+    vector_library();
+    return true;
+  } catch (const Error& error) {
+    log_detail("no vector math, so libm is called for each lane: {}", error.what());
+    return false;
   }
+}
+
+// Null for a vector function that this glibc lacks, if the code is ready for that.
+void* math_function(const std::string& name) {
+  const Processor& host = host_processor();
+  if (host.family->may_lack_vector_math && name.starts_with(host.vector_math)) {
+    static const bool kHasLibrary = has_vector_library();
+    return kHasLibrary ? vector_library().find(name) : nullptr;
+  }
+  if (name.starts_with("_ZGV")) return vector_library().function<void*>(name);
   static const SharedLibrary kScalar({"libm.so.6"}, kAdvice);
   return kScalar.function<void*>(name);
 }
@@ -108,7 +119,7 @@ class HostQueue : public Queue {
 
 class HostContext : public Context {
  public:
-  HostContext() : Context(target_for(kLevels[host_level() - 1])) {}
+  HostContext() : Context(target_for(std::string(host_processor().name))) {}
 
   std::shared_ptr<LoadedCode> load(const format::Unit& unit) override {
     return std::make_shared<HostCode>(unit);
@@ -132,32 +143,26 @@ DeviceInfo describe() {
           fmt::format("{}, {} threads", context().target().architecture, thread_count())};
 }
 
-std::optional<int> level_of(const std::string& architecture) {
-  for (int i = 0; i < std::ssize(kLevels); ++i) {
-    if (architecture == kLevels[i]) return i + 1;
-  }
-  return std::nullopt;
-}
-
 Target target_for(const std::string& architecture) {
-  constexpr std::array kVectorBytes = {16, 16, 32, 64};
-  const int level = level_of(architecture).value_or(1);
+  const Processor& processor = processor_named(architecture);
   return {.device = Backend::Cpu,
           .architecture = architecture,
-          .has_fma = level >= 3,
-          .vector_bytes = kVectorBytes[level - 1],
-          .has_vector_math = strverscmp(gnu_get_libc_version(), "2.35") >= 0};
+          .has_fma = processor.has_fma,
+          .vector_bytes = processor.vector_bytes,
+          .has_vector_math = processor.family->may_lack_vector_math ||
+                             strverscmp(gnu_get_libc_version(), "2.35") >= 0};
 }
 
 int suitability(const format::Unit& unit) {
   if (unit.binary.empty()) return 0;
-  const std::optional<int> level = level_of(unit.target.architecture);
-  if (!level || *level > host_level()) {
+  const Processor& host = host_processor();
+  const Processor* wanted = find_processor(unit.target.architecture);
+  if (wanted == nullptr || wanted->family != host.family || wanted > &host) {
     fail(ErrorKind::Device, "the code is for {}, but this processor is {}",
-         unit.target.architecture, context().target().architecture);
+         unit.target.architecture, host.name);
   }
   for (const std::string& name : unit.imports) math_function(name);
-  return *level;
+  return static_cast<int>(wanted - kProcessors.data()) + 1;
 }
 
 }  // namespace kiln::runtime::cpu

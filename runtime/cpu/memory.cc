@@ -14,7 +14,7 @@ namespace kiln::runtime::cpu {
 namespace {
 
 constexpr int64_t kLine = 64;
-constexpr int64_t kPage = 4096;
+constexpr int64_t kPage = 4096;  // The least: Arm systems also have pages of 16 and 64 KiB.
 constexpr int64_t kLargest = int64_t{64} << 10;  // That malloc is sure to keep for reuse.
 
 // Arrays that all began on a page boundary would compete for the same cache sets, so each block
@@ -36,7 +36,7 @@ void unmap_block(void* block, int64_t bytes) {
 
 BlockCache& large_blocks() {
   static BlockCache* const kInstance = [] {
-    const int64_t machine = sysconf(_SC_PHYS_PAGES) * kPage;
+    const int64_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     const int64_t capacity =
         std::min(machine, read_group_limits().memory_bytes.value_or(machine)) / 4;
     return new BlockCache({"cpu", map_block, unmap_block, capacity, capacity});

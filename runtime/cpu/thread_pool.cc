@@ -17,6 +17,7 @@
 #include "base/fail.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "runtime/cpu/architecture.h"
 #include "runtime/cpu/control_groups.h"
 
 namespace kiln::runtime::cpu {
@@ -33,7 +34,7 @@ template <typename Condition>
 bool spin_briefly(Condition done) {
   for (int i = 0; i < 100; ++i) {
     if (done()) return true;
-    __builtin_ia32_pause();
+    pause_briefly();
   }
   sched_yield();
   return false;

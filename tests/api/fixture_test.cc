@@ -8,6 +8,7 @@
 #include "api/store.h"
 #include "cache/store.h"
 #include "kiln/load.h"
+#include "runtime/cpu/architecture.h"
 #include "runtime/devices.h"
 #include "runtime/serialize.h"
 #include "tests/runtime/sketch.h"
@@ -15,6 +16,10 @@
 
 namespace kiln::test {
 namespace {
+
+#define KILN_SKIP_UNLESS_X86()                        \
+  if (runtime::cpu::host_processor().family != &kX86) \
+  GTEST_SKIP() << "the fixtures hold code for x86-64"
 
 std::string module_path(int64_t version) {
   return fmt::format("tests/api/fixtures/format{}.kmod", version);
@@ -60,7 +65,8 @@ void expect_works(const Function& function) {
 }
 
 TEST(Fixtures, DISABLED_WriteThoseOfThisBuild) {
-  const std::vector variants = {every_step("x86-64"), every_step("x86-64-v4")};
+  const std::vector variants = {every_step("x86-64"), every_step("x86-64-v4"),
+                                every_step("aarch64")};
   const std::string module = module_path(runtime::kFormatVersion);
   const std::string cache = cache_path(cache::kSchemaVersion);
   if (!std::filesystem::exists(module)) api::save_variants(variants, module);
@@ -68,12 +74,14 @@ TEST(Fixtures, DISABLED_WriteThoseOfThisBuild) {
 }
 
 TEST(Fixtures, EveryModuleFormatRuns) {
+  KILN_SKIP_UNLESS_X86();
   for (int64_t version = 1; version <= runtime::kFormatVersion; ++version) {
     expect_works(load(module_path(version)));
   }
 }
 
 TEST(Fixtures, EveryCacheSchemaServesAndTakesNewEntries) {
+  KILN_SKIP_UNLESS_X86();
   for (int64_t version = 1; version <= cache::kSchemaVersion; ++version) {
     const Folder folder;
     const std::string copy = folder / "cache.db";
@@ -91,6 +99,7 @@ using GeneratedFixtures = OnDevice;
 KILN_TEST_ON(GeneratedFixtures, "cpu", "cuda");
 
 TEST_P(GeneratedFixtures, EveryLibraryRoutineRuns) {
+  KILN_SKIP_UNLESS_X86();
   const std::string architecture = runtime::target_for(device()).architecture;
   if (!device().is_host() && architecture != "sm_90") GTEST_SKIP() << "the fixture is for sm_90";
   const Function routines = load("tests/api/fixtures/format1_routines.kmod", {device()});
@@ -110,6 +119,7 @@ TEST_P(GeneratedFixtures, EveryLibraryRoutineRuns) {
 }
 
 TEST(Fixtures, NamedModulesWithACustomKernelAndACompiledLoopRun) {
+  KILN_SKIP_UNLESS_X86();
   const Folder folder;
   const LoadOptions options{.cache = folder / "cache.db"};
   std::filesystem::copy_file("tests/api/fixtures/schema1_named.db", options.cache);

@@ -1,5 +1,6 @@
 // Modules in files and caches, the choice among their targets, and the C interface.
 #include "kiln/load.h"
+#include "runtime/cpu/architecture.h"
 
 #include <filesystem>
 
@@ -14,6 +15,8 @@
 
 namespace kiln::test {
 namespace {
+
+bool is_x86() { return runtime::cpu::host_processor().family == &kX86; }
 
 using testing::HasSubstr;
 
@@ -42,7 +45,8 @@ TEST_P(Loading, TheBestTargetThatFitsIsChosen) {
   // Each variant adds a different amount, so the result shows which one ran.
   std::vector variants = {
       adder("cpu", 1, "x86-64").compiled(), adder("cpu", 2, "x86-64-v2").compiled(),
-      adder("cuda", 3, "compute_75").compiled(), adder("cpu", 4, "x86-64").compiled()};
+      adder("cuda", 3, "compute_75").compiled(), adder("cpu", 4, "x86-64").compiled(),
+      adder("cpu", 6, "aarch64").compiled()};
   variants[3].units[0].target.architecture = "x86-64-v9";
   if (device().backend == Backend::OpenCl) {
     expect_error(ErrorKind::Device, "the code is for cuda:0, not opencl:0:0",
@@ -50,7 +54,7 @@ TEST_P(Loading, TheBestTargetThatFitsIsChosen) {
     return;
   }
   EXPECT_EQ(on_ten(load_bytes(bytes_of(variants), {device()})),
-            Numbers{device().is_host() ? 12 : 13});
+            Numbers{device().is_host() ? (is_x86() ? 12 : 16) : 13});
   variants.push_back(adder(device(), 5).compiled());
   if (!device().is_host()) {
     EXPECT_EQ(on_ten(load_bytes(bytes_of(variants))), Numbers{15});
@@ -59,10 +63,13 @@ TEST_P(Loading, TheBestTargetThatFitsIsChosen) {
 
 TEST(Modules, OneThatNothingHereRunsSaysWhy) {
   std::vector variants = {adder("cpu", 1).compiled(), adder("cpu", 1).compiled(),
-                          adder("cuda:99", 1, "sm_90").compiled()};
+                          adder("cuda:99", 1, "sm_90").compiled(),
+                          adder("cpu", 1, is_x86() ? "aarch64" : "x86-64").compiled()};
   variants[0].units[0].target.architecture = "x86-64-v9";
-  variants[1].units[0].imports = {"_ZGVdN4v_nothing"};
-  for (const char* reason : {"for x86-64-v9, but this processor is", "has no _ZGVdN4v_nothing"}) {
+  variants[1].units[0].imports = {is_x86() ? "_ZGVdN4v_nothing" : "nothing"};
+  for (const char* reason : {"for x86-64-v9, but this processor is",
+                             is_x86() ? "has no _ZGVdN4v_nothing" : "has no nothing",
+                             is_x86() ? "for aarch64, but this" : "for x86-64, but this"}) {
     expect_error(ErrorKind::Device, reason, [&] { load_bytes(bytes_of(variants)); });
   }
 }

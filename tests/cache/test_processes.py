@@ -1,6 +1,7 @@
 """The cache as separate programs meet it, and ir-cache."""
 
 import os
+import platform
 import signal
 import sqlite3
 import subprocess
@@ -13,6 +14,8 @@ import kiln
 import numpy as np
 import pytest
 from kiln_tools import BIN, run, tool
+
+BASELINE = platform.machine().replace("_", "-")
 
 
 @pytest.fixture
@@ -55,7 +58,7 @@ def test_modules_that_two_processes_cached_stay_apart_in_a_third(adder):
 def test_an_entry_for_a_newer_processor_does_not_serve_an_older(adder, tmp_path):
     assert " miss " in tool("ir-compile", adder(1), "--arch", "x86-64-v3").stdout
     module = tmp_path / "old.kmod"
-    assert " miss " in tool("ir-compile", adder(1), "--arch", "x86-64", "-o", module).stdout
+    assert " miss " in tool("ir-compile", adder(1), "--arch", BASELINE, "-o", module).stdout
     assert result(module) == 101
 
 
@@ -182,7 +185,7 @@ def test_ir_cache_shrinks_the_cache_and_keeps_named_modules(adder):
     tool("ir-compile", adder(1), "--name", "one")
     tool("ir-compile", adder(2), "--name", "two\x1b")
     listing = tool("ir-cache", "list").stdout
-    assert "add for x86-64" in listing and 'named "one"' in listing and "\x1b" not in listing
+    assert f"add for {BASELINE}" in listing and 'named "one"' in listing and "\x1b" not in listing
     assert stats("prune", "--max-size", "1G")["removed"] == "0"
     assert stats("clear")["entries"] == "2"
     assert result("--name", "one") == 101

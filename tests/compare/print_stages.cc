@@ -38,6 +38,7 @@ std::map<std::string, Target> fixed_targets() {
   return {{"x86-64-v2", cpu("x86-64-v2", false, 16)},
           {"x86-64-v3", cpu("x86-64-v3", true, 32)},
           {"x86-64-v4", cpu("x86-64-v4", true, 64)},
+          {"aarch64", cpu("aarch64", true, 16)},
           {"sm_90", {.device = Backend::Cuda, .architecture = "sm_90", .multiprocessors = 132}},
           {"opencl", opencl(true)},
           {"opencl-no-f64", opencl(false)}};

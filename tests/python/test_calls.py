@@ -175,7 +175,7 @@ def test_save_and_load(tmp_path, device):
 def test_a_saved_module_keeps_names_and_dynamic_rows_but_no_path(tmp_path):
     states = {"mean": kiln.State(0.0)}
 
-    @kiln.jit(arch=["x86-64-v2", "x86-64-v3"])
+    @kiln.jit(arch=["x86-64-v2", "x86-64-v3", "aarch64"])
     def fit(p, x, i):
         states["mean"].value = x.mean()
         return {"y": x[i] * p["w"] + p["b"] + np.zeros(x.shape, like=x)}

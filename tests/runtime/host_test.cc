@@ -1,11 +1,14 @@
 // The thread pool and the compilers. Nothing here needs a GPU.
+#include <elf.h>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <thread>
 
 #include "runtime/compile/compile.h"
+#include "runtime/cpu/architecture.h"
 #include "runtime/cpu/control_groups.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/cuda.h"
@@ -135,7 +138,8 @@ TEST(Clang, ThreadsCompileAtOnceAndEachGetsItsOwnCode) {
 }
 
 TEST(Clang, CallsImportsAndLibmButNeverContracts) {
-  Sketch sketch("cpu", "x86-64");
+  // The first level of x86-64 has no instruction for floor.
+  Sketch sketch("cpu", runtime::cpu::host_processor().family == &kX86 ? "x86-64" : "");
   sketch.add(sketch.kernel({sketch.input("x", 2), sketch.output(2)}, 1,
                            "b[0] = __builtin_floor(((double (*)(double))kiln_imports[0])(a[0]));"
                            "float p = a[1], q = a[0] + 4, r = p * q; b[1] = p * q - r;"));
@@ -145,6 +149,20 @@ TEST(Clang, CallsImportsAndLibmButNeverContracts) {
   for (const Target& target : {unit.target, runtime::target_for("cpu")}) {
     unit.target = target;
     EXPECT_EQ(numbers(sketch.build()(Numbers{3, 2396747})[0]), (Numbers{20, 0}));
+  }
+}
+
+TEST(Clang, CompilesForEveryProcessorAndAsksForLibm) {
+  for (const Processor& processor : kProcessors) {
+    Sketch sketch("cpu", std::string(processor.name));
+    sketch.add(sketch.kernel({sketch.output(1)}, 1,
+                             "static_assert((char)-1 < 0); a[0] = __builtin_cbrt(a[0]);"));
+    const std::string binary = sketch.compiled().units[0].binary;
+    Elf64_Ehdr header{};
+    ASSERT_GT(binary.size(), sizeof header);
+    std::memcpy(&header, binary.data(), sizeof header);
+    EXPECT_EQ(header.e_machine, processor.name == "aarch64" ? EM_AARCH64 : EM_X86_64);
+    EXPECT_THAT(binary, testing::HasSubstr("libm.so.6")) << processor.name;
   }
 }
 

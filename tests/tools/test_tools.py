@@ -51,7 +51,7 @@ def test_compile_misses_then_hits():
 
 
 def test_modules_run_from_a_file_or_by_name():
-    targets = ["--arch", "sm_90", "--arch", "x86-64"]
+    targets = ["--arch", "sm_90", "--arch", "x86-64", "--arch", "aarch64"]
     lines = tool("ir-compile", "pick.kiln", *targets, "-o", "pick.kmod", "--name", "pick").stdout
     assert [line.split()[-1] for line in lines.splitlines()] == targets[1::2]
     for source in [["pick.kiln"], ["pick.kiln", "--dynamic"], ["pick.kmod"], ["--name", "pick"]]:

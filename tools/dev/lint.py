@@ -23,7 +23,7 @@ def compiler_flags() -> list[str]:
     toolchain = Path(os.environ["CONDA_PREFIX"])
     system = [
         toolchain / "include",
-        toolchain / "targets/x86_64-linux/include",
+        *toolchain.glob("targets/*-linux/include"),
         Path(sysconfig.get_path("include")),
         Path(sysconfig.get_path("purelib")) / "nanobind/include",
         Path(sysconfig.get_path("purelib")) / "numpy/_core/include",

@@ -20,7 +20,7 @@ SHIPPED = {
     "dlpack": "DLPack",
     "nanobind": "nanobind, with robin-map",
     "numpy": "NumPy's headers",
-    "gcc_impl_linux-64": "GCC's runtime libraries",
+    "gcc_impl": "GCC's runtime libraries",
 }
 
 
@@ -39,7 +39,10 @@ def licences(record: Path) -> list[Path]:
 
 def main() -> None:
     print("Kiln's binaries hold, or come with, the following work by others.")
-    records = {path.stem.rsplit("-", 2)[0]: path for path in TOOLCHAIN.glob("conda-meta/*.json")}
+    records = {
+        path.stem.rsplit("-", 2)[0].partition("_linux-")[0]: path  # Less the processor's name.
+        for path in TOOLCHAIN.glob("conda-meta/*.json")
+    }
     for name, title in SHIPPED.items():
         files = licences(records[name])
         if not files:

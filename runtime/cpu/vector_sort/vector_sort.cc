@@ -8,7 +8,7 @@
 
 #define VQSORT_ONLY_STATIC 1
 #define HWY_DISABLE_PCLMUL_AES  // The levels of x86-64 do not promise them.
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2))
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES))
 #define HWY_TARGET_INCLUDE "runtime/cpu/vector_sort/vector_sort.cc"
 #include <hwy/foreach_target.h>
 // It must come first.
@@ -38,9 +38,11 @@ namespace kiln::runtime::cpu {
 
 template <typename Key>
 void sort_keys(Key* keys, size_t count) {
+#if HWY_ARCH_X86
   if (__builtin_cpu_supports("x86-64-v4")) return N_AVX3::sort_keys(keys, count);
   if (__builtin_cpu_supports("x86-64-v3")) return N_AVX2::sort_keys(keys, count);
-  N_SSE2::sort_keys(keys, count);
+#endif
+  HWY_STATIC_DISPATCH(sort_keys)(keys, count);
 }
 
 template void sort_keys(int32_t*, size_t);
