@@ -47,6 +47,11 @@ def row_named(name: str) -> Row | None:
     return rows_of(name.partition(".")[0]).get(name)
 
 
+def form_named(name: str) -> Function:
+    """For a name that is known to have a row."""
+    return rows_of(name.partition(".")[0])[name].form
+
+
 def finder(package: str) -> Function:
     """A decorator, for the callables that have no public name, such as an object's methods.
 

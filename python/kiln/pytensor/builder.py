@@ -258,11 +258,14 @@ class Builder:
             return [self.graph.index(term, i) for i in range(self.number(term.shape[0]))]
         return [item if isinstance(item, Value) else int(item) for item in term]
 
-    def number(self, term: Term) -> Any:
-        """A scalar that a rule cannot do without. Failing here gets the graph specialised on it."""
-        if isinstance(term, Value):
+    def known(self, term: Term) -> Any:
+        """An array that a rule cannot do without. Failing here gets the graph specialised on it."""
+        if isinstance(term, Value | list):
             raise NotImplementedError("a size or an option is known only at run time")
-        return np.asarray(term).item()
+        return np.asarray(term)
+
+    def number(self, term: Term) -> Any:
+        return self.known(term).item()
 
     def arithmetic(self, symbol: str, left: Size, right: Size) -> Size:
         """One of + - * // on sizes."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln._library.table import row_named
+from kiln._library.table import form_named
 from kiln._tracing.trace import Trace
 from kiln._tracing.tracer import Tracer
 from kiln.pytensor.builder import Builder, Term
@@ -38,10 +38,7 @@ class GuestTrace(Trace):
 
 def traced(b: Builder, function: Any, *terms: Term, dtype: Any = None, **options: Any) -> Term:
     """The results of a function of traced arrays, or of the library's function of that name."""
-    if isinstance(function, str):
-        row = row_named(function)
-        assert row is not None, function
-        function = row.form
+    function = form_named(function) if isinstance(function, str) else function
     values = [b.value(term, dtype) for term in terms]
     results = GuestTrace(b, embeds=False).run(lambda *xs: function(*xs, **options), values)
     return tuple(results) if len(results) > 1 else results[0]

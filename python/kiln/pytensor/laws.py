@@ -1,5 +1,6 @@
 """PyTensor's and PyMC's random variables, as functions of a key, a batch shape and parameters."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from kiln._tracing import control
 from kiln._tracing.trace import call
 
 _F64, _MOST_TRIES = np.dtype(np.float64), 1000
+_POLYA_GAMMA_TERMS = 32
 
 
 class Law(NamedTuple):
@@ -21,6 +23,7 @@ class Law(NamedTuple):
     refuses: Callable[..., Any] | None = None  # True of the parameters at which NumPy raises.
     is_lazy: bool = False  # Whether it takes parameters that are not yet of the batch shape.
     keeps_dtypes: bool = False  # Otherwise they are float64.
+    is_sized: bool = False  # Whether its last parameter is a size or a shape, as Python's ints.
 
 
 def _normal(key: Any, shape: Any) -> Any:
@@ -148,6 +151,25 @@ def _permutation(key: Any, shape: Any, x: Any) -> Any:
     return np.take_along_axis(x, order[(..., *[None] * (x.ndim - axis - 1))], axis)
 
 
+def _choice(key: Any, shape: Any, x: Any, *weights_and_shape: Any) -> Any:
+    """Without replacement: the first to finish a race, in which each runs at its weight."""
+    (*weights, core), axis = weights_and_shape, len(shape)
+    times, count = _exponential(key, x.shape[: axis + 1]), math.prod(core)
+    times = check(times, count <= x.shape[axis], "choice: the sample is larger than the population")
+    for p in weights:
+        is_valid = (p >= 0) & (abs(np.sum(p, -1, _F64, keepdims=True) - 1) <= _slack(p.dtype))
+        times = check(times / abs(p), is_valid, "choice: the weights are no probabilities")
+        times = check(times, np.sum(p > 0, -1) >= count, "choice: too few weights are positive")
+    order = np.argsort(times, axis)[..., :count]
+    chosen = np.take_along_axis(x, order[(..., *[None] * (x.ndim - axis - 1))], axis)
+    return chosen.reshape((*shape, *core, *x.shape[axis + 1 :]))
+
+
+def _slack(dtype: Any) -> float:
+    """How far from 1 NumPy lets a sum of probabilities be."""
+    return float(np.finfo(dtype if dtype.kind == "f" else _F64).eps) ** 0.5
+
+
 def _truncated_normal(key: Any, shape: Any, mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:
     """Inverts the logarithm of the lower tail, which holds however far out the range lies."""
     a, b = (lower - mu) / sigma, (upper - mu) / sigma
@@ -177,12 +199,56 @@ def _matrix_normal(key: Any, shape: Any, mu: Any, rows: Any, columns: Any) -> An
     return mu + rows @ _normal(key, (*shape, rows.shape[-1], columns.shape[-1])) @ columns.mT
 
 
+def _interpolated(key: Any, shape: Any, *tables: Any) -> Any:
+    """The density is linear between its points, so a quantile is the root of a quadratic."""
+    (x, pdf, cdf), u = (
+        (table.reshape(table.shape[-1]) for table in tables),
+        open_uniform(key, shape),
+    )
+    i = np.clip(np.searchsorted(cdf, u) - 1, 0, x.shape[0] - 2)
+    slope, mass = (pdf[i + 1] - pdf[i]) / (x[i + 1] - x[i]), u - cdf[i]
+    return x[i] + 2 * mass / (pdf[i] + np.sqrt(np.maximum(pdf[i] ** 2 + 2 * slope * mass, 0)))
+
+
+def _stick_breaking(key: Any, shape: Any, alpha: Any, count: int) -> Any:
+    """The share that each break leaves is a uniform number to the power of 1 / alpha."""
+    logarithms = -_exponential(key, (*shape, count)) / alpha[..., None]
+    batch = [(0, 0)] * len(shape)
+    left = np.exp(np.pad(np.cumsum(logarithms, -1), [*batch, (1, 0)]))
+    return left * np.pad(-np.expm1(logarithms), [*batch, (0, 1)], constant_values=1)
+
+
+def _autoregressive(key: Any, shape: Any, mu: Any, w: Any, alpha: Any, tau: Any, _: Any) -> Any:
+    """From the law that PyMC's density has, whose precision is tau (D - alpha W)."""
+    w, count = w.reshape(w.shape[-2:]), mu.shape[-1]
+    root = call("cholesky", tau.reshape(()) * (np.diag(np.sum(w, 0)) - alpha.reshape(()) * w))
+    root = check(root, ~np.isnan(root), "car: the precision is not positive definite")
+    columns = _normal(key, (count, math.prod(shape)))
+    return mu + call("solve_triangular", root.T, columns, lower=False).T.reshape((*shape, count))
+
+
+def _polya_gamma(key: Any, shape: Any, h: Any, z: Any) -> Any:
+    """The first terms of its series of gamma draws, and a Wald draw with the moments of the rest.
+
+    The rest tends to that law wherever it is not small: as z grows, and as h shrinks.
+    """
+    (first, second), z = _two(key), np.maximum(abs(z), 1e-3)
+    odd = 2 * np.arange(_POLYA_GAMMA_TERMS) + 1.0
+    weights = 2 / ((np.pi * odd) ** 2 + z[..., None] ** 2)
+    tanh = np.tanh(z / 2)
+    mean = tanh / (2 * z) - np.sum(weights, -1)
+    variance = (2 * tanh - z * (1 - tanh * tanh)) / (4 * z**3) - np.sum(weights * weights, -1)
+    terms = weights * _gamma(first, weights.shape, h[..., None])
+    return np.sum(terms, -1) + _wald(second, shape, h * mean, h * h * mean**3 / variance)
+
+
 def _not_positive(*parameters: Any) -> Any:
     return np.any(np.stack([np.any(x <= 0) for x in parameters]))
 
 
 MULTIVARIATE_NORMAL = Law(_multivariate_normal, is_lazy=True)
 PERMUTATION = Law(_permutation, keeps_dtypes=True)
+CHOICE = Law(_choice, keeps_dtypes=True, is_sized=True)
 # By the name of the class, less "RV".
 OF_PYTENSOR = {
     "Normal": _located(_normal),
@@ -229,8 +295,16 @@ OF_PYMC = {
     "continuous.SkewStudentT": _located(_skew_t),
     "continuous.Rice": Law(_rice, lambda b, sigma: (b < 0) | (sigma < 0)),
     "continuous.Moyal": _located(lambda key, shape: -2 * np.log(abs(_normal(key, shape)))),
+    "continuous.Interpolated": Law(_interpolated, is_lazy=True),
+    "continuous.PolyaGamma": Law(_polya_gamma, lambda h, z: h <= 0),
     "discrete.DiscreteUniform": Law(
         lambda k, s, a, b: _integers(k, s, a, as_array(b, np.int64) + 1), keeps_dtypes=True
     ),
     "multivariate.MatrixNormal": Law(_matrix_normal, is_lazy=True),
+    "multivariate.StickBreakingWeights": Law(_stick_breaking, _not_positive, is_sized=True),
+    "multivariate.CAR": Law(
+        _autoregressive,
+        lambda mu, w, alpha, tau, is_valid: (is_valid == 0) | ~(abs(alpha) < 1),
+        is_lazy=True,
+    ),
 }

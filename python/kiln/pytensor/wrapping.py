@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import config
-from pytensor.gradient import DisconnectedType, grad_undefined
+from pytensor.gradient import DisconnectedType, grad_not_implemented, grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 import kiln
 from kiln import _native
-from kiln.pytensor.builder import Builder, Node, Term, never, translates
+from kiln.pytensor.builder import Builder, Node, Term, is_complex, never, translates
 from kiln.pytensor.guest import GuestTrace, listed
 
 
@@ -85,6 +85,10 @@ class KilnOp(Op):
         return False  # The function may have a kernel only for the mode's device.
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        if is_complex(*inputs, *outputs):
+            return [
+                grad_not_implemented(self, *pair, "It is complex") for pair in enumerate(inputs)
+            ]
         arguments = tuple(i for i, v in enumerate(inputs) if v.type.dtype.startswith("float"))
         results = tuple(
             i

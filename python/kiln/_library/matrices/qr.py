@@ -7,6 +7,8 @@ import numpy as np
 from kiln._custom_derivatives import custom_jvp
 from kiln._library.common import (
     arange,
+    conj,
+    squared_size,
     where,
     zeros,
 )
@@ -21,7 +23,6 @@ from kiln._library.matrices.basics import (
     solve_triangular,
     suits_library,
 )
-from kiln._tracing import refusals
 
 
 def _reflect_column(k: Any, state: Any) -> Any:
@@ -29,12 +30,12 @@ def _reflect_column(k: Any, state: Any) -> Any:
     x, positions = columns[k], arange(columns.shape[1])
     scale = constant(scale_of(where(positions >= k, x, 0)))
     head, tail = x[k] / scale, where(positions > k, x / scale, 0)
-    squares = np.sum(tail * tail)
-    is_done = ~np.any(tail != 0)
-    pivot = where(is_done, head, -np.copysign(np.sqrt(head * head + squares), head))
+    length = np.sqrt(squared_size(head) + np.sum(squared_size(tail)))
+    is_done = ~np.any(tail != 0) & (head.imag == 0)
+    pivot = where(is_done, head, -np.copysign(length, head.real))
     factor = where(is_done, 0, (pivot - head) / pivot)
     vector = where(positions == k, 1, tail / where(is_done, 1, head - pivot))
-    reflected = columns - (factor * np.sum(columns * vector, 1))[:, None] * vector
+    reflected = columns - (conj(factor) * np.sum(columns * conj(vector), 1))[:, None] * vector
     packed = where(positions < k, x, where(positions == k, pivot * scale, vector))
     own = arange(columns.shape[0])[:, None]
     columns = where(own == k, packed, where((own > k) & (positions >= k), reflected, columns))
@@ -43,15 +44,13 @@ def _reflect_column(k: Any, state: Any) -> Any:
 
 def reflections(a: Any) -> tuple[Any, Any]:
     """Of one matrix, as LAPACK packs them but transposed; and their factors."""
-    if a.dtype.kind == "c":
-        raise refusals.unsupported("the raw QR factorisation of a complex matrix")
     count = a.shape[0] if is_wide(a) else a.shape[1]
     start = a.T, zeros((count,), a.dtype)
     return count_up(count, _reflect_column, start) if count else start
 
 
 def factor_one(a: Any, width: Any) -> tuple[Any, Any]:
-    """The first `width` columns of Q, and as many rows of R."""
+    """Of a real matrix: the first `width` columns of Q, and as many rows of R."""
     packed, factors = reflections(a)
     positions = arange(a.shape[0])
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from kiln._library.common import arange, as_array, where, zeros
 from kiln._library.loops import count_up
+from kiln._library.matrices import schur
 from kiln._library.matrices.basics import eye
-from kiln._library.table import row_named
 
 # Up to so many unknowns, one linear system for them all is quicker than two Schur forms.
 _MOST_FOR_ONE_SYSTEM = 100
@@ -55,7 +55,5 @@ def solve(a: Any, b: Any, c: Any) -> Any:
         raise ValueError(f"a and b must be square, and fit the {rows} by {columns} matrix c")
     if rows * columns <= _MOST_FOR_ONE_SYSTEM:
         return np.linalg.solve(_as_one_system(a, b), as_array(c).ravel()).reshape(rows, columns)
-    schur = row_named("scipy.linalg.schur")
-    assert schur is not None
-    (r, u), (s, v) = schur.form(a), schur.form(b)
+    (r, u), (s, v) = schur.of_matrix(a), schur.of_matrix(b)
     return u @ solve_triangular(r, s, u.conj().T @ c @ v) @ v.conj().T

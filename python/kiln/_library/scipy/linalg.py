@@ -19,7 +19,7 @@ from kiln._library.common import (
     zeros,
 )
 from kiln._library.loops import over_rows
-from kiln._library.matrices import elimination, functions, qr, spectra
+from kiln._library.matrices import elimination, functions, qr, schur, spectra
 from kiln._library.matrices.basics import (
     adjoint,
     as_matrices,
@@ -319,12 +319,28 @@ def _polar(a: Any, side: str = "right") -> Any:
 
 
 @scipy_linalg
-def _schur(a: Any, output: str = "real") -> Any:
-    if output not in ("real", "r", "complex", "c"):
-        raise ValueError("output must be 'real' or 'complex'")
-    a = _matrices(a, square=True)
-    a = as_array(a, np.promote_types(a.dtype, np.complex64)) if output[0] == "c" else a
-    return tuple(call("factorize", a, "schur"))
+def _schur(a: Any, output: str = "real", *, sort: Any = None) -> Any:
+    if callable(sort):
+        raise refusals.unsupported("schur with a function to sort by")
+    return schur.of_matrix(schur.in_form(_matrices(a, square=True), output), sort)
+
+
+def _pair(a: Any, b: Any, output: str) -> list[Any]:
+    pair = [schur.in_form(as_matrices(x, square=True), output) for x in _floats(a, b)]
+    if not same_shape(pair[0].shape[-2:], pair[1].shape[-2:]):
+        raise ValueError("A and B must have as many rows")
+    return pair
+
+
+@scipy_linalg
+def _qz(A: Any, B: Any, output: str = "real") -> Any:
+    s, t, _, _, q, z = schur.of_pair(*_pair(A, B, output))
+    return s, t, q, z
+
+
+@scipy_linalg
+def _ordqz(A: Any, B: Any, sort: Any = "lhp", output: str = "real") -> Any:
+    return schur.of_pair(*_pair(A, B, output), sort)
 
 
 scipy_linalg.add(

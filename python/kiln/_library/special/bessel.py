@@ -136,7 +136,8 @@ def _times_exp(x: Any, logarithm: Any) -> Any:
 
 def _next_ratio(order: Any, x: Any, count: Any, sign: int) -> Any:
     """Of J or I at the next order, to that at this one."""
-    return repeat(count, lambda k, r: 1 / (2 * (order + count - k) / x + sign * r), as_array(0.0))
+    start = as_array(0.0, x.dtype)
+    return repeat(count, lambda k, r: 1 / (2 * (order + count - k) / x + sign * r), start)
 
 
 def _split(order: Any, x: Any) -> tuple[Any, Any]:
@@ -172,6 +173,13 @@ def _j_and_y(order: Any, x: Any) -> tuple[Any, Any]:
     return j, _times_exp(y, logarithm)
 
 
+def _hankel_series(order: Any, x: Any) -> Any:
+    series = 1.0
+    for n in range(20, 0, -1):
+        series = 1 - series * (4 * order * order - (2 * n - 1) ** 2) / (8 * n) / x
+    return series
+
+
 @for_each_element
 def _i_and_k(order: Any, x: Any, shift: Any) -> tuple[Any, Any]:
     """I exp(-shift) and K exp(shift), for an order from 0 up, and x > 0."""
@@ -185,13 +193,37 @@ def _i_and_k(order: Any, x: Any, shift: Any) -> tuple[Any, Any]:
     logarithm = logarithm + (shift - where(is_far, x, 0))
     trips = np.ceil(np.sqrt(order * order + 45 * x) - order) + 12
     ratio = _next_ratio(order, x, where(is_far & ~is_asymptotic & (trips < 1e9), trips, 0), 1)
-    series = 1.0
-    for n in range(20, 0, -1):
-        series = 1 - series * (4 * order * order - (2 * n - 1) ** 2) / (8 * n) / x
     i = select(
-        (is_asymptotic, _times_exp(series * root / np.pi, x - shift)),
+        (is_asymptotic, _times_exp(_hankel_series(order, x) * root / np.pi, x - shift)),
         (is_far, _times_exp(1 / (x * (next_k + ratio * k)), -logarithm)),
         _first_kind_near_zero(order, x, True) * np.exp(-shift),
+    )
+    return i, _times_exp(k, logarithm)
+
+
+@for_each_element
+def scaled_i_and_k_of_complex(order: Any, z: Any) -> tuple[Any, Any]:
+    """I exp(-z) and K exp(z), for an order from 0 up, in the right half-plane."""
+    size = abs(z)
+    mu, count = _split(order, size)
+    is_far, is_asymptotic = size >= 2, size > 50 + order * order
+    bounded = _Complex(*(np.clip(part, -1e100, 1e100) for part in (z.real, z.imag)))
+    factors = _far_factors(mu, bounded, where(is_far, np.ceil(350 / size) + 12, 0))
+    near, root = _second_kind_near_zero(mu, z, True), math.sqrt(np.pi / 2) / np.sqrt(z)
+    pair = [
+        where(is_far, root * call("complex", *far), own * np.exp(z))
+        for far, own in zip(factors, near, strict=True)
+    ]
+    k, next_k, logarithm = _raised(mu, count, z, pair, 1)
+    trips = np.ceil(np.maximum(size - order, 0) + np.sqrt(45 * size)) + 12
+    ratio = _next_ratio(order, z, where(is_far & ~is_asymptotic & (trips < 1e9), trips, 0), 1)
+    # Near the imaginary axis, the wave that decays counts as much as the one that grows.
+    phase = call("complex", -sin_pi(order), where(z.imag < 0, -1, 1) * cos_pi(order))
+    waves = _hankel_series(order, z) + phase * np.exp(-2 * z) * _hankel_series(order, -z)
+    i = select(
+        (is_asymptotic, waves * root / np.pi),
+        (is_far, _times_exp(1 / (z * (next_k + ratio * k)), -logarithm)),
+        _first_kind_near_zero(order, z, True) * np.exp(-z),
     )
     return i, _times_exp(k, logarithm)
 
@@ -200,12 +232,13 @@ def _times(weight: Any, value: Any) -> Any:
     return where(weight == 0, 0, weight * value)
 
 
+def first_kind_at_zero(order: Any) -> Any:
+    return select((order == 0, 1), ((order > 0) | is_whole(order), 0), np.inf * rgamma(order + 1))
+
+
 def _first_kind(order: Any, x: Any, value: Any) -> Any:
     """From its value at |x|."""
-    at_zero = select(
-        (order == 0, 1), ((order > 0) | is_whole(order), 0), np.inf * rgamma(order + 1)
-    )
-    value = where(x == 0, at_zero, value)
+    value = where(x == 0, first_kind_at_zero(order), value)
     return where(x < 0, where(is_whole(order), parity(order) * value, np.nan), value)
 
 

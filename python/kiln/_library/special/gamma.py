@@ -18,7 +18,7 @@ from kiln._library.special.basics import (
 )
 from kiln._tracing.trace import call
 
-_LEAST_STIRLING = 16
+LEAST_STIRLING = 16
 _ZETA_TERMS = 12  # Of the sum itself, and then of the Euler-Maclaurin correction.
 
 
@@ -49,7 +49,7 @@ def reciprocal_series() -> list[float]:
     return [float(term) for term in terms]
 
 
-def _stirling_error(x: Any) -> Any:
+def stirling_error(x: Any) -> Any:
     terms = (float(bernoulli(k) / (k * (k - 1))) for k in range(2, 14, 2))
     return polynomial(terms, 1 / (x * x)) / x
 
@@ -67,15 +67,15 @@ def gamma(x: Any) -> Any:
     """Small arguments step to 1, which makes the factorials exact."""
     nearest, size = np.rint(x), np.minimum(abs(x), 200)
     above = below = 1.0
-    for k in range(_LEAST_STIRLING + 1):
+    for k in range(LEAST_STIRLING + 1):
         above = above * where(k + 1 < nearest, x - (k + 1), 1)
         below = below * where(k <= -nearest, x + k, 1)
     near = above / (below * polynomial(reciprocal_series(), x - nearest))
     root = size ** (size / 2 - 0.25)
-    part = math.sqrt(2 * np.pi) * np.exp(_stirling_error(size)) * np.exp(-size) * root
+    part = math.sqrt(2 * np.pi) * np.exp(stirling_error(size)) * np.exp(-size) * root
     far = where(x > 0, part * root, -np.pi / (x * sin_pi(x) * part) / root)
     is_undefined = (is_pole(x) & (x != 0)) | (x == -np.inf)
-    return select((is_undefined, np.nan), (x == 0, 1 / x), (size <= _LEAST_STIRLING, near), far)
+    return select((is_undefined, np.nan), (x == 0, 1 / x), (size <= LEAST_STIRLING, near), far)
 
 
 @with_slopes(lambda f, x: where(is_pole(x), parity(x) * gamma(1 - x), -f * digamma(x)))
@@ -91,12 +91,12 @@ def gammasgn(x: Any) -> Any:
 def _gamma_ratio(a: Any, m: Any) -> Any:
     top = a + m
     # Stirling's formula for both, with their large terms cancelled by hand.
-    logarithm = (a - 0.5) * np.log1p(m / a) - m + _stirling_error(top) - _stirling_error(a)
+    logarithm = (a - 0.5) * np.log1p(m / a) - m + stirling_error(top) - stirling_error(a)
     return select(
         (is_pole(a), 0),
         (is_pole(top), np.inf),
         (np.maximum(abs(a), abs(top)) < 170, gamma(top) / gamma(a)),
-        (np.minimum(a, top) >= _LEAST_STIRLING, np.exp(logarithm + m * np.log(top))),
+        (np.minimum(a, top) >= LEAST_STIRLING, np.exp(logarithm + m * np.log(top))),
         gammasgn(top) * gammasgn(a) * np.exp(gammaln(top) - gammaln(a)),
     )
 

@@ -16,6 +16,7 @@ from kiln._library.table import Function
 from kiln._tracing.trace import call
 
 _MOST_TERMS = 200_000
+_MOST_STEPS = 1800  # Enough to reach any finite number.
 _RESCALE = 2.0**500
 _MOST_CANCELLED = 1e7
 
@@ -27,7 +28,7 @@ class _Sum(NamedTuple):
     logarithm: Any  # Of a factor that was taken out of them all.
 
 
-def _series(ratio: Function, least: Any) -> _Sum:
+def _series(ratio: Function, least: Any, dtype: Any = np.float64) -> _Sum:
     """The first term is 1. Before term `least` they may grow again, however small they are."""
 
     def step(k: Any, state: Any) -> Any:
@@ -39,8 +40,8 @@ def _series(ratio: Function, least: Any) -> _Sum:
         term, *sums = (where(is_large, x / _RESCALE, x) for x in (term, *sums))
         return term, tuple(sums), scalings + is_large, is_open
 
-    one = as_array(1.0)
-    start = one, (one, one, one * 0), as_array(0), as_array(True)
+    one = as_array(1.0, dtype)
+    start = one, (one, one.real, one * 0), as_array(0), as_array(True)
     _, sums, scalings, is_open = repeat_while(lambda state: state[3], step, start, _MOST_TERMS)
     return _Sum(sums[0], where(is_open, np.inf, sums[1]), sums[2], scalings * math.log(_RESCALE))
 
@@ -97,15 +98,23 @@ def hyp1f1(a: Any, b: Any, x: Any) -> Any:
     return _confluent(a, b, x)
 
 
-def _towards_one(a: Any, b: Any, c: Any, start: _Sum, gap: Any) -> tuple[Any, Any]:
-    """Follows the differential equation from 1/2 to 1 - `gap`, in Taylor steps of half the way.
+class _Place(NamedTuple):
+    rest: Any  # 1 - z, which keeps its digits near 1.
+    value: Any
+    slope: Any  # Times `rest`.
+    size: Any  # What bounds the rounding errors, as in a _Sum.
+
+
+def _moved(a: Any, b: Any, c: Any, start: _Place, gap: Any) -> Any:
+    """Follows the differential equation straight to 1 - `gap`, in Taylor steps of half the radius.
 
     Unlike the formulas that connect 0 to 1, this has no special case where c - a - b is whole.
     """
 
     def step(_: Any, state: Any) -> Any:
-        rest, value, slope, size = state  # The slope is times `rest`, the distance to 1.
-        later = np.maximum(rest / 2, gap)
+        rest, value, slope, size = state
+        reach = np.minimum(abs(rest), abs(1 - rest)) / 2
+        later = where(abs(gap - rest) <= reach, gap, rest + np.sign(gap - rest) * reach)
         z, h = 1 - rest, 1 - later / rest
 
         def add(n: Any, sums: Any) -> Any:
@@ -120,16 +129,14 @@ def _towards_one(a: Any, b: Any, c: Any, start: _Sum, gap: Any) -> tuple[Any, An
         first = value, slope * h, value + slope * h, slope * h, abs(value) + abs(slope * h)
         *_, total, moment, own = repeat_while(is_open, add, first, _MOST_TERMS)
         # An earlier error grows at least as the solution does.
-        return (
+        return _Place(
             later,
             total,
             moment / h * (later / rest),
             own + size * np.maximum(abs(total) / (abs(value) + abs(slope)), 1),
         )
 
-    first = as_array(0.5), start.total, start.moment, start.size
-    _, total, _, size = repeat_while(lambda state: state[0] > gap, step, first, 1100)
-    return total, size
+    return repeat_while(lambda place: place.rest != gap, step, start, _MOST_STEPS)
 
 
 def _at_one(a: Any, b: Any, c: Any) -> Any:
@@ -139,9 +146,17 @@ def _at_one(a: Any, b: Any, c: Any) -> Any:
     return select((c - a - b <= 0, np.inf), (is_pole(c - a) | is_pole(c - b), 0), value)
 
 
+def _gauss_series(a: Any, b: Any, c: Any, z: Any) -> _Sum:
+    return _series(lambda k: _quotient((a + k) * (b + k) * z, (c + k) * (k + 1)), -c, z.dtype)
+
+
+def _is_singular(a: Any, b: Any, c: Any) -> Any:
+    return is_pole(c) & ~_ends_before(a, c) & ~_ends_before(b, c)
+
+
 @for_each_element
 def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
-    is_singular = is_pole(c) & ~_ends_before(a, c) & ~_ends_before(b, c)
+    is_singular = _is_singular(a, b, c)
     # There the value is a matter of convention.
     is_doubtful = is_pole(c) & ((a == c) | (b == c))
     is_doubtful |= (x >= 1) & (is_pole(c - a) | is_pole(c - b)) & ~is_pole(a) & ~is_pole(b)
@@ -159,9 +174,10 @@ def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
     z, gap = where(flips, x / (x - 1), x), where(flips, 1 / (1 - x), 1 - x)
     is_near = is_used & ~is_polynomial & (z > 0.9)
     z = select((~is_used, 0), (is_near, 0.5), z)
-    found = _series(lambda k: _quotient((a + k) * (b + k) * z, (c + k) * (k + 1)), -c)
-    total, size = _towards_one(a, b, c, found, where(is_near, gap, 1))
-    value = _trusted("hyp2f1", total, size, logarithm + found.logarithm, is_used)
+    found = _gauss_series(a, b, c, z)
+    start = _Place(as_array(0.5), found.total, found.moment, found.size)
+    end = _moved(a, b, c, start, where(is_near, gap, 0.5))
+    value = _trusted("hyp2f1", end.value, end.size, logarithm + found.logarithm, is_used)
     is_undefined = np.isnan(a + b + c + x) | (x == -np.inf)
     return select(
         (is_used, value),
@@ -179,3 +195,28 @@ def _gauss_slope(f: Any, a: Any, b: Any, c: Any, x: Any) -> Any:
 @with_slopes(None, None, None, _gauss_slope)
 def hyp2f1(a: Any, b: Any, c: Any, x: Any) -> Any:
     return _gauss(a, b, c, x)
+
+
+@for_each_element
+def hyp2f1_of_complex(a: Any, b: Any, c: Any, z: Any) -> Any:
+    """On the cut, the sign of the imaginary zero tells the side."""
+    is_singular, is_polynomial = _is_singular(a, b, c), is_pole(a) | is_pole(b)
+    is_finite = np.isfinite(a + b + c + z)
+    is_used = is_finite & ~is_singular & (is_polynomial | (z != 1))
+    at_one = _at_one(a, b, c)
+    # A solution that decays faster than the others cannot be followed, but Euler's makes it finite.
+    turns = ~is_polynomial & (is_pole(c - a) | is_pole(c - b))
+    logarithm = where(turns, (c - a - b) * np.log(call("complex", 1 - z.real, -z.imag)), 0)
+    a, b = where(turns, c - a, a), where(turns, c - b, b)
+    is_far = is_used & ~is_polynomial & ~turns & (abs(z) > 0.5)
+    near = select((is_far, np.sign(z) / 2), (is_used, z), 0)
+    found = _gauss_series(a, b, c, near)
+    place = _Place(1 - near, found.total, found.moment * (1 - near) / near, found.size)
+    gap = where(is_far, 1 - z, place.rest)
+    detour = where(is_far & (z.real > 1), -0.75j * np.copysign(1, z.imag), gap)
+    end = _moved(a, b, c, _moved(a, b, c, place, detour), gap)
+    value = _trusted("hyp2f1", end.value, end.size, logarithm.real + found.logarithm, is_used)
+    value = value * np.exp(1j * logarithm.imag)
+    return select(
+        (is_used, value), (z == 0, 1), (~is_finite, np.nan), (is_singular, np.inf), at_one
+    )

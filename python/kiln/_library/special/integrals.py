@@ -136,12 +136,18 @@ def dawsn(x: Any) -> Any:
     return select((abs(x) < 1, x * polynomial(terms, x * x)), (abs(x) > 1e9, 0.5 / x), middle)
 
 
-def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
-    u, v = (y / (math.sqrt(2) * sigma) for y in (x, gamma))
+def faddeeva(x: Any, y: Any) -> Any:
+    """exp(-z²) erfc(-iz) at z = x + iy, for y from 0 up."""
+    real = _gaussian_sum(x, lambda d: y / (d * d + y * y)) / np.pi
+    imag = _gaussian_sum(x, lambda d: d / (d * d + y * y)) / np.pi
     # The rule misses the pole's residue, while that is near the axis.
-    residue = 2 * np.exp(v * v - u * u) * np.cos(2 * u * v) / (1 + np.exp(2 * np.pi / _STEP * v))
-    real = _gaussian_sum(u, lambda d: v / (d * d + v * v)) / np.pi
-    real = real + where(v < np.pi / _STEP, residue, 0)
+    residue = 2 * np.exp(y * y - x * x) / (1 + np.exp(2 * np.pi / _STEP * y))
+    residue, angle = (where(y < np.pi / _STEP, part, 0) for part in (residue, 2 * x * y))
+    return call("complex", real + residue * np.cos(angle), imag - residue * np.sin(angle))
+
+
+def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
+    real = faddeeva(*(y / (math.sqrt(2) * sigma) for y in (x, gamma))).real
     size = np.hypot(x, gamma)
     real = call("check", real, ~((sigma < 0) | (gamma < 0)), "a width must not be negative")
     return select(

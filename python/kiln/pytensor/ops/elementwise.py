@@ -36,9 +36,9 @@ _FUNCTIONS = {
     "Log:log Log2:log2 Log10:log10 Log1p:log1p Sin:sin Cos:cos Tan:tan ArcSin:arcsin "
     "ArcCos:arccos ArcTan:arctan ArcTan2:arctan2 Sinh:sinh Cosh:cosh Tanh:tanh ArcSinh:arcsinh "
     "ArcCosh:arccosh ArcTanh:arctanh",
-    special: "Erf:erf Erfc:erfc Erfcx:erfcx Erfinv:erfinv GammaLn:gammaln Psi:digamma "
-    "TriGamma:trigamma I0:i0 I1:i1 Sigmoid:expit Softplus:softplus Log1mexp:log1mexp "
-    "GammaInc:gammainc GammaIncC:gammaincc BetaInc:betainc",
+    special: "Erfc:erfc Erfcx:erfcx Erfinv:erfinv GammaLn:gammaln TriGamma:trigamma I0:i0 I1:i1 "
+    "Sigmoid:expit Softplus:softplus Log1mexp:log1mexp GammaInc:gammainc GammaIncC:gammaincc "
+    "BetaInc:betainc",
 }
 _ASSOCIATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
 # These work in the dtype that NumPy would promote their operands to.

@@ -1,6 +1,5 @@
 """The factorisations and matrix functions that Kiln's library has, and Sylvester's equation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from pytensor.tensor.linalg import products
 from pytensor.tensor.linalg.decomposition.eigen import Eig, Eigh, Eigvalsh
 from pytensor.tensor.linalg.decomposition.lu import LU, LUFactor, PivotToPermutations
 from pytensor.tensor.linalg.decomposition.qr import QR
-from pytensor.tensor.linalg.decomposition.schur import Schur
+from pytensor.tensor.linalg.decomposition.schur import QZ, Schur
 from pytensor.tensor.linalg.decomposition.svd import SVD
 from pytensor.tensor.linalg.inverse import MatrixPinv, TensorInv
 from pytensor.tensor.linalg.solvers.linear_control import TRSYL, SolveSylvester
@@ -16,8 +15,8 @@ from pytensor.tensor.linalg.solvers.lstsq import Lstsq, TensorSolve
 from pytensor.tensor.linalg.solvers.tridiagonal import LUFactorTridiagonal, SolveLUFactorTridiagonal
 
 from kiln._library.common import where
-from kiln._library.matrices import elimination, qr, sylvester, tridiagonal
-from kiln._library.table import row_named
+from kiln._library.matrices import elimination, qr, schur, sylvester, tridiagonal
+from kiln._library.table import form_named
 from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, is_whole, translates
 from kiln.pytensor.guest import traced
 
@@ -34,14 +33,8 @@ def _rule(function: Any, options: str = "", batched: bool = True, **traits: Any)
     return Rule(translate, batched=batched, **traits)
 
 
-def _form(name: str) -> Callable[..., Any]:
-    row = row_named(name)
-    assert row is not None, name
-    return row.form
-
-
 def _eigenvalues(*matrices: Any, lower: bool) -> Any:
-    return _form("scipy.linalg.eigh")(*matrices, lower=lower, eigvals_only=True)
+    return form_named("scipy.linalg.eigh")(*matrices, lower=lower, eigvals_only=True)
 
 
 def _lu_factors(a: Any) -> Any:
@@ -53,8 +46,17 @@ def _lu_factors(a: Any) -> Any:
 
 def _qr(a: Any, mode: str, pivoting: bool) -> Any:
     order = [qr.column_order(a)] if pivoting else []
-    found = _form("scipy.linalg.qr")(a[:, order[0]] if pivoting else a, mode=mode)
+    found = form_named("scipy.linalg.qr")(a[:, order[0]] if pivoting else a, mode=mode)
     return *((*found[0], found[1]) if mode == "raw" else found), *order
+
+
+def _schur(a: Any, output: str, sort: str | None) -> Any:
+    return schur.of_matrix(schur.in_form(a, output), sort)[:2]
+
+
+def _qz(a: Any, b: Any, complex_output: bool, sort: str | None, return_eigenvalues: bool) -> Any:
+    found = form_named("scipy.linalg.ordqz")(a, b, sort, "complex" if complex_output else "real")
+    return found if return_eigenvalues else (*found[:2], *found[4:])
 
 
 RULES.update(
@@ -68,7 +70,8 @@ RULES.update(
         LUFactor: _rule(_lu_factors),
         LUFactorTridiagonal: _rule(tridiagonal.factor, batched=False),
         SolveLUFactorTridiagonal: _rule(tridiagonal.solve, "transposed", batched=False),
-        Schur: _rule("scipy.linalg.schur", "output", accepts=lambda op: op.sort is None),
+        Schur: _rule(_schur, "output sort"),
+        QZ: _rule(_qz, "complex_output sort return_eigenvalues"),
         MatrixPinv: _rule("numpy.linalg.pinv", "hermitian"),
         TensorInv: _rule("numpy.linalg.tensorinv", "ind", batched=False),
         TensorSolve: _rule("numpy.linalg.tensorsolve", "axes", batched=False),

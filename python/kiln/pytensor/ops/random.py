@@ -131,15 +131,20 @@ def _rule(law: laws.Law, options: Callable[[Any], dict[str, Any]] = lambda op: {
         else:
             shape = b.call("zeros", b.sizes(size)).shape
 
+        sized = [b.known(parameters[-1])[(0,) * rank].tolist()] if law.is_sized else []
+
         def draw(key: Any, *arrays: Any) -> Any:
             later, batch = call("threefry", key, _NEXT_KEY), current().wrap(shape)
             if law.refuses is not None:
                 key = check(key, ~law.refuses(*arrays), f"{op.name}: a parameter is out of range")
             spread = (call("broadcast_to", x, (*batch, *x.shape[rank:])) for x in arrays)
-            return later, law.draw(key, batch, *(arrays if law.is_lazy else spread), **options(op))
+            return later, law.draw(
+                key, batch, *(arrays if law.is_lazy else spread), *sized, **options(op)
+            )
 
         dtype = None if law.keeps_dtypes else "float64"
-        return traced(b, draw, key, *(b.value(term, dtype) for term in parameters))
+        others = parameters[:-1] if law.is_sized else parameters
+        return traced(b, draw, key, *(b.value(term, dtype) for term in others))
 
     return Rule(translate, folds=never)
 
@@ -150,3 +155,4 @@ for _name, _law in laws.OF_PYMC.items():
     RULES[f"pymc.distributions.{_name}RV"] = _rule(_law)
 RULES[basic.MvNormalRV] = _rule(laws.MULTIVARIATE_NORMAL, lambda op: {"method": op.method})
 RULES[basic.PermutationRV] = _rule(laws.PERMUTATION)
+RULES[basic.ChoiceWithoutReplacement] = _rule(laws.CHOICE)

@@ -6,20 +6,30 @@ import numpy as np
 import pytensor.scalar.math as special
 
 from kiln._library.common import as_array, check, where
+from kiln._library.special import complex_plane
 from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, is_complex, translates
 from kiln.pytensor.guest import traced
+from kiln.pytensor.ops.elementwise import function_rule
 
 _FUNCTIONS = (
     "Gamma:gamma Erfcinv:erfcinv PolyGamma:polygamma Owens_t:owens_t NdtriExp:ndtri_exp "
     "GammaIncInv:gammaincinv GammaIncCInv:gammainccinv BetaIncInv:betaincinv J0:j0 J1:j1 Jv:jv "
-    "Ive:ive Kve:kve Hyp2F1:hyp2f1"
+    "Ive:ive Kve:kve Hyp2F1:hyp2f1 Erf:erf Psi:psi"
 )
+_OF_THE_BUILDER = {"erf": "erf", "psi": "digamma"}  # For real numbers.
 
 
 def _rule(name: str) -> Rule:
     def translate(b: Builder, node: Node, *terms: Term) -> Term:
         if is_complex(*node.inputs):
-            raise NotImplementedError(f"{name} of complex numbers")
+            if name not in complex_plane.FUNCTIONS or is_complex(*node.inputs[:-1]):
+                raise TypeError(f"{name} does not take these complex numbers")
+            reals = [b.value(term, "float64") for term in terms[:-1]]
+            return traced(
+                b, complex_plane.FUNCTIONS[name], *reals, b.value(terms[-1], "complex128")
+            )
+        if name in _OF_THE_BUILDER:
+            return function_rule(_OF_THE_BUILDER[name])(b, node, *terms)
         return traced(b, f"scipy.special.{name}", *terms, dtype="float64")
 
     return Rule(translate, declines=always)
