@@ -1,0 +1,151 @@
+"""A run of many chains: their starts, their tuning and their draws, a window at a time."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from kiln.sampler import metric
+from kiln.sampler.nuts import Point
+from kiln.sampler.program import MOST_OBSERVED, Chains, Draws, Program, Rules, statistics_of
+
+MANY_CHAINS = 32
+# A call ends about this often, to move a progress bar and to lose little to an interrupt.
+_SECONDS_OF_A_CALL = 0.4
+_BYTES_OF_A_CALL = 64 << 20  # Of its positions, unless one draw of each chain is more.
+_MOST_FAILED_STARTS = 500  # In a row.
+_UNKNOWN = -1e300  # A log-density that any finite one replaces.
+_FIRST_STEP = 0.25
+_MOST_FITTED_DRAWS = 2048
+# The metric is fitted until this share of the tuning is over, each time to about the last half of
+# the draws. In the rest one step size is found for all chains.
+_SHARE_FOR_METRIC, _WINDOW_GROWTH, _STEP_WINDOWS = 0.8, 1.4, 8
+
+
+class NoStart(RuntimeError):
+    """The log-density or its gradient was not finite at any starting point."""
+
+
+def group_count(chains: int) -> int:
+    """Many chains start in groups, each from one point, as nested R-hat needs. Chain i is in the
+    group i % group_count(chains)."""
+    divisors = [n for n in range(4, 17) if chains % n == 0 and chains >= max(4 * n, MANY_CHAINS)]
+    return max(divisors, default=chains)
+
+
+def _metric_windows(tune: int) -> list[int]:
+    """Where each ends."""
+    ends, end = [], _SHARE_FOR_METRIC * tune
+    while end >= 3:
+        ends.append(round(end))
+        end = min(end / _WINDOW_GROWTH, end - 2)
+    return ends[::-1]
+
+
+class Run:
+    def __init__(self, program: Program, seed: int, threads: Executor) -> None:
+        self.program, self._threads = program, threads
+        self._rng = np.random.default_rng(seed)
+        self._done, self._length = 0, 4  # Draws: so far, and of the next call.
+
+    def start(self, starts: Callable[[int, int], Any], groups: int) -> None:
+        """A draw with a step size of 0 finds the log-density where the chain is."""
+        count, size = self.program.chains, self.program.model.size
+        self._groups = np.arange(count) % groups
+        keys = self._rng.integers(2**64, size=count, dtype=np.uint64)
+        positions, unknown = np.zeros((groups, size)), np.full(count, _UNKNOWN)
+        rules = Rules(metric.diagonal(np.ones(size), self.program.rank), 1)
+        failed, failures = np.arange(groups), 0
+        while len(failed) and failures < _MOST_FAILED_STARTS:
+            for group in failed:
+                positions[group] = starts(int(group), int(self._rng.integers(2**30)))
+            point = Point(positions[self._groups], unknown, np.zeros((count, size)))
+            chains = Chains(point, np.zeros(count), keys)
+            chains, _ = self.program(range(-1, 0), chains, rules, self._threads)
+            tried, failed = failed, np.flatnonzero(chains.point.log_density[:groups] == _UNKNOWN)
+            failures = failures + len(failed) if len(failed) == len(tried) else 0
+        if len(failed):
+            raise NoStart(NoStart.__doc__)
+        self.chains = chains._replace(step=np.full(count, _FIRST_STEP))
+        self.metric = metric.guessed(chains.point.gradient, self.program.rank)
+
+    def until(self, end: int, most_depth: int, gain: float = 0.0) -> Iterator[Draws]:
+        longest = max(1, _BYTES_OF_A_CALL // self.chains.point.position.nbytes)
+        rules = Rules(self.metric, min(most_depth, self.program.most_depth), gain)
+        while self._done < end:
+            numbers = range(self._done, min(self._done + min(self._length, longest), end))
+            began = time.perf_counter()
+            self.chains, draws = self.program(numbers, self.chains, rules, self._threads)
+            rate = len(numbers) / (time.perf_counter() - began)
+            self._length = max(1, min(int(rate * _SECONDS_OF_A_CALL), 4 * self._length, longest))
+            self._done = numbers.stop
+            yield draws
+
+    def tune_metric(self, tune: int) -> Iterator[Draws]:
+        """Each chain has a step size of its own, so none stays stuck where the others' is too long.
+        While the metric is poor, a deep tree would cost much and gain little."""
+        observed = min(self.program.chains, MOST_OBSERVED)
+        positions = gradients = np.zeros((observed, 0, self.program.model.size))
+        for window, end in enumerate(_metric_windows(tune)):
+            kept = min(end // 2 + 2, _MOST_FITTED_DRAWS // observed)
+            for draws in self.until(end, most_depth=5 + window // 2, gain=2 if end < 20 else 1):
+                positions = np.hstack([positions, draws.positions[:observed]])[:, -kept:]
+                gradients = np.hstack([gradients, draws.gradients])[:, -kept:]
+                yield draws
+            self.metric = metric.fitted(positions, gradients, self.metric)
+            if 0.25 * tune <= end <= 0.6 * tune:
+                self._recall_stragglers()
+
+    def _recall_stragglers(self) -> None:
+        """Of many chains, a few find a spurious mode or arrive late. One whose log-density is far
+        below the rest's restarts beside another of its group, so the groups stay independent."""
+        heights = self.chains.point.log_density
+        lower, upper = np.quantile(heights, [0.25, 0.75])
+        sources = np.arange(len(heights))
+        is_lost = heights < lower - 4 * (upper - lower) - 10
+        for chain in np.flatnonzero(is_lost):
+            mates = np.flatnonzero((self._groups == self._groups[chain]) & ~is_lost)
+            sources[chain] = self._rng.choice(mates) if len(mates) else chain
+        point = Point(*(each[sources] for each in self.chains.point))
+        self.chains = Chains(point, self.chains.step[sources], self.chains.key)
+
+    def tune_step(self, tune: int, target: float) -> Iterator[Draws]:
+        """The rate of rejection grows about as the square of the step size."""
+        step = np.median(self.chains.step)
+        ends = np.unique(np.linspace(self._done, tune, _STEP_WINDOWS + 1).round().astype(int))[1:]
+        for window, end in enumerate(ends):
+            self.chains, rates = self.chains._replace(step=np.full_like(self.chains.step, step)), []
+            for draws in self.until(end, self.program.most_depth):
+                rates.append(statistics_of(draws).acceptance_rate)
+                yield draws
+            excess = np.clip((1 - np.hstack(rates).mean()) / (1 - target), 1 / 4, 16)
+            step *= excess ** (-0.5 / max(window, 1))
+        self.chains = self.chains._replace(step=np.full_like(self.chains.step, step))
+
+
+def sample(
+    program: Program,
+    starts: Callable[[int, int], Any],
+    *,
+    tune: int,
+    draws: int,
+    seed: int,
+    groups: int,
+    cores: int = 1,
+    target_accept: float = 0.8,
+) -> Generator[Draws]:
+    """The draws of all the chains, from the first tuning step on. No item has draws of both kinds.
+
+    `starts(group, seed)` gives a starting point, and is asked again if that one fails.
+    """
+    threads = ThreadPoolExecutor(cores)
+    try:
+        run = Run(program, seed, threads)
+        run.start(starts, groups)
+        yield from run.tune_metric(tune)
+        yield from run.tune_step(tune, target_accept)
+        yield from run.until(tune + draws, program.most_depth)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
