@@ -25,6 +25,10 @@ def matrices(shapes, is_symmetric=False, size=1):
     return make
 
 
+def second_of_pair(draw):
+    return matrices([draw.shape], size=0.3)(draw)
+
+
 def right_side(draw):
     rows = draw.shape[-2]
     return draw.like(draw.pick((rows,), (rows, 2), (*draw.shape[:-1], 1)))
@@ -264,7 +268,10 @@ _ROWS = {
         "right": among(True),
         "homogeneous_eigvals": among(False),
     },
-    "schur": {"output": among("real", "complex"), "lwork": among(None), "sort": among(None)},
+    "schur qz ordqz": {"output": among("real", "complex"), "lwork": among(None)},
+    "schur ordqz": {"sort": among("lhp", "rhp", "iuc", "ouc")},
+    "qz ordqz": {"A": matrices(SQUARE, size=0.4), "B": second_of_pair},
+    "qz": {"sort": among(None)},
     "hankel poly": dict.fromkeys(("c", "r", "seq_of_zeros"), vector),
     "spacing": {"x0": lambda draw: Operand(draw.elements(draw.shape, np.dtype(draw.pick(*"fdi"))))},
     " ".join(FOR_POSITIVE_OPERANDS): dict.fromkeys("x0 x1 x2 x3 x q".split(), positive_operand),
@@ -328,8 +335,14 @@ def _eig(result, args, settings):
 
 def _schur(result, args, settings):
     """The order of the eigenvalues, and the phases, depend on rounding."""
-    t, z = result
-    return z @ t @ z.mT.conj(), z @ z.mT.conj(), np.tril(t, -1 if t.dtype.kind == "c" else -2)
+    t, z, *count = result
+    below = np.tril(t, -1 if t.dtype.kind == "c" else -2)
+    return z @ t @ z.mT.conj(), z @ z.mT.conj(), below, *count
+
+
+def _qz(result, args, settings):
+    s, t, *_, q, z = result
+    return *(q @ form @ z.mT.conj() for form in (s, t)), q @ q.mT.conj(), np.tril(t, -1)
 
 
 def _svd(result, args, settings):
@@ -373,6 +386,8 @@ CANONICAL = {
     "eig": _eig,
     "roots": _roots,
     "schur": _schur,
+    "qz": _qz,
+    "ordqz": _qz,
     "svd": _svd,
     "argsort": _argsort,
     "cho_factor": lambda result, args, _: (

@@ -56,15 +56,25 @@ PARAMETERS = {
     "continuous.SkewStudentT": (2, 5, 1, 2),
     "continuous.Rice": (1.5, 2),
     "continuous.Moyal": (1, 2),
+    "continuous.Interpolated": ([0.0, 1, 2, 4], [0, 0.4, 0.4, 0], [0, 0.2, 0.6, 1]),
+    "multivariate.StickBreakingWeights": (1.5, 3),
     "discrete.DiscreteUniform": (-2, 3),
     "multivariate.MatrixNormal": (np.ones((2, 2)), np.tril(COVARIANCE), np.tril(COVARIANCE)[::-1]),
 }
+
+
+def choice(signature):
+    return basic.ChoiceWithoutReplacement(signature=signature, dtype="int64")
+
+
 OTHERS = {
     "cholesky": (basic.MvNormalRV(method="cholesky"), ([1, -1], COVARIANCE)),
     "svd": (basic.MvNormalRV(method="svd"), ([1, -1], np.ones((2, 2)))),
     "flat_circle": (basic.VonMisesRV(), (0, 1e-3)),
     "tight_circle": (basic.VonMisesRV(), (0, 900)),
     "permutation": (basic.PermutationRV(signature="(x)->(x)", dtype="int64"), ([3, 5, 9],)),
+    "choice": (choice("(a),(1)->(s)"), ([3, 5, 9, 20], [2])),
+    "weighted_choice": (choice("(a),(a),(1)->(s)"), ([3, 5, 9, 20], [0.1, 0, 0.6, 0.3], [2])),
 }
 QUICK = ["Normal", "Gamma", "VonMises", "Multinomial", "cholesky", "continuous.TruncatedNormal"]
 
@@ -106,7 +116,8 @@ def check(name, device):
 
 
 def test_every_law_is_tested():
-    assert {*laws.OF_PYTENSOR, *laws.OF_PYMC} <= PARAMETERS.keys()
+    with_own_tests = "multivariate.CAR", "continuous.PolyaGamma"
+    assert {*laws.OF_PYTENSOR, *laws.OF_PYMC} == {*PARAMETERS, *with_own_tests}
 
 
 @pytest.mark.parametrize(
@@ -125,6 +136,31 @@ def test_a_law_on_a_gpu(name, device):
 
 
 STRICT = kiln.pytensor.mode("cpu", strict=True)
+
+
+def draws_of(name, *parameters):
+    def draw(rng):
+        return op_named(name).make_node(rng, (WIDTH,), *map(np.asarray, parameters)).outputs
+
+    return np.concatenate(in_a_scan(draw, STRICT)[1]())
+
+
+def test_an_autoregressive_field_has_the_precision_of_its_density():
+    """PyMC's own draws have the square of that precision, so they are no oracle."""
+    neighbours, mean = np.eye(4, k=1) + np.eye(4, k=-1), np.arange(4.0)
+    root = np.linalg.cholesky(3 * (np.diag(neighbours.sum(0)) - 0.8 * neighbours))
+    white = (draws_of("multivariate.CAR", mean, neighbours, 0.8, 3.0, True) - mean) @ root
+    assert stats.ks_1samp(white.ravel(), stats.norm.cdf).pvalue > 1e-4
+    np.testing.assert_allclose(np.cov(white.T), np.eye(4), atol=0.05)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("h", "z"), [(1, 0), (0.01, 1), (3.5, -4), (1, 900)])
+def test_polya_gamma_draws_have_their_laplace_transform(h, z):
+    draws = draws_of("continuous.PolyaGamma", float(h), float(z))
+    for t in np.array([0.1, 1, 3]) / np.median(draws):
+        exact = (np.cosh(z / 2) / np.cosh(np.sqrt(z * z / 4 + t / 2))) ** h
+        assert stats.ttest_1samp(np.exp(-t * draws), exact).pvalue > 1e-4
 
 
 def normal(rng, scale=1.0):

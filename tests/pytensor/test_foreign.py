@@ -167,6 +167,9 @@ def test_products_with_sparse_arguments(format):
     outputs += [pytensor.sparse.true_dot(a, dense), *pt.grad((structured**2).sum(), [a, dense])]
     outputs += [a.sum(), a.sum(0), a.sum(1), a.toarray(), a * pt.outer(x[:4], x), a * x]
     outputs += [dot(pytensor.sparse.row_scale(a, x[:4]), x), pytensor.sparse.col_scale(a, x), a]
+    square, sampling = dot(a, b)[:, :4], pytensor.sparse.sampling_dot(dense[:4], dense, a)
+    other = pytensor.sparse.csr_from_dense(square @ pt.eye(4, 6))
+    outputs += [a + other, a * other, other + -1 * other, sampling]
     ours, theirs = (
         pytensor.function([a, b, x, dense], outputs, m) for m in (STRICT, "FAST_COMPILE")
     )

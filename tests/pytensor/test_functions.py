@@ -386,12 +386,6 @@ def test_an_unknown_op_runs_itself(inside):
         pytensor.function([x], result + 1, STRICT)
 
 
-def test_a_real_function_of_complex_numbers_falls_back():
-    with pytest.warns(FallbackWarning, match="complex"):
-        found = pytensor.function([x], pt.gamma(x + 4j) + 1, "KILN")([1.0])
-    assert found == pytest.approx(special.gamma(1 + 4j) + 1)
-
-
 def test_draws_are_those_of_the_python_mode():
     def draws(mode):
         rng = pytensor.shared(np.random.default_rng(1))

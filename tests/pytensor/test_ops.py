@@ -356,6 +356,15 @@ CASES = {
     ],
     "halves": lambda h, f: [h * 2, h + f, f.astype("float16"), h.max()],
     "eig_and_schur": lambda a, c: [*linalg.eig(a), *linalg.schur(a), *schur_invariants(c)],
+    "riccati": lambda a, m, p: with_gradient(
+        linalg.solve_discrete_are(a, m[:, :2], p, p[:2, :2]), a
+    ),
+    "sorted_schur": lambda a, p: [
+        *map(abs, linalg.schur(a, sort="rhp")),
+        *map(abs, linalg.qz(a, p, sort="lhp", return_eigenvalues=True)),
+    ],
+    "complex_qr": lambda c: [*linalg.qr(c[:3], "full", pivoting=True), *linalg.qr(c[:, :3], "raw")],
+    "complex_special": lambda z: each("erf gamma psi", z),
     "fourier": lambda t, m: (
         with_gradient([fft.rfft(t[..., :4]), fft.irfft(t[..., :2])], t) + [fourier.fft(m, 6, 0)]
     ),

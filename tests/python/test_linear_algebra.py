@@ -200,3 +200,24 @@ def test_values_and_solutions_have_derivatives_at_a_tie(device):
 
     gradient = kiln.jit(kiln.grad(total), device=device)(np.eye(3))
     np.testing.assert_allclose(gradient, 2 * np.eye(3) - 1, atol=1e-14)
+
+
+@pytest.mark.parametrize("sort", sliced(["iuc", "lhp", "rhp", "ouc"], 4))
+@pytest.mark.parametrize("output", ["real", "complex"])
+def test_sorted_schur_forms_lead_with_the_subspaces_of_scipys(device, sort, output):
+    def forms(a, b):
+        return scipy.linalg.schur(a, output, sort=sort), scipy.linalg.ordqz(a, b, sort, output)
+
+    def invariants(single, pair):
+        (_, vectors, count), (_, _, alpha, beta, q, z) = single, pair
+        values = alpha / beta
+        side = values.real > 0 if sort.endswith("hp") else abs(values) > 1
+        leading = side == side[0]
+        assert 0 < count < 7 and not leading.all()
+        bases = vectors[:, :count], q[:, leading], z[:, leading]
+        return side, np.poly(values), *(basis @ basis.conj().T for basis in bases)
+
+    a, b = np.random.default_rng(3).normal(size=(2, 7, 7)) * 0.6
+    found = on_host(kiln.jit(forms, device=device)(a, b))
+    for have, want in zip(invariants(*found), invariants(*forms(a, b)), strict=True):
+        np.testing.assert_allclose(have, want, 1e-10, 1e-12)

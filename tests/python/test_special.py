@@ -10,6 +10,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
+from kiln._library.special import complex_plane
 from library_checks import on_host, sliced
 
 
@@ -161,6 +162,28 @@ ROWS = {
         1e-9,
     ),
 }
+
+
+def in_the_plane(sizes):
+    """A third of the points lie close to an axis."""
+
+    def draw(random, count):
+        turns = mixed(between(0, 4), between(0, 4), whole(0, 4))(random, count)
+        return sizes(random, count) * np.exp(0.5j * np.pi * (turns + random.normal(0, 1e-3, count)))
+
+    return draw
+
+
+PLANE = in_the_plane(mixed(decades(-6, 2.5), between(0, 6)))
+OF_COMPLEX = {
+    "erf": Row(mp.erf, (PLANE,), 1e-12),
+    "gamma": Row(mp.gamma, (PLANE,), 1e-12),
+    "psi": Row(mp.digamma, (PLANE,), 1e-12),
+    "jv": Row(mp.besselj, (ORDER, PLANE), 1e-11),
+    "ive": Row(lambda v, z: mp.besseli(v, z) / mp.exp(abs(z.real)), (ORDER, PLANE), 1e-11),
+    "kve": Row(lambda v, z: mp.besselk(v, z) * mp.exp(z), (ORDER, PLANE), 1e-11),
+    "hyp2f1": Row(mp.hyp2f1, (*ROWS["hyp2f1"].domains[:3], PLANE), 1e-9),
+}
 # How many of the first operands have no derivative.
 FIXED = dict.fromkeys("jv yv iv kv ive kve expn polygamma".split(), 1) | {"hyp1f1": 2, "hyp2f1": 3}
 
@@ -195,6 +218,21 @@ def test_error(device, name):
 def test_error_at_many_points(name):
     error, point = largest_error(name, 1000, "cpu")
     assert error <= ROWS[name].bound, point
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", complex_plane.FUNCTIONS)
+def test_error_in_the_complex_plane(name):
+    row, random = OF_COMPLEX[name], np.random.default_rng(0)
+    operands = [domain(random, 300) for domain in row.domains]
+    found = kiln.jit(complex_plane.FUNCTIONS[name])(*operands)
+    with mp.workdps(30):
+        exact = np.array(
+            [complex(row.exact(*map(mp.mpmathify, x))) for x in zip(*operands, strict=True)]
+        )
+    counts = (1e-290 < abs(exact)) & (abs(exact) < 1e290)
+    assert counts.mean() > 0.5
+    np.testing.assert_allclose(found[counts], exact[counts], row.bound)
 
 
 @pytest.mark.parametrize(

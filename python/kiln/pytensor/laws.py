@@ -167,7 +167,7 @@ def _choice(key: Any, shape: Any, x: Any, *weights_and_shape: Any) -> Any:
 
 def _slack(dtype: Any) -> float:
     """How far from 1 NumPy lets a sum of probabilities be."""
-    return float(np.finfo(dtype if dtype.kind == "f" else _F64).eps) ** 0.5
+    return math.sqrt(np.finfo(dtype if dtype.kind == "f" else _F64).eps)
 
 
 def _truncated_normal(key: Any, shape: Any, mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:

@@ -325,11 +325,11 @@ def _schur(a: Any, output: str = "real", *, sort: Any = None) -> Any:
     return schur.of_matrix(schur.in_form(_matrices(a, square=True), output), sort)
 
 
-def _pair(a: Any, b: Any, output: str) -> list[Any]:
-    pair = [schur.in_form(as_matrices(x, square=True), output) for x in _floats(a, b)]
-    if not same_shape(pair[0].shape[-2:], pair[1].shape[-2:]):
+def _pair(a: Any, b: Any, output: str) -> tuple[Any, Any]:
+    a, b = (schur.in_form(as_matrices(x, square=True), output) for x in _floats(a, b))
+    if not same_shape(a.shape[-2:], b.shape[-2:]):
         raise ValueError("A and B must have as many rows")
-    return pair
+    return a, b
 
 
 @scipy_linalg

@@ -86,8 +86,8 @@ def _merged(x: _Parts, y: _Parts, combine: Callable[..., Any], dtype: str) -> _P
     data = combine(*sides)
     [kept] = pt.nonzero(data)
     pointers = pt.searchsorted(places[kept], pt.arange(x.rows + 1) * width)
-    positions = (v.astype("int32") for v in (places[kept] % width, pointers))
-    return _Parts("csr", data[kept], *positions, x.rows, x.columns)
+    indices = (places[kept] % width).astype("int32")
+    return _Parts("csr", data[kept], indices, pointers.astype("int32"), x.rows, x.columns)
 
 
 def _sampled(x: Variable, y: Variable, pattern: _Parts, dtype: str) -> _Parts:
@@ -118,9 +118,11 @@ def _parts(x: Variable) -> _Parts:
     if isinstance(op, basic.SparseFromDense):
         return _nonzeros(inputs[0], op.format)
     if type(op) in _PLACE_BY_PLACE:
-        return _merged(*map(_parts, inputs), _PLACE_BY_PLACE[type(op)], x.type.dtype)
+        return _merged(
+            _parts(inputs[0]), _parts(inputs[1]), _PLACE_BY_PLACE[type(op)], x.type.dtype
+        )
     if isinstance(op, math.SamplingDot):
-        return _sampled(*inputs[:2], _parts(inputs[2]), x.type.dtype)
+        return _sampled(inputs[0], inputs[1], _parts(inputs[2]), x.type.dtype)
     *arrays, frame = Unpack()(x)
     return _Parts(
         "csc" if x.type.format == "csc" else "csr", *arrays, *(Shape_i(i)(frame) for i in range(2))
