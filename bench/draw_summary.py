@@ -67,7 +67,12 @@ def rows_of(page: str) -> list[tuple[str, str, Strip | None, Strip]]:
     return [
         ("NPBench: mean and worst only", "JAX; on the CPU, NumPy or Numba", on_gpu, on_cpu),
         ("Other NumPy loops", "NumPy or Numba", None, speed_ups(tables["Twenty others"])),
-        ("Tensor workloads", "JAX or Inductor", speed_ups(tables["H100"]), speed_ups(tables["CPU"])),
+        (
+            "Tensor workloads",
+            "JAX or Inductor",
+            speed_ups(tables["H100"]),
+            speed_ups(tables["CPU"]),
+        ),
         ("Whole programs", "JAX", speed_ups(whole), speed_ups(whole, 1)),
         (
             "Networks and single calls",
@@ -114,7 +119,9 @@ def panel(left: int, title: str, strips: list[Strip | None]) -> list[str]:
 def chart(page: str) -> str:
     rows = rows_of(page)
     width, height = LABELS + 2 * PANEL + GAP, TOP + ROW * len(rows) + 26
-    legend = "Kiln's speed-up over the fastest peer. A dot is a program, and a bar a geometric mean."
+    legend = (
+        "Kiln's speed-up over the fastest peer. A dot is a program, and a bar a geometric mean."
+    )
     marks = [f'<rect width="{width}" height="{height}" fill="#fff"/>', text(10, 20, legend)]
     for row, (title, peers, _, _) in enumerate(rows):
         marks.append(text(10, TOP + ROW * row + 16, title, 'font-weight="bold"'))
@@ -122,7 +129,9 @@ def chart(page: str) -> str:
     marks += panel(LABELS, "H100 or H200", [row[2] for row in rows])
     marks += panel(LABELS + PANEL + GAP, "CPU", [row[3] for row in rows])
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
     return "\n".join([head, *marks, "</svg>\n"])
 
 

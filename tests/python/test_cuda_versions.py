@@ -198,7 +198,9 @@ def test_a_loop_of_products_needs_no_conditional_nodes(machine, version, capabil
 def test_cudnn_is_used_only_where_it_runs(machine, version, capability, built_for, is_used):
     machine.with_driver(version, capability).with_nvrtc12().with_cudnn(built_for)
     arguments = "np.ones((8, 64, 32, 32), 'f'), np.ones((64, 64, 3, 3), 'f')"
-    printed = machine.run(f"print(kiln.jit(kiln.nn.conv, device='cuda').save_named('f', {arguments}))")
+    printed = machine.run(
+        f"print(kiln.jit(kiln.nn.conv, device='cuda').save_named('f', {arguments}))"
+    )
     assert ("cuDNN" in printed) == is_used and "[" in printed, printed
 
 
