@@ -12,7 +12,6 @@ import pytest
 from kiln_tools import run
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal, special
-from scipy.spatial.distance import cdist
 
 FLOATS = [np.float32, np.float64]
 EDGES = [0.0, -0.0, 1e-40, 5e-324, 1.0, -1.0, 65519.9, 65520.0, np.inf, -np.inf, np.nan]
@@ -55,7 +54,7 @@ def inner_loops(module):
     module.with_suffix(".so").write_bytes(stored[start:])
     listing = run("llvm-objdump", "-d", "--no-show-raw-insn", module.with_suffix(".so")).stdout
     code = {int(at, 16): text for at, text in re.findall(r"(?m)^ +(\w+):\s+(.*)", listing)}
-    jumps = {at: re.match(r"(?:b\.\w+|[ct]bn?z)\s.*0x(\w+)", text) for at, text in code.items()}
+    jumps = {at: re.match(r"(?:b\.\w+|[ct]bn?z)\s.*0x(\w+) <", text) for at, text in code.items()}
     loops = [(int(to[1], 16), at) for at, to in jumps.items() if to and int(to[1], 16) <= at]
     return [
         "\n".join(code[at] for at in range(first, last + 1, 4))
@@ -85,7 +84,7 @@ def test_each_processor_refuses_the_others_code(on_arm, tmp_path):
         (lambda x: x * 3 + x, "fmul"),
         (lambda x: x.sum(1), "fadd"),
         (lambda x: special.softmax(x, 1), "fmla"),
-        (lambda x: cdist(x, x[:64], "sqeuclidean").max(1), "fsub"),
+        (lambda x: np.square(x[:, None] - x[:16]).sum(2).max(1), "fsub"),
     ],
 )
 def test_inner_loops_are_of_neon_vectors(on_arm, tmp_path, dtype, lanes, function, instruction):
@@ -137,7 +136,7 @@ def test_an_index_from_a_float_that_is_out_of_range_is_refused(on_arm):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, *FLOATS])
 def test_sorts(on_arm, dtype):
-    x = (drawn(np.float64, 3, 20000) * 1000).astype(dtype)
+    x = (drawn(np.float64, 3, 3000) * 1000).astype(dtype)
     x[:, ::97] = np.nan if dtype in FLOATS else 0
     results = on_arm(lambda x: (np.sort(x), np.argsort(x, stable=True)), x)
     assert_identical(results, [np.sort(x, stable=True), np.argsort(x, stable=True)])

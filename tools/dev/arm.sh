@@ -66,12 +66,29 @@ test_on_arm() {
   return $status
 }
 
+# Builds run_module in the folder $1. Clang with a precompiled header takes a third of GCC's time.
+build_loader() {
+  local out=$1 cross=$KILN_CROSS/cross sources
+  local compile=(clang++ --no-default-config --target=aarch64-conda-linux-gnu -std=c++20 -DNDEBUG
+    --gcc-toolchain="$cross" --sysroot="$cross/$sysroot" -ffp-contract=off -I. -I{api,base,runtime}/include
+    -idirafter "$toolchain/include" -idirafter "$toolchain/targets/x86_64-linux/include")
+  sources=$(bazel query 'filter("^//.*\.cc$", labels(srcs, deps(//tests/arm:run_module)))' |
+    sed 's|^//||; s|:|/|')
+  (cd "$out" && xargs dirname <<<"$sources" | xargs mkdir -p)
+  "${compile[@]}" -fpch-instantiate-templates -x c++-header tests/arm/common.h -o "$out/common.pch"
+  xargs -P "$(nproc)" -I {} "${compile[@]}" -include-pch "$out/common.pch" -c {} -o "$out/{}.o" \
+    <<<"$sources"
+  find "$out" -name '*.o' -exec aarch64-conda-linux-gnu-g++ -static-lib{stdc++,gcc} -o "$out/run_module" {} +
+}
+
 # Only the loader is built for Arm, and it runs on the oldest glibc unless told otherwise.
 check_modules() {
+  scratch=$(mktemp -d)
+  trap 'rm -r "$scratch"' EXIT
   bazel build //python //tools:ir-compile
-  bazel_with arm-quick build //tests/arm:run_module
-  KILN_ARM_LOADER=$(bazel_with arm-quick info bazel-bin)/tests/arm/run_module \
-  QEMU_LD_PREFIX=${KILN_ARM_GLIBC:-$KILN_CROSS/cross/$sysroot} pytest tests/arm/check_modules.py "$@"
+  build_loader "$scratch"
+  KILN_ARM_LOADER=$scratch/run_module QEMU_LD_PREFIX=${KILN_ARM_GLIBC:-$KILN_CROSS/cross/$sysroot} \
+    pytest tests/arm/check_modules.py "$@"
 }
 
 if [[ $machine != x86_64 || $# == 0 ]]; then usage >&2 && exit 2; fi
