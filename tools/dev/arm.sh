@@ -7,6 +7,8 @@ suites=(text/text graph/graph reference/oracle cache/cache runtime/runtime api/l
 # The Python tests of values. The rest test the host's own tools, or need packages that Arm lacks here.
 values=(tests/numeric tests/graph tests/reference tests/python)
 
+host_bazel() { env -u KILN_CROSS bazel "$@"; }
+
 # Unpacks Debian's arm64 builds of LLVM and GoogleTest into the prefix. The system is left alone.
 add_debian_packages() (
   scratch=$(mktemp -d)
@@ -20,6 +22,8 @@ add_debian_packages() (
   cp -rL usr/include/{gtest,gmock} usr/lib/llvm-19/include/{llvm,llvm-c,clang,clang-c,lld} \
     "$prefix/include"
   mv usr/lib/{llvm-19/lib,aarch64-linux-gnu}/*.a "$prefix/lib"
+  # LLVM names temporary files with this function, which glibc 2.34 lacks.
+  llvm-objcopy --redefine-sym arc4random=random "$prefix/lib/libLLVMSupport.a"
 )
 
 set_up_libraries() {
@@ -42,7 +46,7 @@ stage() {
     install -D "$KILN_CROSS/bazel-bin/$target" "$bin/$target"
   done
   if [[ ${KILN_ARM_CLANG:-} != emulated ]]; then
-    bazel build //tests/arm:clang_server
+    host_bazel build //tests/arm:clang_server
     export KILN_CLANG_SERVER=$PWD/bazel-bin/tests/arm/clang_server
     install "$bin/tests/arm/libhost_clang.so" "$bin/$plugin"
   fi
@@ -72,7 +76,7 @@ build_loader() {
   local compile=(clang++ --no-default-config --target=aarch64-conda-linux-gnu -std=c++20 -DNDEBUG
     --gcc-toolchain="$cross" --sysroot="$cross/$sysroot" -ffp-contract=off -I. -I{api,base,runtime}/include
     -idirafter "$toolchain/include" -idirafter "$toolchain/targets/x86_64-linux/include")
-  sources=$(bazel query 'filter("^//.*\.cc$", labels(srcs, deps(//tests/arm:run_module)))' |
+  sources=$(host_bazel query 'filter("^//.*\.cc$", labels(srcs, deps(//tests/arm:run_module)))' |
     sed 's|^//||; s|:|/|')
   (cd "$out" && xargs dirname <<<"$sources" | xargs mkdir -p)
   "${compile[@]}" -fpch-instantiate-templates -x c++-header tests/arm/common.h -o "$out/common.pch"
@@ -85,7 +89,7 @@ build_loader() {
 check_modules() {
   scratch=$(mktemp -d)
   trap 'rm -r "$scratch"' EXIT
-  bazel build //python //tools:ir-compile
+  host_bazel build //python //tools:ir-compile
   build_loader "$scratch"
   KILN_ARM_LOADER=$scratch/run_module QEMU_LD_PREFIX=${KILN_ARM_GLIBC:-$KILN_CROSS/cross/$sysroot} \
     pytest tests/arm/check_modules.py "$@"
