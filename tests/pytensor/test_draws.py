@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from kiln.pytensor import FallbackWarning, laws
 from pymc.distributions import continuous, discrete, multivariate
+from pytensor.compile.builders import OpFromGraph
 from pytensor.scan.utils import until
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
@@ -183,6 +184,14 @@ def test_only_a_generator_that_nothing_else_sees_is_advanced_in_place():
     expected = np.random.default_rng(0).normal(size=2)[[0, 1, 1, 0]].tolist()
     assert pytensor.function([], outputs[:2], STRICT)() == expected[:2]
     assert pytensor.function([], outputs, STRICT, updates={rng: last})() == expected
+
+
+def test_an_inner_graph_draws_as_numpy_does():
+    rng = pytensor.shared(np.random.default_rng(0))
+    inner = rng.type()
+    later, value = OpFromGraph([inner], [*normal(inner)], inline=False)(rng)
+    draw = pytensor.function([], value, STRICT, updates={rng: later})
+    assert [draw(), draw()] == np.random.default_rng(0).normal(size=2).tolist()
 
 
 def test_a_bad_parameter_raises():

@@ -95,7 +95,8 @@ def _keyed_scan(b: Builder, node: Node, *terms: Term) -> Term:
 
 def _is_spare(generator: Variable, fgraph: Any) -> bool:
     """Whether its one user may advance it, and so save a copy that takes longer than most draws."""
-    updated = [fgraph.inputs[i] for i in (fgraph.update_mapping or {}).values()]
+    updates = getattr(fgraph, "update_mapping", None) or {}  # An inner graph has none.
+    updated = [fgraph.inputs[i] for i in updates.values()]
     is_own = isinstance(generator, SharedVariable) and generator in updated
     is_new = generator.owner is not None and isinstance(generator.owner.op, RandomVariable)
     return (is_own or is_new) and len(fgraph.clients[generator]) == 1
