@@ -187,6 +187,29 @@ def test_products_with_sparse_arguments(format):
             np.testing.assert_allclose(have, want, 1e-13, strict=True)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_parts_and_stacks_of_a_sparse_argument(format):
+    a, i = pytensor.sparse.matrix(format), pt.lvector()
+    j = i[1].astype("int32")
+    outputs = [pytensor.sparse.get_item_list(a, i), pytensor.sparse.get_item_2lists(a, i, i[::-1])]
+    outputs += [a[i[0] : 0 : -2, 1:], a[j, 2], pytensor.sparse.diag(a)]
+    outputs += [pytensor.sparse.vstack([a, a.T], "csr"), pytensor.sparse.hstack([a, a], "csr")]
+    f, index = pytensor.function([a, i], outputs, STRICT), np.array([3, -1, 0, 3])
+    matrix = scipy.sparse.random(5, 5, 0.6, format, rng=0)
+    # The second stores each of its places twice.
+    twice = type(matrix)((matrix.data.repeat(2), matrix.indices.repeat(2), matrix.indptr * 2))
+    for given in matrix, twice:
+        m = given.toarray()
+        expected = [m[index], m[index, index[::-1]], m[3:0:-2, 1:], m[-1, 2], np.diag(m)]
+        expected += [np.vstack([m, m.T]), np.hstack([m, m])]
+        for output, have, want in zip(outputs, f(given, index), expected, strict=True):
+            assert getattr(have, "format", None) == getattr(output.type, "format", None)
+            np.testing.assert_array_equal(have.toarray() if hasattr(have, "nnz") else have, want)
+    with pytest.raises(IndexError):
+        f(matrix, index + 2)
+
+
 def test_a_profile_names_the_slow_term(capsys):
     with pm.Model() as model:
         mu = pm.Normal("mu")
