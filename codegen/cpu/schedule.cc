@@ -81,6 +81,23 @@ bool chases_indices(const ir::Kernel& kernel, const ir::Program& program) {
          });
 }
 
+// Whether the loop is a light one over a few short axes at once, so that vectors along it would be
+// put together lane by lane more often than those across rows.
+bool gathers_along_columns(const ir::ColumnLoop& loop, const ir::Program& program) {
+  const auto splits_column = [](Expr part) {
+    return part->kind == ir::Expression::Kind::Quotient && part->depends_on(ir::bit(ir::kColumn));
+  };
+  const auto gathered = [&](int slot) {
+    return std::ranges::count_if(accesses_of(loop), [&](Expr access) {
+      return access->operands[0]->depends_on(ir::bit(slot)) && stride_along(access, slot) != 1;
+    });
+  };
+  return loop.columns.is_static() && loop.columns.factor <= 2 * cost::kShortLoop &&
+         cost_of(loop, program, ir::bit(ir::kColumn)) <= kOutweighsIndirectCycles &&
+         std::ranges::any_of(ir::subexpressions(ir::roots_of(loop)), splits_column) &&
+         gathered(ir::kRow) < gathered(ir::kColumn);
+}
+
 void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int native,
                    const ScheduleOverrides& overrides, Schedule& schedule) {
   int64_t longest = 1;
@@ -122,7 +139,8 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   }
   for (const ir::ColumnLoop& loop : kernel.loops) {
     const bool is_long = program.estimate(loop.columns) >= std::max(shortest, kShortestVectorRow);
-    const bool along = loop.columns != 1 && (is_long || schedule.row_width == 1);
+    const bool along = loop.columns != 1 && (schedule.row_width == 1 ||
+                                             (is_long && !gathers_along_columns(loop, program)));
     const int64_t cycles = has_serial_loop(loop) ? 0 : cost_of(loop, program, ir::bit(ir::kColumn));
     schedule.along_columns.push_back(along);
     schedule.widths.push_back(

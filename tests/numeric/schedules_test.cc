@@ -98,6 +98,16 @@ TEST(HostSchedules, TilesOfRoundMatricesChangeNoResult) {
                               Backend::Cpu);
 }
 
+TEST(HostSchedules, ALoopOverTwoShortAxesStaysAcrossRows) {
+  const reference::Case subject = with_ordinary_arguments(text::parse(R"(
+    graph classes(seen: bool[803, 1, 12], p: f64[4, 12]) {
+      total = sum(log(sum(exp(sum(where(seen, p, -p), axis=2)), axis=1)))
+      return total, grad(total, p) })"));
+  const api::Request request = variations_for(Backend::Cpu)[0].request;
+  EXPECT_EQ(api::to_source(subject.graph, request).units[0].source.find("slot"), std::string::npos);
+  EXPECT_EQ(discrepancy(subject, request), "");
+}
+
 TEST(HostSchedules, PrefetchingChangesNoResult) {
   const reference::Case subject = with_ordinary_arguments(
       text::parse("graph f(x: f32[1030, 515]) { return softmax(x, axis=1) }"));
