@@ -149,20 +149,30 @@ class Splitter {
     return input;
   }
 
+  // With more than two axes, a vector can run along the last unless that is very short.
+  bool is_narrow(const Node& node) const {
+    if (node.shape.size() < 2 || !(is_float(node.dtype) || node.dtype == DType::Bool)) return false;
+    const int64_t columns = node.shape.back().factor;
+    const bool is_matrix = std::ssize(node.shape) - std::ranges::count(node.shape, 1) == 2;
+    const int64_t widest = is_matrix ? cost::kWidestByColumns : cost::cpu::kShortestVectorRow - 1;
+    return columns > 1 && columns <= widest &&
+           elements(node) >= static_cast<double>(columns * cost::kShortestByColumns) &&
+           elements(node) * size_of(node.dtype) <= cost::kLargestByColumns;
+  }
+
   // The CPU takes several short rows in a vector, so it wants each column contiguous.
   NodeId hold_laid_out(NodeId value, double saving) {
     const Node& node = halves_.once[value];
-    const bool is_narrow = on_host_ && node.shape.size() == 2 && is_float(node.dtype) &&
-                           node.shape[1] != 1 && node.shape[1].factor <= cost::kWidestByColumns &&
-                           node.shape[0].factor >= cost::kShortestByColumns &&
-                           elements(node) * size_of(node.dtype) <= cost::kLargestByColumns;
-    if (!is_narrow) return hold(value, saving);
-    const auto transposed = [](ir::Graph& graph, NodeId x) {
+    if (!on_host_ || !is_narrow(node)) return hold(value, saving);
+    const int64_t rank = std::ssize(node.shape);
+    const auto rotated = [rank](ir::Graph& graph, NodeId x, int64_t first) {
+      std::vector<int64_t> order;
+      for (int64_t i = 0; i < rank; ++i) order.push_back((first + i) % rank);
       return add_inferred(
-          graph, {.op = Op::Transpose, .operands = {x}, .attributes = ir::AxesAttributes{{1, 0}}});
+          graph, {.op = Op::Transpose, .operands = {x}, .attributes = ir::AxesAttributes{order}});
     };
     saving += elements(node) / 2;
-    return transposed(halves_.each_call, hold(transposed(halves_.once, value), saving));
+    return rotated(halves_.each_call, hold(rotated(halves_.once, value, rank - 1), saving), 1);
   }
 
   // The index, wrapped and checked once, or -1 if it is not data. Clamping it tells the kernels

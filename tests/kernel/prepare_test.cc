@@ -65,6 +65,16 @@ TEST(Prepare, LeavesNoConstantTermOrIndexCheckInTheCall) {
   EXPECT_THAT(text::to_text(model.prepared.each_call), HasSubstr("f64[5, 600]"));
 }
 
+TEST(Prepare, StoresNarrowMasksAndStacksOfMatricesByColumns) {
+  const Model model(
+      "return d_a, sum(where(x > 0, w, r[:, None])), "
+      "sum(gammaln(reshape(x, (200, 5, 3)) + 9) * w[:, None], axis=(0, 2))");
+  model.check();
+  const std::string text = text::to_text(model.prepared.each_call);
+  EXPECT_THAT(text, HasSubstr("bool[5, 600]"));
+  EXPECT_THAT(text, HasSubstr("f64[3, 200, 5]"));
+}
+
 TEST(Prepare, SortsTheRowsOnlyIfNothingSeesTheirOrder) {
   const std::pair<const char*, bool> cases[] = {
       {"sum(r * r)", true},
