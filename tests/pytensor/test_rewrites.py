@@ -22,6 +22,10 @@ NAIVE = {
     "expm1": (lambda x: pt.exp(x / 2) - 1, lambda x: np.expm1(x / 2)),
     "logsumexp": (lambda x: pt.log(pt.exp(x).sum()), special.logsumexp),
     "log softmax": (lambda x: pt.log(pt.special.softmax(x, axis=0)), special.log_softmax),
+    "log of scaled exp": (
+        lambda x: pt.log(3 * abs(x) * pt.exp(x)),
+        lambda x: np.log(3 * abs(x)) + x,
+    ),
     "product of exps": (lambda x: pt.exp(x) * pt.exp(-x / 2), lambda x: np.exp(x / 2)),
     "quotient of exps": (lambda x: pt.exp(x) / pt.exp(x - 1), lambda x: np.full_like(x, np.e)),
 }

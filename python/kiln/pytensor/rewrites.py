@@ -7,9 +7,11 @@ passes, which take microseconds over what takes milliseconds in Python.
 
 from typing import Any
 
+import pytensor.tensor as pt
 from pytensor.compile import optdb
-from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.graph.rewriting.basic import GraphRewriter, copy_stack_trace, node_rewriter
 from pytensor.tensor.basic import ExtractDiag
+from pytensor.tensor.math import variadic_add, variadic_mul
 from pytensor.tensor.rewriting.subtensor_lift import extract_diag_lift_pass
 
 TIDYING = "left_to_kiln"
@@ -54,10 +56,32 @@ class _LiftDiagonals(GraphRewriter):
             extract_diag_lift_pass.apply(fgraph)
 
 
+def _operands(variable: Any, op: Any) -> Any:
+    return variable.owner.inputs if variable.owner and variable.owner.op == op else []
+
+
+def _log_of_scaled_exp(fgraph: Any, node: Any) -> Any:
+    """log(c exp(x)) is log(c) + x, which cannot underflow. Often c is data, as an exposure is."""
+    [old], factors = node.outputs, _operands(node.inputs[0], pt.mul)
+    exponents = [x for factor in factors for x in _operands(factor, pt.exp)]
+    rest = [factor for factor in factors if not _operands(factor, pt.exp)]
+    if not exponents or not old.dtype.startswith("float"):
+        return None
+    terms = [x.astype(old.dtype) for x in exponents]
+    terms += [pt.log(variadic_mul(*(x.astype(old.dtype) for x in rest)))] if rest else []
+    return [copy_stack_trace(old, variadic_add(*terms))]
+
+
 # A tag belongs to one stage, so the same rewrites still run in the earlier ones.
 for _stage, _names in (optdb, _TIDYING_STAGES), (optdb["specialize"], _TIDYING_IN_SPECIALIZE):
     for _name in filter(_stage.__contains__, _names):
         _stage.add_tags(_name, TIDYING)
 optdb["specialize"].register(
     "kiln_lift_diagonals", _LiftDiagonals(), "kiln", "shape_unsafe", use_db_name_as_tag=False
+)
+optdb["specialize"].register(
+    "kiln_log_of_scaled_exp",
+    node_rewriter([pt.log])(_log_of_scaled_exp),
+    "kiln",
+    use_db_name_as_tag=False,
 )
