@@ -130,12 +130,22 @@ def stacked(blocks: Sequence[Parts], axis: int, format: str, dtype: str) -> Part
     return _from_places(format, data, places, (ends[-1], width))
 
 
-def rows_at(x: Parts, index: Any) -> Parts:
-    """Its product with those rows of the identity. `index` is a vector or a slice."""
+def rows_at(x: Parts, index: Variable) -> Parts:
+    """Its product with those rows of the identity."""
     chosen = pt.arange(x.rows, dtype="int32")[index]
     ones, count = pt.ones(chosen.shape, x.data.dtype), chosen.shape[0]
     picker = Parts("csr", ones, chosen, pt.arange(count + 1, dtype="int32"), count, x.rows)
     return times_sparse(picker, x, x.format, x.data.dtype)
+
+
+def sliced(x: Parts, *slices: slice) -> Parts:
+    places, shape = [], []
+    for old, length, own in zip(x.places(), x[4:], slices, strict=True):
+        chosen = pt.arange(length)[own]
+        places.append(pt.full((length,), -1, "int64")[chosen].set(pt.arange(chosen.shape[0]))[old])
+        shape.append(chosen.shape[0])
+    [kept] = pt.nonzero((places[0] >= 0) & (places[1] >= 0))
+    return _from_places(x.format, x.data[kept], [new[kept] for new in places], shape)
 
 
 def elements_at(x: Parts, rows: Variable, columns: Variable) -> Variable:

@@ -65,8 +65,7 @@ def _parts(x: Variable) -> Parts:
         return sparse_parts.rows_at(_parts(inputs[0]), inputs[1])
     if isinstance(op, basic.GetItem2d):
         bounds = [v if is_dense(v) else None for v in inputs[1:]]
-        rows = sparse_parts.rows_at(_parts(inputs[0]), slice(*bounds[:3]))
-        return sparse_parts.rows_at(rows.transposed(), slice(*bounds[3:])).transposed()
+        return sparse_parts.sliced(_parts(inputs[0]), slice(*bounds[:3]), slice(*bounds[3:]))
     *arrays, frame = Unpack()(x)
     return Parts(
         "csc" if x.type.format == "csc" else "csr", *arrays, *(Shape_i(i)(frame) for i in range(2))
