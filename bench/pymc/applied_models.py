@@ -1,6 +1,6 @@
 """Twenty survival, count, ordinal, spatial, Gaussian-process and mixture models.
 
-They were fixed before they were first timed, so do not tune on them.
+They were fixed before they were first timed, so do not change them.
 """
 
 from typing import Any
