@@ -105,10 +105,10 @@ class Quadratic(pytensor.graph.Op):
 
 
 def test_chains_call_an_op_from_native_code(monkeypatch):
-    from kiln.pytensor import sampling
+    from kiln.pytensor.posterior import OfPoint
 
-    calls, call = [], sampling._OfPoint.__call__
-    monkeypatch.setattr(sampling._OfPoint, "__call__", lambda *a: calls.append(1) or call(*a))
+    calls, call = [], OfPoint.__call__
+    monkeypatch.setattr(OfPoint, "__call__", lambda *a: calls.append(1) or call(*a))
     with pm.Model():
         pm.Potential("fall", Quadratic()(pm.Flat("x", shape=2))[0])
         trace = kiln.pytensor.sample(500, tune=200, chains=2, cores=2, random_seed=1, quiet=True)

@@ -124,10 +124,10 @@ def test_optimisers(model):
 
 @pytest.mark.parametrize("route", ["native", "public"])
 def test_nutpie(model, route, monkeypatch):
-    from kiln.pytensor import sampling
+    from kiln.pytensor.posterior import OfPoint
 
-    calls, call = [], sampling._OfPoint.__call__
-    monkeypatch.setattr(sampling._OfPoint, "__call__", lambda *a: calls.append(1) or call(*a))
+    calls, call = [], OfPoint.__call__
+    monkeypatch.setattr(OfPoint, "__call__", lambda *a: calls.append(1) or call(*a))
     if route == "public":
         monkeypatch.delattr("nutpie._lib.LogpFunc")
     trace = kiln.pytensor.sample(**SHORT)
@@ -227,7 +227,7 @@ def test_pymc_is_patched_if_imported_later_and_an_unknown_one_is_named():
 
 
 def test_sample_explains_what_it_cannot_do(model):
-    for name in "nuts_sampler", "compile_kwargs":
+    for name in "backend", "compile_kwargs":
         with pytest.raises(TypeError, match=f"does not take `{name}`"):
             kiln.pytensor.sample(**{name: None})
     pm.set_data({"data": [1.0, np.inf]})
@@ -319,7 +319,7 @@ def test_chains_leave_workers_only_the_spare_cores(model, monkeypatch):
     def count(*args, **options):
         raise Counted(kiln._native.thread_count())
 
-    monkeypatch.setattr("kiln.pytensor.sampling.compile_model", count)
+    monkeypatch.setattr("kiln.pytensor.with_nutpie.compile_model", count)
     kiln._native.set_thread_count(6)
     try:
         for chains, threads in (1, 6), (4, 3), (8, 1):

@@ -44,14 +44,14 @@ def set_default(device: str | None = None, *, strict: bool = False) -> None:
 def sample(
     *args: Any, device: str | None = None, strict: bool | None = None, **options: Any
 ) -> Any:
-    """`pm.sample`, with its arguments and its result, by nutpie on Kiln.
+    """`pm.sample`, with its arguments and its result, by NUTS on Kiln: nutpie, or Kiln's own.
 
     The device and the strictness are by default those given to `set_default`.
     """
     default = get_mode(None).linker
     if isinstance(default, KilnLinker):
         device, strict = device or default.device, default.strict if strict is None else strict
-    return routing.sample_by_nutpie(mode(device, strict=bool(strict)), *args, **options)
+    return routing.sample_by_nuts(mode(device, strict=bool(strict)), *args, **options)
 
 
 def dump(function: Any, emit: str = "ir") -> str:

@@ -1,8 +1,9 @@
 """A run of PyTensor nodes, translated and compiled for one set of shapes."""
 
+import contextlib
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,9 @@ class _Preparation:
         self._data, self._prepared = None, []
 
 
-class Module:
+class Translation:
+    """The graph, less the work that depends only on the data. It is None if the results are known."""
+
     def __init__(
         self,
         nodes: Sequence[Node],
@@ -89,8 +92,8 @@ class Module:
             if b.has_dynamic_sizes and self._first_dynamic is None:
                 self._first_dynamic = node
         self.results: list[Term] = b.operands(outputs, terms)
-        self.function: Any = None
-        self.data: list[int] = []  # The arguments that reach `function` only through `constants`.
+        self.graph: Any = None
+        self.data: list[int] = []  # The arguments that reach `graph` only through `constants`.
         self._preparation: _Preparation | None = None
         self._can_fail = False
         if not all(map(is_known, self.results)) or not resident.isdisjoint(outputs):
@@ -99,7 +102,7 @@ class Module:
                 if device != "cpu" and variable not in resident:
                     value = b.call("transfer", value, "cpu")
                 b.graph.output(f"out{i}", value)
-            self._compile([i for i, operand in enumerate(operands.values()) if operand.is_fixed])
+            self._prepare([i for i, operand in enumerate(operands.values()) if operand.is_fixed])
 
     def _input(self, position: int, variable: Variable, operand: Operand) -> Term:
         graph, dtype = self.builder.graph, np.dtype(variable.type.dtype)
@@ -115,30 +118,68 @@ class Module:
     def _options(self) -> Any:
         return _native.Options(device=self.device, relaxed=True)
 
-    def _compile(self, fixed: list[int]) -> None:
+    def _prepare(self, fixed: list[int]) -> None:
         """`fixed` are the positions of the arguments that are data."""
         self.graph, self.constants = self.builder.graph, self.builder.constants
         if self.device != "cpu":
             self.constants = [asarray(array, device=self.device) for array in self.constants]
         is_fixed = [i in fixed for i in self.passed] + [True] * len(self.constants)
+        with self._blaming_dynamic_sizes():
+            halves = _native.prepare(self.graph, is_fixed, self.device)
+        if halves:
+            once, self.graph, sources = halves
+            self._preparation = _Preparation(self._compiled(once), self.constants, sources)
+            self.passed, self.data = [i for i in self.passed if i not in fixed], fixed
+
+    @contextlib.contextmanager
+    def _blaming_dynamic_sizes(self) -> Iterator[None]:
         try:
-            if halves := _native.prepare(self.graph, is_fixed, self.device):
-                once, self.graph, sources = halves
-                self._preparation = _Preparation(self._compiled(once), self.constants, sources)
-                self.passed, self.data = [i for i in self.passed if i not in fixed], fixed
-            self._can_fail = False
-            self.function = self._compiled(self.graph)
+            yield
         except ValueError as error:
             if self._first_dynamic is None:
                 raise
             raise Stuck(self._first_dynamic, error) from error
 
-    def _compiled(self, graph: Any) -> Any:
-        def annotate(origin: int, message: str) -> str:
-            self._can_fail = True
-            return f"{message} <op {origin}>"
+    def annotate(self, origin: int, message: str) -> str:
+        self._can_fail = True
+        return f"{message} <op {origin}>"
 
-        return _native.compile(graph, self._options(), annotate)
+    def _compiled(self, graph: Any) -> Any:
+        self._can_fail = False
+        with self._blaming_dynamic_sizes():
+            return _native.compile(graph, self._options(), self.annotate)
+
+    def prepared(self, arguments: Sequence[Any]) -> list[Any]:
+        """What the graph takes after the `passed` arguments."""
+        if self._preparation is not None:
+            self.constants = self._preparation([arguments[i] for i in self.data])
+        return self.constants
+
+    def translated(self, error: Exception) -> Exception:
+        """PyTensor's error for one that the graph has raised."""
+        if hasattr(error, "__notes__"):  # It is a callback's own.
+            return error
+        origin = _ORIGIN.search(str(error))
+        text = _ORIGIN.sub("", str(error))
+        kind, message = self.builder.errors.get(text, (type(error), text))
+        translated = kind(message)
+        if origin:
+            nodes = self.builder.origins[int(origin[1])]
+            rule = rule_of(nodes[-1].op)
+            if rule and rule.declines(nodes[-1].op) and text not in self.builder.errors:
+                # What lies inside one of these is made for one element or block, not for arrays.
+                whole = next(
+                    (n for n in nodes if isinstance(n.op, Elemwise | Blockwise)), nodes[-1]
+                )
+                return Declined(whole, text.partition(":")[0])
+            name_culprit(translated, nodes)
+        return translated
+
+
+class Module(Translation):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.function = None if self.graph is None else self._compiled(self.graph)
 
     def release_data(self) -> None:
         """For a module that is set aside. Its data may be large, and are likely to be outdated."""
@@ -156,33 +197,14 @@ class Module:
             results = [np.array(term, order="C") for term in self.results]
         else:
             try:
-                if self._preparation is not None:
-                    self.constants = self._preparation([arguments[i] for i in self.data])
-                results = self.function(*[arguments[i] for i in self.passed], *self.constants)
+                passed = [arguments[i] for i in self.passed]
+                results = self.function(*passed, *self.prepared(arguments))
                 # An update must not be applied before its checks have passed.
                 if self._can_fail and not isinstance(results[0], np.ndarray):
                     results[0].block_until_ready()
             except (ValueError, IndexError) as error:
-                if hasattr(error, "__notes__"):  # It is a callback's own.
-                    raise
-                raise self._translated(error) from None
+                translated = self.translated(error)
+                raise translated from translated.__cause__
         if self.builder.guesses:
             self.builder.callbacks.confirm(self.builder.guesses)
         return [*map(as_declared, self.outputs, results)]
-
-    def _translated(self, error: Exception) -> Exception:
-        origin = _ORIGIN.search(str(error))
-        text = _ORIGIN.sub("", str(error))
-        kind, message = self.builder.errors.get(text, (type(error), text))
-        translated = kind(message)
-        if origin:
-            nodes = self.builder.origins[int(origin[1])]
-            rule = rule_of(nodes[-1].op)
-            if rule and rule.declines(nodes[-1].op) and text not in self.builder.errors:
-                # What lies inside one of these is made for one element or block, not for arrays.
-                whole = next(
-                    (n for n in nodes if isinstance(n.op, Elemwise | Blockwise)), nodes[-1]
-                )
-                return Declined(whole, text.partition(":")[0])
-            name_culprit(translated, nodes)
-        return translated

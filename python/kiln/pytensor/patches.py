@@ -139,8 +139,9 @@ def patch_nutpie() -> None:
     def compile_model(original: Any, model: Any, *, kiln: Any = None, **options: Any) -> Any:
         if kiln is None:
             return original(model, **options)
-        del options["backend"]
-        return kiln(model, **options)
+        del options["backend"], options["var_names"]
+        options.pop("initial_points", None)
+        return kiln(**options)
 
     nutpie = require("nutpie")
     nutpie.compile_pymc_model = _wrapped(nutpie.compile_pymc_model, compile_model)

@@ -1,5 +1,6 @@
 """Sends `pm.sample` to Kiln whenever its mode is Kiln's. With any other mode it is unchanged."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,8 +12,9 @@ from pytensor.compile.mode import get_mode
 from kiln.pytensor import patches
 from kiln.pytensor.linker import KilnLinker
 
-# What `pm.sample` was given. It does not pass this on to another sampler.
-_blas_cores: ContextVar[Any] = ContextVar("blas_cores", default="auto")
+_SAMPLERS = ("nutpie", "kiln")
+# What `pm.sample` was given. It passes on to another sampler only some of that, and its defaults.
+_given: ContextVar[dict[str, Any] | None] = ContextVar("given", default=None)
 
 
 def install() -> None:
@@ -36,40 +38,54 @@ def _kiln_mode(*choices: Any) -> Any:
 
 def _sample(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """PyMC compiles some of its functions in the default mode, whichever it is given."""
-    mode = _kiln_mode(options.get("backend"), (options.get("compile_kwargs") or {}).get("mode"))
+    chosen = options.get("backend"), (options.get("compile_kwargs") or {}).get("mode")
+    if options.get("nuts_sampler") == "kiln" and not any(chosen) and not _kiln_mode():
+        chosen = ("KILN", None)
+    mode = _kiln_mode(*chosen)
     if mode is None:
         return original(*args, **options)
-    token = _blas_cores.set(options.get("blas_cores", "auto"))
+    token = _given.set(dict(zip(["draws"], args, strict=False)) | options)
     try:
         with config.change_flags(mode=mode):
             return original(*args, **options)
     finally:
-        _blas_cores.reset(token)
+        _given.reset(token)
 
 
 def _sample_by_other(original: Callable[..., Any], **options: Any) -> Any:
-    compiling = options["compile_kwargs"]
+    compiling, sampler = options["compile_kwargs"], options["sampler"]
     mode = _kiln_mode(options["nuts_kwargs"].get("backend"), compiling.get("mode"))
     # A back end among the keywords is one of nutpie's own, asked for by name.
-    if mode is None or options["sampler"] != "nutpie" or "backend" in compiling:
+    if mode is None or sampler not in _SAMPLERS or "backend" in compiling:
+        if sampler == "kiln":
+            raise ValueError("Kiln's sampler runs only on Kiln's back end")
         return original(**options)
+    if unknown := sorted({*options} - {*inspect.signature(original).parameters}):
+        raise TypeError(f"pm.sample does not take {unknown}. Pass a sampler's options in `nuts`")
     from kiln.pytensor import sampling
 
-    return sampling.sample(original, mode, _blas_cores.get(), **options)
+    # Whoever imported `sample` before Kiln has PyMC's own, and what they gave it is not known.
+    given = _given.get() or {"nuts_sampler": sampler, "chains": True, "draws": True}
+    return sampling.sample(original, mode, given, **options)
 
 
-def sample_by_nutpie(mode: Any, *args: Any, **options: Any) -> Any:
+def sample_by_nuts(mode: Any, *args: Any, **options: Any) -> Any:
     pymc = patches.require("pymc")
     patches.patch_pymc(KilnLinker, _sample, _sample_by_other)  # If that failed, it raises again.
-    if options.get("nuts_sampler") == "nutpie":
-        del options["nuts_sampler"]
-    for name in {"nuts_sampler", "compile_kwargs", "backend"}.intersection(options):
+    for name in {"compile_kwargs", "backend"}.intersection(options):
         raise TypeError(
-            f"kiln.pytensor.sample does not take `{name}`: it always runs nutpie on Kiln. "
+            f"kiln.pytensor.sample does not take `{name}`: it always runs on Kiln. "
             "To choose, call pm.sample"
         )
+    if options.get("nuts_sampler") not in (None, *_SAMPLERS):
+        raise ValueError(
+            f"the nuts_sampler of kiln.pytensor.sample is one of {_SAMPLERS}. "
+            "For another, call pm.sample"
+        )
+    options["compile_kwargs"] = {"mode": mode}
+    named = options | {"nuts_sampler": options.get("nuts_sampler") or "nutpie"}
     try:
-        return pymc.sample(*args, nuts_sampler="nutpie", compile_kwargs={"mode": mode}, **options)
+        return _sample(lambda *_, **__: pymc.sample.__wrapped__(*args, **named), *args, **options)
     except ValueError as error:
         if "requires all variables to be differentiable" not in str(error):
             raise

@@ -136,11 +136,14 @@ class Program:
         function = functools.partial(_advanced, self.model, self.most_depth)
         return Compiled(function, (np.arange(1), chains, rules), self.model)
 
+    def compile(self) -> _native.Function:
+        return self._compiled.function
+
     def __call__(
         self, numbers: range, chains: Chains, rules: Rules, threads: Executor
     ) -> tuple[Chains, Draws]:
         """A draw depends on its number, and not on how the draws are divided among calls."""
-        self._compiled.function  # noqa: B018 (Before the threads would each compile it.)
+        self.compile()  # Before the threads would each do so.
         call = functools.partial(self._compiled, np.array(numbers))
         if self.is_one_call or self.chains == 1:
             together: tuple[Chains, Draws] = call(chains, rules)

@@ -14,7 +14,7 @@ from kiln.sampler.program import MOST_OBSERVED, Chains, Draws, Program, Rules, s
 MANY_CHAINS = 32
 # A call ends about this often, to move a progress bar and to lose little to an interrupt.
 _SECONDS_OF_A_CALL = 0.4
-_BYTES_OF_A_CALL = 64 << 20  # Of its positions, unless one draw of each chain is more.
+BYTES_OF_A_CALL = 64 << 20  # Of its positions, unless one draw of each chain is more.
 _MOST_FAILED_STARTS = 500  # In a row.
 _UNKNOWN = -1e300  # A log-density that any finite one replaces.
 _FIRST_STEP = 0.25
@@ -72,7 +72,7 @@ class Run:
         self.metric = metric.guessed(chains.point.gradient, self.program.rank)
 
     def until(self, end: int, most_depth: int, gain: float = 0.0) -> Iterator[Draws]:
-        longest = max(1, _BYTES_OF_A_CALL // self.chains.point.position.nbytes)
+        longest = max(1, BYTES_OF_A_CALL // self.chains.point.position.nbytes)
         rules = Rules(self.metric, min(most_depth, self.program.most_depth), gain)
         while self._done < end:
             numbers = range(self._done, min(self._done + min(self._length, longest), end))

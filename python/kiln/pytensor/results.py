@@ -1,0 +1,136 @@
+"""The draws of Kiln's own sampler in the form that `pm.sample` returns, and a verdict on them."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.backends import arviz
+from xarray import DataTree
+
+import kiln
+from kiln.pytensor.posterior import Posterior
+from kiln.sampler.diagnostics import rhats
+from kiln.sampler.nuts import Statistics
+
+_DTYPES = dict.fromkeys(["n_steps", "tree_depth", "index_in_trajectory"], "int64")
+_DTYPES |= dict.fromkeys(["diverging", "reached_max_treedepth"], "bool")
+# With nutpie, `pm.sample` gives these names in place of ArviZ's.
+_ALIASES = {
+    "logp": "lp",
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "mean_tree_accept": "acceptance_rate",
+}
+_MOST_RHAT, _MOST_RHAT_OF_SHORT_CHAINS, _LEAST_JUDGED_DRAWS = 1.01, 1.2, 20
+_MOST_SHARE_AT_DEPTH = 0.05
+
+_log = logging.getLogger("pymc")
+
+
+class Record:
+    """The draws so far. Each array has the axes [chain, draw, ...]."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]], chains: int, room: int) -> None:
+        self.chains, self.room, self.count = chains, room, 0
+        self._variables = {name: np.empty((chains, room, *shape)) for name, shape in shapes.items()}
+        self._statistics = np.empty((len(Statistics._fields), chains, room))
+
+    def add(self, variables: dict[str, Any], statistics: Any) -> None:
+        new = slice(self.count, self.count + statistics.shape[1])
+        for name, array in self._variables.items():
+            array[:, new] = variables[name]
+        self._statistics[:, :, new] = np.moveaxis(statistics, -1, 0)
+        self.count = new.stop
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return {name: array[:, : self.count] for name, array in self._variables.items()}
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        named = zip(Statistics._fields, self._statistics[:, :, : self.count], strict=True)
+        return {name: x.astype(_DTYPES.get(name, "float64"), copy=False) for name, x in named}
+
+
+def data_tree(
+    posterior: Posterior,
+    tuning: Record,
+    drawn: Record,
+    groups: int,
+    attributes: dict[str, Any],
+    idata_kwargs: dict[str, Any] | None,
+) -> DataTree:
+    model, wishes = posterior.model, idata_kwargs or {}
+    coords, dims = arviz.coords_and_dims_for_inferencedata(model)
+    coords, dims = coords | wishes.get("coords", {}), posterior.dims | dims | wishes.get("dims", {})
+    attributes = attributes | {"superchain_ids": np.arange(drawn.chains) % groups}
+
+    def dataset(arrays: dict[str, Any], **options: Any) -> Any:
+        options = {"dims": {name: [*each] for name, each in dims.items()}} | options
+        return arviz.dict_to_dataset_drop_incompatible_coords(
+            arrays, inference_library=kiln, coords=coords, check_conventions=False, **options
+        )
+
+    tree = {
+        "constant_data": dataset(arviz.find_constants(model), sample_dims=[]),
+        "observed_data": dataset(arviz.find_observations(model), sample_dims=[]),
+    }
+    for prefix, record in {"": drawn, **({"warmup_": tuning} if tuning.room else {})}.items():
+        variables, statistics = record.variables, record.statistics
+        if free := {n: variables.pop(n) for n in posterior.transformed if n in variables}:
+            tree[f"{prefix}unconstrained_posterior"] = dataset(free)
+        statistics |= {alias: statistics[name] for alias, name in _ALIASES.items()}
+        tree[f"{prefix}posterior"] = dataset(variables, attrs=attributes)
+        tree[f"{prefix}sample_stats"] = dataset(statistics, dims={}, attrs=attributes)
+    trace = DataTree.from_dict(tree)
+    for key, add in ("log_likelihood", pm.compute_log_likelihood), ("log_prior", pm.compute_log_prior):
+        if names := wishes.get(key):
+            add(trace, var_names=None if names is True else names, model=model, progressbar=False)
+    return trace
+
+
+def _worst_rhats(posterior: Posterior, drawn: Record, groups: int) -> list[tuple[float, str]]:
+    """For each kind that `rhats` gives, with the name of the free variable that has it."""
+    variables, found = drawn.variables, []
+    for name in (v.name for v in posterior.model.free_RVs if v.name in variables):
+        draws, count = variables[name], groups
+        if groups == drawn.chains:  # The halves of a chain that still drifts differ too.
+            half, count = drawn.count // 2, 2 * groups
+            draws = np.vstack([draws[:, :half], draws[:, -half:]])
+        # It is NaN for an element that is constant, as a triangular matrix has.
+        found.append([(np.nanmax(np.append(each, 1)), name) for each in rhats(draws, count)])
+    return [max(kind) for kind in zip(*found, strict=True)]
+
+
+def judge(posterior: Posterior, drawn: Record, groups: int, is_quiet: bool) -> None:
+    """Tells PyMC's log, as its own sampler does."""
+    statistics = drawn.statistics
+    if divergences := statistics["diverging"].sum():
+        _log.error(
+            f"There were {divergences} divergences in {statistics['diverging'].size} draws after "
+            "tuning. Increase `target_accept` or reparameterize."
+        )
+    if drawn.count and (share := statistics["reached_max_treedepth"].mean()) > _MOST_SHARE_AT_DEPTH:
+        _log.warning(
+            f"{share:.0%} of the draws reached the maximum tree depth. Increase `max_treedepth`, "
+            "pass nuts={'adaptation': 'low_rank'}, or reparameterize."
+        )
+    if drawn.count < _LEAST_JUDGED_DRAWS or not (worst := _worst_rhats(posterior, drawn, groups)):
+        return
+    is_nested = groups < drawn.chains
+    kinds = ("nested R-hat" if is_nested else "R-hat", "R-hat")
+    limits = _MOST_RHAT, _MOST_RHAT_OF_SHORT_CHAINS
+    for (value, name), kind, limit in zip(worst, kinds, limits, strict=True):
+        if value > limit:
+            _log.warning(
+                f"The chains disagree: the {kind} of {name} is {value:.3f}, which is above {limit}. "
+                "Increase `tune` and `draws`, or look for more than one mode."
+            )
+            break
+    if is_nested and not is_quiet:
+        _log.info(
+            f"These are {drawn.chains} chains from {groups} starts. Short chains raise the usual "
+            f"R-hat even when all is well, so judge them by nested R-hat, here {worst[0][0]:.3f} at "
+            "worst: arviz.rhat_nested(trace, superchain_ids=trace.posterior.superchain_ids)"
+        )

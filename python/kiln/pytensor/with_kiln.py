@@ -1,0 +1,250 @@
+"""Sampling with Kiln's own sampler, into whose graph the model's is embedded."""
+
+import contextlib
+import functools
+import logging
+import math
+import operator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from pymc.exceptions import SamplingError
+from pymc.progress_bar.progress import create_simple_progress
+
+import kiln
+from kiln import _native
+from kiln._tracing.trace import current
+from kiln.pytensor.module import Declined, Translation
+from kiln.pytensor.posterior import Posterior
+from kiln.pytensor.results import Record, data_tree, judge
+from kiln.sampler import run
+from kiln.sampler.program import Compiled, Draws, Model, Program
+
+# The options in `nuts`, by nutpie's names and with its defaults.
+_OPTIONS = {"target_accept": 0.8, "maxdepth": 10, "adaptation": "diag"}
+_RANKS = {"diag": 0, "low_rank": 16}
+_MOST_DEPTH = 30
+# For a few chains and for many, which pool more and need only forget their starts.
+_TUNE, _DRAWS = (400, 200), (1000, 300)
+_BYTES_OF_A_TRACE = 1 << 30  # At most, where Kiln picks its size.
+# In the cycles of `Graph.work`. A block takes as long for so much as a call from the host does.
+_WORK_OF_A_CALL = 2e6
+_MOST_CHAINS_OF_A_MULTIPROCESSOR = 8
+
+_log = logging.getLogger("pymc")
+
+
+def _embedded(
+    translation: Translation, size: int, excused: Sequence[str], finish: Callable[..., Any]
+) -> Model:
+    """`finish` gets the results, and whether the excused checks have passed."""
+
+    def function(*arguments: Any) -> Any:
+        trace = current()
+        results, passed = trace.apply(trace.graph.embed, translation.graph, arguments, excused)
+        return finish(*results, passed)
+
+    data = translation.prepared([])
+    return Model(function, size, translation.device, data, translation.annotate)
+
+
+def _called(function: Callable[[Any], Any], posterior: Posterior, results: Any) -> Model:
+    call = functools.partial(kiln.callback, function, results)
+    return Model(call, posterior.size, posterior.density.device)
+
+
+@contextlib.contextmanager
+def _errors_of(translation: Translation | None) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError) as error:
+        translated = error if translation is None else translation.translated(error)
+        raise translated from translated.__cause__
+
+
+def _density(posterior: Posterior, translation: Translation | None) -> Model:
+    if translation is None:
+        posterior.passing_point(posterior.density)
+        return _called(posterior.log_density, posterior, (np.zeros(()), np.zeros(posterior.size)))
+    errors, explain = translation.builder.errors, posterior.density.checks.explain
+    excused = [text for text, (kind, message) in errors.items() if explain(kind(message))]
+    return _embedded(
+        translation,
+        posterior.size,
+        excused,
+        lambda value, gradient, passed: (np.where(passed, value, np.nan), gradient),
+    )
+
+
+class _Expansion:
+    """From draws to the variables of the trace, a bounded number at a time."""
+
+    def __init__(self, posterior: Posterior, embeds: bool) -> None:
+        self._posterior = posterior
+        translation = posterior.expansion.translation() if embeds else None
+        if translation is None or translation.builder.has_dynamic_sizes:
+            translation = None
+            model = _called(posterior.expand, posterior, np.zeros(posterior.expanded_size))
+        else:
+            with _errors_of(translation):
+                model = _embedded(translation, posterior.size, [], lambda values, passed: values)
+
+        def of_all(positions: Any, *data: Any) -> Any:
+            return kiln.scan(lambda _, x: (None, model.function(x, *data)), None, positions)[1]
+
+        self._translation = translation
+        self.compiled = Compiled(of_all, (np.zeros((1, posterior.size)),), model)
+
+    def __call__(self, draws: Draws, record: Record) -> None:
+        chains, count, size = draws.positions.shape
+        length = max(1, run.BYTES_OF_A_CALL // (8 * chains * self._posterior.expanded_size))
+        for start in range(0, count, length):
+            part = np.s_[:, start : start + length]
+            with _errors_of(self._translation):
+                rows = self.compiled(draws.positions[part].reshape(-1, size))
+            variables = self._posterior.variables(rows.reshape(chains, -1, rows.shape[1]))
+            record.add(variables, draws.statistics[part])
+
+
+def _nuts_options(options: dict[str, Any]) -> dict[str, Any]:
+    nuts = {{"max_treedepth": "maxdepth"}.get(k, k): v for k, v in options["nuts_kwargs"].items()}
+    unknown = {*nuts} - {*_OPTIONS} | {*options["compile_kwargs"]} - {"mode"}
+    if unknown:
+        raise TypeError(
+            f"Kiln's sampler does not take {', '.join(sorted(unknown))}. "
+            f"In `nuts` it takes {', '.join(_OPTIONS)}"
+        )
+    nuts = _OPTIONS | nuts
+    if not 0 < nuts["target_accept"] < 1:
+        raise ValueError(f"target_accept must be between 0 and 1, not {nuts['target_accept']}")
+    if not 1 <= operator.index(nuts["maxdepth"]) <= _MOST_DEPTH:
+        raise ValueError(f"maxdepth must be from 1 to {_MOST_DEPTH}, not {nuts['maxdepth']}")
+    if nuts["adaptation"] not in _RANKS:
+        raise ValueError(f"adaptation must be one of {[*_RANKS]}, not {nuts['adaptation']!r}")
+    return nuts
+
+
+class Job:
+    """`options` are the arguments of PyMC's call of a sampler. Kiln picks the `chains` and `draws`
+    that are not among the `given`."""
+
+    def __init__(self, posterior: Posterior, options: dict[str, Any], given: Any) -> None:
+        self.posterior, self.options, self.nuts = posterior, options, _nuts_options(options)
+        self.translation = posterior.density.translation()
+        self.chains, self.draws, self.tune = options["chains"], options["draws"], options["tune"]
+        self._picks_draws = given.get("draws") is None
+        if isinstance(starts := options["initvals"], Sequence):
+            self.chains = len(starts) if given.get("chains") is None else self.chains
+            if len(starts) != self.chains:
+                raise ValueError(f"there are {len(starts)} initvals for {self.chains} chains")
+        elif given.get("chains") is None:
+            self._fill_device()
+        is_many = self.chains >= run.MANY_CHAINS
+        self.tune = _TUNE[is_many] if self.tune is None else self.tune
+        self.draws = _DRAWS[is_many] if self._picks_draws else self.draws
+        if min(operator.index(self.tune), operator.index(self.draws)) < 0 or self.chains < 1:
+            raise ValueError("there must be a chain, and `tune` and `draws` cannot be negative")
+        self.groups = self.chains if isinstance(starts, Sequence) else run.group_count(self.chains)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        rank = min(_RANKS[self.nuts["adaptation"]], self.posterior.size)
+        with _errors_of(self.translation):
+            model = _density(self.posterior, self.translation)
+        return Program(model, self.chains, rank, self.nuts["maxdepth"])
+
+    def _fill_device(self) -> None:
+        """A multiprocessor takes several chains of a small model in hardly more time than one."""
+        device, few = self.posterior.density.device, self.chains
+        if device == "cpu" or self.translation is None:
+            return
+        each = np.clip(
+            _WORK_OF_A_CALL / max(self.translation.graph.work, 1),
+            1,
+            _MOST_CHAINS_OF_A_MULTIPROCESSOR,
+        )
+        draws = _DRAWS[True] if self._picks_draws else self.draws
+        room = _BYTES_OF_A_TRACE // (8 * self.posterior.expanded_size * max(draws, 1))
+        chains = min(_native.multiprocessors(device) << int(math.log2(each)), room) // 4 * 4
+        if chains >= run.MANY_CHAINS:
+            self.chains = chains
+            if not self.program.is_one_call:
+                self.chains = self.program.chains = few
+
+    def run(self, compiled: Callable[[], None]) -> Any:
+        try:
+            return self._run(compiled)
+        except Declined:  # The functions of the posterior know the way around it.
+            self.translation = None
+            del self.program
+            return self._run(compiled)
+        except run.NoStart:
+            self.posterior.passing_point(self.posterior.density)
+            raise SamplingError(self.posterior.start_report()) from None
+
+    def _run(self, compiled: Callable[[], None]) -> Any:
+        posterior, options = self.posterior, self.options
+        with ThreadPoolExecutor(1) as thread:
+            compiling = thread.submit(self.program.compile)
+            expand = _Expansion(posterior, embeds=self.translation is not None)
+            expand.compiled.function  # noqa: B018
+            compiling.result()
+        compiled()
+        if not options["quiet"]:
+            _log.info(f"NUTS[kiln] on {posterior.density.device}: {posterior.model.free_RVs}")
+        shows_all = (options["idata_kwargs"] or {}).get("include_transformed")
+        shapes = {
+            name: shape
+            for name, shape in posterior.shapes.items()
+            if shows_all or name not in posterior.transformed
+        }
+        tuning = Record(shapes, self.chains, 0 if options["discard_tuned_samples"] else self.tune)
+        drawn, began = Record(shapes, self.chains, self.draws), time.perf_counter()
+        try:
+            for is_tuning, draws in self._windows():
+                if (record := tuning if is_tuning else drawn).room:
+                    expand(draws, record)
+        except KeyboardInterrupt:
+            if not drawn.count and not tuning.count:
+                raise
+        attributes = {"sampling_time": time.perf_counter() - began, "tuning_steps": self.tune}
+        if options["compute_convergence_checks"]:
+            judge(posterior, drawn, self.groups, options["quiet"])
+        return data_tree(posterior, tuning, drawn, self.groups, attributes, options["idata_kwargs"])
+
+    def _windows(self) -> Iterator[tuple[bool, Draws]]:
+        windows = run.sample(
+            self.program,
+            lambda group, seed: self.posterior.start(seed, group),
+            tune=self.tune,
+            draws=self.draws,
+            seed=int(self.options["random_seed"][0]),
+            groups=self.groups,
+            cores=self.options["cores"],
+            target_accept=self.nuts["target_accept"],
+        )
+        bar = create_simple_progress(
+            bool(self.options["progressbar"]), self.options["progressbar_theme"]
+        )
+        with bar, contextlib.closing(windows), _errors_of(self.translation):
+            title, done = f"Sampling {self.chains} chains", 0
+            task = bar.add_task(title, completed=0, total=self.tune + self.draws)
+            for draws in windows:
+                yield done < self.tune, draws
+                done += draws.positions.shape[1]
+                bar.advance(task, draws.positions.shape[1])
+
+
+def if_sooner(posterior: Posterior, options: dict[str, Any]) -> Job | None:
+    """For what PyMC would ask of nutpie, which calls the device once for each gradient."""
+    if not posterior.density.device.startswith("cuda"):
+        return None
+    try:
+        job = Job(posterior, options, given=options)
+    except (TypeError, ValueError):  # nutpie has more options, and errors of its own.
+        return None
+    is_small = job.translation is not None and job.translation.graph.work < _WORK_OF_A_CALL
+    return job if is_small and job.program.is_one_call else None
