@@ -1,6 +1,7 @@
-"""Samples five of posteriordb's posteriors on Kiln, and compares the means with the published ones.
+"""Samples five of posteriordb's posteriors on Kiln, and compares them with the published ones.
 
-FOLDER holds NAME.json for each: {"data": {...}, "reference": {"beta[1]": {"mean", "mcse_mean"}}}.
+FOLDER holds NAME.json for each:
+{"data": {...}, "draws": 10000, "reference": {"beta[1]": {"mean", "mcse_mean", "sd"}}}.
 """
 
 import argparse
@@ -66,32 +67,37 @@ POSTERIORS: dict[str, Callable[..., None]] = {
 }
 
 
-def standard_errors_off(posterior: Any, name: str, reference: dict[str, float]) -> float:
+def standard_errors_off(posterior: Any, name: str, entry: dict[str, Any]) -> tuple[float, float]:
+    """Of the mean and of the standard deviation. The reference draws are close to independent."""
     variable, _, position = name.rstrip("]").partition("[")
-    draws = posterior[variable].values
+    draws, reference = posterior[variable].values, entry["reference"][name]
     draws = draws[..., int(position) - 1] if position else draws
-    error = np.hypot(float(arviz.mcse(draws)), reference["mcse_mean"])
-    return float(abs(draws.mean() - reference["mean"]) / error)
+    of_mean = np.hypot(float(arviz.mcse(draws)), reference["mcse_mean"])
+    of_reference_sd = np.std((draws - draws.mean()) ** 2) / (2 * draws.std() * entry["draws"] ** 0.5)
+    of_sd = np.hypot(float(arviz.mcse(draws, method="sd")), of_reference_sd)
+    mean_off, sd_off = draws.mean() - reference["mean"], draws.std() - reference["sd"]
+    return float(abs(mean_off) / of_mean), float(abs(sd_off) / of_sd)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--sampler", choices=["nutpie", "pymc"], default="nutpie")
+    parser.add_argument("--sampler", choices=["nutpie", "kiln", "pymc"], default="nutpie")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--chains", type=int, default=4)
     arguments = parser.parse_args()
-    kiln.pytensor.set_default(strict=True)
+    kiln.pytensor.set_default(arguments.device, strict=True)
     sample = functools.partial(pm.sample, nuts_sampler=arguments.sampler)
     failures = 0
     for name, declare in POSTERIORS.items():
         entry = json.loads((arguments.folder / f"{name}.json").read_text())
         with pm.Model():
             declare(**{key: np.asarray(value) for key, value in entry["data"].items()})
-            posterior = sample(chains=2, cores=2, random_seed=1, quiet=True).posterior
-        worst = np.max(
-            [standard_errors_off(posterior, *pair) for pair in entry["reference"].items()]
-        )
-        failures += not worst <= MOST_STANDARD_ERRORS
-        print(f"{name:42}the worst mean is {worst:.1f} standard errors off", flush=True)
+            posterior = sample(chains=arguments.chains, random_seed=1, quiet=True).posterior
+        offs = [standard_errors_off(posterior, each, entry) for each in entry["reference"]]
+        mean, sd = np.max(offs, axis=0)
+        failures += not (mean <= MOST_STANDARD_ERRORS and sd <= MOST_STANDARD_ERRORS)
+        print(f"{name:42}standard errors off at worst: mean {mean:.1f}, sd {sd:.1f}", flush=True)
     return 1 if failures else 0
 
 

@@ -13,6 +13,7 @@ from kiln.pytensor.posterior import Posterior
 from kiln.sampler.diagnostics import rhats
 from kiln.sampler.nuts import Statistics
 
+IDATA_KEYS = {"include_transformed", "log_likelihood", "log_prior", "coords", "dims"}
 _DTYPES = dict.fromkeys(["n_steps", "tree_depth", "index_in_trajectory"], "int64")
 _DTYPES |= dict.fromkeys(["diverging", "reached_max_treedepth"], "bool")
 # With nutpie, `pm.sample` gives these names in place of ArviZ's.

@@ -17,6 +17,10 @@ _SAMPLERS = ("nutpie", "kiln")
 _given: ContextVar[dict[str, Any] | None] = ContextVar("given", default=None)
 
 
+class _Unnamed(str):
+    """A sampler that PyMC is told of, and that the user has not asked for."""
+
+
 def install() -> None:
     try:
         patches.patch_pymc(KilnLinker, _sample, _sample_by_other)
@@ -44,7 +48,8 @@ def _sample(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     mode = _kiln_mode(*chosen)
     if mode is None:
         return original(*args, **options)
-    token = _given.set(dict(zip(["draws"], args, strict=False)) | options)
+    given = dict(zip(["draws"], args, strict=False)) | options
+    token = _given.set({k: v for k, v in given.items() if not isinstance(v, _Unnamed)})
     try:
         with config.change_flags(mode=mode):
             return original(*args, **options)
@@ -82,10 +87,9 @@ def sample_by_nuts(mode: Any, *args: Any, **options: Any) -> Any:
             f"the nuts_sampler of kiln.pytensor.sample is one of {_SAMPLERS}. "
             "For another, call pm.sample"
         )
-    options["compile_kwargs"] = {"mode": mode}
-    named = options | {"nuts_sampler": options.get("nuts_sampler") or "nutpie"}
+    options["nuts_sampler"] = options.get("nuts_sampler") or _Unnamed("nutpie")
     try:
-        return _sample(lambda *_, **__: pymc.sample.__wrapped__(*args, **named), *args, **options)
+        return pymc.sample(*args, compile_kwargs={"mode": mode}, **options)
     except ValueError as error:
         if "requires all variables to be differentiable" not in str(error):
             raise

@@ -19,7 +19,7 @@ from kiln import _native
 from kiln._tracing.trace import current
 from kiln.pytensor.module import Declined, Translation
 from kiln.pytensor.posterior import Posterior
-from kiln.pytensor.results import Record, data_tree, judge
+from kiln.pytensor.results import IDATA_KEYS, Record, data_tree, judge
 from kiln.sampler import run
 from kiln.sampler.program import Compiled, Draws, Model, Program
 
@@ -112,7 +112,7 @@ class _Expansion:
 def _nuts_options(options: dict[str, Any]) -> dict[str, Any]:
     nuts = {{"max_treedepth": "maxdepth"}.get(k, k): v for k, v in options["nuts_kwargs"].items()}
     unknown = {*nuts} - {*_OPTIONS} | {*options["compile_kwargs"]} - {"mode"}
-    if unknown:
+    if unknown := unknown | {*(options["idata_kwargs"] or ())} - IDATA_KEYS:
         raise TypeError(
             f"Kiln's sampler does not take {', '.join(sorted(unknown))}. "
             f"In `nuts` it takes {', '.join(_OPTIONS)}"

@@ -1,0 +1,192 @@
+"""`nuts_sampler="kiln"`: what it returns and tells, and the models that it must take."""
+
+import arviz
+import kiln.pytensor
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from kiln.pytensor import results, with_kiln
+from kiln.sampler import run
+from pytensor.raise_op import Assert
+
+Y = np.random.default_rng(0).normal(3, 1, 24)
+MEAN, SD = Y.sum() / 25, 0.2
+SHORT = {"draws": 400, "tune": 100, "chains": 4, "random_seed": 1, "quiet": True}
+
+
+def sample(**options):
+    return kiln.pytensor.sample(**SHORT | {"nuts_sampler": "kiln"} | options)
+
+
+@pytest.fixture
+def model():
+    with pm.Model(coords={"side": ["left", "right"]}) as model:
+        mu, y = pm.Normal("mu"), pm.Data("data", Y)
+        pm.Deterministic("bounds", mu + pm.Data("signs", np.array([-1.0, 1])), dims="side")
+        pm.HalfNormal("unrelated", dims="side")
+        pm.Normal("y", mu, 1, observed=y, shape=y.shape)
+        yield model
+
+
+def assert_is_posterior(trace):
+    draws = trace.posterior["mu"].values
+    assert abs(np.mean(draws) - MEAN) < 0.2 * SD and abs(np.std(draws) - SD) < 0.15 * SD
+    np.testing.assert_allclose(trace.posterior["bounds"].sel(side="right"), draws + 1)
+
+
+def test_the_result_is_laid_out_as_nutpies(model):
+    options = {"discard_tuned_samples": False, "idata_kwargs": {"include_transformed": True}}
+    own, theirs = sample(**options), sample(**options, nuts_sampler="nutpie")
+    assert_is_posterior(own)
+    assert set(own.groups) == set(theirs.groups)
+    for group in (name for name in own.children if "sample_stats" not in name):
+        assert own[group].coords.to_dataset().equals(theirs[group].coords.to_dataset())
+        assert {*own[group]} == {*theirs[group]}
+        for name, expected in theirs[group].items():
+            assert (own[group][name].sizes, own[group][name].dtype) == (expected.sizes, expected.dtype)
+    for name in "logp", "energy", "depth", "n_steps", "diverging", "step_size", "mean_tree_accept":
+        assert own.sample_stats[name].shape == theirs.sample_stats[name].shape
+    assert arviz.summary(own, round_to=3)["r_hat"].max() < 1.02
+    point = {"mu": own.posterior["mu"][2, 7].values}
+    point["unrelated_log__"] = own.unconstrained_posterior["unrelated_log__"][2, 7].values
+    expected = model.compile_logp(mode="FAST_COMPILE")(point)
+    np.testing.assert_allclose(own.sample_stats["lp"][2, 7], expected)
+
+
+def test_by_name_it_fills_a_device_and_says_how_to_judge(model, device, caplog, monkeypatch):
+    monkeypatch.setattr(kiln._native, "multiprocessors", lambda device: 6)
+    with caplog.at_level("INFO", "pymc"):
+        trace = kiln.pytensor.sample(nuts_sampler="kiln", device=device, cores=2, random_seed=1)
+    assert_is_posterior(trace)
+    assert trace.posterior["mu"].shape == ((2, 1000) if device == "cpu" else (48, 300))
+    assert ("rhat_nested" in caplog.text) == (device != "cpu") and "disagree" not in caplog.text
+    if device != "cpu":
+        ids = trace.posterior.superchain_ids
+        assert arviz.rhat_nested(trace, superchain_ids=ids)["mu"] < 1.01
+
+
+def test_pm_sample_takes_it_with_any_default_and_a_seed_repeats(model):
+    first = pm.sample(**SHORT, nuts_sampler="kiln", var_names=["mu"], idata_kwargs={"log_likelihood": True})
+    assert "bounds" not in first.posterior and first.log_likelihood["y"].shape == (4, 400, 24)
+    np.testing.assert_array_equal(sample(cores=1).posterior["mu"], first.posterior["mu"])
+    bolder = sample(target_accept=0.6, nuts={"max_treedepth": 2}).sample_stats
+    assert bolder["step_size"].mean() > 1.1 * first.sample_stats["step_size"].mean()
+    assert bolder["tree_depth"].max() == 2
+
+
+def test_chains_start_where_they_are_told_and_their_quarrel_is_reported(caplog):
+    with pm.Model():
+        pm.NormalMixture("x", [0.5, 0.5], mu=[-50, 50], sigma=1)
+        trace = sample(chains=None, initvals=[{"x": -50.0}, {"x": 50.0}, {"x": 50.0}])
+    np.testing.assert_allclose(trace.posterior["x"].mean("draw"), [-50, 50, 50], atol=0.5)
+    assert "The chains disagree: the R-hat of x" in caplog.text
+
+
+def test_an_interrupt_returns_the_draws_so_far(model, monkeypatch):
+    add = results.Record.add
+
+    def interrupted(record, *arguments):
+        add(record, *arguments)
+        if record.count >= 300:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "BYTES_OF_A_CALL", 100 * 4 * 3 * 8)
+    monkeypatch.setattr(results.Record, "add", interrupted)
+    trace = sample(draws=10**6)
+    assert 300 <= trace.posterior.sizes["draw"] == trace.sample_stats.sizes["draw"] < 400
+    assert_is_posterior(trace)
+
+
+def bounded(x):
+    return Assert("x is too large")(0.1 * x, x < 0.5)
+
+
+def in_a_scan(x):
+    return pytensor.scan(bounded, x + np.array([0.0, -1.0]), return_updates=False).sum()
+
+
+def invertible(x):
+    return 1e-3 * pt.linalg.inv(pt.eye(2) * (x < 0.5)).sum()
+
+
+class Raising(pytensor.graph.Op):
+    itypes, otypes = [pt.lscalar], [pt.dscalar]
+
+    def perform(self, node, inputs, outputs):
+        if inputs[0]:
+            raise KeyError("too far")
+        outputs[0][0] = np.array(0.0)
+
+    def pullback(self, inputs, outputs, cotangents):
+        return [pt.zeros(())]
+
+
+def with_a_users_op(x):
+    return bounded(x) + Raising()(pt.cast(x > 99, "int64"))
+
+
+@pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
+@pytest.mark.parametrize(
+    ("term", "device"),
+    [
+        *((term, "cpu") for term in (bounded, in_a_scan, invertible, with_a_users_op)),
+        *((term, "cuda") for term in (bounded, in_a_scan, invertible, with_a_users_op)),
+        pytest.param(in_a_scan, "opencl", marks=pytest.mark.large),
+    ],
+    indirect=["device"],
+)
+def test_a_failed_check_of_a_value_is_a_divergence(term, device, caplog):
+    with pm.Model():
+        pm.Potential("term", term(pm.Normal("x", initval=1.0)))
+        trace = sample(initvals={"x": 1.2}, device=device)
+    assert 0.3 < trace.posterior["x"].max() < 0.5 and "divergences" in caplog.text
+    assert 0 < trace.sample_stats["diverging"].mean() < 0.8
+
+
+@pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
+@pytest.mark.parametrize(
+    ("kind", "build", "error", "text"),
+    [
+        (pm.Potential, lambda far: pt.arange(3.0)[5 * far], IndexError, "5"),
+        (pm.Potential, lambda far: pt.dot(pt.arange(2.0 + far), [1.0, 2.0]), ValueError, "."),
+        (pm.Potential, Raising(), KeyError, "too far"),
+        (pm.Deterministic, lambda far: Assert("far")(far + 1.0, far < 1), AssertionError, "far"),
+        (pm.Deterministic, lambda far: pt.arange(far + 1.0), ValueError, "changed its shape"),
+        (pm.Potential, lambda far: bounded(5.0 + far), AssertionError, "every starting point"),
+        (pm.Potential, lambda far: pt.log(far - 2.0), pm.SamplingError, "of term is nan"),
+    ],
+)
+def test_any_other_failure_ends_the_run_with_its_own_error(kind, build, error, text):
+    with pm.Model():
+        kind("term", build((pm.Normal("x") > 2).astype("int64")))
+        with pytest.raises(error, match=text):
+            sample()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        ({"nuts": {"step_scale": 1}}, TypeError, "does not take step_scale"),
+        ({"target_acept": 0.9}, TypeError, "target_acept"),
+        ({"target_accept": 1.5}, ValueError, "between 0 and 1"),
+        ({"nuts": {"adaptation": "flow"}}, ValueError, "low_rank"),
+        ({"initvals": [{}, {}]}, ValueError, "2 initvals for 4 chains"),
+        ({"nuts_sampler": "numpyro"}, ValueError, "one of"),
+    ],
+)
+def test_bad_options_are_named(options, error, text):
+    with pm.Model(), pytest.raises(error, match=text):
+        pm.Normal("x")
+        sample(**options)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_with_no_name_a_gpu_takes_small_models_itself(model, device, monkeypatch):
+    trace = sample(nuts_sampler=None, device=device)
+    assert trace.posterior.attrs["inference_library"] == "kiln"
+    assert trace.posterior["mu"].shape == (4, 400)
+    assert_is_posterior(trace)
+    monkeypatch.setattr(with_kiln, "_WORK_OF_A_CALL", 1)
+    assert sample(nuts_sampler=None, device=device).posterior.attrs["inference_library"] == "nutpie"
