@@ -11,4 +11,5 @@ dependencies:
       - pytensor==3.4.*
       - pymc==6.*
       - bambi
+      - numpyro
       - nutpie

@@ -306,16 +306,12 @@ bool is_faster(const Contents& contents, const LoopRows& division, const Estimat
          work.own_cycles >= cost::cpu::kCyclesToHideAStride * work.strided;
 }
 
-// Whether one kernel has room for it, and each row can keep what it needs apart from the others.
+// Whether one kernel has room for its code, and each row can keep what it needs apart from the others.
 bool is_possible(const Opaque& loop, const Contents& contents, const LoopRows& division,
                  const Estimate& work, Context& context) {
   ir::Program& program = context.program;
-  int64_t parameters = ir::kReservedParameters;
   for (const auto& [buffer, users] : contents.users) {
     const bool escapes = std::ranges::count(loop.writes, buffer) > 0;
-    const bool is_own = contents.written.contains(buffer) && !escapes;
-    if (!is_own || program.symbols.product(division.inner_shape(program, buffer)) != 1)
-      ++parameters;
     if (!escapes || division.rows == 1 || division.are_trips ||
         division.spare_conditions.contains(buffer)) {
       continue;
@@ -330,7 +326,6 @@ bool is_possible(const Opaque& loop, const Contents& contents, const LoopRows& d
   const Target& target = program.targets[contents.controls[0]->device_index];
   const auto is_branch = [](const ir::Control* control) { return control->op == ir::Op::Branch; };
   return work.nodes <= cost::kMostNestedNodes &&
-         parameters <= std::min<int64_t>(target.max_parameters, cost::kMostKernelParameters) &&
          (target.has_conditional_barriers || std::ranges::none_of(contents.controls, is_branch));
 }
 

@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "base/variables.h"
+#include "ir/kernel/cost.h"
 #include "passes/kernel/assembly.h"
 #include "passes/kernel/layout.h"
 #include "passes/kernel/loop_rows.h"
 #include "passes/kernel/reductions.h"
+#include "passes/kernel/short_axes.h"
 
 namespace kiln::passes {
 namespace {
@@ -270,16 +272,44 @@ class Nester {
   std::map<BufferId, std::set<size_t>> readers_, writers_;  // The runs.
 };
 
-// `earlier` is what comes before the loop in its block.
-void nest(Opaque& loop, std::vector<Item>& earlier, Context& context, Nesting nesting) {
+// A Local that the chip has no room for becomes a parameter too.
+bool has_room_for_parameters(const ir::Kernel& kernel, const ir::Program& program) {
+  std::set<BufferId> buffers;
+  for (const ir::ColumnLoop& loop : kernel.loops) {
+    for (const Expr load : ir::loads_of(ir::roots_of(loop))) buffers.insert(load->buffer());
+    for (const ir::Statement& statement : loop.statements) {
+      if (statement.destination != nullptr) buffers.insert(statement.destination->buffer());
+    }
+  }
+  std::erase_if(buffers, [&](BufferId id) {
+    return program.buffers[id].kind == ir::Buffer::Kind::Local && program.buffers[id].shape[0] == 1;
+  });
+  return std::ssize(buffers) + ir::kReservedParameters <=
+         std::min<int64_t>(program.targets[kernel.device_index].max_parameters,
+                           cost::kMostKernelParameters);
+}
+
+// The ways to shape a body for its kernel, of which the later suit only rows that are trips.
+enum class Form : uint8_t { ForAnyRows, ForTrips, Unrolled };
+
+// `earlier` is what comes before the loop in its block. Returns whether the loop is now a kernel.
+bool nest(Opaque& loop, std::vector<Item>& earlier, Context& context, Nesting nesting, Form form) {
   Opaque candidate = loop;
   for (auto& body : candidate.bodies) {
-    for_each_block(body, [&](Block& block) { cut_for_one_block(block, context); });
+    for_each_block(body, [&](Block& block) {
+      if (form == Form::Unrolled) unroll_short_axes(block, context);
+      cut_for_one_block(block, context, form != Form::ForAnyRows);
+    });
   }
   const std::optional<LoopRows> division = choose_loop_rows(candidate, context, nesting);
-  if (!division) return;
+  if (!division || (form != Form::ForAnyRows && !division->are_trips)) return false;
+  if (form == Form::ForAnyRows && division->are_trips) {
+    return nest(loop, earlier, context, nesting, Form::Unrolled) ||
+           nest(loop, earlier, context, nesting, Form::ForTrips);
+  }
   Nester nester(candidate, *division, context);
   ir::Kernel kernel = nester.run();
+  if (!has_room_for_parameters(kernel, context.program)) return false;
   kernel.reason = division->are_trips ? "its rows are the trips of a loop" : "it holds a loop";
   if (!division->spare_conditions.empty()) {
     std::erase_if(earlier, [&](const Item& item) {
@@ -291,6 +321,7 @@ void nest(Opaque& loop, std::vector<Item>& earlier, Context& context, Nesting ne
     earlier.emplace_back(Opaque{.step = {std::move(call)}});
   loop.step.action = std::move(kernel);
   loop.bodies.clear();
+  return true;
 }
 
 }  // namespace
@@ -300,7 +331,7 @@ void nest_loops(Block& block, Context& context, Nesting nesting) {
   for (Item& item : block.items) {
     auto* loop = std::get_if<Opaque>(&item);
     if (loop != nullptr && nesting != Nesting::Never && may_nest(*loop, context.program))
-      nest(*loop, items, context, nesting);
+      nest(*loop, items, context, nesting, Form::ForAnyRows);
     items.push_back(std::move(item));
   }
   block.items = std::move(items);

@@ -204,17 +204,20 @@ bool cut_serial_loop(const Operation& operation, int64_t shortest, Context& cont
 
 }  // namespace
 
-void cut_for_one_block(Block& block, Context& context) {
+void cut_for_one_block(Block& block, Context& context, bool are_rows_trips) {
   std::vector<Item> items;
   for (Item& item : block.items) {
-    const auto* operation = std::get_if<Operation>(&item);
+    auto* operation = std::get_if<Operation>(&item);
+    if (are_rows_trips && operation != nullptr && operation->kind == Operation::Kind::Reduce)
+      follow_memory_order(*operation, context);
     const Axes axes = operation == nullptr ? Axes() : axes_of(*operation);
     const Axes reduced = operation == nullptr ? Axes() : only(*operation, axes, true);
-    if (reduced.size() == 1 && reduced[0] != axes.back() &&
+    if (reduced.size() == 1 && (are_rows_trips ? axes.size() > 1 : reduced[0] != axes.back()) &&
         operation->kind == Operation::Kind::Reduce && std::ssize(operation->domain) < ir::kRow) {
       const Extent length = operation->domain[reduced[0]];
-      const int64_t columns =
-          context.size(Shape(operation->domain.begin() + reduced[0] + 1, operation->domain.end()));
+      Axes kept = only(*operation, axes, false);
+      std::erase_if(kept, [&](int axis) { return !are_rows_trips && axis < reduced[0]; });
+      const int64_t columns = std::max<int64_t>(context.size(shape_of(*operation, kept)), 1);
       // Short segments also spare a float32 sum its conversions to float64, which are slow.
       const int64_t plain =
           ir::would_drift(operation->reduction, operation->value->dtype, length.factor)

@@ -9,7 +9,7 @@ namespace kiln::passes {
 void reshape_reductions(Block& block, Context& context, bool is_in_body);
 
 // For a loop in which each row has a GPU block: cuts the long serial loops that would leave most of
-// its threads idle.
-void cut_for_one_block(Block& block, Context& context);
+// its threads idle. Unless the rows are trips, the axes before a reduced one may be the rows'.
+void cut_for_one_block(Block& block, Context& context, bool are_rows_trips);
 
 }  // namespace kiln::passes

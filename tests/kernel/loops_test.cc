@@ -126,6 +126,8 @@ TEST(Loops, RunAtTheSmallestLevelThatHoldsTheirDependences) {
       {"grad(sum(scan(lambda c, _: (sin(c[:, ::-1]), ()), x, length=9)[0]), x)", {5000, 5000}},
       {"scan(lambda c, r: (solve(c + m, c) * r, ()), m, x)[0]", {1}},
       {"scan(lambda c, _: (c + x[:, :1] @ (x[None, :, 0] @ c), ()), x @ x.T, length=9)[0]", {0}},
+      {"scan(lambda c, r: ((), while_loop(lambda s: s[0] < 9, lambda s: s + sum(x * s), r)), (), m)[1]",
+       {6}},
       // The gradient of the matrix is one product after the loop, and so does not tie the rows.
       {"grad(sum(scan(lambda c, _: (sin(c @ m), ()), x, length=9)[0]), m)", {5000, 5000}},
       // Nor do the sums and scatters that give the gradients of other shared parameters.
@@ -133,6 +135,14 @@ TEST(Loops, RunAtTheSmallestLevelThatHoldsTheirDependences) {
        {5000, 5000}},
   };
   for (const auto& [results, levels] : cases) EXPECT_EQ(levels_of(results), levels) << results;
+}
+
+TEST(Loops, KeepTheShortRowsOfATripInRegisters) {
+  const std::string text = R"(graph f(x: f64[20000, 5], y: i32[20000], w: f64[132, 5]) {
+    def climb(v) { return v + grad(sum(log(softmax(x * v, axis=1)[arange(20000), y])), v) }
+    return scan(lambda c, v: ((), while_loop(lambda s: s[0] < 9, climb, v)), (), w)[1]
+  })";
+  EXPECT_LT(bytes_written(text, Nesting::Best), 20000 * 8 * 2);
 }
 
 TEST(Loops, LeaveTheProductsOfASequenceToOneBeforeThem) {

@@ -81,6 +81,21 @@ TEST_P(Schedules, WorkOnLoopsOfManyBlocks) {
                               device());
 }
 
+// The while loop keeps the trips from being mapped, so each is a row with loops of its own.
+TEST_P(Schedules, WorkOnTripsOverTallArrays) {
+  expect_all_variations_right(R"(graph trips(w: f64[3, 4], x: f64[130, 4], y: i32[130], z: f64[130, 20]) {
+    def slope(v) {
+      p = softmax(cumsum(v) + x * v, axis=1)
+      edges = concatenate([p, 1 - p[:, :1]], axis=1)
+      picked = edges[arange(130), y % 5] + v[y % 3] + z @ tile(v, 5)
+      return grad(sum(sin(picked)) + sum(max(edges, axis=1)), v) / 900
+    }
+    def trip(c, v) { return (), while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] + slope(s[1])), (0, v))[1] }
+    return scan(trip, (), w)[1]
+  })",
+                              device());
+}
+
 // Large enough for warps to merge their updates, and for blocks to add their tables atomically.
 TEST_P(LongScatters, WorkOnSortedAndMixedIndices) {
   const reference::Case subject = with_ordinary_arguments(text::parse(R"(

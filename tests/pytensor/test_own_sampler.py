@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 import pytest
 from kiln.pytensor import results, with_kiln
 from kiln.sampler import run
+from pymc.exceptions import SamplingError
 from pytensor.raise_op import Assert
 
 Y = np.random.default_rng(0).normal(3, 1, 24)
@@ -155,7 +156,7 @@ def test_a_failed_check_of_a_value_is_a_divergence(term, device, caplog):
         (pm.Deterministic, lambda far: Assert("far")(far + 1.0, far < 1), AssertionError, "far"),
         (pm.Deterministic, lambda far: pt.arange(far + 1.0), ValueError, "changed its shape"),
         (pm.Potential, lambda far: bounded(5.0 + far), AssertionError, "every starting point"),
-        (pm.Potential, lambda far: pt.log(far - 2.0), pm.SamplingError, "of term is nan"),
+        (pm.Potential, lambda far: pt.log(far - 2.0), SamplingError, "of term is nan"),
     ],
 )
 def test_any_other_failure_ends_the_run_with_its_own_error(kind, build, error, text):

@@ -87,7 +87,7 @@ def test_simulation_based_calibration(device):
 
 @pytest.mark.parametrize("choice", ["_takes_leaf", pytest.param("_takes_subtree", marks=pytest.mark.large)])
 def test_calibration_sees_a_tree_that_ignores_its_weights(choice, monkeypatch):
-    monkeypatch.setattr(nuts, choice, lambda uniform, *weights: uniform < 0.5)
+    monkeypatch.setattr(nuts, choice, lambda uniform, weight, others: weight > 0)
     assert calibration("cpu", 400) < 1e-6
 
 
@@ -108,7 +108,7 @@ def test_a_low_rank_metric_shortens_the_trees_of_a_correlated_normal():
     data, steps = [np.linalg.inv(covariance)], []
     for rank in 0, 4:
         program = program_of(lambda x, p: -x @ p @ x / 2, size, data=data, chains=32, rank=rank)
-        x, statistics = sample(program, tune=150, draws=200)
+        x, statistics = sample(program, tune=150, draws=600)
         assert_has_quantiles(x @ wide, stats.norm(0, np.sqrt(wide @ covariance @ wide)))
         steps.append(statistics.n_steps.mean())
     assert steps[1] < steps[0] / 4

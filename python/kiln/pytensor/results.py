@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from pymc.backends import arviz
+from pymc.stats import compute_log_likelihood, compute_log_prior
 from xarray import DataTree
 
 import kiln
@@ -85,7 +85,7 @@ def data_tree(
         tree[f"{prefix}posterior"] = dataset(variables, attrs=attributes)
         tree[f"{prefix}sample_stats"] = dataset(statistics, dims={}, attrs=attributes)
     trace = DataTree.from_dict(tree)
-    for key, add in ("log_likelihood", pm.compute_log_likelihood), ("log_prior", pm.compute_log_prior):
+    for key, add in ("log_likelihood", compute_log_likelihood), ("log_prior", compute_log_prior):
         if names := wishes.get(key):
             add(trace, var_names=None if names is True else names, model=model, progressbar=False)
     return trace

@@ -90,7 +90,7 @@ class Run:
         positions = gradients = np.zeros((observed, 0, self.program.model.size))
         for window, end in enumerate(_metric_windows(tune)):
             kept = min(end // 2 + 2, _MOST_FITTED_DRAWS // observed)
-            for draws in self.until(end, most_depth=5 + window // 2, gain=2 if end < 20 else 1):
+            for draws in self.until(end, most_depth=5 + window // 2, gain=1.0 + (end < 20)):
                 positions = np.hstack([positions, draws.positions[:observed]])[:, -kept:]
                 gradients = np.hstack([gradients, draws.gradients])[:, -kept:]
                 yield draws
