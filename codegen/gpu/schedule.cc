@@ -79,6 +79,9 @@ class GpuScheduler {
   int64_t elements() const {
     return std::min(program_.estimate(kernel_.rows), kMaxElements / longest_) * longest_;
   }
+  int64_t vectors_of(size_t loop) const {
+    return program_.estimate(kernel_.loops[loop].columns) / schedule_.widths[loop];
+  }
   int max_block() const { return static_cast<int>(power_below(target_.max_block)); }
 
   // Where each Local could live if several threads shared a row.
@@ -212,7 +215,7 @@ class GpuScheduler {
     widths[1] = 1;
     for (const ir::ColumnLoop& loop : kernel_.loops) {
       schedule_.widths.push_back(widths[loop.columns]);
-      vectors_ = std::max(vectors_, program_.estimate(loop.columns) / widths[loop.columns]);
+      vectors_ = std::max(vectors_, vectors_of(schedule_.widths.size() - 1));
     }
   }
 
@@ -307,11 +310,29 @@ class GpuScheduler {
   }
 
   void choose_level() {
+    int64_t vectors = 1;  // What a row does only once is not worth more threads.
+    const auto repeats = [](const ir::ColumnLoop& loop) { return loop.trips > 1; };
+    const bool any_repeats = std::ranges::any_of(kernel_.loops, repeats);
+    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
+      if (repeats(kernel_.loops[i]) || !any_repeats) vectors = std::max(vectors, vectors_of(i));
+    }
     const Level level =
-        level_for(kernel_, program_, vectors_, longest_ > 1 ? overrides_ : ScheduleOverrides());
+        level_for(kernel_, program_, vectors, longest_ > 1 ? overrides_ : ScheduleOverrides());
     schedule_.block =
         static_cast<int>(std::min<int64_t>(std::max(level.block, kWarp), max_block()));
     schedule_.row_threads = level.is_alone ? 1 : schedule_.block;
+    // An array stays in registers only if its loops are unrolled, which a heavy one does not repay.
+    for (size_t i = 0; i < kernel_.loops.size(); ++i) {
+      if (vectors_of(i) <= int64_t{2} * schedule_.row_threads ||
+          cost_of(kernel_.loops[i], program_, bit(ir::kColumn)) <= kMostUnrolledCycles) {
+        continue;
+      }
+      for (const Expr access : accesses_of(kernel_.loops[i])) {
+        const auto found = schedule_.storage.find(access->buffer());
+        if (found != schedule_.storage.end() && found->second == StorageClass::Distributed)
+          found->second = StorageClass::Shared;
+      }
+    }
   }
 
   // A scatter with many updates for each element gets a private copy of its buffer in each block.
