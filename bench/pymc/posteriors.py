@@ -73,7 +73,9 @@ def standard_errors_off(posterior: Any, name: str, entry: dict[str, Any]) -> tup
     draws, reference = posterior[variable].values, entry["reference"][name]
     draws = draws[..., int(position) - 1] if position else draws
     of_mean = np.hypot(float(arviz.mcse(draws)), reference["mcse_mean"])
-    of_reference_sd = np.std((draws - draws.mean()) ** 2) / (2 * draws.std() * entry["draws"] ** 0.5)
+    of_reference_sd = np.std((draws - draws.mean()) ** 2) / (
+        2 * draws.std() * entry["draws"] ** 0.5
+    )
     of_sd = np.hypot(float(arviz.mcse(draws, method="sd")), of_reference_sd)
     mean_off, sd_off = draws.mean() - reference["mean"], draws.std() - reference["sd"]
     return float(abs(mean_off) / of_mean), float(abs(sd_off) / of_sd)

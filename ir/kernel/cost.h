@@ -381,8 +381,8 @@ inline constexpr int64_t kBlockCyclesOfALaunch = 1 << 18;
 inline constexpr int64_t kSmallKernelShare = 4;
 // Bytes. Trips that run side by side each have the loop's temporaries, at most so many in all.
 inline constexpr double kMostBytesOfAllTrips = 4e9;
-// In such a trip, the short axes beside one so long are written out, if they have few positions, the
-// sums over them few terms, and an operation few expressions afterwards.
+// In such a trip, the short axes beside one so long are written out, if they have few positions,
+// the sums over them few terms, and an operation few expressions afterwards.
 inline constexpr int64_t kShortestTallAxis = 128, kMostShortPositions = 16, kMostShortTerms = 64;
 inline constexpr int64_t kMostUnrolledNodes = 1000;
 // Warps that a multiprocessor issues from in a cycle, and those that each such scheduler needs to

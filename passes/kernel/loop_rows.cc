@@ -291,8 +291,8 @@ bool is_faster(const Contents& contents, const LoopRows& division, const Estimat
   if (work.repeated_cycles > std::max<double>(work.own_cycles, cost::kMostRepeatedCycles))
     return false;
   if (division.are_trips) {
-    const double in_turn = work.launches * cost::gpu::kBlockCyclesOfALaunch +
-                           work.own_cycles / target.multiprocessors;
+    const double in_turn =
+        work.launches * cost::gpu::kBlockCyclesOfALaunch + work.own_cycles / target.multiprocessors;
     return work.own_cycles * static_cast<double>(ir::divide_up(rows, target.multiprocessors)) <=
            in_turn * static_cast<double>(rows);
   }
@@ -306,7 +306,8 @@ bool is_faster(const Contents& contents, const LoopRows& division, const Estimat
          work.own_cycles >= cost::cpu::kCyclesToHideAStride * work.strided;
 }
 
-// Whether one kernel has room for its code, and each row can keep what it needs apart from the others.
+// Whether one kernel has room for its code, and each row can keep what it needs apart from the
+// others.
 bool is_possible(const Opaque& loop, const Contents& contents, const LoopRows& division,
                  const Estimate& work, Context& context) {
   ir::Program& program = context.program;

@@ -151,7 +151,8 @@ class Unroller {
     const int64_t first = std::max<int64_t>(position->low, 0);
     int64_t last = std::min(position->high, split.parts.rbegin()->first);
     Expr value = part(last);
-    for (; last > first; --last) value = expressions_.if_below(position, last, part(last - 1), value);
+    for (; last > first; --last)
+      value = expressions_.if_below(position, last, part(last - 1), value);
     return expressions_.guarded(value, load->operands);
   }
 
@@ -195,7 +196,8 @@ class Unroller {
   void write_parts(const Operation& operation, Split& split) {
     const Expr position = position_of(operation.destination, split);
     const Expr column = operation.destination->operands[split.axis];
-    const int64_t count = context_.size(without(shape_of_buffer(operation.destination), split.axis));
+    const int64_t count =
+        context_.size(without(shape_of_buffer(operation.destination), split.axis));
     for (int64_t i = std::max<int64_t>(position->low, 0); i <= std::min(position->high, count - 1);
          ++i) {
       Expr value = operation.value;
@@ -235,8 +237,9 @@ class Unroller {
       Operation total = scatter;
       total.value = expressions_.guarded(if_at(position, i, scatter.value, none),
                                          scatter.destination->operands);
-      store_total(std::move(total), context_.program.load(
-                                        totals, expressions_.unflatten(expressions_.number(i), shape)));
+      store_total(
+          std::move(total),
+          context_.program.load(totals, expressions_.unflatten(expressions_.number(i), shape)));
     }
     scatter.domain = shape;
     scatter.value = context_.program.load(totals, expressions_.axes(shape));

@@ -223,9 +223,9 @@ Values choose(const Graph& graph, nb::handle predicate, nb::handle functions) {
 // `excused` has the texts of checks.
 nb::tuple embed(const Graph& graph, const Graph& other, nb::handle arguments,
                 const std::vector<std::string>& excused) {
-  const auto [results, passed] =
-      ir::embed(graph, ir::graph_of(other), to_values(graph, arguments),
-                [&](const ir::Node& check) { return std::ranges::count(excused, *check.bytes) > 0; });
+  const auto [results, passed] = ir::embed(
+      graph, ir::graph_of(other), to_values(graph, arguments),
+      [&](const ir::Node& check) { return std::ranges::count(excused, *check.bytes) > 0; });
   return nb::make_tuple(results, passed);
 }
 

@@ -126,7 +126,8 @@ TEST(Loops, RunAtTheSmallestLevelThatHoldsTheirDependences) {
       {"grad(sum(scan(lambda c, _: (sin(c[:, ::-1]), ()), x, length=9)[0]), x)", {5000, 5000}},
       {"scan(lambda c, r: (solve(c + m, c) * r, ()), m, x)[0]", {1}},
       {"scan(lambda c, _: (c + x[:, :1] @ (x[None, :, 0] @ c), ()), x @ x.T, length=9)[0]", {0}},
-      {"scan(lambda c, r: ((), while_loop(lambda s: s[0] < 9, lambda s: s + sum(x * s), r)), (), m)[1]",
+      {"scan(lambda c, r: ((), while_loop(lambda s: s[0] < 9, lambda s: s + sum(x * s), r)), (), "
+       "m)[1]",
        {6}},
       // The gradient of the matrix is one product after the loop, and so does not tie the rows.
       {"grad(sum(scan(lambda c, _: (sin(c @ m), ()), x, length=9)[0]), m)", {5000, 5000}},

@@ -83,7 +83,8 @@ TEST_P(Schedules, WorkOnLoopsOfManyBlocks) {
 
 // The while loop keeps the trips from being mapped, so each is a row with loops of its own.
 TEST_P(Schedules, WorkOnTripsOverTallArrays) {
-  expect_all_variations_right(R"(graph trips(w: f64[3, 4], x: f64[130, 4], y: i32[130], z: f64[130, 20]) {
+  const reference::Case subject = with_ordinary_arguments(text::parse(R"(
+  graph trips(w: f64[3, 4], x: f64[130, 4], y: i32[130], z: f64[130, 20]) {
     def slope(v) {
       p = softmax(cumsum(v) + x * v, axis=1)
       edges = concatenate([p, 1 - p[:, :1]], axis=1)
@@ -92,8 +93,12 @@ TEST_P(Schedules, WorkOnTripsOverTallArrays) {
     }
     def trip(c, v) { return (), while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] + slope(s[1])), (0, v))[1] }
     return scan(trip, (), w)[1]
-  })",
-                              device());
+  })"));
+  api::Request nested = request();
+  nested.overrides.nesting = static_cast<int>(passes::Nesting::WhereverPossible);
+  EXPECT_EQ(discrepancy(subject, nested), "");
+  const std::string kernels = ir::to_string(api::to_program(subject.graph, nested));
+  EXPECT_EQ(kernels.find("trips of a loop") == std::string::npos, device().is_host());
 }
 
 // Large enough for warps to merge their updates, and for blocks to add their tables atomically.

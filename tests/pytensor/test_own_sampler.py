@@ -1,5 +1,9 @@
 """`nuts_sampler="kiln"`: what it returns and tells, and the models that it must take."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import arviz
 import kiln.pytensor
 import numpy as np
@@ -8,9 +12,15 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from kiln.pytensor import results, with_kiln
-from kiln.sampler import run
+from kiln.pytensor.posterior import Posterior
+from kiln.sampler import metric, run
+from kiln.sampler.nuts import Point
+from kiln.sampler.program import Chains, Program, Rules
 from pymc.exceptions import SamplingError
 from pytensor.raise_op import Assert
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench/pymc"))
+from density import MODELS, compile_density, disagreement, flattened, point_of
 
 Y = np.random.default_rng(0).normal(3, 1, 24)
 MEAN, SD = Y.sum() / 25, 0.2
@@ -37,6 +47,23 @@ def assert_is_posterior(trace):
     np.testing.assert_allclose(trace.posterior["bounds"].sel(side="right"), draws + 1)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("name", MODELS)
+def test_each_chain_has_the_density_of_the_python_mode(name, device):
+    model = MODELS[name]()
+    point, posterior = point_of(model), Posterior(model, kiln.pytensor.mode(device), None, None)
+    density = with_kiln._density(posterior, posterior.density.translation())
+    x = flattened(point) + 0.01 * np.random.default_rng(0).normal(size=(3, posterior.size))
+    # With a step size of 0, a draw only replaces the unknown density.
+    chains = Chains(Point(x, np.full(3, -1e300), 0 * x), np.zeros(3), np.zeros(3, np.uint64))
+    rules = Rules(metric.diagonal(np.ones(posterior.size), 0), 1)
+    with ThreadPoolExecutor(1) as thread:
+        found = Program(density, 3, 0, 10)(range(1), chains, rules, thread)[0].point
+    expected = compile_density(model, point, "FAST_COMPILE")
+    for position, *answers in zip(*found, strict=True):
+        assert disagreement(answers, expected(position)) < 1e-8
+
+
 def test_the_result_is_laid_out_as_nutpies(model):
     options = {"discard_tuned_samples": False, "idata_kwargs": {"include_transformed": True}}
     own, theirs = sample(**options), sample(**options, nuts_sampler="nutpie")
@@ -46,7 +73,10 @@ def test_the_result_is_laid_out_as_nutpies(model):
         assert own[group].coords.to_dataset().equals(theirs[group].coords.to_dataset())
         assert {*own[group]} == {*theirs[group]}
         for name, expected in theirs[group].items():
-            assert (own[group][name].sizes, own[group][name].dtype) == (expected.sizes, expected.dtype)
+            assert (own[group][name].sizes, own[group][name].dtype) == (
+                expected.sizes,
+                expected.dtype,
+            )
     for name in "logp", "energy", "depth", "n_steps", "diverging", "step_size", "mean_tree_accept":
         assert own.sample_stats[name].shape == theirs.sample_stats[name].shape
     assert arviz.summary(own, round_to=3)["r_hat"].max() < 1.02
@@ -69,7 +99,12 @@ def test_by_name_it_fills_a_device_and_says_how_to_judge(model, device, caplog, 
 
 
 def test_pm_sample_takes_it_with_any_default_and_a_seed_repeats(model):
-    first = pm.sample(**SHORT, nuts_sampler="kiln", var_names=["mu"], idata_kwargs={"log_likelihood": True})
+    first = pm.sample(
+        **SHORT,
+        nuts_sampler="kiln",
+        var_names=["mu", "unrelated"],
+        idata_kwargs={"log_likelihood": True},
+    )
     assert "bounds" not in first.posterior and first.log_likelihood["y"].shape == (4, 400, 24)
     np.testing.assert_array_equal(sample(cores=1).posterior["mu"], first.posterior["mu"])
     bolder = sample(target_accept=0.6, nuts={"max_treedepth": 2}).sample_stats
@@ -174,6 +209,7 @@ def test_any_other_failure_ends_the_run_with_its_own_error(kind, build, error, t
         ({"target_accept": 1.5}, ValueError, "between 0 and 1"),
         ({"nuts": {"adaptation": "flow"}}, ValueError, "low_rank"),
         ({"initvals": [{}, {}]}, ValueError, "2 initvals for 4 chains"),
+        ({"var_names": [], "idata_kwargs": {"log_prior": True}}, ValueError, "must include x"),
         ({"nuts_sampler": "numpyro"}, ValueError, "one of"),
     ],
 )

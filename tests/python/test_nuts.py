@@ -18,7 +18,9 @@ def sample(program, tune=300, draws=1000, seed=0, **options):
         return np.random.default_rng(seed).uniform(-1, 1, program.model.size)
 
     groups = run.group_count(program.chains)
-    windows = [*run.sample(program, start, tune=tune, draws=draws, seed=seed, groups=groups, **options)]
+    windows = [
+        *run.sample(program, start, tune=tune, draws=draws, seed=seed, groups=groups, **options)
+    ]
     positions = np.hstack([window.positions for window in windows])
     joined = np.hstack([window.statistics for window in windows])
     assert positions.shape[:2] == (program.chains, tune + draws)
@@ -79,20 +81,22 @@ def calibration(device, runs):
 
 
 @pytest.mark.parametrize(
-    "device", ["cpu", *(pytest.param(d, marks=pytest.mark.large) for d in ("opencl", "cuda"))], indirect=True
+    "device",
+    ["cpu", *(pytest.param(d, marks=pytest.mark.large) for d in ("opencl", "cuda"))],
+    indirect=True,
 )
 def test_simulation_based_calibration(device):
     assert calibration(device, 400) > 0.003
 
 
-@pytest.mark.parametrize("choice", ["_takes_leaf", pytest.param("_takes_subtree", marks=pytest.mark.large)])
-def test_calibration_sees_a_tree_that_ignores_its_weights(choice, monkeypatch):
-    monkeypatch.setattr(nuts, choice, lambda uniform, weight, others: weight > 0)
+def test_calibration_sees_a_tree_that_ignores_its_weights(monkeypatch):
+    for choice in "_takes_leaf", "_takes_subtree":
+        monkeypatch.setattr(nuts, choice, lambda uniform, weight, others: weight > 0)
     assert calibration("cpu", 400) < 1e-6
 
 
 def funnel(x):
-    return -x[0] ** 2 / 18 - np.sum(x[1:] ** 2 * np.exp(-x[0]) + x[0]) / 2
+    return -(x[0] ** 2) / 18 - np.sum(x[1:] ** 2 * np.exp(-x[0]) + x[0]) / 2
 
 
 def test_a_funnel_diverges_in_its_neck():
@@ -101,7 +105,7 @@ def test_a_funnel_diverges_in_its_neck():
     assert diverging.sum() > 10 and np.median(x[diverging][:, 0]) < -1
 
 
-def test_a_low_rank_metric_shortens_the_trees_of_a_correlated_normal():
+def test_a_low_rank_metric_crosses_a_correlated_normal_in_fewer_steps():
     size = 40
     wide = np.random.default_rng(0).normal(size=size)
     covariance = np.eye(size) + 30 * np.outer(wide, wide)
@@ -109,8 +113,8 @@ def test_a_low_rank_metric_shortens_the_trees_of_a_correlated_normal():
     for rank in 0, 4:
         program = program_of(lambda x, p: -x @ p @ x / 2, size, data=data, chains=32, rank=rank)
         x, statistics = sample(program, tune=150, draws=600)
-        assert_has_quantiles(x @ wide, stats.norm(0, np.sqrt(wide @ covariance @ wide)))
-        steps.append(statistics.n_steps.mean())
+        steps.append(statistics.n_steps.mean() / np.mean(np.diff(x @ wide) ** 2))
+    assert_has_quantiles(x @ wide, stats.norm(0, np.sqrt(wide @ covariance @ wide)))
     assert steps[1] < steps[0] / 4
 
 

@@ -63,7 +63,7 @@ class _Preparation:
 
 
 class Translation:
-    """The graph, less the work that depends only on the data. It is None if the results are known."""
+    """Its `graph` lacks the work on the data alone, and is None if the results are known."""
 
     def __init__(
         self,

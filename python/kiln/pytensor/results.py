@@ -125,13 +125,13 @@ def judge(posterior: Posterior, drawn: Record, groups: int, is_quiet: bool) -> N
     for (value, name), kind, limit in zip(worst, kinds, limits, strict=True):
         if value > limit:
             _log.warning(
-                f"The chains disagree: the {kind} of {name} is {value:.3f}, which is above {limit}. "
+                f"The chains disagree: the {kind} of {name} is {value:.3f}, above {limit}. "
                 "Increase `tune` and `draws`, or look for more than one mode."
             )
             break
     if is_nested and not is_quiet:
         _log.info(
             f"These are {drawn.chains} chains from {groups} starts. Short chains raise the usual "
-            f"R-hat even when all is well, so judge them by nested R-hat, here {worst[0][0]:.3f} at "
-            "worst: arviz.rhat_nested(trace, superchain_ids=trace.posterior.superchain_ids)"
+            f"R-hat even when all is well, so judge them by nested R-hat, here {worst[0][0]:.3f} "
+            "at worst: arviz.rhat_nested(trace, superchain_ids=trace.posterior.superchain_ids)"
         )

@@ -24,14 +24,14 @@ from kiln.sampler import run
 from kiln.sampler.program import Compiled, Draws, Model, Program
 
 # The options in `nuts`, by nutpie's names and with its defaults.
-_OPTIONS = {"target_accept": 0.8, "maxdepth": 10, "adaptation": "diag"}
+_OPTIONS: dict[str, Any] = {"target_accept": 0.8, "maxdepth": 10, "adaptation": "diag"}
 _RANKS = {"diag": 0, "low_rank": 16}
 _MOST_DEPTH = 30
 # For a few chains and for many, which pool more and need only forget their starts.
 _TUNE, _DRAWS = (400, 200), (1000, 300)
 _BYTES_OF_A_TRACE = 1 << 30  # At most, where Kiln picks its size.
 # In the cycles of `Graph.work`. A block takes as long for so much as a call from the host does.
-_WORK_OF_A_CALL = 2e6
+_WORK_OF_A_CALL = 1e6
 _MOST_CHAINS_OF_A_MULTIPROCESSOR = 8
 
 _log = logging.getLogger("pymc")
@@ -117,6 +117,10 @@ def _nuts_options(options: dict[str, Any]) -> dict[str, Any]:
             f"Kiln's sampler does not take {', '.join(sorted(unknown))}. "
             f"In `nuts` it takes {', '.join(_OPTIONS)}"
         )
+    wishes, names = options["idata_kwargs"] or {}, options["var_names"]
+    if names is not None and (wishes.get("log_likelihood") or wishes.get("log_prior")):
+        if lacking := [v.name for v in options["model"].free_RVs if v.name not in names]:
+            raise ValueError(f"for log-densities, var_names must include {', '.join(lacking)}")
     nuts = _OPTIONS | nuts
     if not 0 < nuts["target_accept"] < 1:
         raise ValueError(f"target_accept must be between 0 and 1, not {nuts['target_accept']}")

@@ -80,7 +80,10 @@ def _coordinates(model: pm.Model, shapes: dict[str, Any]) -> dict[str, Any]:
 
 
 def sample(
-    by_nutpie: Callable[..., Any], posterior: Posterior, compiled: Callable[[], None], **options: Any
+    by_nutpie: Callable[..., Any],
+    posterior: Posterior,
+    compiled: Callable[[], None],
+    **options: Any,
 ) -> Any:
     """`by_nutpie` is PyMC's own call of nutpie, and `options` are its arguments."""
     patches.patch_nutpie()

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def rhats(draws: Any, groups: int) -> tuple[Any, Any]:
-    """Of each element of [chain, draw, ...], R-hat with the groups as its units, and with the chains.
+    """Of each element of [chain, draw, ...], R-hat over the groups, and over the chains.
 
     The first is the nested R-hat of Margossian and others. It falls to 1 once the chains have
     forgotten their starts, however short they are. The second falls only as each chain grows long,

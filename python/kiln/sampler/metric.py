@@ -78,7 +78,9 @@ def _add_directions(metric: Metric, x: Any, g: Any) -> None:
         basis = np.linalg.qr(np.hstack([_widest(x, 2 * rank), _widest(g, 2 * rank)])).Q
     of_x, of_g = (y.T @ y / len(y) + _RIDGE * np.eye(y.shape[1]) for y in (x @ basis, g @ basis))
     root, inverse_root = _power(of_g, 0.5), _power(of_g, -0.5)
-    variances, vectors = np.linalg.eigh(inverse_root @ _power(root @ of_x @ root, 0.5) @ inverse_root)
+    variances, vectors = np.linalg.eigh(
+        inverse_root @ _power(root @ of_x @ root, 0.5) @ inverse_root
+    )
     logs = np.log(np.maximum(variances, _RIDGE**2))
     kept = np.argsort(-np.abs(logs))[:rank]
     kept = kept[np.abs(logs[kept]) > np.log(_LEAST_EIGENVALUE_RATIO)]

@@ -113,7 +113,9 @@ def _advanced(
         return model.function(position, *data)
 
     point, step, draws = kiln.scan(of_one_chain, None, chains)[1]
-    return Chains(point, step, chains.key), draws._replace(gradients=draws.gradients[:MOST_OBSERVED])
+    return Chains(point, step, chains.key), draws._replace(
+        gradients=draws.gradients[:MOST_OBSERVED]
+    )
 
 
 class Program:
