@@ -1,6 +1,7 @@
 // Each form of kernel under each forced schedule. This is also the subset for Oclgrind and for
 // compute-sanitizer.
 #include "ir/text/parser.h"
+#include "passes/kernel/to_kernels.h"
 #include "runtime/compile/compile.h"
 #include "runtime/executable.h"
 #include "tests/numeric/harness.h"
