@@ -1,5 +1,5 @@
 // A Clang plugin for emulated tests. It has the host's own plugin do the work, in the program that
-// KILN_CLANG_SERVER names, which runs some twenty times as fast as an emulated one.
+// KILN_CLANG_SERVER names, which is much faster than an emulated one.
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>

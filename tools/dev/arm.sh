@@ -1,5 +1,7 @@
 # `./dev arm`: builds Kiln for Arm on x86-64, and runs it under QEMU. ./dev sources this file.
 export KILN_CROSS=$PWD/build/arm
+# It has NEON alone. QEMU is slow with SVE and signed pointers, and NumPy's products go wrong there.
+export QEMU_CPU=${QEMU_CPU:-neoverse-n1}
 prefix=$KILN_CROSS/prefix
 sysroot=aarch64-conda-linux-gnu/sysroot
 suites=(text/text graph/graph reference/oracle cache/cache runtime/runtime api/load api/jit
@@ -30,8 +32,9 @@ set_up_libraries() {
   CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.39 set_up "$prefix" tests/arm/libraries.yml
   cmp -s tests/arm/requirements.txt "$prefix/requirements.txt" && return
   add_debian_packages
-  pip install --quiet --upgrade --no-compile --only-binary=:all: -r tests/arm/requirements.txt \
+  pip install --quiet --upgrade --only-binary=:all: -r tests/arm/requirements.txt \
     --platform=manylinux{_2_28,2014}_aarch64 --target="$prefix/lib/python3.12/site-packages"
+  ln -sf "$prefix"/lib/python3.12/site-packages/nvidia/cu13/lib/* "$prefix/lib"
   cp tests/arm/requirements.txt "$prefix"
 }
 
@@ -52,6 +55,7 @@ stage() {
   fi
   rm -rf "$KILN_CROSS/python" && cp -rs "$PWD/python" "$KILN_CROSS/python"
   ln -sf "$bin/python/_native.abi3.so" "$KILN_CROSS/python/kiln"
+  python -m compileall -q "$KILN_CROSS/python"
 }
 
 emulate() {
@@ -59,14 +63,15 @@ emulate() {
     KILN_BIN=$KILN_CROSS/bin PYTHONPATH=$KILN_CROSS/python tools/dev/emulate.sh "$@"
 }
 
+# QEMU stops a forked child that starts a thread, so the tests of forks are left out.
 test_on_arm() {
   local status=0 suite programs=("${suites[@]/%/_test}")
   programs=("${programs[@]/\//:}")
   stage "${programs[@]/#/tests/}"
   for suite in "${suites[@]}"; do
-    emulate "$KILN_CROSS/bin/tests/${suite}_test" --gtest_brief=1 || status=1
+    emulate "$KILN_CROSS/bin/tests/${suite}_test" --gtest_brief=1 --gtest_filter='-*Fork*' || status=1
   done
-  emulate python -m pytest -o pythonpath=tests -m "not large" "${values[@]}" || status=1
+  emulate python -m pytest -o pythonpath=tests -m "not large" -k "not fork" "${values[@]}" || status=1
   return $status
 }
 
