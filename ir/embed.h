@@ -11,8 +11,8 @@ struct Embedded {
 };
 
 // Adds the live nodes of `graph`, which has symbols of its own, on `arguments`. A Check node for
-// which `is_excused` holds does not raise: it makes `passed` false, and ends the while loops that
-// follow it.
+// which `is_excused` holds does not raise: it makes `passed` false. Of what follows from its value,
+// no index or check then raises, and no while loop goes on.
 Embedded embed(const kiln::Graph& builder, const Graph& graph, const Values& arguments,
                const std::function<bool(const Node&)>& is_excused);
 

@@ -303,9 +303,10 @@ bool nest(Opaque& loop, std::vector<Item>& earlier, Context& context, Nesting ne
   }
   const std::optional<LoopRows> division = choose_loop_rows(candidate, context, nesting);
   if (!division || (form != Form::ForAnyRows && !division->are_trips)) return false;
-  if (form == Form::ForAnyRows && division->are_trips) {
-    return nest(loop, earlier, context, nesting, Form::Unrolled) ||
-           nest(loop, earlier, context, nesting, Form::ForTrips);
+  if (form == Form::ForAnyRows && division->are_trips &&
+      (nest(loop, earlier, context, nesting, Form::Unrolled) ||
+       nest(loop, earlier, context, nesting, Form::ForTrips))) {
+    return true;
   }
   Nester nester(candidate, *division, context);
   ir::Kernel kernel = nester.run();

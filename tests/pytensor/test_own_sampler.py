@@ -24,7 +24,7 @@ from density import MODELS, compile_density, disagreement, flattened, point_of
 
 Y = np.random.default_rng(0).normal(3, 1, 24)
 MEAN, SD = Y.sum() / 25, 0.2
-SHORT = {"draws": 400, "tune": 100, "chains": 4, "random_seed": 1, "quiet": True}
+SHORT = {"draws": 400, "tune": 100, "chains": 4, "random_seed": 1, "progressbar": False}
 
 
 def sample(**options):
@@ -114,10 +114,23 @@ def test_pm_sample_takes_it_with_any_default_and_a_seed_repeats(model):
 
 def test_chains_start_where_they_are_told_and_their_quarrel_is_reported(caplog):
     with pm.Model():
-        pm.NormalMixture("x", [0.5, 0.5], mu=[-50, 50], sigma=1)
-        trace = sample(chains=None, initvals=[{"x": -50.0}, {"x": 50.0}, {"x": 50.0}])
-    np.testing.assert_allclose(trace.posterior["x"].mean("draw"), [-50, 50, 50], atol=0.5)
+        x = pm.Uniform("x", -100, 100)
+        pm.Potential("modes", -((abs(x) - 50) ** 2))
+        pm.Deterministic("half", x / 2)
+        starts = [{"x": -70.0}, {"x": 70.0}, {"x": 70.0}]
+        trace = sample(chains=None, initvals=starts, var_names=["half"])
+    np.testing.assert_allclose(trace.posterior["half"].mean("draw"), [-25, 25, 25], atol=0.5)
     assert "The chains disagree: the R-hat of x" in caplog.text
+    assert {*trace.posterior} == {"half"} and "unconstrained_posterior" not in trace
+
+
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_the_chains_that_it_picks_keep_the_trace_within_its_bound(model, device, monkeypatch):
+    monkeypatch.setattr(kiln._native, "multiprocessors", lambda device: 132)
+    monkeypatch.setattr(with_kiln.Job, "run", lambda job, compiled: job.chains)
+    wishes = {"log_likelihood": True}
+    chains = sample(chains=None, draws=20_000, device=device, idata_kwargs=wishes)
+    assert 0.8 < chains * 20_000 * 8 * (5 + len(Y) + 14) / 2**30 <= 1
 
 
 def test_an_interrupt_returns_the_draws_so_far(model, monkeypatch):
@@ -147,6 +160,10 @@ def invertible(x):
     return 1e-3 * pt.linalg.inv(pt.eye(2) * (x < 0.5)).sum()
 
 
+def before_an_index(x):
+    return pt.arange(1.0, 4)[pt.switch(bounded(x) < 0.05, 0, 9)] * x / 10
+
+
 class Raising(pytensor.graph.Op):
     itypes, otypes = [pt.lscalar], [pt.dscalar]
 
@@ -167,8 +184,11 @@ def with_a_users_op(x):
 @pytest.mark.parametrize(
     ("term", "device"),
     [
-        *((term, "cpu") for term in (bounded, in_a_scan, invertible, with_a_users_op)),
-        *((term, "cuda") for term in (bounded, in_a_scan, invertible, with_a_users_op)),
+        *(
+            (term, device)
+            for term in (bounded, in_a_scan, invertible, before_an_index, with_a_users_op)
+            for device in ("cpu", "cuda")
+        ),
         pytest.param(in_a_scan, "opencl", marks=pytest.mark.large),
     ],
     indirect=["device"],
@@ -186,7 +206,12 @@ def test_a_failed_check_of_a_value_is_a_divergence(term, device, caplog):
     ("kind", "build", "error", "text"),
     [
         (pm.Potential, lambda far: pt.arange(3.0)[5 * far], IndexError, "5"),
-        (pm.Potential, lambda far: pt.dot(pt.arange(2.0 + far), [1.0, 2.0]), ValueError, "."),
+        (
+            pm.Potential,
+            lambda far: pt.dot(pt.arange(2.0 + far), [1.0, 2.0]),
+            ValueError,
+            "(?i)shape|length|match",
+        ),
         (pm.Potential, Raising(), KeyError, "too far"),
         (pm.Deterministic, lambda far: Assert("far")(far + 1.0, far < 1), AssertionError, "far"),
         (pm.Deterministic, lambda far: pt.arange(far + 1.0), ValueError, "changed its shape"),

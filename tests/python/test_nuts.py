@@ -1,5 +1,6 @@
 """The sampler, on posteriors whose answers are known."""
 
+import arviz
 import kiln
 import numpy as np
 import pytest
@@ -138,5 +139,6 @@ def test_nested_rhat_passes_short_chains_and_fails_those_that_recall_their_start
     rng = np.random.default_rng(0)
     sluggish = rng.normal(size=(1024, 1)) + 0.3 * rng.normal(size=(1024, 5))
     nested, plain = diagnostics.rhats(sluggish, 8)
-    assert nested < 1.01 and plain > 3
+    assert nested < 1.01 and plain == pytest.approx(arviz.rhat(sluggish, method="identity"))
+    assert plain > 3
     assert diagnostics.rhats(sluggish + 0.2 * (np.arange(1024) % 8)[:, None], 8)[0] > 1.05

@@ -169,6 +169,12 @@ class Posterior:
         return shapes
 
     @property
+    def free(self) -> list[str]:
+        """The free variables, each by its transformed name if `var_names` leaves it out."""
+        pairs = ((v.name, self.model.rvs_to_values[v].name) for v in self.model.free_RVs)
+        return [name if name in self.shapes else transformed for name, transformed in pairs]
+
+    @property
     def expanded_size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
@@ -198,10 +204,10 @@ class Posterior:
         point = self._draws[chain % len(self._draws)](seed)
         return np.concatenate([np.ravel(point[v.name]) for v in self._point], dtype=np.float64)
 
-    def passing_point(self, *functions: OfPoint) -> Any:
+    def passing_point(self, *functions: OfPoint, chain: int = 0) -> Any:
         """The first starting point at which no check fails. Trying it compiles the functions."""
         for seed in range(_MOST_STARTS):
-            point = self.start(seed)
+            point = self.start(seed, chain)
             try:
                 for function in functions:
                     function(point)
@@ -216,13 +222,13 @@ class Posterior:
         )
         raise failure
 
-    def start_report(self) -> str:
+    def start_report(self, chain: int = 0) -> str:
         """Why a sampler may have found no point to start from."""
         model = self.model
         terms = {v.name: model.logp(v) for v in (*model.basic_RVs, *model.potentials)}
         values = model.compile_fn(
             [*terms.values()], inputs=model.value_vars, on_unused_input="ignore", mode=self._mode
-        )(self._draws[0](0))
+        )(self._draws[chain % len(self._draws)](0))
         faults = [f"{n} is {v}" for n, v in zip(terms, values, strict=True) if not np.isfinite(v)]
         found = f" At one of them, the log-density of {', and of '.join(faults)}." if faults else ""
         return (

@@ -1,6 +1,7 @@
 """The draws of Kiln's own sampler in the form that `pm.sample` returns, and a verdict on them."""
 
 import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -54,15 +55,34 @@ class Record:
         return {name: x.astype(_DTYPES.get(name, "float64"), copy=False) for name, x in named}
 
 
+def recorded_shapes(posterior: Posterior, wishes: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    """Of the variables that are to be returned or judged."""
+    spare = (
+        () if wishes.get("include_transformed") else {*posterior.transformed} - {*posterior.free}
+    )
+    return {name: shape for name, shape in posterior.shapes.items() if name not in spare}
+
+
+def bytes_of_a_draw(posterior: Posterior, wishes: dict[str, Any]) -> int:
+    """In the trace, of one chain."""
+    sizes = [*map(math.prod, recorded_shapes(posterior, wishes).values())]
+    if wishes.get("log_likelihood"):
+        sizes += map(np.size, arviz.find_observations(posterior.model).values())
+    if wishes.get("log_prior"):
+        sizes += (math.prod(posterior.shapes[name]) for name in posterior.free)
+    return 8 * (sum(sizes) + len(Statistics._fields) + len(_DTYPES))
+
+
 def data_tree(
     posterior: Posterior,
     tuning: Record,
     drawn: Record,
     groups: int,
     attributes: dict[str, Any],
-    idata_kwargs: dict[str, Any] | None,
+    wishes: dict[str, Any],
 ) -> DataTree:
-    model, wishes = posterior.model, idata_kwargs or {}
+    """`wishes` are the `idata_kwargs`."""
+    model = posterior.model
     coords, dims = arviz.coords_and_dims_for_inferencedata(model)
     coords, dims = coords | wishes.get("coords", {}), posterior.dims | dims | wishes.get("dims", {})
     attributes = attributes | {"superchain_ids": np.arange(drawn.chains) % groups}
@@ -79,7 +99,8 @@ def data_tree(
     }
     for prefix, record in {"": drawn, **({"warmup_": tuning} if tuning.room else {})}.items():
         variables, statistics = record.variables, record.statistics
-        if free := {n: variables.pop(n) for n in posterior.transformed if n in variables}:
+        free = {n: variables.pop(n) for n in posterior.transformed if n in variables}
+        if free and wishes.get("include_transformed"):
             tree[f"{prefix}unconstrained_posterior"] = dataset(free)
         statistics |= {alias: statistics[name] for alias, name in _ALIASES.items()}
         tree[f"{prefix}posterior"] = dataset(variables, attrs=attributes)
@@ -93,18 +114,17 @@ def data_tree(
 
 def _worst_rhats(posterior: Posterior, drawn: Record, groups: int) -> list[tuple[float, str]]:
     """For each kind that `rhats` gives, with the name of the free variable that has it."""
-    variables, found = drawn.variables, []
-    for name in (v.name for v in posterior.model.free_RVs if v.name in variables):
-        draws, count = variables[name], groups
+    variables, half, found = drawn.variables, drawn.count // 2, []
+    for name in posterior.free:
+        draws = variables[name]
         if groups == drawn.chains:  # The halves of a chain that still drifts differ too.
-            half, count = drawn.count // 2, 2 * groups
             draws = np.vstack([draws[:, :half], draws[:, -half:]])
         # It is NaN for an element that is constant, as a triangular matrix has.
-        found.append([(np.nanmax(np.append(each, 1)), name) for each in rhats(draws, count)])
+        found.append([(np.nanmax(np.append(each, 1)), name) for each in rhats(draws, groups)])
     return [max(kind) for kind in zip(*found, strict=True)]
 
 
-def judge(posterior: Posterior, drawn: Record, groups: int, is_quiet: bool) -> None:
+def judge(posterior: Posterior, drawn: Record, groups: int) -> None:
     """Tells PyMC's log, as its own sampler does."""
     statistics = drawn.statistics
     if divergences := statistics["diverging"].sum():
@@ -117,21 +137,21 @@ def judge(posterior: Posterior, drawn: Record, groups: int, is_quiet: bool) -> N
             f"{share:.0%} of the draws reached the maximum tree depth. Increase `max_treedepth`, "
             "pass nuts={'adaptation': 'low_rank'}, or reparameterize."
         )
-    if drawn.count < _LEAST_JUDGED_DRAWS or not (worst := _worst_rhats(posterior, drawn, groups)):
+    if drawn.count < _LEAST_JUDGED_DRAWS:
         return
+    nested, plain = _worst_rhats(posterior, drawn, groups)
     is_nested = groups < drawn.chains
-    kinds = ("nested R-hat" if is_nested else "R-hat", "R-hat")
-    limits = _MOST_RHAT, _MOST_RHAT_OF_SHORT_CHAINS
-    for (value, name), kind, limit in zip(worst, kinds, limits, strict=True):
+    tests = [("nested R-hat", nested, _MOST_RHAT), ("R-hat", plain, _MOST_RHAT_OF_SHORT_CHAINS)]
+    for kind, (value, name), limit in tests if is_nested else [("R-hat", plain, _MOST_RHAT)]:
         if value > limit:
             _log.warning(
                 f"The chains disagree: the {kind} of {name} is {value:.3f}, above {limit}. "
                 "Increase `tune` and `draws`, or look for more than one mode."
             )
             break
-    if is_nested and not is_quiet:
+    if is_nested:
         _log.info(
             f"These are {drawn.chains} chains from {groups} starts. Short chains raise the usual "
-            f"R-hat even when all is well, so judge them by nested R-hat, here {worst[0][0]:.3f} "
+            f"R-hat even when all is well, so judge them by nested R-hat, here {nested[0]:.3f} "
             "at worst: arviz.rhat_nested(trace, superchain_ids=trace.posterior.superchain_ids)"
         )

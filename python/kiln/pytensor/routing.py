@@ -14,7 +14,7 @@ from kiln.pytensor.linker import KilnLinker
 
 _SAMPLERS = ("nutpie", "kiln")
 # What `pm.sample` was given. It passes on to another sampler only some of that, and its defaults.
-_given: ContextVar[dict[str, Any] | None] = ContextVar("given", default=None)
+_given: ContextVar[dict[str, Any]] = ContextVar("given")
 
 
 class _Unnamed(str):
@@ -70,8 +70,9 @@ def _sample_by_other(original: Callable[..., Any], **options: Any) -> Any:
     from kiln.pytensor import sampling
 
     # Whoever imported `sample` before Kiln has PyMC's own, and what they gave it is not known.
-    given = _given.get() or {"nuts_sampler": sampler, "chains": True, "draws": True}
-    return sampling.sample(original, mode, given, **options)
+    return sampling.sample(
+        original, mode, _given.get(options | {"nuts_sampler": sampler}), **options
+    )
 
 
 def sample_by_nuts(mode: Any, *args: Any, **options: Any) -> Any:

@@ -19,7 +19,14 @@ from kiln import _native
 from kiln._tracing.trace import current
 from kiln.pytensor.module import Declined, Translation
 from kiln.pytensor.posterior import Posterior
-from kiln.pytensor.results import IDATA_KEYS, Record, data_tree, judge
+from kiln.pytensor.results import (
+    IDATA_KEYS,
+    Record,
+    bytes_of_a_draw,
+    data_tree,
+    judge,
+    recorded_shapes,
+)
 from kiln.sampler import run
 from kiln.sampler.program import Compiled, Draws, Model, Program
 
@@ -137,21 +144,28 @@ class Job:
 
     def __init__(self, posterior: Posterior, options: dict[str, Any], given: Any) -> None:
         self.posterior, self.options, self.nuts = posterior, options, _nuts_options(options)
-        self.translation = posterior.density.translation()
-        self.chains, self.draws, self.tune = options["chains"], options["draws"], options["tune"]
-        self._picks_draws = given.get("draws") is None
-        if isinstance(starts := options["initvals"], Sequence):
-            self.chains = len(starts) if given.get("chains") is None else self.chains
+        self._given, self._wishes = given, options["idata_kwargs"] or {}
+        self._plan(posterior.density.translation())
+
+    def _plan(self, translation: Translation | None) -> None:
+        """Without a translation, the density is called back in Python."""
+        self.translation, self.chains = translation, self.options["chains"]
+        vars(self).pop("program", None)
+        if isinstance(starts := self.options["initvals"], Sequence):
+            self.chains = len(starts) if self._given.get("chains") is None else self.chains
             if len(starts) != self.chains:
                 raise ValueError(f"there are {len(starts)} initvals for {self.chains} chains")
-        elif given.get("chains") is None:
+        elif self._given.get("chains") is None:
             self._fill_device()
-        is_many = self.chains >= run.MANY_CHAINS
-        self.tune = _TUNE[is_many] if self.tune is None else self.tune
-        self.draws = _DRAWS[is_many] if self._picks_draws else self.draws
+        self.tune, self.draws = self._lengths(is_many=self.chains >= run.MANY_CHAINS)
         if min(operator.index(self.tune), operator.index(self.draws)) < 0 or self.chains < 1:
             raise ValueError("there must be a chain, and `tune` and `draws` cannot be negative")
         self.groups = self.chains if isinstance(starts, Sequence) else run.group_count(self.chains)
+
+    def _lengths(self, is_many: bool) -> tuple[int, int]:
+        tune, picks_draws = self.options["tune"], self._given.get("draws") is None
+        draws = _DRAWS[is_many] if picks_draws else self.options["draws"]
+        return _TUNE[is_many] if tune is None else tune, draws
 
     @functools.cached_property
     def program(self) -> Program:
@@ -170,8 +184,9 @@ class Job:
             1,
             _MOST_CHAINS_OF_A_MULTIPROCESSOR,
         )
-        draws = _DRAWS[True] if self._picks_draws else self.draws
-        room = _BYTES_OF_A_TRACE // (8 * self.posterior.expanded_size * max(draws, 1))
+        tune, draws = self._lengths(is_many=True)
+        kept = draws if self.options["discard_tuned_samples"] else tune + draws
+        room = _BYTES_OF_A_TRACE // (bytes_of_a_draw(self.posterior, self._wishes) * max(kept, 1))
         chains = min(_native.multiprocessors(device) << int(math.log2(each)), room) // 4 * 4
         if chains >= run.MANY_CHAINS:
             self.chains = chains
@@ -182,12 +197,11 @@ class Job:
         try:
             return self._run(compiled)
         except Declined:  # The functions of the posterior know the way around it.
-            self.translation = None
-            del self.program
-            return self._run(compiled)
-        except run.NoStart:
-            self.posterior.passing_point(self.posterior.density)
-            raise SamplingError(self.posterior.start_report()) from None
+            self._plan(None)
+            return self.run(compiled)
+        except run.NoStart as failure:
+            self.posterior.passing_point(self.posterior.density, chain=failure.args[0])
+            raise SamplingError(self.posterior.start_report(failure.args[0])) from None
 
     def _run(self, compiled: Callable[[], None]) -> Any:
         posterior, options = self.posterior, self.options
@@ -197,14 +211,8 @@ class Job:
             expand.compiled.function  # noqa: B018
             compiling.result()
         compiled()
-        if not options["quiet"]:
-            _log.info(f"NUTS[kiln] on {posterior.density.device}: {posterior.model.free_RVs}")
-        shows_all = (options["idata_kwargs"] or {}).get("include_transformed")
-        shapes = {
-            name: shape
-            for name, shape in posterior.shapes.items()
-            if shows_all or name not in posterior.transformed
-        }
+        self._tell(f"NUTS[kiln] on {posterior.density.device}: {posterior.model.free_RVs}")
+        shapes = recorded_shapes(posterior, self._wishes)
         tuning = Record(shapes, self.chains, 0 if options["discard_tuned_samples"] else self.tune)
         drawn, began = Record(shapes, self.chains, self.draws), time.perf_counter()
         try:
@@ -215,9 +223,13 @@ class Job:
             if not drawn.count and not tuning.count:
                 raise
         attributes = {"sampling_time": time.perf_counter() - began, "tuning_steps": self.tune}
-        if options["compute_convergence_checks"]:
-            judge(posterior, drawn, self.groups, options["quiet"])
-        return data_tree(posterior, tuning, drawn, self.groups, attributes, options["idata_kwargs"])
+        if options["compute_convergence_checks"] and not options["quiet"]:
+            judge(posterior, drawn, self.groups)
+        return data_tree(posterior, tuning, drawn, self.groups, attributes, self._wishes)
+
+    def _tell(self, news: str) -> None:
+        if not self.options["quiet"]:
+            _log.info(news)
 
     def _windows(self) -> Iterator[tuple[bool, Draws]]:
         windows = run.sample(
@@ -229,6 +241,7 @@ class Job:
             groups=self.groups,
             cores=self.options["cores"],
             target_accept=self.nuts["target_accept"],
+            tell=self._tell,
         )
         bar = create_simple_progress(
             bool(self.options["progressbar"]), self.options["progressbar_theme"]

@@ -17,4 +17,4 @@ def rhats(draws: Any, groups: int) -> tuple[Any, Any]:
     in_groups = within + (grouped.var(axis=0, ddof=1).mean(axis=0) if len(grouped) > 1 else 0)
     with np.errstate(all="ignore"):
         nested = np.sqrt(1 + grouped.mean(axis=0).var(axis=0, ddof=1) / in_groups)
-        return nested, np.sqrt(1 + means.var(axis=0, ddof=1) / within)
+        return nested, np.sqrt(1 - 1 / draws.shape[1] + means.var(axis=0, ddof=1) / within)

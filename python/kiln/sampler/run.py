@@ -25,7 +25,7 @@ _SHARE_FOR_METRIC, _WINDOW_GROWTH, _STEP_WINDOWS = 0.8, 1.4, 8
 
 
 class NoStart(RuntimeError):
-    """The log-density or its gradient was not finite at any starting point."""
+    """The log-density or its gradient was never finite at the start of the group `args[0]`."""
 
 
 def group_count(chains: int) -> int:
@@ -45,8 +45,10 @@ def _metric_windows(tune: int) -> list[int]:
 
 
 class Run:
-    def __init__(self, program: Program, seed: int, threads: Executor) -> None:
-        self.program, self._threads = program, threads
+    def __init__(
+        self, program: Program, seed: int, threads: Executor, tell: Callable[[str], Any]
+    ) -> None:
+        self.program, self._threads, self._tell = program, threads, tell
         self._rng = np.random.default_rng(seed)
         self._done, self._length = 0, 4  # Draws: so far, and of the next call.
 
@@ -67,7 +69,7 @@ class Run:
             tried, failed = failed, np.flatnonzero(chains.point.log_density[:groups] == _UNKNOWN)
             failures = failures + len(failed) if len(failed) == len(tried) else 0
         if len(failed):
-            raise NoStart(NoStart.__doc__)
+            raise NoStart(int(failed[0]))
         self.chains = chains._replace(step=np.full(count, _FIRST_STEP))
         self.metric = metric.guessed(chains.point.gradient, self.program.rank)
 
@@ -108,6 +110,8 @@ class Run:
         for chain in np.flatnonzero(is_lost):
             mates = np.flatnonzero((self._groups == self._groups[chain]) & ~is_lost)
             sources[chain] = self._rng.choice(mates) if len(mates) else chain
+        if moved := np.count_nonzero(sources != np.arange(len(heights))):
+            self._tell(f"{moved} of the chains lay at a far lower density, and joined the others.")
         point = Point(*(each[sources] for each in self.chains.point))
         self.chains = Chains(point, self.chains.step[sources], self.chains.key)
 
@@ -135,6 +139,7 @@ def sample(
     groups: int,
     cores: int = 1,
     target_accept: float = 0.8,
+    tell: Callable[[str], Any] = print,
 ) -> Generator[Draws]:
     """The draws of all the chains, from the first tuning step on. No item has draws of both kinds.
 
@@ -142,7 +147,7 @@ def sample(
     """
     threads = ThreadPoolExecutor(cores)
     try:
-        run = Run(program, seed, threads)
+        run = Run(program, seed, threads, tell)
         run.start(starts, groups)
         yield from run.tune_metric(tune)
         yield from run.tune_step(tune, target_accept)
