@@ -242,13 +242,3 @@ def test_bad_options_are_named(options, error, text):
     with pm.Model(), pytest.raises(error, match=text):
         pm.Normal("x")
         sample(**options)
-
-
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_with_no_name_a_gpu_takes_small_models_itself(model, device, monkeypatch):
-    trace = sample(nuts_sampler=None, device=device)
-    assert trace.posterior.attrs["inference_library"] == "kiln"
-    assert trace.posterior["mu"].shape == (4, 400)
-    assert_is_posterior(trace)
-    monkeypatch.setattr(with_kiln, "_WORK_OF_A_CALL", 1)
-    assert sample(nuts_sampler=None, device=device).posterior.attrs["inference_library"] == "nutpie"

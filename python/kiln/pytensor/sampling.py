@@ -1,4 +1,4 @@
-"""Picks the sampler for a call of `pm.sample`, and shares the cores among its chains."""
+"""Hands on a call of `pm.sample`, and shares the cores among its chains."""
 
 import contextlib
 import os
@@ -50,8 +50,6 @@ def sample(by_other: Callable[..., Any], mode: Any, given: dict[str, Any], **opt
         limit_blas()
         if options["sampler"] == "kiln":
             return with_kiln.Job(posterior, options, given).run(limit_blas)
-        if given.get("nuts_sampler") is None and (job := with_kiln.if_sooner(posterior, options)):
-            return job.run(limit_blas)
         from kiln.pytensor import with_nutpie
 
         return with_nutpie.sample(by_other, posterior, limit_blas, **options)

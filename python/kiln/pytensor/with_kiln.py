@@ -253,15 +253,3 @@ class Job:
                 yield done < self.tune, draws
                 done += draws.positions.shape[1]
                 bar.advance(task, draws.positions.shape[1])
-
-
-def if_sooner(posterior: Posterior, options: dict[str, Any]) -> Job | None:
-    """For what PyMC would ask of nutpie, which calls the device once for each gradient."""
-    if not posterior.density.device.startswith("cuda"):
-        return None
-    try:
-        job = Job(posterior, options, given=options)
-    except (TypeError, ValueError):  # nutpie has more options, and errors of its own.
-        return None
-    is_small = job.translation is not None and job.translation.graph.work < _WORK_OF_A_CALL
-    return job if is_small and job.program.is_one_call else None
