@@ -41,6 +41,8 @@ bool has_vector_library() {
 void* math_function(const std::string& name) {
   const Processor& host = host_processor();
   if (host.family->may_lack_vector_math && name.starts_with(host.vector_math)) {
+    // Arm's vector cosine is a shifted sine, which can give less than 1 at 0.
+    if (name.ends_with("_cos") || name.ends_with("_cosf")) return nullptr;
     static const bool kHasLibrary = has_vector_library();
     return kHasLibrary ? vector_library().find(name) : nullptr;
   }

@@ -128,6 +128,11 @@ def test_library_functions_are_within_their_bounds(on_arm, dtype):
         np.testing.assert_allclose(result, wanted.astype(dtype), *bounds, err_msg=f"result {i}")
 
 
+def test_the_cosine_of_zero_is_one(on_arm):
+    zeros = [np.zeros(9, dtype) for dtype in FLOATS]
+    assert_identical(on_arm(lambda x, y: (np.cos(x), np.cos(y)), *zeros), [x + 1 for x in zeros])
+
+
 def test_an_index_from_a_float_that_is_out_of_range_is_refused(on_arm):
     """Arm's own conversion would make an index of zero from a NaN."""
     message = on_arm(lambda x, i: x[i.astype(int)], np.ones(5), np.full(64, np.nan), status=1)
