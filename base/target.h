@@ -9,7 +9,7 @@ namespace kiln {
 
 struct Target {
   Device device;
-  // CPU: "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4". CUDA: "sm_90". OpenCL: the names and
+  // CPU: "x86-64", "x86-64-v2" to "x86-64-v4", or "aarch64". CUDA: "sm_90". OpenCL: the names and
   // versions of the platform, device and driver.
   std::string architecture;
   bool has_fma = true;

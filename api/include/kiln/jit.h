@@ -24,7 +24,8 @@ struct CompileOptions {
   // or else default_device().
   Device device;
   // What to compile for in place of this machine's processor or GPU: "x86-64", "x86-64-v2" to
-  // "x86-64-v4", "sm_90", or "compute_90" for PTX. A graph on both takes "x86-64-v3,sm_90".
+  // "x86-64-v4", "aarch64", "sm_90", or "compute_90" for PTX. A graph on both takes
+  // "x86-64-v3,sm_90".
   std::string arch;
   std::map<std::string, int64_t> dims;  // Values for named sizes. The others stay dynamic.
   bool relaxed = false;                 // Allows fused multiply-adds and hoisted reciprocals.
