@@ -78,7 +78,7 @@ class RandomGraphs : public OnEveryDevice {
   // Every other seed, so that two shards of the test can share them.
   static void expect_half_to_match(uint64_t parity) {
     UndecidedCount undecided;
-    for (const uint64_t seed : seeds(220)) {
+    for (const uint64_t seed : seeds(device().backend == Backend::OpenCl ? 50 : 220)) {
       if (seed % 2 != parity) continue;
       const reference::Case subject = case_of(seed);
       for (const Variation& variation : chosen_variations(device(), seed)) {

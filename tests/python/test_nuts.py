@@ -119,6 +119,19 @@ def test_a_low_rank_metric_crosses_a_correlated_normal_in_fewer_steps():
     assert steps[1] < steps[0] / 4
 
 
+def two_modes(x, log_weight, width):
+    wide = log_weight - np.sum((x + 1) ** 2) / (2 * width**2) - len(x) * np.log(width)
+    return np.logaddexp(wide, -np.sum((x - 1) ** 2) / 2e-6 - len(x) * np.log(1e-3))
+
+
+@pytest.mark.parametrize(("log_weight", "width", "kept"), [(-200.0, 1e-3, 0), (0.0, 0.2, 16)])
+def test_chains_leave_a_mode_of_no_mass_but_not_a_wide_one(log_weight, width, kept):
+    program = program_of(two_modes, 12, data=[np.array(log_weight), np.array(width)], chains=32)
+    options = {"tune": 200, "draws": 1, "seed": 0, "groups": 8}
+    *_, last = run.sample(program, lambda group, seed: np.full(12, (-1.0) ** group), **options)
+    assert np.sum(last.positions.mean(axis=(1, 2)) < 0) == kept
+
+
 def test_draws_depend_on_the_seed_alone(monkeypatch):
     program = program_of(funnel, 4)
     first, other = (sample(program, tune=40, draws=40, seed=seed)[0] for seed in (1, 2))

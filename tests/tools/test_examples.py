@@ -65,7 +65,7 @@ def test_the_loader_holds_no_compiler():
     def mentions(path, text):
         return text in (BIN / path).read_bytes()
 
-    for compiler in [b"libkiln_clang", b"libnvrtc"]:
+    for compiler in [b"libkiln_clang", b"NVRTC could not build"]:
         assert mentions("examples/device_check", compiler)
         assert not mentions("examples/load_regression", compiler)
 

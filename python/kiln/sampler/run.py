@@ -91,27 +91,34 @@ class Run:
         observed = min(self.program.chains, MOST_OBSERVED)
         positions = gradients = np.zeros((observed, 0, self.program.model.size))
         for window, end in enumerate(_metric_windows(tune)):
+            origin, count = self.chains.point.position, end - self._done
+            moments = np.zeros((2, *origin.shape))
             kept = min(end // 2 + 2, _MOST_FITTED_DRAWS // observed)
             for draws in self.until(end, most_depth=5 + window // 2, gain=1.0 + (end < 20)):
                 positions = np.hstack([positions, draws.positions[:observed]])[:, -kept:]
                 gradients = np.hstack([gradients, draws.gradients])[:, -kept:]
+                moves = draws.positions - origin[:, None]
+                moments += np.stack([moves.sum(axis=1), (moves**2).sum(axis=1)]) / count
                 yield draws
             self.metric = metric.fitted(positions, gradients, self.metric)
-            if 0.25 * tune <= end <= 0.6 * tune:
-                self._recall_stragglers()
+            if 0.25 * tune <= end <= 0.6 * tune and self._groups.max() + 1 < len(origin):
+                self._recall_stragglers(moments[1] - moments[0] ** 2)
 
-    def _recall_stragglers(self) -> None:
-        """Of many chains, a few find a spurious mode or arrive late. One whose log-density is far
-        below the rest's restarts beside another of its group, so the groups stay independent."""
+    def _recall_stragglers(self, variances: Any) -> None:
+        """Of many chains, some find a spurious mode or arrive late. One whose surroundings have far
+        less density than a quarter of the chains have found, and far less mass too, restarts beside
+        another: of its own group if it can, so that the groups stay independent."""
         heights = self.chains.point.log_density
-        lower, upper = np.quantile(heights, [0.25, 0.75])
+        masses = heights + np.log(np.maximum(variances, 1e-300)).sum(axis=1) / 2
+        # The log-density of a normal varies by the root of half its size.
+        margin = 20 + 6 * np.sqrt(self.program.model.size)
+        is_lost = np.all([x < np.quantile(x, 0.75) - margin for x in (heights, masses)], axis=0)
         sources = np.arange(len(heights))
-        is_lost = heights < lower - 4 * (upper - lower) - 10
         for chain in np.flatnonzero(is_lost):
             mates = np.flatnonzero((self._groups == self._groups[chain]) & ~is_lost)
-            sources[chain] = self._rng.choice(mates) if len(mates) else chain
-        if moved := np.count_nonzero(sources != np.arange(len(heights))):
-            self._tell(f"{moved} of the chains lay at a far lower density, and joined the others.")
+            sources[chain] = self._rng.choice(mates if len(mates) else np.flatnonzero(~is_lost))
+        if is_lost.any():
+            self._tell(f"{is_lost.sum()} chains lay where there is next to no mass, and were moved.")
         point = Point(*(each[sources] for each in self.chains.point))
         self.chains = Chains(point, self.chains.step[sources], self.chains.key)
 
