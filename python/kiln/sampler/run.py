@@ -118,7 +118,9 @@ class Run:
             mates = np.flatnonzero((self._groups == self._groups[chain]) & ~is_lost)
             sources[chain] = self._rng.choice(mates if len(mates) else np.flatnonzero(~is_lost))
         if is_lost.any():
-            self._tell(f"{is_lost.sum()} chains lay where there is next to no mass, and were moved.")
+            self._tell(
+                f"{is_lost.sum()} chains lay where there is next to no mass, and were moved."
+            )
         point = Point(*(each[sources] for each in self.chains.point))
         self.chains = Chains(point, self.chains.step[sources], self.chains.key)
 
