@@ -179,7 +179,7 @@ class Translation:
 class Module(Translation):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.function = None if self.graph is None else self._compiled(self.graph)
+        self.function: Any = None if self.graph is None else self._compiled(self.graph)
 
     def release_data(self) -> None:
         """For a module that is set aside. Its data may be large, and are likely to be outdated."""
