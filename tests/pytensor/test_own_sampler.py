@@ -8,9 +8,9 @@ import arviz
 import kiln.pytensor
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import pytest
+from failing_terms import Raising, before_an_index, bounded, in_a_scan, invertible, with_a_users_op
 from kiln.pytensor import results, with_kiln
 from kiln.pytensor.posterior import Posterior
 from kiln.sampler import metric, run
@@ -146,38 +146,6 @@ def test_an_interrupt_returns_the_draws_so_far(model, monkeypatch):
     trace = sample(draws=10**6)
     assert 300 <= trace.posterior.sizes["draw"] == trace.sample_stats.sizes["draw"] < 400
     assert_is_posterior(trace)
-
-
-def bounded(x):
-    return Assert("x is too large")(0.1 * x, x < 0.5)
-
-
-def in_a_scan(x):
-    return pytensor.scan(bounded, x + np.array([0.0, -1.0]), return_updates=False).sum()
-
-
-def invertible(x):
-    return 1e-3 * pt.linalg.inv(pt.eye(2) * (x < 0.5)).sum()
-
-
-def before_an_index(x):
-    return pt.arange(1.0, 4)[pt.switch(bounded(x) < 0.05, 0, 9)] * x / 10
-
-
-class Raising(pytensor.graph.Op):
-    itypes, otypes = [pt.lscalar], [pt.dscalar]
-
-    def perform(self, node, inputs, outputs):
-        if inputs[0]:
-            raise KeyError("too far")
-        outputs[0][0] = np.array(0.0)
-
-    def pullback(self, inputs, outputs, cotangents):
-        return [pt.zeros(())]
-
-
-def with_a_users_op(x):
-    return bounded(x) + Raising()(pt.cast(x > 99, "int64"))
 
 
 @pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")

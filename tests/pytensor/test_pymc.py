@@ -15,6 +15,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from failing_terms import Raising, bounded, in_a_scan, invertible, with_a_users_op
 from kiln.pytensor import patches, rewrites
 from pytensor.raise_op import Assert
 
@@ -238,22 +239,6 @@ def test_sample_explains_what_it_cannot_do(model):
         kiln.pytensor.sample(**SHORT)
 
 
-def bounded(x):
-    return Assert("x is too large")(0.1 * x, x < 0.5)
-
-
-def in_a_scan(x):
-    return pytensor.scan(bounded, x + np.array([0.0, -1.0]), return_updates=False).sum()
-
-
-def invertible(x):
-    return 1e-3 * pt.linalg.inv(pt.eye(2) * (x < 0.5)).sum()
-
-
-def with_a_users_op(x):
-    return bounded(x) + Raising()(pt.cast(x > 99, "int64"))
-
-
 @pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
 @pytest.mark.parametrize("term", [bounded, in_a_scan, invertible, with_a_users_op])
 def test_a_failed_check_of_a_value_is_a_divergence(term):
@@ -261,18 +246,6 @@ def test_a_failed_check_of_a_value_is_a_divergence(term):
         pm.Potential("term", term(pm.Normal("x", initval=1.0)))
         trace = kiln.pytensor.sample(**SHORT, initvals={"x": 1.2}, compute_convergence_checks=False)
     assert 0.3 < trace.posterior["x"].max() < 0.5 and trace.sample_stats["diverging"].any()
-
-
-class Raising(pytensor.graph.Op):
-    itypes, otypes = [pt.lscalar], [pt.dscalar]
-
-    def perform(self, node, inputs, outputs):
-        if inputs[0]:
-            raise KeyError("too far")
-        outputs[0][0] = np.array(0.0)
-
-    def pullback(self, inputs, outputs, cotangents):
-        return [pt.zeros(())]
 
 
 @pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
