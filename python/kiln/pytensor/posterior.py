@@ -174,7 +174,7 @@ class Posterior:
         pairs = ((v.name, self.model.rvs_to_values[v].name) for v in self.model.free_RVs)
         return [name if name in self.shapes else transformed for name, transformed in pairs]
 
-    @property
+    @functools.cached_property
     def expanded_size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
