@@ -45,7 +45,7 @@ def _gamma(z: Any) -> Any:
     product = math.prod(where(is_step, step, 1) for is_step, step in passed)
     logarithm = (far - 0.5) * np.log(far) - far + gamma.stirling_error(far)
     # sin(πz) is taken as a large exponential, which joins the other, and a moderate factor.
-    side, whole = where(z.imag < 0, -1, 1), np.rint(z.real)
+    side, whole = _side(z), np.rint(z.real)
     angle = 1j * np.pi * side * (z - whole)
     factor = math.sqrt(2 * np.pi) * 1j * side * parity(whole) * product / np.expm1(2 * angle)
     half = np.exp(where(reflects, angle - logarithm, logarithm) / 2)
