@@ -210,6 +210,23 @@ def test_parts_and_stacks_of_a_sparse_argument(format):
         f(matrix, index + 2)
 
 
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_gradients_of_sparse_indexing(format):
+    """Where an index is repeated, PyTensor keeps the last slope."""
+    a, slope, i = pytensor.sparse.matrix(format), pytensor.sparse.matrix(format), pt.lvector()
+    parts = pytensor.sparse.get_item_list(a, i), pytensor.sparse.get_item_2lists(a, i, i - 1)
+    outputs = [pt.grad(None, a, known_grads={p: s}) for p, s in zip(parts, (slope, x), strict=True)]
+    f, index = pytensor.function([a, i, slope, x], outputs, STRICT), np.array([4, 0, -1, 2])
+    matrix, rows = (scipy.sparse.random(n, 6, 0.6, format, rng=n) for n in (5, 4))
+    expected = np.zeros((2, 5, 6))
+    expected[0, index], expected[1, index, index - 1] = rows.toarray(), [1, 2, 3, 4]
+    found = f(matrix, index, rows, [1, 2, 3, 4])
+    assert [m.format for m in found] == [format] * 2
+    np.testing.assert_array_equal([m.toarray() for m in found], expected)
+    with pytest.raises(IndexError):
+        f(matrix, index + 1, rows, [1, 2, 3, 4])
+
+
 def test_a_profile_names_the_slow_term(capsys):
     with pm.Model() as model:
         mu = pm.Normal("mu")

@@ -159,6 +159,39 @@ def elements_at(x: Parts, rows: Variable, columns: Variable) -> Variable:
     return totals[pt.searchsorted(ordered, wanted)]
 
 
+def _is_last(keys: Variable) -> Variable:
+    """For each key, whether no later one equals it."""
+    order = pt.argsort(keys, kind="stable")
+    last = order[pt.searchsorted(keys[order], keys, side="right") - 1]
+    return pt.eq(last, pt.arange(keys.shape[0]))
+
+
+def _assigned(like: Parts, data: Variable, rows: Variable, columns: Variable) -> Parts:
+    """Of that format and shape, with the sum of the data in each of the places, even a zero."""
+    if like.format == "csc":
+        return _assigned(like.transposed(), data, columns, rows).transposed()
+    keys = like.keys(rows, columns)
+    places = pt.unique(keys)
+    totals = pt.zeros(places.shape, data.dtype)[pt.searchsorted(places, keys)].inc(data)
+    rows, columns = divmod(places, pt.maximum(like.columns, 1))
+    return _from_sorted(totals, rows, columns, like.rows, like.columns)
+
+
+def with_rows(like: Parts, index: Variable, rows: Parts) -> Parts:
+    """Zeros, but for `rows` at `index`. As in PyTensor, the last of a repeated index wins."""
+    targets, (sources, columns) = pt.arange(like.rows)[index], rows.places()
+    fits = pt.eq(rows.rows, index.shape[0]), pt.eq(rows.columns, like.columns)
+    data = pt.where(_fitting(_is_last(targets), *fits)[sources], rows.data, 0)
+    return _assigned(like, data.astype(like.data.dtype), targets[sources], columns)
+
+
+def with_elements(like: Parts, rows: Variable, columns: Variable, elements: Variable) -> Parts:
+    """The same for single elements."""
+    places = pt.arange(like.rows)[rows], pt.arange(like.columns)[columns]
+    data = pt.where(_is_last(like.keys(*places)), elements, 0)
+    return _assigned(like, data.astype(like.data.dtype), *places)
+
+
 def diagonal(x: Parts) -> Variable:
     square = CheckAndRaise(ValueError, "Diag only apply on square matrix")
     each = square(pt.arange(x.rows), pt.eq(x.rows, x.columns))

@@ -63,6 +63,10 @@ def _parts(x: Variable) -> Parts:
         return sparse_parts.stacked([*map(_parts, inputs)], _STACKS[type(op)], op.format, op.dtype)
     if isinstance(op, basic.GetItemList):
         return sparse_parts.rows_at(_parts(inputs[0]), inputs[1])
+    if isinstance(op, basic.GetItemListGrad):
+        return sparse_parts.with_rows(_parts(inputs[0]), inputs[1], _parts(inputs[2]))
+    if isinstance(op, basic.GetItem2ListsGrad):
+        return sparse_parts.with_elements(_parts(inputs[0]), *inputs[1:])
     if isinstance(op, basic.GetItem2d):
         bounds = [v if is_dense(v) else None for v in inputs[1:]]
         return sparse_parts.sliced(_parts(inputs[0]), slice(*bounds[:3]), slice(*bounds[3:]))
@@ -99,6 +103,8 @@ _MADE_IN_PARTS = [
     math.SamplingDot,
     basic.SparseFromDense,
     basic.GetItemList,
+    basic.GetItemListGrad,
+    basic.GetItem2ListsGrad,
     basic.GetItem2d,
 ]
 
