@@ -16,7 +16,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from failing_terms import Raising, bounded, in_a_scan, invertible, with_a_users_op
-from kiln.pytensor import patches, rewrites
+from kiln.pytensor import patches
 from pytensor.raise_op import Assert
 
 ROOT = Path(__file__).parents[2]
@@ -68,17 +68,14 @@ def test_density_agrees_on_a_gpu(name, device):
     test_density_agrees_with_the_python_mode(name, device)
 
 
-class AllRewrites(kiln.pytensor.linker.KilnLinker):
-    incompatible_rewrites = tuple(set(rewrites.EXCLUDED) - {rewrites.TIDYING})
-
-
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n == QUICK[3] else pytest.mark.large) for n in PLAIN]
 )
 def test_lean_rewrites_lose_nothing_in_the_tails(name):
     model, rng = MODELS[name](), np.random.default_rng(0)
     point = point_of(model)
-    modes = kiln.pytensor.mode("cpu"), pytensor.compile.Mode(AllRewrites("cpu"), "fast_run")
+    modes = [kiln.pytensor.mode("cpu")]
+    modes.append(modes[0].including("specialize", "uncanonicalize", "add_mul_fusion"))
     lean, full = (compile_density(model, point, mode) for mode in modes)
     finite = compared = 0
     for scale in [3, 30, 300] * 5:

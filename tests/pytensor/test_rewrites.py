@@ -1,11 +1,12 @@
 """The lean rewrites keep what PyTensor does for accuracy and for the order of growth."""
 
+import pickle
+
 import kiln.pytensor
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from pytensor.compile import optdb
 from scipy import special
 
 STRICT = kiln.pytensor.mode("cpu", strict=True)
@@ -49,8 +50,40 @@ def test_the_diagonal_of_a_product_needs_no_product():
 def test_every_rewrite_that_is_left_out_exists():
     from kiln.pytensor import rewrites
 
-    assert all(name in optdb for name in rewrites._TIDYING_STAGES)
-    assert all(name in optdb["specialize"] for name in rewrites._TIDYING_IN_SPECIALIZE)
+    assert len(rewrites._TAGGED) == sum(map(len, rewrites._OPTIONAL.values()))
+
+
+def solves_in_a_scan(a):
+    step = lambda b, a: pt.linalg.solve(a, b)  # noqa: E731
+    return pytensor.scan(step, None, [a], [a], n_steps=2, return_updates=False)[-1]
+
+
+# What a mode includes, the op that this brings in, and a function in PyTensor and in NumPy.
+ASKED_FOR = {
+    "fusion": ("Composite", lambda a: pt.exp(a) * a + 1, lambda a: np.exp(a) * a + 1),
+    "BlasOpt": ("Gemm", lambda a: a + 2 * (a @ a), lambda a: a + 2 * (a @ a)),
+    "local_max_to_min": ("Min", lambda a: -pt.max(-a, 0), lambda a: a.min(0)),
+    "specialize": ("Sqr", lambda a: a * a, np.square),
+    "reuse_decomposition_multiple_solves": (
+        "LUFactor",
+        lambda a: pt.linalg.solve(a, a**2) + pt.linalg.solve(a.T, a),
+        lambda a: np.linalg.solve(a, a**2) + np.linalg.solve(a.T, a),
+    ),
+    "scan_pushout": ("LUFactor", solves_in_a_scan, np.linalg.inv),
+}
+
+
+@pytest.mark.parametrize("tag", ASKED_FOR)
+def test_a_rewrite_that_is_left_out_runs_if_a_mode_asks(tag):
+    a, (op, symbolic, exact) = pt.matrix("a"), ASKED_FOR[tag]
+    asking = STRICT.including(tag)
+    copied = pickle.loads(pickle.dumps(asking))
+    modes = {STRICT: False, asking.excluding(tag): False, copied: True, asking: True}
+    for mode, has_op in modes.items():
+        f = pytensor.function([a], symbolic(a), mode)
+        assert (op in f.dprint(file="str")) == has_op
+    values = np.random.default_rng(0).normal(size=(3, 3))
+    np.testing.assert_allclose(f(values), exact(values), rtol=1e-11)
 
 
 def test_a_constant_matrix_is_read_once_for_a_product_and_its_gradient():

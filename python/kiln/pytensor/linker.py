@@ -188,6 +188,7 @@ def _call(call: Callable[..., Any], function: Any, args: Any, keywords: Any) -> 
 
 
 Function = patches.patch_functions(_is_direct, _call)
+patches.patch_modes(KilnLinker, rewrites.asked_for)
 os.register_at_fork(after_in_child=_share_cores)
 rewrite_ofg_inner_graph.register(KilnLinker, functional_rewrite_ofg_inner_graph)
 rewrite_scan_inner_graph.register(KilnLinker, functional_rewrite_scan_inner_graph)

@@ -84,6 +84,26 @@ def patch_functions(
     return direct
 
 
+def selects(tags: set[str], stage: Any, name: str) -> bool:
+    """Whether a tag selects that rewrite of a stage or, if that is a stage too, names one in it."""
+    rewrite = stage[name]
+    inner = getattr(rewrite, "_names", ())
+    return any(tag in inner or rewrite in stage.__db__.get(tag, ()) for tag in tags)
+
+
+def patch_modes(linker: type, lifted: Callable[[Any], list[str]]) -> None:
+    """What a linker excludes, no mode can include. For this one, `lifted(included)` is let in."""
+    mode = pytensor.compile.mode
+
+    def set_state(original: Any, made: Any, state: Any) -> None:
+        original(made, state)
+        query = made._optimizer
+        if isinstance(made.linker, linker) and isinstance(query, mode.RewriteDatabaseQuery):
+            query.exclude.difference_update(lifted(query.include))
+
+    mode.Mode.__setstate__ = _wrapped(mode.Mode.__setstate__, set_state)
+
+
 def after_import(package: str, action: Callable[[], None]) -> None:
     """Runs `action` once a package has been imported, which may be now, later or never."""
 

@@ -1,10 +1,14 @@
 """Which of PyTensor's rewrites run before Kiln.
 
 All of `canonicalize` and `stabilize` do, since accuracy depends on them. So do the later rewrites
-that stabilise, or that save more than a constant factor. Those that only tidy are left to Kiln's
-passes, which take microseconds over what takes milliseconds in Python.
+that stabilise, or that save more than a constant factor. Those that only tidy, fuse or pick
+routines are left to Kiln's passes, which take microseconds over what takes milliseconds in Python.
+They run in a mode that asks for them.
 """
 
+from collections.abc import Iterable
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import pytensor.tensor as pt
@@ -14,38 +18,54 @@ from pytensor.tensor.basic import ExtractDiag
 from pytensor.tensor.math import variadic_add, variadic_mul
 from pytensor.tensor.rewriting.subtensor_lift import extract_diag_lift_pass
 
-TIDYING = "left_to_kiln"
+from kiln.pytensor import patches
+
 REQUIRED = ("minimum_compile", "scan_reduce_trace_no_prealloc", "lazy_ifelse", "kiln")
-# Kiln fuses, reuses memory and picks BLAS routines itself, and needs to see plain ops for that.
+
+# By the path to its stage, what runs only in a mode that includes it by more than a preset.
+_OPTIONAL = {
+    (): ("BlasOpt", "uncanonicalize", "add_mul_fusion", "elemwise_fusion"),
+    ("scan_eqopt1", "all_pushout_opt"): ("scan_split_non_sequence_decomposition_and_solve",),
+    ("specialize",): (
+        "extract_diag_lift_pass",
+        "local_abs_merge",
+        "local_add_remove_zeros",
+        "local_alloc_unary",
+        "local_dimshuffle_lift",
+        "local_mul_to_sqr",
+        "local_subtensor_merge_slice",
+        "local_subtensor_remove_broadcastable_index",
+        "local_useless_elemwise",
+        "local_useless_elemwise_comparison",
+        "local_useless_slice",
+        "local_useless_subtensor",
+        "local_useless_switch",
+        "reuse_decomposition_multiple_solves",
+        "useless_symmetric_transpose",
+    ),
+}
+# Each gets a tag. That belongs to one stage, so the same rewrites still run in the earlier ones.
+_TAGGED = {
+    f"left_to_kiln_{name}": (stage, name)
+    for path, names in _OPTIONAL.items()
+    for stage in [reduce(getitem, path, optdb)]
+    for name in names
+    if name in stage
+}
+# The rest are for C, or write into memory, which Kiln lays out itself.
 EXCLUDED = (
-    TIDYING,
+    *_TAGGED,
     "cxx_only",
-    "BlasOpt",
-    "fusion",
     "inplace",
     "local_careduce_fusion",
     "scan_reduce_trace_prealloc",
-    "reuse_decomposition_multiple_solves",
-    "scan_split_non_sequence_decomposition_and_solve",
 )
 
-_TIDYING_STAGES = ("uncanonicalize", "add_mul_fusion")
-_TIDYING_IN_SPECIALIZE = (
-    "extract_diag_lift_pass",
-    "local_abs_merge",
-    "local_add_remove_zeros",
-    "local_alloc_unary",
-    "local_dimshuffle_lift",
-    "local_mul_to_sqr",
-    "local_subtensor_merge_slice",
-    "local_subtensor_remove_broadcastable_index",
-    "local_useless_elemwise",
-    "local_useless_elemwise_comparison",
-    "local_useless_slice",
-    "local_useless_subtensor",
-    "local_useless_switch",
-    "useless_symmetric_transpose",
-)
+
+def asked_for(included: Iterable[str]) -> list[str]:
+    """Those of `EXCLUDED` that do not hold for a mode which includes these names and tags."""
+    wanted = set(included) - {"fast_run", "fast_compile", *REQUIRED}
+    return [tag for tag, place in _TAGGED.items() if patches.selects(wanted, *place)]
 
 
 class _LiftDiagonals(GraphRewriter):
@@ -72,10 +92,8 @@ def _log_of_scaled_exp(fgraph: Any, node: Any) -> Any:
     return [copy_stack_trace(old, variadic_add(*terms))]
 
 
-# A tag belongs to one stage, so the same rewrites still run in the earlier ones.
-for _stage, _names in (optdb, _TIDYING_STAGES), (optdb["specialize"], _TIDYING_IN_SPECIALIZE):
-    for _name in filter(_stage.__contains__, _names):
-        _stage.add_tags(_name, TIDYING)
+for _tag, (_stage, _name) in _TAGGED.items():
+    _stage.add_tags(_name, _tag)
 optdb["specialize"].register(
     "kiln_lift_diagonals", _LiftDiagonals(), "kiln", "shape_unsafe", use_db_name_as_tag=False
 )
