@@ -155,16 +155,34 @@ Complex whole_power(const Complex& z, int64_t exponent) {
   return exponent % 2 == 0 ? even : times(even, z);
 }
 
+// The same steps for an exponent from 1 to `most` that is known only at run time.
+Complex whole_power(const Complex& z, const Value& exponent, int most) {
+  if (most == 1) return z;
+  const Value half = floor(0.5 * exponent);
+  const Complex root = whole_power(z, half, most / 2), even = times(root, root);
+  return select(half == 0, z, select(2 * half == exponent, even, times(even, z)));
+}
+
+// Small whole exponents are multiplied out, as in NumPy, so that 1j ** 2 has no imaginary part.
 Complex power_of(const Complex& z, const Complex& w) {
+  constexpr int kMostFactors = 99;
   const std::optional<Scalar> re = uniform_value(w.re), im = uniform_value(w.im);
-  if (re && im && im->real() == 0) {
+  const bool may_be_real = !im || im->real() == 0;
+  const bool may_be_whole =
+      !re || (std::abs(re->real()) <= kMostFactors && re->real() == std::trunc(re->real()));
+  if (re && im && may_be_real) {
     if (re->real() == 0.5) return sqrt_of(z);
-    if (std::abs(re->real()) < 100 && re->real() == std::trunc(re->real()))
-      return whole_power(z, re->integer());
+    if (may_be_whole) return whole_power(z, re->integer());
+  }
+  Complex power = exp_of(times(w, log_of(z)));
+  if (may_be_real && may_be_whole) {
+    const Complex product = whole_power(z, fabs(w.re), kMostFactors);
+    power = select((w.im == 0) & (fabs(w.re) <= kMostFactors) & (floor(w.re) == w.re),
+                   select(w.re < 0, over(one_like(z), product), product), power);
   }
   const Value at_zero = where(w.re > 0, zeros_like(z.re), kNaN);
   return select((w.re == 0) & (w.im == 0), one_like(z),
-                select((z.re == 0) & (z.im == 0), {at_zero, at_zero}, exp_of(times(w, log_of(z)))));
+                select((z.re == 0) & (z.im == 0), {at_zero, at_zero}, power));
 }
 
 #define IS(...) \
@@ -215,12 +233,12 @@ Value precedes(const Value& z, const Value& w, bool or_equals) {
 
 Value sign_of(const Value& z) {
   const Value is_infinite = isinf(real(z)) != isinf(imag(z));
+  const Value scale = where(is_huge({real(z), imag(z)}), number_like(real(z), 0.5), 1);
   const auto bounded = [&](const Value& part) {
-    return where(is_infinite, where(isinf(part), sign(part), 0), part);
+    return where(is_infinite, where(isinf(part), sign(part), 0), part * scale);
   };
   const Value x = bounded(real(z)), y = bounded(imag(z)), length = hypot(x, y);
-  const Value divisor = where(length == 0, 1, length);
-  return complex(x / divisor, y / divisor);
+  return complex(where(length == 0, 0, x / length), where(length == 0, 0, y / length));
 }
 
 }  // namespace

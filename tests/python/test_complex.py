@@ -75,6 +75,26 @@ def test_a_quotient_does_not_overflow_needlessly(every_device, dtype):
     np.testing.assert_allclose(found, np.tile(x / y, (3, 1)), 32 * limits.eps)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_whole_exponents_that_arrive_with_the_call_are_multiplied_out(device, dtype):
+    power = kiln.jit(np.power, device=device)
+    z, n = np.array([[1j], [-1], [1 - 1j], [2]], dtype), np.arange(-99, 100, dtype=np.int8)
+    np.testing.assert_array_equal(power(z, n), z**n, strict=True)
+    w = np.array([100, 2.5, 2 + 1j, -0.5, 0], dtype)
+    np.testing.assert_allclose(power(z, w), z**w, 256 * np.finfo(dtype).eps)
+
+
+def test_sign_and_isclose_at_the_ends_of_the_range(device):
+    z = grid([0.0, np.finfo(float).max], complex)
+    (signs,) = of_each(["sign"], z, device)
+    expected = np.sign(z / 4)
+    np.testing.assert_allclose(signs, expected, 1e-15)
+    assert not np.signbit(signs[z == 0].view(float)).any()
+    z = grid([1.0, np.inf], complex)
+    found = kiln.jit(np.isclose, device=device)(z[:, None], z)
+    np.testing.assert_array_equal(found, z[:, None] == z)
+
+
 def test_the_parts_are_views(like_numpy, device):
     def change(z):
         z = z.copy()

@@ -33,7 +33,8 @@ laid_out.add(around=_round)
 
 @laid_out
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = current().array(a), current().array(b) * 1.0
+    a, b = current().array(a), current().array(b)
+    b = b if b.dtype.kind == "c" else b * 1.0  # A complex infinity times one has NaN in it.
     close = (np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
