@@ -42,6 +42,22 @@ Value complex_extreme(const Value& z, Reduction reduction, const std::vector<int
   return complex(reshape(best, other.shape()), other);
 }
 
+// An axis of no elements can be indexed only by no indices, which may not be known until run time.
+Shape without_empty_axes(const Value& x, const std::vector<int64_t>& axes) {
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) {
+    if (shape.at(axis) == 0) shape[axis] = 1;
+  }
+  return shape;
+}
+
+bool may_be_empty(const Value& x) { return !symbols_of(x).product(x.shape()).is_static(); }
+
+Value if_empty(const Value& selected, const Value& result) {
+  return check(result, selected.size() == 0, "every index is out of range for an axis of size 0",
+               ErrorKind::Index);
+}
+
 }  // namespace
 
 std::string describe(const Value& value) {
@@ -199,12 +215,18 @@ Value cumulative(const Value& x, Reduction reduction, int axis) {
 
 Value index(const Value& x, const Values& arrays, const std::vector<int64_t>& axes, int position) {
   Values operands = broadcast_arrays(arrays);
+  if (const Shape filled = without_empty_axes(x, axes); filled != x.shape()) {
+    const Value stand_in = index(x.graph().zeros(filled, x.dtype()), arrays, axes, position);
+    if (may_be_empty(stand_in)) return if_empty(stand_in, zeros_like(stand_in));
+  }
   operands.insert(operands.begin(), x);
   return emit(x.graph(), indexing_node(Op::Index, axes, position), operands);
 }
 
 Value index_update(const Value& x, Reduction reduction, const Value& updates, const Values& arrays,
                    const std::vector<int64_t>& axes, int position) {
+  if (without_empty_axes(x, axes) != x.shape() && may_be_empty(updates))
+    return if_empty(updates, x);
   if (is_half(x.dtype()) && reduction != Reduction::Assign) {
     return index_update(widened_half(x), reduction, widened_half(updates), arrays, axes, position)
         .astype(x.dtype());

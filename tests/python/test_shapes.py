@@ -85,3 +85,19 @@ def test_a_view_still_checks_the_index_that_it_drops(device, view):
 def test_a_sum_over_pairs_stores_no_pairs():
     total = kiln.jit(lambda a: np.exp(a[:, None] - a).sum((0, 2)))
     assert "temporary, 64000000" not in total.dump(np.zeros((4000, 35), "float32"), emit="plan")
+
+
+def test_an_empty_axis_can_be_indexed_by_a_selection_that_is_empty(like_numpy, device):
+    def read(x, flags):
+        return x[:, np.flatnonzero(flags)]
+
+    def write(x, flags):
+        x[:, np.flatnonzero(flags)] = 1
+        return x
+
+    x = np.ones((2, 0))
+    like_numpy(lambda x, counts: np.repeat(x, counts, 1), x, np.ones(0, int), device=device)
+    for function in (read, write):
+        like_numpy(function, x, np.zeros(3), device=device)
+    with pytest.raises(IndexError, match="out of range"):
+        np.asarray(kiln.jit(read, device=device)(x, np.ones(3)))
