@@ -16,18 +16,6 @@ namespace {
 constexpr int64_t kTripsBeforeHandingOver = 16;
 constexpr size_t kLongestHandedBody = 256;
 
-// Of an operand or a result.
-int64_t bytes_of_array(const format::LibraryCall& call, const Frame& frame, size_t position) {
-  const RoutineInfo row = info(call.routine);
-  const size_t operands = row.operand_count();
-  int64_t bytes = frame(call.sizes[0]) * size_of(call.dtype);
-  for (const char axis :
-       position < operands ? row.operands[position] : row.results[position - operands].axes) {
-    bytes *= axis <= '9' ? axis - '0' : frame(call.sizes[1 + row.sizes.find(axis)]);
-  }
-  return bytes;
-}
-
 }  // namespace
 
 void Call::run(const std::vector<format::Step>& steps) {
@@ -70,7 +58,9 @@ void Call::run(const format::Copy& copy) {
 
 void Call::run_on_host(const format::LibraryCall& call) {
   const size_t operands = info(call.routine).operand_count();
-  const auto bytes = [&](size_t i) { return bytes_of_array(call, frame(), i); };
+  const auto bytes = [&](size_t i) {
+    return frame()(call.sizes[0]) * element_count(call, frame(), i) * size_of(call.dtype);
+  };
   Frame copies = frame();
   std::vector<Memory> memory;
   for (size_t i = 0; i < call.buffers.size(); ++i) {

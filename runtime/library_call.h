@@ -9,6 +9,19 @@
 
 namespace kiln::runtime {
 
+// The elements of an operand or a result, in one item of the batch. The call must pass the lengths
+// of all its axes.
+inline int64_t element_count(const format::LibraryCall& call, const Frame& frame, size_t position) {
+  const RoutineInfo row = info(call.routine);
+  const size_t operands = row.operand_count();
+  int64_t count = 1;
+  for (const char axis :
+       position < operands ? row.operands[position] : row.results[position - operands].axes) {
+    count *= axis <= '9' ? axis - '0' : frame(call.sizes[1 + row.sizes.find(axis)]);
+  }
+  return count;
+}
+
 template <typename T>
 class Operands {
  public:
@@ -19,6 +32,7 @@ class Operands {
     return static_cast<Element*>(frame_.buffers[call_.buffers[position]]);
   }
   int64_t batch() const { return frame_(call_.sizes[0]); }
+  int64_t count(size_t position) const { return element_count(call_, frame_, position); }
   bool flag(int position) const { return call_.flags[position] != 0; }
 
   // The libraries count rows and columns in 32 bits.
@@ -100,13 +114,6 @@ struct Windows {
   double multiplications() const {
     return static_cast<double>(images * groups * filters * volume(&Axis::output)) *
            static_cast<double>(channels * volume(&Axis::taps));
-  }
-  // Those of the routine's result.
-  int64_t elements(Routine routine) const {
-    if (routine == Routine::Convolution) return images * groups * filters * volume(&Axis::output);
-    if (routine == Routine::ConvolutionInput)
-      return images * groups * channels * volume(&Axis::input);
-    return groups * filters * channels * volume(&Axis::taps);
   }
   auto operator<=>(const Windows&) const = default;
 

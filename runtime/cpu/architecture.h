@@ -37,8 +37,6 @@ void with_vectors_of(int bytes, Body& body) {
   body.template operator()<16>();
 }
 
-constexpr int registers_of(int vector_bytes) { return vector_bytes == 64 ? 32 : 16; }
-
 #elif defined(__aarch64__)
 
 inline const Processor& detect_processor() { return processor_named("aarch64"); }
@@ -50,8 +48,6 @@ template <typename Body>
 [[gnu::flatten]] void with_vectors_of(int /*bytes*/, Body& body) {
   body.template operator()<16>();
 }
-
-constexpr int registers_of(int /*vector_bytes*/) { return 32; }
 
 #else
 #error "Kiln runs on x86-64 and aarch64. See docs/extending.md."

@@ -132,7 +132,7 @@ class Product {
             starts[i] = a + layout_.a_rows[std::min(row + i, rows_ - 1)];
           const int64_t last = std::min(j + kTermsAtOnce, end);
           T* own = sums + (row - top) * width_;
-          if (registers_of(kBytes) == 32 && width_ * kSize == 4 * kBytes) {
+          if (width_ * kSize == 4 * kBytes) {
             add_terms<kBytes, 4>(starts, b, j, last, own);
           } else {
             add_terms<kBytes, 2>(starts, b, j, last, own);
@@ -158,7 +158,7 @@ class Product {
   const int64_t rows_ = std::ssize(layout_.a_rows), terms_ = std::ssize(layout_.a_terms);
   const int64_t lanes_ = widest_vector_bytes() / kSize;
   const int64_t width_ =
-      lanes_ * (registers_of(widest_vector_bytes()) == 32 && layout_.columns > 2 * lanes_ ? 4 : 2);
+      lanes_ * (host_processor().vector_registers == 32 && layout_.columns > 2 * lanes_ ? 4 : 2);
   const int64_t panels_ = divide_up(layout_.columns, width_),
                 blocks_ = divide_up(rows_, kRowsPerTask);
   const int64_t area_ = kRowsPerTask * width_;
@@ -283,7 +283,7 @@ void to_input(const Windows& windows, const Operands<T>& operands) {
 
 void convolve(const format::LibraryCall& call, const Frame& frame) {
   const Windows windows(call, frame);
-  if (windows.elements(call.routine) == 0) return;
+  if (element_count(call, frame, 2) == 0) return;
   with_float_operands(call, frame, [&](const auto& operands) {
     if (call.routine == Routine::ConvolutionInput) return to_input(windows, operands);
     from_input(windows, call.routine == Routine::ConvolutionFilter, operands);

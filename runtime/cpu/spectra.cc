@@ -62,25 +62,17 @@ class Factorizer {
                                                            : reorder(i);
       for (size_t at = row_.operand_count();
            !has_worked && at < row_.operand_count() + row_.result_count(); ++at)
-        std::fill_n(array(at, i), count(at), T{NAN});
+        std::fill_n(array(at, i), operands_.count(at), T{NAN});
     });
   }
 
  private:
-  // The reals in one matrix's part of an operand or a result.
-  int64_t count(size_t position) const {
-    const size_t first = row_.operand_count();
-    int64_t reals = 1;
-    for (const char axis :
-         position < first ? row_.operands[position] : row_.results[position - first].axes)
-      reals *=
-          axis <= '9' ? axis - '0' : operands_.size(1 + static_cast<int>(row_.sizes.find(axis)));
-    return reals;
-  }
   T* array(size_t position, int64_t i) const {
-    return operands_.buffer(static_cast<int>(position)) + i * count(position);
+    return operands_.buffer(static_cast<int>(position)) + i * operands_.count(position);
   }
-  std::vector<T> copy_of(int64_t i) const { return {array(0, i), array(0, i) + count(0)}; }
+  std::vector<T> copy_of(int64_t i) const {
+    return {array(0, i), array(0, i) + operands_.count(0)};
+  }
   Arguments if_complex(const Arguments& arguments) const {
     return is_complex_ ? arguments : Arguments();
   }
@@ -101,7 +93,7 @@ class Factorizer {
   }
 
   bool eigh(int64_t i) const {
-    std::copy_n(array(0, i), count(0), array(2, i));
+    std::copy_n(array(0, i), operands_.count(0), array(2, i));
     const int integers = 3 + 5 * n_;
     const int reals = static_cast<int>(std::min<int64_t>(1 + (5 + 2 * int64_t{n_}) * n_, INT_MAX));
     std::vector<int> integer_work(integers);
@@ -122,7 +114,7 @@ class Factorizer {
   bool qr(int64_t i) const {
     const int k = std::min(m_, n_);
     std::vector<T> factors(int64_t{k} * parts_);
-    std::copy_n(array(0, i), count(0), array(2, i));
+    std::copy_n(array(0, i), operands_.count(0), array(2, i));
     if (!call(function_, {&m_, &n_, array(2, i), &m_, factors.data()}, {})) return false;
     std::copy_n(array(2, i), int64_t{m_} * k * parts_, array(1, i));
     return call(second_, {&m_, &u_, &k, array(1, i), &m_, factors.data()}, {});
@@ -153,7 +145,7 @@ class Factorizer {
   }
 
   bool schur(int64_t i) const {
-    std::copy_n(array(0, i), count(0), array(1, i));
+    std::copy_n(array(0, i), operands_.count(0), array(1, i));
     std::vector<T> values(2 * int64_t{n_}), real_work(n_);
     int sorted = 0;
     const Arguments first = {"V", "N", nullptr, &n_, array(1, i), &n_, &sorted, values.data()};
@@ -168,9 +160,9 @@ class Factorizer {
   template <typename Run>
   bool on_stack(size_t position, int64_t i, Run run) const {
     const int64_t n = n_;
-    std::copy_n(array(0, i), count(0), array(position, i));
+    std::copy_n(array(0, i), operands_.count(0), array(position, i));
     std::vector<Arguments> factors;
-    for (int64_t at = 0; at < count(position); at += n * n * parts_)
+    for (int64_t at = 0; at < operands_.count(position); at += n * n * parts_)
       factors.push_back({array(position, i) + at, &n_});
     T *numerators = array(position + 1, i), *denominators = array(position + 2, i);
     for (int64_t j = 0; j < n * parts_; ++j) denominators[j] = j % parts_ == 0 ? 1 : 0;

@@ -20,6 +20,7 @@ constexpr int kTensorCores = 1, kNoTensorCores = 3;  // With them, f32 would be 
 constexpr int kChannelsFirst = 0, kCrossCorrelation = 1;
 constexpr int kDeviceAllocationFailed = 4004;
 constexpr size_t kMostWorkBytes = size_t{2} << 30;
+constexpr size_t kMostKeptPlans = 1024;  // A length that varies from call to call makes ever more.
 
 // What cuDNN found by timing one of its algorithms.
 struct Trial {
@@ -174,7 +175,7 @@ void convolve(std::shared_ptr<Convolutions>& kept, const Site& site,
   const Windows windows(call, frame);
   const Operands<void> operands(call, frame);
   if (windows.multiplications() == 0 || windows.volume(&Windows::Axis::input) == 0)
-    return site.fill(operands.buffer(2), windows.elements(call.routine) * size_of(call.dtype));
+    return site.fill(operands.buffer(2), operands.count(2) * size_of(call.dtype));
   if (!kept) {
     open_for(site.toolkit);
     kept = std::make_shared<Convolutions>(create(site, ""));
@@ -184,6 +185,7 @@ void convolve(std::shared_ptr<Convolutions>& kept, const Site& site,
   const Key key = {site.context, call.routine, call.dtype, windows};
   auto found = kept->plans.find(key);
   if (found == kept->plans.end()) {
+    if (kept->plans.size() >= kMostKeptPlans) kept->plans.clear();
     Plan plan(site, call.routine, call.dtype, windows);
     plan.choose(handle, chosen_once(key, [&] { return plan.fastest(handle, call.dtype); }));
     found = kept->plans.emplace(key, std::move(plan)).first;
