@@ -53,11 +53,24 @@ Cotangent pull_back_convolution(const Value& y, size_t position, const Cotangent
   arrays[own] = cotangent.clean();
   for (size_t i = 0; i < 2; ++i) arrays[kTaken[own][i]] = operand_of(y, i);
   const Array wanted = kTaken[own][position];
-  const Shape given = joined(part_of(arrays[wanted].shape(), 3), part_of(node.extents, 3));
-  const Value value = call_routine(
-      {kGiving[wanted]}, {arrays[kTaken[wanted][0]], arrays[kTaken[wanted][1]]}, given)[0];
-  const Value mask = cotangent.mask.rank() == 0 ? cotangent.mask : Value();
-  return {value, mask, !mask.defined()};
+  const auto from_others = [&](Array array, const Values& all) {
+    const Shape given = joined(part_of(arrays[array].shape(), 3), part_of(node.extents, 3));
+    return call_routine({kGiving[array]}, {all[kTaken[array][0]], all[kTaken[array][1]]}, given)[0];
+  };
+  Value mask = cotangent.mask.rank() == 0 ? cotangent.mask : Value();
+  // One signal with one filter keeps the zeros of dropped elements, as `convolve` does. In a
+  // network's layers that would cost several passes over each activation.
+  if (own != Filter && cotangent.for_products().rank() > 0 &&
+      part_of(arrays[Filter].shape(), 0, 3) == Shape(3, 1)) {
+    const Array signal = own == Output ? Image : Output;
+    Values counts(3);
+    counts[own] = broadcast_to(cotangent.for_products(), y.shape()).astype(DType::F32);
+    counts[Filter] = ones_like(arrays[Filter]).astype(DType::F32);
+    const Value is_read = from_others(signal, counts) > 0;
+    arrays[signal] = where(is_read, arrays[signal], 0);
+    if (wanted == signal) mask = is_read;
+  }
+  return {from_others(wanted, arrays), mask, !mask.defined()};
 }
 
 // The rows are more images if they share the filters, and otherwise more groups.

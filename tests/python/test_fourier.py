@@ -40,6 +40,7 @@ def test_several_axes(every_device):
             np.fft.fftn(z),
             np.fft.irfft2(z, axes=(2, 0), norm="ortho"),
             scipy.fft.rfftn(z.imag, (9, 4, 11), (1, 0, 3), workers=2),
+            scipy.fft.ifftn(z, 4, 1),
             np.fft.fftshift(np.fft.hfft(z, axis=0)),
         )
 
@@ -99,6 +100,21 @@ def test_boundaries_and_axes(device):
     x, y = normal(6, 7), normal(2, 3, seed=1)
     check(convolutions, x, y, device=device)
     check_derivatives(lambda x, y: convolutions(x, y)[0], x, y, device=device)
+
+
+def test_dropped_windows_leave_no_nan_in_a_gradient(device):
+    def total(x, taps, is_known):
+        return np.where(is_known, scipy.signal.convolve2d(np.sqrt(x), taps, "same"), 0).sum()
+
+    x, taps = abs(normal(6, 7)) + 1, normal(2, 3, seed=1)
+    is_missing = np.arange(x.size).reshape(x.shape) == 17
+    is_known = scipy.signal.convolve2d(is_missing * 1, np.ones((2, 3)), "same") == 0
+    gradient = kiln.jit(kiln.grad(total, (0, 1)), device=device)
+    found = on_host(gradient(np.where(is_missing, np.nan, x), taps, is_known))
+    units = (np.eye(a.size).reshape(-1, *a.shape) for a in (x, taps))
+    slopes = [total(unit, taps, is_known) for unit in next(units)] / (2 * np.sqrt(x.ravel()))
+    np.testing.assert_allclose(found[0].ravel(), slopes, atol=1e-12)
+    np.testing.assert_allclose(found[1].ravel(), [total(x, unit, is_known) for unit in next(units)])
 
 
 def test_welch(device):

@@ -46,6 +46,8 @@ def _ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
 def _shifting(sign: int) -> Function:
     def shift(x: Any, axes: Any = None) -> Any:
         x = as_array(x)
+        if x.ndim == 0:
+            raise ValueError("a shift of frequencies needs an array with an axis")
         for axis in axes_of(x, None) if axes is None else sizes(axes):
             x = np.roll(x, sign * (x.shape[axis] // 2), axis)
         return x
