@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kiln._jit.eager import eager
 from kiln._library import layers
 
@@ -15,7 +17,7 @@ Sizes = int | Sequence[int]  # One for all dimensions, or one for each.
 def _fixed(sizes: Any) -> Any:
     if sizes is None or isinstance(sizes, str):
         return sizes
-    return tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))
+    return tuple(map(operator.index, sizes if np.ndim(sizes) else [sizes]))
 
 
 def conv(

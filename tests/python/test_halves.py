@@ -41,6 +41,7 @@ def test_each_operation_rounds_as_numpys_does(device, dtype):
         return (
             np.where(x > y, (x * y + x) / y, np.sqrt(abs(x)) - dtype(0.1)),
             np.sort(x),
+            np.spacing(x),
             x[::-1].max(),
         )
 

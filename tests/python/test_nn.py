@@ -149,6 +149,11 @@ def test_bad_settings(call, message):
         call(np.ones((1, 3, 5)))
 
 
+def test_no_channels_and_settings_in_an_array():
+    for pool in (kiln.nn.max_pool, kiln.nn.avg_pool):
+        assert pool(np.ones((2, 0, 4, 6)), np.array([2, 3])).shape == (2, 0, 2, 2)
+
+
 def test_a_length_that_varies_may_be_too_short():
     def total(x):
         return kiln.nn.conv(x[x > 0][None, None], np.ones((1, 1, 4)), stride=2)

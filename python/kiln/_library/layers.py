@@ -159,8 +159,9 @@ def avg_pool(
     axes = _axes(x, rounds_up, kernel_size=size, stride=stride, padding=padding, dilation=(1,))
     wide = as_array(x, np.promote_types(x.dtype, np.float32))
     padded = np.pad(wide, [(0, 0), (0, 0), *(axis.widths for axis in axes)])
-    ones = np.ones((x.shape[1], 1, *(axis.taps for axis in axes)), wide.dtype)
-    sums = call("nn.conv", padded, ones, stride=stride, groups=x.shape[1])
+    channels = x.shape[1]
+    ones = np.ones((channels, min(channels, 1), *(axis.taps for axis in axes)), wide.dtype)
+    sums = call("nn.conv", padded, ones, stride=stride, groups=max(channels, 1))
     counts: Any = 1
     for a in axes:
         starts, margin = arange(a.windows) * a.stride - a.padding, a.padding * counts_padding

@@ -63,7 +63,8 @@ def _modf(x: Any) -> Any:
 
 @numpy
 def _spacing(x: Any) -> Any:
-    return np.nextafter(x, where(x < 0, -np.inf, np.inf).astype(x.dtype)) - x
+    goes_down = (x < 0) & (x.dtype != np.float16)  # NumPy's spacing of a float16 is positive.
+    return np.nextafter(x, where(goes_down, -np.inf, np.inf).astype(x.dtype)) - x
 
 
 @numpy
