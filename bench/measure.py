@@ -1,7 +1,9 @@
 """Times one prepared workload, and compares answers."""
 
+import contextlib
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,8 +33,10 @@ def _sample(output: Any) -> Any:
     return output[:: step | 1] if step > 1 else output
 
 
-def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarray]]:
-    """Also returns a sample of each output."""
+def measure(
+    work: Workload, prepared: Prepared, alone: Callable[[], Any] = contextlib.nullcontext
+) -> tuple[Figures, list[np.ndarray]]:
+    """Also returns a sample of each output. All calls but the first are made within `alone`."""
     call, read = prepared.call, prepared.read
 
     latest: list[Any] = []
@@ -49,11 +53,12 @@ def measure(work: Workload, prepared: Prepared) -> tuple[Figures, list[np.ndarra
         return (time.perf_counter() - start) / calls
 
     first = seconds_for_each(1)
-    median = seconds_for_each(1)
-    if median < _LONGEST_REPEATED_SECONDS:
-        seconds_for_each(2)
-        calls = int(np.clip(_SAMPLE_SECONDS / seconds_for_each(2), 2, 500))
-        median = statistics.median(seconds_for_each(calls) for _ in range(_SAMPLES))
+    with alone():
+        median = seconds_for_each(1)
+        if median < _LONGEST_REPEATED_SECONDS:
+            seconds_for_each(2)
+            calls = int(np.clip(_SAMPLE_SECONDS / seconds_for_each(2), 2, 500))
+            median = statistics.median(seconds_for_each(calls) for _ in range(_SAMPLES))
     answers = [np.array(read(_sample(output))) for output in _as_tuple(latest.pop())]
     answers = [x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in answers]
     return Figures(median * 1e6, first, prepared.peak_bytes()), answers

@@ -1,10 +1,16 @@
 """Times Kiln beside JAX and Inductor, checks its answers, and writes a table and a chart."""
 
 import argparse
+import dataclasses
+import functools
 import gc
+import json
+import multiprocessing
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from everyday import EVERYDAY
 from further_loops import FURTHER_LOOPS
@@ -16,6 +22,7 @@ from models import MODELS
 from report import Row, draw_chart, table
 from single_calls import SINGLE_CALLS
 from tensor_suite import ODD_SIZES, SUITE
+from turns import taking_turns
 from whole_programs import PROGRAMS
 from workload import Workload
 
@@ -40,6 +47,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD", choices=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=list(LIBRARIES)[1:])
     parser.add_argument("--shrink", type=int, help="divides the long axes; 32 on the CPU, else 1")
+    text = "workloads that are made and compiled at once; each is still timed alone"
+    parser.add_argument("--jobs", type=int, default=1, help=text)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()
     if arguments.shrink is None:
@@ -49,39 +58,42 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_workload(
-    name: str, work: Workload, arguments: argparse.Namespace, bandwidth: float
-) -> tuple[Row, bool]:
+def run_workload(name: str, arguments: argparse.Namespace, bandwidth: float) -> tuple[Row, bool]:
     """Also returns whether Kiln's answers agree with each peer that is not the odd one out."""
-    row = Row(name, work.floor_bytes / bandwidth * 1e6, {})
-    answers = {}
-    print(f"{name:<28}", end="", flush=True)
-    for library in ["kiln", *arguments.peers]:
-        if work.is_program and library.startswith("inductor"):
-            continue
-        # CUDA graphs help only where launches are the cost.
-        if library == "inductor-graphs" and not (arguments.device == "cuda" and work.host_result):
-            continue
-        gc.collect()
-        time.sleep(
-            0.2 if arguments.device == "cpu" else 0
-        )  # The last library's threads stop spinning.
-        row.figures[library], answers[library] = measure(
-            work, LIBRARIES[library](work, arguments.device)
-        )
-        print(f"  {library} {row.figures[library].microseconds:,.1f} µs", end="", flush=True)
-    print()
+    with taking_turns(arguments.output) as turns:
+        work = WORKLOADS[name](arguments.shrink)
+        row, answers = Row(name, work.floor_bytes / bandwidth * 1e6, {}), {}
+        for library in ["kiln", *arguments.peers]:
+            if work.is_program and library.startswith("inductor"):
+                continue
+            # CUDA graphs help only where launches are the cost.
+            is_launch_bound = arguments.device == "cuda" and work.host_result
+            if library == "inductor-graphs" and not is_launch_bound:
+                continue
+            gc.collect()
+            if arguments.device == "cpu":
+                time.sleep(0.2)  # The last library's threads stop spinning.
+            row.figures[library], answers[library] = measure(
+                work, LIBRARIES[library](work, arguments.device), turns.alone
+            )
+        times = (f"{library} {f.microseconds:,.1f} µs" for library, f in row.figures.items())
+        print(f"{name:<28}", *times, sep="  ", flush=True)
+        (arguments.output / f"{name}.json").write_text(json.dumps(dataclasses.asdict(row)))
+        return row, agrees(name, work, answers)
+
+
+def agrees(name: str, work: Workload, answers: dict[str, Any]) -> bool:
     ours = answers.pop("kiln")
     faults = {peer: disagreement(work, ours, theirs) for peer, theirs in answers.items()}
     agreeing = [peer for peer, fault in faults.items() if not fault]
     is_right = True
     for peer, fault in faults.items():
         if fault and agreeing and disagreement(work, answers[agreeing[0]], answers[peer]):
-            print(f"  {peer} differs from both Kiln and {agreeing[0]}: {fault}")
+            print(f"  In {name}, {peer} differs from both Kiln and {agreeing[0]}: {fault}")
         elif fault:
-            print(f"  DISAGREES with {peer}: {fault}")
+            print(f"  {name} DISAGREES with {peer}: {fault}")
             is_right = False
-    return row, is_right
+    return is_right
 
 
 def main() -> int:
@@ -92,13 +104,12 @@ def main() -> int:
     arguments.output.mkdir(parents=True, exist_ok=True)
     bandwidth = copy_bandwidth(arguments.device)
     text = f"Device {arguments.device}; copy rate {bandwidth / 1e9:,.0f} GB/s.\n"
-    all_agree = True
+    names = [name for makers in sets.values() for name in makers]
+    run = functools.partial(run_workload, arguments=arguments, bandwidth=bandwidth)
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        results = dict(zip(names, pool.map(run, names), strict=True))
     for title, makers in sets.items():
-        rows = []
-        for name, make in makers.items():
-            row, agrees = run_workload(name, make(arguments.shrink), arguments, bandwidth)
-            rows.append(row)
-            all_agree &= agrees
+        rows = [results[name][0] for name in makers]
         text += f"\n## {title}\n\n{table(rows)}"
         stem = arguments.device.replace(":", "-")
         (arguments.output / f"{stem}.md").write_text(text)
@@ -107,7 +118,7 @@ def main() -> int:
                 rows, f"{title} on {arguments.device}", arguments.output / f"{stem}-{title}.png"
             )
     print(f"\n{text}\nThe tables and charts are in {arguments.output}.")
-    return 0 if all_agree else 1
+    return 0 if all(is_right for _, is_right in results.values()) else 1
 
 
 if __name__ == "__main__":
