@@ -65,10 +65,12 @@ void check_architectures(const std::set<Device>& devices, const Request& request
 // Naming each field makes a new one a compile error here, so none can be left out of the key.
 std::string describe(const Target& target) {
   const auto& [device, architecture, fma, vector_bytes, vector_math, multiprocessors, block, shared,
-               parameters, f64, atomics64, barriers, tensor_cores, vector_atomics] = target;
-  return fmt::format("{}, {} ({:d} {} {:d} {} {} {} {} {:d} {:d} {:d} {:d} {:d})", device.name(),
-                     architecture, fma, vector_bytes, vector_math, multiprocessors, block, shared,
-                     parameters, f64, atomics64, barriers, tensor_cores, vector_atomics);
+               parameters, f64, atomics64, barriers, tensor_cores, vector_atomics, warpgroups] =
+      target;
+  return fmt::format("{}, {} ({:d} {} {:d} {} {} {} {} {:d} {:d} {:d} {:d} {:d} {:d})",
+                     device.name(), architecture, fma, vector_bytes, vector_math, multiprocessors,
+                     block, shared, parameters, f64, atomics64, barriers, tensor_cores,
+                     vector_atomics, warpgroups);
 }
 
 std::vector<Target> cuda_targets(const ir::Graph& graph, const Request& request) {

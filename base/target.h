@@ -32,6 +32,8 @@ struct Target {
   // These are not stored either.
   bool has_tensor_cores = false;    // For doubles and both halves.
   bool has_vector_atomics = false;  // That add four floats.
+  // Whether four warps can multiply halves together, by an operand that stays in shared memory.
+  bool has_warpgroups = false;
 
   bool operator==(const Target&) const = default;
 };

@@ -91,7 +91,10 @@ inline constexpr int64_t kChunk = 16, kLongestHalfChunk = 128;
 inline constexpr int64_t kMostFetchRegisters = 16;
 // Registers that a thread is allowed beside its sums. Left alone, the compiler takes so many that
 // too few blocks are there to fill each other's waits.
-inline constexpr int64_t kOtherRegisters = 72;
+// Warpgroups need fewer, as they load no right operand.
+inline constexpr int64_t kOtherRegisters = 72, kOtherWarpgroupRegisters = 56;
+// Threads of a warpgroup.
+inline constexpr int kWarpgroup = 128;
 
 }  // namespace gpu
 

@@ -158,7 +158,9 @@ std::string compile_with_nvrtc(const format::Unit& unit) {
   };
 
   const std::string& architecture = unit.target.architecture;
-  const std::string target = "--gpu-architecture=" + architecture;
+  // The suffix admits the instructions that later GPUs lack.
+  const std::string target =
+      "--gpu-architecture=" + architecture + (unit.target.has_warpgroups ? "a" : "");
   std::vector<const char*> options = api.options();
   options.insert(options.begin(), target.c_str());
   // It runs to its end. With --split-compile, NVRTC 13.0 frees memory twice if a flow callback

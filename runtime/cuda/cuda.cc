@@ -129,7 +129,8 @@ Target target_for(Device device, const std::string& architecture) {
           .architecture = architecture,
           .multiprocessors = known != multiprocessors.end() ? known->second : 80,
           .has_tensor_cores = parsed && parsed->capability >= 80,
-          .has_vector_atomics = parsed && parsed->capability >= 90};
+          .has_vector_atomics = parsed && parsed->capability >= 90,
+          .has_warpgroups = architecture == "sm_90"};
 }
 
 // A cubin runs on later GPUs of the same major version; PTX, once the driver has compiled it, on

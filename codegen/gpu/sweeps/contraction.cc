@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "codegen/gpu/helpers.h"
 #include "ir/kernel/sweep_cost.h"
 
 namespace kiln::codegen {
@@ -62,6 +63,14 @@ GpuContraction::Operand GpuContraction::declare(const Panel& panel, bool is_fetc
   operand.steps = divide_up(panel.inner * panel.outer / operand.width, threads_.tile.threads);
   // If there turn out to be no terms, nothing is fetched, and one chunk of zeros is reduced.
   const bool may_be_empty = is_source_ && !terms_.is_static();
+  if (is_half(dtype) && threads_.sweep.tensor_cores) {
+    // One by one, each would get a register, and the thread would wait for the load to unpack it.
+    Printer& print = threads_.print;
+    operand.packed = print.fresh_name("next");
+    print.out.line("{} {}[{}]{};", declare_vector(print.unit, dtype, operand.width).name,
+                   operand.packed, operand.steps, may_be_empty ? " = {}" : "");
+    return operand;
+  }
   operand.fetched = threads_.frame.array(
       "next", dtype, operand.steps * operand.width,
       may_be_empty ? expressions_.identity(ir::Reduction::Sum, dtype) : nullptr);
@@ -69,9 +78,15 @@ GpuContraction::Operand GpuContraction::declare(const Panel& panel, bool is_fetc
 }
 
 Expr GpuContraction::element(const Operand& operand, Expr outer, Expr inner) {
-  if (!operand.panel->is_inner_major) std::swap(outer, inner);
-  return threads_.program.load(
-      operand.shared, {expressions_.add(expressions_.scale(outer, operand.panel->pitch()), inner)});
+  ir::Expressions& e = expressions_;
+  const Panel& panel = *operand.panel;
+  Expr slow = panel.is_inner_major ? outer : inner, fast = panel.is_inner_major ? inner : outer;
+  if (panel.is_in_bands) {
+    const Expr band = e.number(Panel::kBand), line = slow;
+    slow = e.quotient(fast, band);
+    fast = e.add(e.scale(line, Panel::kBand), e.remainder(fast, band));
+  }
+  return threads_.program.load(operand.shared, {e.add(e.scale(slow, panel.pitch()), fast)});
 }
 
 Expr GpuContraction::left_element(size_t operand, const Place& row, const Place& column) {
@@ -111,15 +126,35 @@ void GpuContraction::move(const Operand& operand, Expr left, Expr chunk, bool in
                             panel.outer, is_left ? threads_.rows.extent : other_.extent);
   const Place inner = place(is_along_inner, inner_start(left, chunk),
                             is_source_ ? panel.inner : threads_.columns.share.length, terms_);
-  const Expr held = threads_.program.load(operand.fetched, {e.add(e.scale(step, width), lane)});
+  const bool is_packed = !operand.packed.empty();
+  const Expr held =
+      is_packed
+          ? threads_.program.load(threads_.frame.array("lanes", panel.value->dtype, width), {lane})
+          : threads_.program.load(operand.fetched, {e.add(e.scale(step, width), lane)});
   if (into_registers) {
     ir::Rewriter rewriter(e);
     rewriter.set(panel.outer_slot, outer.clamped).set(panel.inner_slot, inner.clamped);
-    return threads_.run({{.destination = held, .value = rewriter(panel.value)}}, width);
+    threads_.run({{.destination = held, .value = rewriter(panel.value)}}, width);
   }
+  if (is_packed) repack(operand, step, held->buffer(), into_registers);
+  if (into_registers) return;
   const Expr value = needs_zeros() ? threads_.zero_if_missing(inner, held) : held;
   threads_.run({{.destination = element(operand, outer.in_tile, inner.in_tile), .value = value}},
                width);
+}
+
+void GpuContraction::repack(const Operand& operand, Expr step, BufferId lanes, bool packs) {
+  Printer& print = threads_.print;
+  const std::string whole = text("{}[{}].raw[0]", operand.packed, print(step));
+  const std::string pack = print.fresh_name("pack"), name = print.buffer_name(lanes);
+  print.out.line("{} {};",
+                 declare_vector(print.unit, operand.panel->value->dtype, operand.width).name, pack);
+  if (!packs) print.out.line("{}.raw[0] = {};", pack, whole);
+  for (int i = 0; i < operand.width; ++i) {
+    const std::string in_pack = text("{}.at[{}]", pack, i), alone = text("{}[{}]", name, i);
+    print.out.line("{} = {};", packs ? in_pack : alone, packs ? alone : in_pack);
+  }
+  if (packs) print.out.line("{} = {}.raw[0];", whole, pack);
 }
 
 // The operands that each chunk loads anew.
@@ -142,6 +177,9 @@ void GpuContraction::fetch(Expr left, Expr chunk) {
 void GpuContraction::stash(Expr chunk) {
   threads_.barrier();
   for (const Operand* operand : passing()) move(*operand, threads_.columns.start, chunk, false);
+  // A warpgroup's product reads shared memory by another way than the stores took.
+  if (uses_warpgroups())
+    threads_.print.out.line(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");)");
   threads_.barrier();
 }
 
@@ -187,7 +225,9 @@ void GpuContraction::print(const std::function<void()>& start_next,
 void GpuContraction::reduce(Expr chunk, const std::function<ir::Rewriter(const Place&)>& at_row) {
   const auto scope = threads_.print.open();
   if (const std::optional<DType> dtype = threads_.sweep.tensor_cores)
-    return is_half(*dtype) ? multiply_halves() : multiply_doubles(chunk);
+    return !is_half(*dtype)    ? multiply_doubles(chunk)
+           : uses_warpgroups() ? multiply_in_warpgroups()
+                               : multiply_halves();
   const DType dtype = contraction_.term->dtype;
   if (threads_.program.buffers[totals_].dtype == dtype)
     return reduce_in_threads(chunk, totals_, at_row);

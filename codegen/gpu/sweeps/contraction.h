@@ -35,6 +35,7 @@ class GpuContraction {
     const Panel* panel;
     ir::BufferId shared;
     ir::BufferId fetched = -1;  // Unless it is computed in place.
+    std::string packed;         // In its place, for halves: the name of an array of vectors.
     int width = 1;
     int64_t steps = 1;
   };
@@ -43,10 +44,12 @@ class GpuContraction {
                  TileThreads& threads);
   // Whether the terms past the end must be made zeros, since all of a chunk is summed.
   bool needs_zeros() const { return stage_.is_plain_product; }
+  bool uses_warpgroups() const { return !right_.empty() && right_[0].panel->is_in_bands; }
   Operand declare(const Panel& panel, bool is_fetched);
   ir::Expr element(const Operand& operand, ir::Expr outer, ir::Expr inner);
   ir::Expr inner_start(ir::Expr left, ir::Expr chunk);
   void move(const Operand& operand, ir::Expr left, ir::Expr chunk, bool into_registers);
+  void repack(const Operand& operand, ir::Expr step, ir::BufferId lanes, bool packs);
   std::vector<const Operand*> passing() const;
   void fetch(ir::Expr left, ir::Expr chunk);
   void stash(ir::Expr chunk);
@@ -56,6 +59,8 @@ class GpuContraction {
   // These are in tensor_cores.cc.
   void multiply_doubles(ir::Expr chunk);
   void multiply_halves();
+  void multiply_in_warpgroups();
+  std::string left_matrices(int64_t pair, ir::Expr step);
   std::string load_matrices(const Operand& operand, ir::Expr outer, ir::Expr inner, bool is_left);
   std::string sums_of(ir::Expr pair, ir::Expr group);
 

@@ -1,4 +1,5 @@
-// A contraction's chunk by CUDA's warp-wide matrix instructions, each for 16 rows and 8 columns.
+// A contraction's chunk by CUDA's matrix instructions: a warp's, each for 16 rows and 8 columns, or
+// a warpgroup's, each for 16 rows of every warp and all the columns.
 #include "codegen/gpu/sweeps/contraction.h"
 
 namespace kiln::codegen {
@@ -30,6 +31,46 @@ std::string declare_half_product(TranslationUnit& unit, DType dtype) {
   out.line(R"(    "{{%0,%1,%2,%3}}, {{%4,%5,%6,%7}}, {{%8,%9}}, {{%0,%1,%2,%3}};")");
   out.line(R"(    : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]))");
   out.line(R"(    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));)");
+  out.close();
+  return name;
+}
+
+// `void f(f32* upper, f32* lower, const u32* left..., const void* right)`, with a left operand for
+// each 16 terms. It is one statement, so nothing can touch the registers while the products run.
+std::string declare_warpgroup_product(TranslationUnit& unit, const Panel& right) {
+  const std::string_view dtype = name_of(right.value->dtype);
+  std::string name = text("multiply_{}_{}_by_{}{}", dtype, right.inner, right.outer,
+                          right.is_inner_major ? "" : "_transposed");
+  if (!unit.declares(name)) return name;
+  const int64_t totals = right.outer / 2, steps = right.inner / 16;
+  // In units of 16 bytes, from one matrix of 8 by 8 to the next.
+  const int64_t band = right.pitch() / Panel::kBand;
+  const int64_t along_terms = right.is_inner_major ? band : 8;
+  const int64_t along_columns = right.is_inner_major ? 8 : band;
+  std::vector<std::string> parameters, sums, outputs, inputs;
+  for (int64_t i = 0; i < totals; ++i) {
+    sums.push_back(text("%{}", i));
+    outputs.push_back(text(R"("+f"({}[{}]))", i % 4 < 2 ? "upper" : "lower", i / 4 * 2 + i % 2));
+  }
+  for (int64_t step = 0; step < steps; ++step) {
+    parameters.push_back(text("const u32* a{}", step));
+    for (int i = 0; i < 4; ++i) inputs.push_back(text(R"("r"(a{}[{}]))", step, i));
+    inputs.push_back(text(R"("l"(descriptor + {}))", 2 * step * along_terms));
+  }
+  SourceWriter& out = unit.helpers;
+  out.open(text("\n{} void {}(f32* upper, f32* lower, {}, const void* right)",
+                unit.dialect.function, name, join(parameters)));
+  out.line("const u64 descriptor = ((u32)__cvta_generic_to_shared(right) >> 4 & 0x3fff) + {:#x}ul;",
+           along_terms << 16 | along_columns << 32);
+  out.line(R"(asm volatile("wgmma.fence.sync.aligned;")");
+  for (int64_t first = totals; first < totals + 5 * steps; first += 5) {
+    out.line(R"(    "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, ")", right.outer,
+             dtype, join(sums));
+    out.line(R"(    "{{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, {};")", first, first + 1, first + 2,
+             first + 3, first + 4, right.is_inner_major ? 0 : 1);
+  }
+  out.line(R"(    "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;")");
+  out.line(R"(    : {} : {} : "memory");)", join(outputs), join(inputs));
   out.close();
   return name;
 }
@@ -104,6 +145,39 @@ std::string GpuContraction::load_matrices(const Operand& operand, Expr outer, Ex
   return name;
 }
 
+// Names the registers that have 16 of the warp's rows of the left operand, at 16 terms.
+std::string GpuContraction::left_matrices(int64_t pair, Expr step) {
+  ir::Expressions& e = expressions_;
+  Printer& print = threads_.print;
+  if (own_left_ < 0) {
+    const Expr warp = e.quotient(e.variable(ir::kThread, threads_.tile.threads), e.number(32));
+    const Expr first = e.scale(warp, int64_t{8} * threads_.rows.share.each);
+    return load_matrices(left_[0], e.add(first, e.number(16 * pair)), e.scale(step, 16), true);
+  }
+  std::vector<std::string> words;
+  for (int i = 0; i < 4; ++i) {
+    const int64_t first = (2 * pair + i % 2) * threads_.columns.share.each + int64_t{i / 2} * 2;
+    words.push_back(text("{0}[{1} + 4 * {2}] | (u32){0}[{1} + 1 + 4 * {2}] << 16",
+                         print.buffer_name(own_left_), first, print(step)));
+  }
+  std::string name = print.fresh_name("matrices");
+  print.out.line("const u32 {}[4] = {{{}}};", name, join(words));
+  return name;
+}
+
+void GpuContraction::multiply_in_warpgroups() {
+  ir::Expressions& e = expressions_;
+  Printer& print = threads_.print;
+  const std::string product = declare_warpgroup_product(print.unit, *right_[0].panel);
+  for (int64_t pair = 0; pair < threads_.rows.share.each / 2; ++pair) {
+    std::vector<std::string> lefts;
+    for (int64_t step = 0; step < stage_.chunk / 16; ++step)
+      lefts.push_back(left_matrices(pair, e.number(step)));
+    print.out.line("{}({}, {}, {});", product, sums_of(e.number(pair), e.number(0)), join(lefts),
+                   print.buffer_name(right_[0].shared));
+  }
+}
+
 void GpuContraction::multiply_halves() {
   ir::Expressions& e = expressions_;
   Printer& print = threads_.print;
@@ -111,23 +185,8 @@ void GpuContraction::multiply_halves() {
   Expr step = nullptr, group = nullptr;
   const auto each_step = threads_.open_unrolled(ir::kStep, stage_.chunk / 16, step);
   const Expr inner = e.scale(step, 16);
-  const Expr warp = e.quotient(e.variable(ir::kThread, threads_.tile.threads), e.number(32));
   std::vector<std::string> lefts;
-  for (int64_t pair = 0; pair < rows / 2; ++pair) {
-    if (own_left_ < 0) {
-      lefts.push_back(load_matrices(
-          left_[0], e.add(e.scale(warp, int64_t{8} * rows), e.number(16 * pair)), inner, true));
-      continue;
-    }
-    std::vector<std::string> words;
-    for (int i = 0; i < 4; ++i) {
-      const int64_t first = (2 * pair + i % 2) * threads_.columns.share.each + int64_t{i / 2} * 2;
-      words.push_back(text("{0}[{1} + 4 * {2}] | (u32){0}[{1} + 1 + 4 * {2}] << 16",
-                           print.buffer_name(own_left_), first, print(step)));
-    }
-    print.out.line("const u32 {}[4] = {{{}}};", lefts.emplace_back(print.fresh_name("matrices")),
-                   join(words));
-  }
+  for (int64_t pair = 0; pair < rows / 2; ++pair) lefts.push_back(left_matrices(pair, step));
   const auto each_group = threads_.open_unrolled(ir::kColumn, other_.share.groups() / 2, group);
   const std::string right = load_matrices(right_[0], e.scale(group, 16), inner, false);
   for (int pair = 0; pair < rows / 2; ++pair) {

@@ -22,6 +22,7 @@ struct Proportions {
   int rows, columns;  // Of a thread.
   int across;         // Threads side by side.
   int threads;
+  bool has_warpgroups = false;
 };
 
 int64_t rounded_up(int64_t length, int64_t multiple) {
@@ -61,7 +62,7 @@ class Layout {
   }
 
   void share_rows() {
-    const auto [rows, columns, across, threads] = proportions_;
+    const auto [rows, columns, across, threads, has_warpgroups] = proportions_;
     const int64_t length = int64_t{rows} * threads / across;
     if (sweep_.tensor_cores) {  // As their instructions hold a result.
       const Expr first = expressions_.add(
@@ -104,7 +105,8 @@ class Layout {
                      .inner = inner,
                      .padding = has_halves_ ? 8 : 4,  // Spreads a column over the banks.
                      .is_read_along_inner = is_along_inner,
-                     .is_inner_major = has_halves_ && is_along_inner});
+                     .is_inner_major = has_halves_ && is_along_inner,
+                     .is_in_bands = proportions_.has_warpgroups && outer_slot != ir::kRow});
     }
     return all;
   }
@@ -236,6 +238,11 @@ std::vector<Proportions> candidates(const Sweep& sweep, const ir::Program& progr
            {2, 4, 4, threads},
            {2, 4, 4, kWarp}};
   }
+  // A sweep that only stores waits for memory, however it multiplies.
+  const bool has_warpgroups = target.has_warpgroups && sweep.tensor_cores &&
+                              is_half(*sweep.tensor_cores) && !sweep.only_stores();
+  // Warpgroups share the right operand anyway, and more of them fill each other's waits.
+  if (has_warpgroups) all.erase(all.begin());
   if (overrides.width > 0) {
     all.erase(all.begin(), std::find_if(all.begin(), all.end() - 2, [&](const Proportions& one) {
                 return one.rows <= overrides.width && one.columns <= 4 * overrides.width;
@@ -250,6 +257,7 @@ std::vector<Proportions> candidates(const Sweep& sweep, const ir::Program& progr
     };
     while (one.threads > kWarp && is_too_tall()) one.threads /= 2;
     while (one.rows > 2 && is_too_tall()) one.rows /= 2;
+    one.has_warpgroups = has_warpgroups && one.threads % kWarpgroup == 0;
   }
   return all;
 }
@@ -268,8 +276,9 @@ GpuTile choose_tile(const Sweep& sweep, ir::Program& program, const Target& targ
     const int64_t registers = registers_of(tile, sweep, program);
     const bool is_light = registers <= kMostSumRegisters &&
                           cycles * tile.rows.each * tile.columns.each <= kMostElementCycles;
-    tile.resident = static_cast<int>(std::max<int64_t>(
-        cost::gpu::kRegisterFile / tile.threads / (registers + kOtherRegisters), 1));
+    const int64_t others = proportions.has_warpgroups ? kOtherWarpgroupRegisters : kOtherRegisters;
+    tile.resident = static_cast<int>(
+        std::max<int64_t>(cost::gpu::kRegisterFile / tile.threads / (registers + others), 1));
     if (tile.shared_bytes <= room && (is_light || &proportions == &all.back())) return tile;
   }
   fail(ErrorKind::Device, "{} has too little shared memory for the tiles of a product",

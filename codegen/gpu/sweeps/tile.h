@@ -19,15 +19,21 @@ struct Share {
 
 // One chunk of an operand in shared memory. Its inner axis is the one that is reduced.
 struct Panel {
-  int64_t pitch() const { return (is_inner_major ? inner : outer) + padding; }
-  int64_t elements() const { return pitch() * (is_inner_major ? outer : inner); }
+  int64_t fast() const { return is_inner_major ? inner : outer; }
+  int64_t slow() const { return is_inner_major ? outer : inner; }
+  int64_t pitch() const { return (is_in_bands ? kBand * slow() : fast()) + padding; }
+  int64_t elements() const { return pitch() * (is_in_bands ? fast() / kBand : slow()); }
+  static constexpr int64_t kBand = 8;
 
   ir::Expr value = nullptr;
   int outer_slot = 0, inner_slot = 0;
   int64_t outer = 0, inner = 0, padding = 0;
   bool is_read_along_inner = false;  // Whether neighbours on that axis are so in global memory.
   bool is_inner_major = false;       // And in shared memory.
-  int64_t offset = 0;                // In bytes.
+  // Whether its lines are cut into pieces of kBand, and the first pieces of all come first, as a
+  // warpgroup reads them. The pitch is then that of the bands.
+  bool is_in_bands = false;
+  int64_t offset = 0;  // In bytes.
 };
 
 // What one contraction, or a list of the best, keeps in shared memory.
