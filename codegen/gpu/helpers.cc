@@ -35,7 +35,7 @@ std::string native_atomic(const TranslationUnit& unit, Reduction reduction, DTyp
               cast);
 }
 
-// Within each warp, and if that leaves a warp with one value, across the warps as well.
+// Within each warp, and then across the warps, each of which has `kept` values left.
 void print_reduce_by_warps(const Dialect& dialect, const std::string& type,
                            const std::string& update, SourceWriter& out) {
   const auto shuffle = [&](const std::string& header) {
@@ -46,14 +46,21 @@ void print_reduce_by_warps(const Dialect& dialect, const std::string& type,
     out.line("value = {};", update);
     out.close();
   };
-  out.line("const int warps = stride == 1 ? span / {} : 0;", dialect.warp);
+  out.line("const int kept = stride, left = kept < {0} ? span / {0} * kept : 0;", dialect.warp);
   shuffle(text("for (; stride < span && stride < {}; stride *= 2)", dialect.warp));
-  out.open("if (warps > 1)");
+  out.open("if (left > kept)");
   out.line("{}", dialect.barrier);
-  out.line("if (thread % {0} == 0) scratch[thread / {0}] = value;", dialect.warp);
+  out.line("if (thread % {0} < kept) scratch[thread / {0} * kept + thread % {0}] = value;",
+           dialect.warp);
   out.line("{}", dialect.barrier);
-  out.line("value = scratch[(thread & -span) / {} + (thread & (warps - 1))];", dialect.warp);
-  shuffle("for (stride = 1; stride < warps; stride *= 2)");
+  out.line("scratch += (thread & -span) / {0} * kept + (thread % {0} & (left - 1));", dialect.warp);
+  out.line("value = scratch[0];");
+  out.line("#pragma unroll");
+  out.open(text("for (int offset = {0}; offset < left; offset += {0})", dialect.warp));
+  out.line("const {} other = scratch[offset];", type);
+  out.line("value = {};", update);
+  out.close();
+  shuffle(text("for (stride = kept; stride < left && stride < {}; stride *= 2)", dialect.warp));
   out.line("return value;");
   out.close();
 }

@@ -14,7 +14,7 @@ std::string helper_name(std::string_view stem, ir::Reduction reduction, DType dt
 // `needs_scratch`, `scratch` is shared memory with an element for each thread.
 std::string declare_reduce(TranslationUnit& unit, ir::Reduction reduction, DType dtype);
 bool needs_scratch(const TranslationUnit& unit, int span);
-// `T f(T value, T* scratch)`: the same out of line, which is quicker to compile, for once a block.
+// `T f(T value, T* scratch)`: the same out of line, which is quicker to compile.
 std::string declare_total(TranslationUnit& unit, ir::Reduction reduction, DType dtype, int span,
                           int stride);
 

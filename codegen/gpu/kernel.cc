@@ -33,10 +33,18 @@ class GpuKernelPrinter {
         expressions_(*printer.program.expressions),
         unit_(printer.unit),
         row_threads_(schedule.row_threads),
-        rows_in_block_(schedule.block / schedule.row_threads) {}
+        rows_in_block_(schedule.block / schedule.row_threads) {
+    int64_t totals = 0;
+    for (const ir::ColumnLoop& loop : kernel.loops)
+      totals += std::ranges::count(loop.statements, StatementKind::RowTotal, &Statement::kind);
+    outlines_row_totals_ =
+        row_threads_ > cost::gpu::kWarp && totals >= cost::gpu::kFewestOutlinedTotals;
+  }
 
   void print() {
-    if (row_threads_ > 1 || has_shared_rows()) {
+    if (schedule_.interleaves_rows) {
+      print_.out.line("const int member = thread / {0}, slot = thread % {0};", rows_in_block_);
+    } else if (row_threads_ > 1 || has_shared_rows()) {
       print_.out.line("const int member = thread % {0}, slot = thread / {0};", row_threads_);
     }
     // A kernel of one row may overwrite its input in place, so only its own thread may load that.
@@ -148,7 +156,7 @@ class GpuKernelPrinter {
     if (span > stride) {
       const std::string scratch = shared_.scratch(dtype, span, schedule_.block, unit_);
       const ir::Reduction reduction = statement.reduction;
-      value = statement.kind == StatementKind::Total
+      value = statement.kind == StatementKind::Total || outlines_row_totals_
                   ? text("{}({}, {})", declare_total(unit_, reduction, dtype, span, stride), value,
                          scratch)
                   : text("{}({}, {}, {}, {})", declare_reduce(unit_, reduction, dtype), value, span,
@@ -296,8 +304,9 @@ class GpuKernelPrinter {
       for (const Statement& statement : kernel_.loops[i].statements) {
         if (statement.kind != StatementKind::RowTotal) continue;
         has_row.reset();
+        const int stride = schedule_.interleaves_rows ? rows_in_block_ : 1;
         print_.store(statement.destination,
-                     reduce(statement, expressions_.number(0), row_threads_, 1));
+                     reduce(statement, expressions_.number(0), row_threads_ * stride, stride));
       }
       if (!schedule_.waits_after[i]) continue;
       has_row.reset();
@@ -415,6 +424,7 @@ class GpuKernelPrinter {
   ir::Expressions& expressions_;
   TranslationUnit& unit_;
   const int row_threads_, rows_in_block_;
+  bool outlines_row_totals_ = false;
   // By the buffer that gets the result.
   std::map<BufferId, BufferId> accumulators_, private_copies_;
 };

@@ -62,7 +62,8 @@ class GpuScheduler {
       keep_rereads(kernel_, kLongestThreadRow, program_);
     classify_locals();
     choose_widths();
-    if (!choose_exchanges()) kernel_.nests.empty() ? choose_row_threads() : choose_level();
+    if (!choose_exchanges() && !choose_strips())
+      kernel_.nests.empty() ? choose_row_threads() : choose_level();
     shared_room_ -=
         plan_row_memory(kernel_, program_, schedule_, shared_room_, overrides_.no_on_chip);
     choose_private_copies();
@@ -240,6 +241,52 @@ class GpuScheduler {
            !walks_own_memory(kernel_, program_);
   }
 
+  bool may_read_across() const {
+    return static_cast<double>(program_.estimate(kernel_.rows)) >=
+           kFewestRowsReadAcross * target_.multiprocessors;
+  }
+
+  // If the row totals go down the columns of a matrix, a block takes a strip of those that is as
+  // wide as a sector of memory. Returns whether the row's threads are then settled.
+  bool choose_strips() {
+    int64_t narrowest = 0;
+    for (const ir::ColumnLoop& loop : kernel_.loops) {
+      if (!ir::runnings_of(loop).empty() || std::ranges::any_of(loop.statements, is_column_total))
+        return false;
+      if (std::ranges::count(loop.statements, StatementKind::RowTotal, &Statement::kind) == 0)
+        continue;
+      for (const Expr access : accesses_of(loop)) {
+        if (runs_across_rows(access) && (narrowest == 0 || size_of(access->dtype) < narrowest))
+          narrowest = size_of(access->dtype);
+      }
+    }
+    const auto is_array = [](const auto& entry) { return entry.second != StorageClass::Private; };
+    if (narrowest == 0 || longest_ <= kLongestThreadRow || !kernel_.nests.empty() ||
+        !may_read_across() || std::ranges::any_of(schedule_.storage, is_array)) {
+      return false;
+    }
+    const int64_t across = std::max(kNeighboursPerLine, kSectorBytes / narrowest);
+    int64_t block = kUsualBlock;
+    const auto needs_more_threads = [&](int64_t threads) {
+      return longest_ > cost::kLongestPlainSum * threads ||
+             (longest_ > kLoadsInFlight * threads &&
+              program_.estimate(kernel_.rows) * threads <
+                  kThreadsToFillAcross * target_.multiprocessors);
+    };
+    while (block < max_block() && needs_more_threads(block / across)) block *= 2;
+    if (may_cooperate_) block = cooperative_block_;
+    schedule_.block =
+        std::min(overrides_.block > 0 ? overrides_.block : static_cast<int>(block), max_block());
+    const int64_t threads =
+        overrides_.row_threads > 0
+            ? overrides_.row_threads
+            : std::min(schedule_.block / across, power_above(longest_ / kAccessesPerThread));
+    schedule_.row_threads = static_cast<int>(std::clamp<int64_t>(threads, 1, schedule_.block));
+    schedule_.interleaves_rows = schedule_.row_threads > 1;
+    std::ranges::fill(schedule_.widths, 1);
+    return true;
+  }
+
   void choose_row_threads() {
     const int64_t usual = std::min(
         is_narrowed_ && vectors_ >= kLongNarrowRow ? 2 * kUsualBlock : kUsualBlock, max_block());
@@ -266,7 +313,7 @@ class GpuScheduler {
                                      usual / row_threads * shared > shared_room_ / 2))
         row_threads *= 2;
       // A block needs several rows to use all the bytes that an access across rows fetches.
-      if (shared == 0 && program_.estimate(kernel_.rows) >= kFewestRowsReadAcross &&
+      if (shared == 0 && may_read_across() &&
           std::ranges::any_of(accesses_of(kernel_.loops[0]), runs_across_rows)) {
         row_threads = std::min(row_threads, std::max<int64_t>(usual / kNeighboursPerLine, 1));
       }
@@ -450,7 +497,8 @@ class GpuScheduler {
         most = std::clamp<int64_t>(elements() / (kLeastUpdatesPerBlock * largest_private_copy_), 1,
                                    most);
       }
-      const Extent with_work = symbols.maximum(symbols.divide(needed, kLeastRounds),
+      const int64_t rounds = schedule_.interleaves_rows ? 1 : kLeastRounds;
+      const Extent with_work = symbols.maximum(symbols.divide(needed, rounds),
                                                symbols.minimum(needed, target_.multiprocessors));
       schedule_.grid = symbols.maximum(symbols.minimum(with_work, most), 1);
       schedule_.most_blocks = most;

@@ -40,6 +40,8 @@ struct Schedule {
   int block = 1;
   int64_t most_blocks = 0;  // A bound on the grid of a kernel with totals, if there is one.
   int row_threads = 1;      // Threads that share a row.
+  // Whether neighbouring threads have neighbouring rows, and not columns of one row.
+  bool interleaves_rows = false;
   std::map<ir::BufferId, int64_t> shared_offsets;  // In bytes, of the Shared Locals.
   std::vector<bool> waits_after;                   // For each loop, whether a barrier follows it.
   bool is_one_round = false;                       // Whether the grid is known to cover every row.

@@ -304,6 +304,12 @@ inline constexpr int64_t kMostSerialSegments = 64;
 inline constexpr int64_t kLongSerialLoopInBody = 256;
 // Columns of a total that each thread of the largest block can keep in registers.
 inline constexpr int64_t kTotalColumnsPerThread = 8;
+// Terms, and results on each multiprocessor. A sum down the columns of such a matrix is done in
+// strips, since its blocks' partial results would be a large part of its traffic.
+inline constexpr int64_t kShortestStrip = 64, kLongestStrip = 4096;
+inline constexpr int64_t kFewestStripResults = 4, kMostStripResults = 128;
+// A factor. Rows too few to fill the device are not passed on to an operation so much larger.
+inline constexpr int64_t kMostGrowthOfFewRows = 16;
 // Elements and cycles. A float32 exponential is computed sooner than it is written and read back,
 // if its array is too large for the cache.
 inline constexpr int64_t kUncachedElements = 1 << 20, kCheapCyclesIfUncached = 24;
@@ -314,8 +320,12 @@ inline constexpr int64_t kLongestThreadRow = 8;
 inline constexpr int64_t kAccessesPerThread = 4, kNarrowAccessesPerThread = 2;
 // Threads of a row, and rows of a block. Eight neighbours use up the line that they fetch.
 inline constexpr int64_t kNeighboursPerLine = 8;
-// Rows. With fewer, the device needs the threads more than the cache lines need using up.
-inline constexpr int64_t kFewestRowsReadAcross = 256;
+// Rows on each multiprocessor. With fewer, the device needs the threads more than the cache lines
+// need using up.
+inline constexpr double kFewestRowsReadAcross = 1.9;
+// Bytes that memory gives at once. Threads on each multiprocessor that keep it busy with such
+// pieces, and the loads that each has in flight.
+inline constexpr int64_t kSectorBytes = 32, kThreadsToFillAcross = 512, kLoadsInFlight = 8;
 // Accesses. A row of so many narrow ones is shared by a block of twice the usual size.
 inline constexpr int64_t kLongNarrowRow = 1024;
 // Elements. A kernel this small takes one round however its threads are arranged.
@@ -412,6 +422,8 @@ inline constexpr int64_t kCooperativeBlocks = 2, kCooperativeThreadsToFill = 256
 // Threads. If even these blocks are no more than the multiprocessors, it pays to use more of those.
 inline constexpr int kSmallCooperativeBlock = 128;
 
+// Row totals across warps. A kernel with so many calls a function for them, and compiles sooner.
+inline constexpr int64_t kFewestOutlinedTotals = 8;
 // Nodes. A larger launch takes too long to compile.
 inline constexpr int64_t kMostLaunchNodes = 3000;
 // Nodes. Functions are compiled in parallel, so a loop this large gets one of its own.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
+#include <unordered_map>
 
 #include "ir/kernel/cost.h"
 #include "passes/kernel/layout.h"
@@ -44,8 +46,7 @@ Axes memory_order(const Operation& operation, Context& context) {
   return axes;
 }
 
-void follow_memory_order(Operation& operation, Context& context) {
-  const Axes order = memory_order(operation, context);
+void reorder(Operation& operation, const Axes& order, Context& context) {
   if (std::ranges::is_sorted(order)) return;
   const Shape domain = shape_of(operation, order);
   ir::Rewriter rewriter(context.expressions());
@@ -58,6 +59,58 @@ void follow_memory_order(Operation& operation, Context& context) {
   operation.reduced = reduced;
   operation.value = rewriter(operation.value);
   operation.destination = rewriter(operation.destination);
+}
+
+void follow_memory_order(Operation& operation, Context& context) {
+  reorder(operation, memory_order(operation, context), context);
+}
+
+// How many operations of the block touch each buffer.
+using Touches = std::unordered_map<ir::BufferId, int>;
+
+Touches touches_of(const Block& block) {
+  Touches touches;
+  for (const Item& item : block.items) {
+    const auto* operation = std::get_if<Operation>(&item);
+    if (operation == nullptr) continue;
+    std::set<ir::BufferId> buffers;
+    for (const Expr load : operation->loads()) buffers.insert(load->buffer());
+    if (operation->destination != nullptr) buffers.insert(operation->destination->buffer());
+    for (const ir::BufferId buffer : buffers) ++touches[buffer];
+  }
+  return touches;
+}
+
+// On a GPU, each result of a reduction down short columns becomes a row, and a block takes a strip
+// of neighbouring ones. No second kernel is then needed, and what follows from the results fuses. A
+// large matrix that other operations go over is left for one kernel to share with them.
+bool reduce_in_strips(Operation& operation, const Touches& touches, Context& context) {
+  using namespace cost::gpu;
+  const Target& target = context.target(operation);
+  const Axes axes = axes_of(operation), reduced = only(operation, axes, true);
+  Axes order = only(operation, axes, false);
+  if (target.device.is_host() || reduced.empty() || is_reduced(operation, axes.back()) ||
+      !std::ranges::all_of(operation.domain, &Extent::is_static) ||
+      operation.domain[axes.back()].factor < cost::kFarStride) {
+    return false;
+  }
+  const int64_t terms = context.size(shape_of(operation, reduced));
+  const int64_t results = context.size(shape_of(operation, order));
+  const std::vector<Expr> loads = operation.loads();
+  const auto is_matrix = [&](Expr load) { return order_of(load) == axes; };
+  const auto is_shared = [&](Expr load) {
+    return is_matrix(load) && touches.at(load->buffer()) > 1;
+  };
+  if (terms < kShortestStrip || terms > kLongestStrip ||
+      results < kFewestStripResults * target.multiprocessors ||
+      results > kMostStripResults * target.multiprocessors ||
+      std::ranges::none_of(loads, is_matrix) ||
+      (terms * results >= kUncachedElements && std::ranges::any_of(loads, is_shared))) {
+    return false;
+  }
+  order.insert(order.end(), reduced.begin(), reduced.end());
+  reorder(operation, order, context);
+  return true;
 }
 
 // A temporary with an element for each result of the reduction.
@@ -239,14 +292,16 @@ void cut_for_one_block(Block& block, Context& context, bool are_rows_trips) {
 void reshape_reductions(Block& block, Context& context, bool is_in_body) {
   const int64_t shortest =
       is_in_body ? cost::gpu::kLongSerialLoopInBody : cost::gpu::kLongSerialLoop;
+  const Touches touches = touches_of(block);
   std::vector<Item> items;
   for (Item& item : block.items) {
     auto* operation = std::get_if<Operation>(&item);
     if (operation != nullptr && operation->kind == Operation::Kind::Reduce) {
       follow_memory_order(*operation, context);
-      if (unroll_last_axes(*operation, context, items) ||
-          reduce_in_turn(*operation, context, items) ||
-          cut_serial_loop(*operation, shortest, context, items)) {
+      if (!reduce_in_strips(*operation, touches, context) &&
+          (unroll_last_axes(*operation, context, items) ||
+           reduce_in_turn(*operation, context, items) ||
+           cut_serial_loop(*operation, shortest, context, items))) {
         continue;
       }
     }

@@ -30,18 +30,17 @@ class RowChooser {
   // The most constrained operations choose first, and offer their row count to those that share a
   // buffer with them.
   std::vector<std::optional<Layout>> choose(bool agree) {
-    std::vector<Layout> natural;
     std::vector<std::tuple<int, int64_t, size_t>> order;
     for (size_t i = 0; i < operations_.size(); ++i) {
-      natural.push_back(natural_layout(*operations_[i], context_));
-      order.emplace_back(rank_of(natural[i]), -context_.size(operations_[i]->domain), i);
+      natural_.push_back(natural_layout(*operations_[i], context_));
+      order.emplace_back(rank_of(natural_[i]), -context_.size(operations_[i]->domain), i);
     }
     std::ranges::sort(order);
     for (const auto& [rank, size, seed] : order) {
       if (layouts_[seed]) continue;
-      layouts_[seed] = natural[seed];
-      if (agree && (natural[seed].rows != 1 || natural[seed].runs))
-        spread(seed, natural[seed].rows);
+      layouts_[seed] = natural_[seed];
+      if (agree && (natural_[seed].rows != 1 || natural_[seed].runs))
+        spread(seed, natural_[seed].rows);
     }
     return std::move(layouts_);
   }
@@ -60,6 +59,28 @@ class RowChooser {
     return layout.kind == StatementKind::Total ? 2 : 3;
   }
 
+  bool would_starve(size_t user, size_t seed, Extent rows) {
+    const Target& target = context_.target(*operations_[user]);
+    const int64_t size = context_.size(operations_[user]->domain);
+    return !target.device.is_host() && context_.program.estimate(rows) < target.multiprocessors &&
+           size / context_.program.estimate(rows) > cost::gpu::kTinyKernel &&
+           size / cost::gpu::kMostGrowthOfFewRows > context_.size(operations_[seed]->domain);
+  }
+
+  // Whether it also reads a reduction of that buffer which cannot have such rows, as a softmax of
+  // a product's result does. It then belongs in the kernel of that reduction.
+  bool awaits_other_rows(size_t user, BufferId buffer, Extent rows) {
+    return std::ranges::any_of(accesses_[user], [&](Expr access) {
+      const size_t writer = users_[access->buffer()].front().first;
+      const Operation& total = *operations_[writer];
+      return writer != user && !layouts_[writer] && total.kind == Operation::Kind::Reduce &&
+             total.destination->buffer() == access->buffer() &&
+             std::ranges::count(accesses_[writer], buffer, &ir::Expression::buffer) > 0 &&
+             natural_[writer].kind == StatementKind::RowTotal && natural_[writer].rows != 1 &&
+             !layout_with_rows(total, rows, context_);
+    });
+  }
+
   void spread(size_t seed, Extent rows) {
     std::vector<std::pair<size_t, Layout>> frontier = {{seed, *layouts_[seed]}};
     while (!frontier.empty()) {
@@ -69,7 +90,10 @@ class RowChooser {
         if (!is_in_row(context_.program, access, layout.row, rows)) continue;
         if (!visited_.emplace(access->buffer(), rows).second) continue;
         for (const auto& [user, other] : users_[access->buffer()]) {
-          if (layouts_[user]) continue;
+          if (layouts_[user] || would_starve(user, seed, rows) ||
+              awaits_other_rows(user, access->buffer(), rows)) {
+            continue;
+          }
           const std::optional<Layout> offered =
               layout_with_rows(*operations_[user], rows, context_);
           if (!offered || !is_in_row(context_.program, other, offered->row, rows)) continue;
@@ -87,6 +111,7 @@ class RowChooser {
 
   std::vector<Operation*> operations_;
   Context& context_;
+  std::vector<Layout> natural_;
   std::vector<std::optional<Layout>> layouts_;
   std::vector<std::vector<Expr>> accesses_;
   std::unordered_map<BufferId, std::vector<std::pair<size_t, Expr>>> users_;

@@ -35,6 +35,8 @@ TEST(Fusion, MakesAsFewKernelsAsTheDataFlowAllows) {
       {"x[arange(2000), i] - logsumexp(x, axis=1)", 1},
       {"zeros(9, f32).at[i].add(max(x, axis=1))", 1},
       {"sum(where(all(w[i] > 0), exp(w[i]), -inf))", 2},
+      {"tanh(w @ y + 1)", 1},
+      {"softmax(reshape(x, [20, 100, 600]) @ w, axis=1)", 2},
       {"x - mean(x)", 2},
       {"x - max(x, axis=0)", 2},
       {"sum(x, axis=1)[i]", 2},
@@ -67,6 +69,12 @@ TEST(Fusion, SaysWhyAKernelIsSeparate) {
 
 TEST(Fusion, CutsFewLongRowsIntoSegments) {
   const ir::Program program = fuse("graph f(x: f32[3, 9000000]) { return sum(x, axis=1) }");
+  EXPECT_GT(std::get<ir::Kernel>(program.steps[0].action).rows.factor, 1000);
+}
+
+TEST(Fusion, ASmallUpdateDoesNotGiveItsFewRowsToALargeCopy) {
+  const ir::Program program = fuse(
+      "graph f(x: f32[24, 256, 64], i: i32[1], v: f32[24, 1, 64]) { return x.at[:, i].set(v) }");
   EXPECT_GT(std::get<ir::Kernel>(program.steps[0].action).rows.factor, 1000);
 }
 

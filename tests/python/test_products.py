@@ -55,7 +55,9 @@ def test_pairs_are_never_stored(device, program, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("depth", [20, 64, pytest.param(128, marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "depth", [20, 64, *(pytest.param(n, marks=pytest.mark.large) for n in (48, 128))]
+)
 def test_halves_go_from_one_product_into_the_next(device, dtype, depth):
     """Entries of 0 and 1 make every sum a whole number, which each side rounds alike."""
     rng = np.random.default_rng(depth)
@@ -67,7 +69,9 @@ def test_halves_go_from_one_product_into_the_next(device, dtype, depth):
     rectified = kiln.jit(lambda q, k, v: np.maximum(q @ k.mT - 3, 0) @ v, device=device)
     exact = np.maximum(q @ k.mT - 3, 0) @ v
     assert np.array_equal(np.asarray(rectified(*halves)), exact.astype(dtype))
-    assert ("mma.sync" in rectified.dump(*halves, emit="source")) == (device == "cuda")
+    assert ("mma" in rectified.dump(*halves, emit="source")) == (device == "cuda")
+    lying = kiln.jit(lambda q, k, v: np.maximum(q.mT @ k - 3, 0) @ v.mT, device=device)
+    assert np.array_equal(lying(*(x.mT.copy() for x in halves)), exact.astype(dtype))
     for program in (attention, causal_attention):
         with np.errstate(invalid="ignore"):
             expected = program(q, k, v)
@@ -119,7 +123,8 @@ def test_halves_and_doubles_use_tensor_cores():
         arguments = [np.zeros((8, 2048, 64), dtype)] * 3
         for arch, uses in (("sm_90", True), ("sm_80", True), ("sm_75", False)):
             source = kiln.jit(attention, device="cuda", arch=arch).dump(*arguments, emit="source")
-            assert ("mma.sync" in source) == uses
+            in_groups = arch == "sm_90" and dtype != np.float64
+            assert ("wgmma" in source, "mma.sync" in source) == (in_groups, uses and not in_groups)
 
 
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"device": "cuda", "arch": "sm_90"}])
@@ -153,6 +158,25 @@ def test_the_gradient_of_long_attention(every_device):
     expected = of_scores @ k, of_scores.T @ q, weights.T @ of_result
     for own, other in zip((slopes[0], slopes[1][5::128], slopes[2][5::128]), expected, strict=True):
         np.testing.assert_allclose(own, other, atol=1e-4 * np.abs(other).max())
+
+
+@pytest.mark.parametrize(
+    "batch, terms, dtype",
+    [(1, 64, np.float32), (1, 1001, np.float64), (3, 300, np.float16), (1, 4096, np.int32)],
+)
+def test_sums_down_short_columns(device, batch, terms, dtype):
+    """A GPU takes them in strips. Small whole numbers make every order of summing exact."""
+
+    def function(x, w, bias):
+        y = (x[:, None, :] @ w)[:, 0] + bias
+        return y, y.max(), w.argmax(1), (w * w).sum(1) - y
+
+    rng, width = np.random.default_rng(0), 19 * kiln._native.multiprocessors(device) + 3
+    shapes = (batch, terms), (batch, terms, width), (width,)
+    inputs = [rng.integers(-1, 2, shape).astype(dtype) for shape in shapes]
+    actual = kiln.jit(function, device=device)(*inputs)
+    for own, other in zip(actual, function(*inputs), strict=True):
+        np.testing.assert_array_equal(own, other)
 
 
 def test_a_bare_product_stays_with_the_library():
