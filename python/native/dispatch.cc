@@ -81,6 +81,7 @@ class Signature {
   }
 
   Objects leaves;
+  bool are_leaves_as_given = true;  // Whether none had to be converted.
 
  private:
   // Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but their graphs differ. So do those of
@@ -143,12 +144,14 @@ class Signature {
     } else if (PyArray_CheckExact(object) || PyList_CheckExact(object) ||
                PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool)) {
       bytes_ += PyArray_CheckExact(object) ? 'v' : PyList_CheckExact(object) ? 'l' : 'g';
+      are_leaves_as_given = false;
       return add_leaf(make_dense(leaf));
     } else if (nb::isinstance<StateCell>(leaf)) {
       add_static(leaf);
       return true;
     } else {
       const nb::object adopted = function_.attr("_adopt")(leaf);
+      are_leaves_as_given = false;
       return !adopted.is_none() && add_leaf(adopted);
     }
     leaves.push_back(nb::borrow(leaf));
@@ -218,7 +221,10 @@ nb::object dispatch(nb::handle self, nb::handle positional, nb::handle keywords)
   if (!route) return delegate("_call_slowly", key);
   const auto part = [&](int position) { return PyTuple_GetItem(route.ptr(), position); };
   if (!unchanged(part(0))) return delegate("_call_slowly", key, route);
-  if (part(1) == Py_None) return delegate("_call_with_effects", route);
+  if (part(1) == Py_None) {
+    return delegate("_call_with_effects", route,
+                    signature.are_leaves_as_given ? nb::cast(signature.leaves) : nb::none());
+  }
   append_items(signature.leaves, part(3));
   std::vector<Array> results = run(*nb::inst_ptr<Function>(part(1)), signature.leaves);
   size_t position = 0;

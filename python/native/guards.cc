@@ -7,6 +7,7 @@
 
 #include "base/digest.h"
 #include "base/fail.h"
+#include "python/native/state.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace kiln::python {
@@ -132,7 +133,13 @@ struct Span {
   uintptr_t begin = 0, end = 0;
 };
 
+// Of a view of a kiln.Array, that of its base.
 Span span_of(nb::handle object) {
+  static const nb::handle kBase = PyUnicode_InternFromString("_base");
+  if (nb::isinstance<StateCell>(object)) return span_of(object.attr("get")());
+  if (nb::isinstance<Array>(object)) {
+    if (const nb::object base = object.attr(kBase); !base.is_none()) return span_of(base);
+  }
   if (const Array* array = array_in(object)) {
     const auto begin = std::bit_cast<uintptr_t>(array->data());
     // An OpenCL array has a handle in place of an address.

@@ -18,12 +18,6 @@ def _is_kiln(array: Any) -> bool:
     return isinstance(array, _native.Array)
 
 
-def _memory_of(item: Any) -> Any:
-    if isinstance(item, _native.StateCell):
-        return item.get()
-    return item._base_array() if _is_kiln(item) else item
-
-
 def _are_one(first: Any, second: Any) -> bool:
     if type(first) is np.ndarray and type(second) is np.ndarray:
         return first.__array_interface__ == second.__array_interface__
@@ -38,7 +32,7 @@ def _overlap(first: Any, second: Any) -> bool:
     try:
         if type(first) is np.ndarray and type(second) is np.ndarray:
             return np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)
-        if _is_kiln(first) and _is_kiln(second) and _memory_of(first) is _memory_of(second):
+        if _is_kiln(first) and _is_kiln(second) and first._base_array() is second._base_array():
             return bool(first._overlaps(second, _MOST_OVERLAP_WORK))
     except np.exceptions.TooHardError:
         pass
@@ -54,7 +48,7 @@ def shared_pairs(
     """
     objects = [*arrays, *variant.bound, *variant.read_arrays]
     firsts = {second: first for first, second in merged}
-    pairs = _native.near_pairs(list(map(_memory_of, objects)), variant.written)
+    pairs = _native.near_pairs(objects, variant.written)
     lists = [i for i in variant.written if i < len(given) and type(given[i]) is list]
     pairs += [(i, j) for i in lists for j, x in enumerate(given) if x is given[i] and i != j]
     for i, j in pairs:

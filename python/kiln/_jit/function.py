@@ -149,11 +149,14 @@ class Jit(_native.Dispatcher):
             self._routes.pop(key, None)
         return self._run(variant, args, keywords, call.given, call.arrays)
 
-    def _call_with_effects(self, args: Arguments, keywords: Keywords, route: Route) -> Any:
-        given = flatten(self._parameters.tree(args, keywords))[0]
+    def _call_with_effects(
+        self, args: Arguments, keywords: Keywords, route: Route, leaves: list[Any] | None
+    ) -> Any:
+        """It gets the leaves if each is an array or a number as it stands."""
+        given = flatten(self._parameters.tree(args, keywords))[0] if leaves is None else leaves
         if not route[-1].is_for(given):
             return self._call_slowly(args, keywords, route[-2])
-        return self._run(route[-1], args, keywords, given, list(map(adopt, given)))
+        return self._run(route[-1], args, keywords, given, leaves or list(map(adopt, given)))
 
     def _run(
         self,
@@ -172,7 +175,8 @@ class Jit(_native.Dispatcher):
             variant = self._variant(args, keywords, merged=merged)[1]
         while True:
             try:
-                return effects.run(variant, self._parameters.tree(args, keywords), arrays)
+                tree = self._parameters.tree(args, keywords) if variant.edits else ()
+                return effects.run(variant, tree, arrays)
             except ValueError as error:
                 if variant.failures and (failed := re.match(r"failure (\d+)\.", str(error))):
                     raise effects.failure(variant.failures[int(failed[1])], error) from None
