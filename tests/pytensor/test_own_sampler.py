@@ -210,3 +210,12 @@ def test_bad_options_are_named(options, error, text):
     with pm.Model(), pytest.raises(error, match=text):
         pm.Normal("x")
         sample(**options)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_with_no_name_a_gpu_takes_the_sampler_that_is_sooner(model, device):
+    assert sample(nuts_sampler=None, device=device).posterior.attrs["inference_library"] == "nutpie"
+    trace = sample(nuts_sampler=None, device=device, chains=48)
+    assert trace.posterior.attrs["inference_library"] == "kiln"
+    assert trace.posterior["mu"].shape == (48, 400)
+    assert_is_posterior(trace)

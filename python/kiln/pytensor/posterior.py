@@ -15,6 +15,7 @@ from pytensor import config
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import graph_inputs
+from pytensor.scan.op import Scan
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from kiln import _native
@@ -55,7 +56,9 @@ class OfPoint:
         self._function = pm.compile([flat], outputs, mode=mode, on_unused_input="ignore")
         self._lock = threading.Lock()
         self.device: str = getattr(self._function.vm, "device", "cpu")
-        self.checks = ValueChecks(self._function.maker.fgraph.toposort())
+        nodes = self._function.maker.fgraph.toposort()
+        self.checks = ValueChecks(nodes)
+        self.has_scan = any(isinstance(node.op, Scan) for node in nodes)
 
     def __call__(self, point: Any) -> Any:
         with self._lock:

@@ -17,6 +17,10 @@ _SAMPLERS = ("nutpie", "kiln")
 _given: ContextVar[dict[str, Any]] = ContextVar("given")
 
 
+class _Unnamed(str):
+    """A sampler that PyMC is told of, and that the user has not asked for."""
+
+
 def install() -> None:
     try:
         patches.patch_pymc(KilnLinker, _sample, _sample_by_other)
@@ -44,7 +48,8 @@ def _sample(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     mode = _kiln_mode(*chosen)
     if mode is None:
         return original(*args, **options)
-    token = _given.set(dict(zip(["draws"], args, strict=False)) | options)
+    given = dict(zip(["draws"], args, strict=False)) | options
+    token = _given.set({k: v for k, v in given.items() if not isinstance(v, _Unnamed)})
     try:
         with config.change_flags(mode=mode):
             return original(*args, **options)
@@ -65,7 +70,9 @@ def _sample_by_other(original: Callable[..., Any], **options: Any) -> Any:
     from kiln.pytensor import sampling
 
     # Whoever imported `sample` before Kiln has PyMC's own, and what they gave it is not known.
-    return sampling.sample(original, mode, _given.get(options), **options)
+    return sampling.sample(
+        original, mode, _given.get(options | {"nuts_sampler": sampler}), **options
+    )
 
 
 def sample_by_nuts(mode: Any, *args: Any, **options: Any) -> Any:
@@ -81,7 +88,7 @@ def sample_by_nuts(mode: Any, *args: Any, **options: Any) -> Any:
             f"the nuts_sampler of kiln.pytensor.sample is one of {_SAMPLERS}. "
             "For another, call pm.sample"
         )
-    options["nuts_sampler"] = options.get("nuts_sampler") or "nutpie"
+    options["nuts_sampler"] = options.get("nuts_sampler") or _Unnamed("nutpie")
     try:
         return pymc.sample(*args, compile_kwargs={"mode": mode}, **options)
     except ValueError as error:

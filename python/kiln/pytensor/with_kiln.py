@@ -30,15 +30,17 @@ from kiln.pytensor.results import (
 from kiln.sampler import run
 from kiln.sampler.program import Compiled, Draws, Model, Program
 
-# The options in `nuts`, by nutpie's names and with its defaults.
-_OPTIONS: dict[str, Any] = {"target_accept": 0.8, "maxdepth": 10, "adaptation": "diag"}
+# The options in `nuts`, by nutpie's names.
+_OPTIONS: dict[str, Any] = {"target_accept": 0.8, "maxdepth": 10, "adaptation": None}
 _RANKS = {"diag": 0, "low_rank": 16}
+# Many chains get a low-rank metric. With more parameters, the host takes too long to fit it.
+_MOST_PARAMETERS_FOR_LOW_RANK = 256
 _MOST_DEPTH = 30
 # For a few chains and for many, which pool more and need only forget their starts.
 _TUNE, _DRAWS = (400, 200), (1000, 300)
 _BYTES_OF_A_TRACE = 1 << 30  # At most, where Kiln picks its size.
-# In the cycles of `Graph.work`. A block takes as long for so much as a call from the host does.
-_WORK_OF_A_CALL = 1e6
+# In the cycles of `Graph.work`. A model with less leaves part of a multiprocessor idle.
+_WORK_OF_A_MULTIPROCESSOR = 1e6
 _MOST_CHAINS_OF_A_MULTIPROCESSOR = 8
 
 _log = logging.getLogger("pymc")
@@ -133,7 +135,7 @@ def _nuts_options(options: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"target_accept must be between 0 and 1, not {nuts['target_accept']}")
     if not 1 <= operator.index(nuts["maxdepth"]) <= _MOST_DEPTH:
         raise ValueError(f"maxdepth must be from 1 to {_MOST_DEPTH}, not {nuts['maxdepth']}")
-    if nuts["adaptation"] not in _RANKS:
+    if nuts["adaptation"] not in (None, *_RANKS):
         raise ValueError(f"adaptation must be one of {[*_RANKS]}, not {nuts['adaptation']!r}")
     return nuts
 
@@ -169,7 +171,11 @@ class Job:
 
     @functools.cached_property
     def program(self) -> Program:
-        rank = min(_RANKS[self.nuts["adaptation"]], self.posterior.size)
+        size = self.posterior.size
+        suits_low_rank = self.chains >= run.MANY_CHAINS and size <= _MOST_PARAMETERS_FOR_LOW_RANK
+        rank = min(
+            _RANKS[self.nuts["adaptation"] or ("low_rank" if suits_low_rank else "diag")], size
+        )
         with _errors_of(self.translation):
             model = _density(self.posterior, self.translation)
         return Program(model, self.chains, rank, self.nuts["maxdepth"])
@@ -180,7 +186,7 @@ class Job:
         if device == "cpu" or self.translation is None:
             return
         each = np.clip(
-            _WORK_OF_A_CALL / max(self.translation.graph.work, 1),
+            _WORK_OF_A_MULTIPROCESSOR / max(self.translation.graph.work, 1),
             1,
             _MOST_CHAINS_OF_A_MULTIPROCESSOR,
         )
@@ -191,7 +197,8 @@ class Job:
         if chains >= run.MANY_CHAINS:
             self.chains = chains
             if not self.program.is_one_call:
-                self.chains = self.program.chains = few
+                self.chains = few
+                del self.program
 
     def run(self, compiled: Callable[[], None]) -> Any:
         try:

@@ -44,6 +44,12 @@ def _metric_windows(tune: int) -> list[int]:
     return ends[::-1]
 
 
+def _latest(count: int, old: Any, new: Any) -> Any:
+    """Of the draws of each chain."""
+    lacking = count - new.shape[1]
+    return np.hstack([old[:, -lacking:], new]) if lacking > 0 else new[:, -count:]
+
+
 class Run:
     def __init__(
         self, program: Program, seed: int, threads: Executor, tell: Callable[[str], Any]
@@ -92,16 +98,17 @@ class Run:
         positions = gradients = np.zeros((observed, 0, self.program.model.size))
         for window, end in enumerate(_metric_windows(tune)):
             origin, count = self.chains.point.position, end - self._done
+            recalls = 0.25 * tune <= end <= 0.6 * tune and self._groups.max() + 1 < len(origin)
             moments = np.zeros((2, *origin.shape))
             kept = min(end // 2 + 2, _MOST_FITTED_DRAWS // observed)
             for draws in self.until(end, most_depth=5 + window // 2, gain=1.0 + (end < 20)):
-                positions = np.hstack([positions, draws.positions[:observed]])[:, -kept:]
-                gradients = np.hstack([gradients, draws.gradients])[:, -kept:]
-                moves = draws.positions - origin[:, None]
-                moments += np.stack([moves.sum(axis=1), (moves**2).sum(axis=1)]) / count
+                positions = _latest(kept, positions, draws.positions[:observed])
+                gradients = _latest(kept, gradients, draws.gradients)
+                for position in draws.positions.swapaxes(0, 1) if recalls else ():
+                    moments += np.stack([position - origin, (position - origin) ** 2]) / count
                 yield draws
             self.metric = metric.fitted(positions, gradients, self.metric)
-            if 0.25 * tune <= end <= 0.6 * tune and self._groups.max() + 1 < len(origin):
+            if recalls:
                 self._recall_stragglers(moments[1] - moments[0] ** 2)
 
     def _recall_stragglers(self, variances: Any) -> None:
