@@ -82,6 +82,13 @@ def _eigh(a: Any, UPLO: str = "L") -> Any:
     return EighResult(*spectra.eigh(hermitian(as_matrices(a, square=True), UPLO.upper() == "L")))
 
 
+def _eig(a: Any) -> EigResult:
+    """In double precision, as NumPy does. Rounding decides the order of the results."""
+    a = as_matrices(a, square=True)
+    found = spectra.eig(as_array(a, np.promote_types(a.dtype, np.float64)))
+    return EigResult(*(as_array(x, np.promote_types(a.dtype, np.complex64)) for x in found))
+
+
 def _as_read(a: Any, is_hermitian: bool) -> Any:
     return hermitian(as_matrices(a, square=True), True) if is_hermitian else as_matrices(a)
 
@@ -217,8 +224,8 @@ def _outer(x1: Any, x2: Any) -> Any:
 numpy_linalg.add(
     det=lambda a: call("det", as_matrices(a, square=True)),
     slogdet=lambda a: SlogdetResult(*call("slogdet", as_matrices(a, square=True))),
-    eig=lambda a: EigResult(*spectra.eig(as_matrices(a, square=True))),
-    eigvals=lambda a: spectra.eig(as_matrices(a, square=True))[0],
+    eig=_eig,
+    eigvals=lambda a: _eig(a)[0],
     eigvalsh=lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
     svdvals=lambda x: _svd(x, compute_uv=False),
     cross=lambda x1, x2, axis=-1: np.cross(x1, x2, axis=axis),
