@@ -5,7 +5,6 @@ import dis
 import functools
 import importlib
 import io
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -117,7 +116,8 @@ def _watch(function: Any, attempt: Attempt, given: list[Any]) -> None:
             journal.will_use_up(f"calls {name} on a {type(item).__name__}", item)
     if function in (builtins.setattr, builtins.delattr) and given[1:]:
         journal.will_change(given[1])
-    if is_users(function) or isinstance(given[0], logging.Logger):
+    logger = getattr(sys.modules.get("logging"), "Logger", ())  # It is slow to import.
+    if is_users(function) or isinstance(given[0], logger):
         return
     module = getattr(function, "__module__", None)
     if _hides_its_state(given[0]):
