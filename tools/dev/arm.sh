@@ -108,5 +108,8 @@ case $1 in
   check) check_modules "${@:2}" ;;
   test) test_on_arm ;;
   build | sdk | wheel) exec ./dev "$@" ;;
-  *) stage && emulate "$@" ;;
+  *)
+    stage
+    emulate "$@"
+    ;;
 esac
