@@ -15,6 +15,7 @@ import scipy.sparse
 import scipy.special
 from kiln.pytensor import FallbackError, FallbackWarning
 from pytensor.compile.ops import wrap_py
+from pytensor.graph.basic import Apply
 from pytensor.printing import Print
 
 pytestmark = pytest.mark.filterwarnings("ignore::kiln.pytensor.FallbackWarning")
@@ -34,6 +35,15 @@ def test_an_op_is_called_once_from_one_module(device):
     for values in np.arange(3.0), np.ones(3), np.ones(2):
         np.testing.assert_allclose(f(values), np.exp(np.cumsum(np.cumsum(2 * values) + 1)) - values)
     assert len(calls) == 6 and f.vm.sole_segment()
+
+
+def test_complex_vectors_that_are_declared_real_stay_complex():
+    a, values = pt.zmatrix(), np.array([[2, 1j], [-1j, 3]])
+    op = pt.linalg.eigh(a)[0].owner.op
+    node = Apply(getattr(op, "core_op", op), [a], [pt.dvector(), pt.dmatrix()])
+    with pytest.warns(FallbackWarning, match="declares a complex result"):
+        w, v = pytensor.function([a], node.outputs, kiln.pytensor.mode("cpu"))(values)
+    np.testing.assert_allclose(values @ v, w * v)
 
 
 def test_a_result_of_another_shape_is_learned():

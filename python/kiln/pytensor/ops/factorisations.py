@@ -17,8 +17,18 @@ from pytensor.tensor.linalg.solvers.tridiagonal import LUFactorTridiagonal, Solv
 from kiln._library.common import where
 from kiln._library.matrices import elimination, qr, schur, sylvester, tridiagonal
 from kiln._library.table import form_named
-from kiln.pytensor.builder import RULES, Builder, Node, Rule, Term, always, is_whole, translates
-from kiln.pytensor.guest import traced
+from kiln.pytensor.builder import (
+    RULES,
+    Builder,
+    Node,
+    Rule,
+    Term,
+    always,
+    is_complex,
+    is_whole,
+    translates,
+)
+from kiln.pytensor.guest import listed, traced
 
 
 def _rule(function: Any, options: str = "", batched: bool = True, **traits: Any) -> Rule:
@@ -28,7 +38,12 @@ def _rule(function: Any, options: str = "", batched: bool = True, **traits: Any)
         keywords = {name: getattr(node.op, name) for name in options.split()}
         dtypes = [v.type.dtype for v in node.inputs if not is_whole(v)]
         dtype = np.result_type(np.float32, np.zeros((), node.outputs[0].type.dtype).real, *dtypes)
-        return traced(b, function, *terms, dtype=dtype, **keywords)
+        results = traced(b, function, *terms, dtype=dtype, **keywords)
+        # As PyTensor 3.3.5 does the vectors of `eigh`. A cast would drop their imaginary parts.
+        for variable, result in zip(node.outputs, listed(results), strict=True):
+            if np.dtype(result.dtype).kind == "c" and not is_complex(variable):
+                raise NotImplementedError("PyTensor declares a complex result to be real")
+        return results
 
     return Rule(translate, batched=batched, **traits)
 
