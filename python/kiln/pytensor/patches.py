@@ -99,7 +99,8 @@ def patch_modes(linker: type, lifted: Callable[[Any], list[str]]) -> None:
         original(made, state)
         query = made._optimizer
         if isinstance(made.linker, linker) and isinstance(query, mode.RewriteDatabaseQuery):
-            query.exclude.difference_update(lifted(query.include))
+            refused = made.provided_optimizer.exclude
+            query.exclude.difference_update(t for t in lifted(query.include) if t not in refused)
 
     mode.Mode.__setstate__ = _wrapped(mode.Mode.__setstate__, set_state)
 

@@ -44,9 +44,9 @@ _OPTIONAL = {
         "useless_symmetric_transpose",
     ),
 }
-# Each gets a tag. That belongs to one stage, so the same rewrites still run in the earlier ones.
+# By what excludes each. A tag belongs to one stage, so a rewrite still runs in the earlier ones.
 _TAGGED = {
-    f"left_to_kiln_{name}": (stage, name)
+    f"left_to_kiln_{name}" if path else name: (stage, name)
     for path, names in _OPTIONAL.items()
     for stage in [reduce(getitem, path, optdb)]
     for name in names
@@ -93,7 +93,8 @@ def _log_of_scaled_exp(fgraph: Any, node: Any) -> Any:
 
 
 for _tag, (_stage, _name) in _TAGGED.items():
-    _stage.add_tags(_name, _tag)
+    if _tag != _name:
+        _stage.add_tags(_name, _tag)
 optdb["specialize"].register(
     "kiln_lift_diagonals", _LiftDiagonals(), "kiln", "shape_unsafe", use_db_name_as_tag=False
 )
