@@ -389,3 +389,24 @@ def test_a_list_of_numbers_is_never_given_a_value_that_it_cannot_hold():
     with pytest.raises(kiln.TracingError, match="no append"):
         kiln.jit(lambda numbers: numbers.append(1))(whole)
     assert whole == [2, 2]
+
+
+@pytest.mark.parametrize("holder", [kiln.asarray, kiln.State])
+def test_a_call_writes_several_views_of_one_array(device, holder):
+    def write(views):
+        for i, view in enumerate(views):
+            view[1:] += i + 1
+
+    def views_of(x):
+        return x[0, 0], x[0, 1], x[1][:, 2], x[1, :, :2].T
+
+    expected = np.arange(12.0).reshape(2, 2, 3)
+    held, jitted = holder(expected, device=device), kiln.jit(write)
+    whole = (lambda: held.value) if holder is kiln.State else (lambda: held)
+    views = views_of(whole())
+    for _ in range(3):
+        write(views_of(expected))
+        jitted(views)
+        same(whole(), expected)
+        for own, other in zip(views, views_of(expected), strict=True):
+            same(own, other)

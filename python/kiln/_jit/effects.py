@@ -91,8 +91,7 @@ def _refill(numbers: list[Any], new: list[Any]) -> None:
 
 def _write_back(array: Any, staged: Any) -> None:
     if _is_kiln(array):
-        if staged is not array:
-            array._hold(_native.copy_to(staged, array.device))
+        array._hold(staged if _is_kiln(staged) else _native.copy_to(staged, array.device))
         array._was_written()
     elif type(array) is list:
         _refill(array, staged.tolist())
@@ -117,8 +116,10 @@ def run(variant: Variant, tree: Tree, arrays: list[Any]) -> Tree:
     for i in variant.written:
         inputs[i] = _staged(originals[i], variant.input_names[i], variant.device)
     outputs = variant.function(*inputs)
-    for i in variant.written:
-        _write_back(originals[i], inputs[i])
+    # Writing one view back makes the others of its array forget their elements.
+    news = [inputs[i]._twin() if _is_kiln(inputs[i]) else inputs[i] for i in variant.written]
+    for i, new in zip(variant.written, news, strict=True):
+        _write_back(originals[i], new)
     results, edits = _native.fill_results((variant.results, variant.edits), outputs)
     repeat_edits(edits, targets)
     return results
