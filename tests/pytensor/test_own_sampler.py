@@ -198,6 +198,8 @@ def test_any_other_failure_ends_the_run_with_its_own_error(kind, build, error, t
     ("options", "error", "text"),
     [
         ({"nuts": {"step_scale": 1}}, TypeError, "does not take step_scale"),
+        ({"idata_kwargs": {"prior": 1}}, TypeError, "prior. In `idata_kwargs`"),
+        ({"var_names": ["z"]}, ValueError, "var_names has z"),
         ({"target_acept": 0.9}, TypeError, "target_acept"),
         ({"target_accept": 1.5}, ValueError, "between 0 and 1"),
         ({"nuts": {"adaptation": "flow"}}, ValueError, "low_rank"),
@@ -210,6 +212,12 @@ def test_bad_options_are_named(options, error, text):
     with pm.Model(), pytest.raises(error, match=text):
         pm.Normal("x")
         sample(**options)
+
+
+@pytest.mark.filterwarnings("error:Degrees of freedom")
+def test_one_chain_may_be_counted_by_numpy(model):
+    trace = kiln.pytensor.sample(nuts_sampler="kiln", chains=np.int64(1), progressbar=False)
+    assert trace.posterior["mu"].shape == (1, 1000)
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

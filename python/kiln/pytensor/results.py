@@ -119,8 +119,9 @@ def _worst_rhats(posterior: Posterior, drawn: Record, groups: int) -> list[tuple
         draws = variables[name]
         if groups == drawn.chains:  # The halves of a chain that still drifts differ too.
             draws = np.vstack([draws[:, :half], draws[:, -half:]])
+        both = rhats(draws, len(draws) if groups == drawn.chains else groups)
         # It is NaN for an element that is constant, as a triangular matrix has.
-        found.append([(np.nanmax(np.append(each, 1)), name) for each in rhats(draws, groups)])
+        found.append([(np.nanmax(np.append(each, 1)), name) for each in both])
     return [max(kind) for kind in zip(*found, strict=True)]
 
 

@@ -66,7 +66,10 @@ def _sample_by_other(original: Callable[..., Any], **options: Any) -> Any:
             raise ValueError("Kiln's sampler runs only on Kiln's back end")
         return original(**options)
     if unknown := sorted({*options} - {*inspect.signature(original).parameters}):
-        raise TypeError(f"pm.sample does not take {unknown}. Pass a sampler's options in `nuts`")
+        raise TypeError(
+            f"pm.sample does not take {unknown}. Pass a sampler's options in `nuts`, and a device "
+            "to kiln.pytensor.set_default"
+        )
     from kiln.pytensor import sampling
 
     # Whoever imported `sample` before Kiln has PyMC's own, and what they gave it is not known.

@@ -30,8 +30,8 @@ from kiln.pytensor.results import (
 from kiln.sampler import run
 from kiln.sampler.program import Compiled, Draws, Model, Program
 
-# The options in `nuts`, by nutpie's names.
-_OPTIONS: dict[str, Any] = {"target_accept": 0.8, "maxdepth": 10, "adaptation": None}
+# The options in `nuts`. nutpie's `maxdepth` is taken too.
+_OPTIONS: dict[str, Any] = {"target_accept": 0.8, "max_treedepth": 10, "adaptation": None}
 _RANKS = {"diag": 0, "low_rank": 16}
 # Many chains get a low-rank metric. With more parameters, the host takes too long to fit it.
 _MOST_PARAMETERS_FOR_LOW_RANK = 256
@@ -119,22 +119,29 @@ class _Expansion:
 
 
 def _nuts_options(options: dict[str, Any]) -> dict[str, Any]:
-    nuts = {{"max_treedepth": "maxdepth"}.get(k, k): v for k, v in options["nuts_kwargs"].items()}
-    unknown = {*nuts} - {*_OPTIONS} | {*options["compile_kwargs"]} - {"mode"}
-    if unknown := unknown | {*(options["idata_kwargs"] or ())} - IDATA_KEYS:
-        raise TypeError(
-            f"Kiln's sampler does not take {', '.join(sorted(unknown))}. "
-            f"In `nuts` it takes {', '.join(_OPTIONS)}"
-        )
+    nuts = {{"maxdepth": "max_treedepth"}.get(k, k): v for k, v in options["nuts_kwargs"].items()}
+    for argument, given, known in (
+        ("nuts", nuts, _OPTIONS),
+        ("compile_kwargs", options["compile_kwargs"], ["mode"]),
+        ("idata_kwargs", options["idata_kwargs"] or (), IDATA_KEYS),
+    ):
+        if unknown := {*given} - {*known}:
+            raise TypeError(
+                f"Kiln's sampler does not take {', '.join(sorted(unknown))}. "
+                f"In `{argument}` it takes {', '.join(sorted(known))}"
+            )
     wishes, names = options["idata_kwargs"] or {}, options["var_names"]
+    model = options["model"]
+    if unknown := {*(names or ())} - {*model.named_vars, *(v.name for v in model.value_vars)}:
+        raise ValueError(f"var_names has {', '.join(sorted(unknown))}, which the model lacks")
     if names is not None and (wishes.get("log_likelihood") or wishes.get("log_prior")):
-        if lacking := [v.name for v in options["model"].free_RVs if v.name not in names]:
+        if lacking := [v.name for v in model.free_RVs if v.name not in names]:
             raise ValueError(f"for log-densities, var_names must include {', '.join(lacking)}")
     nuts = _OPTIONS | nuts
     if not 0 < nuts["target_accept"] < 1:
         raise ValueError(f"target_accept must be between 0 and 1, not {nuts['target_accept']}")
-    if not 1 <= operator.index(nuts["maxdepth"]) <= _MOST_DEPTH:
-        raise ValueError(f"maxdepth must be from 1 to {_MOST_DEPTH}, not {nuts['maxdepth']}")
+    if not 1 <= operator.index(nuts["max_treedepth"]) <= _MOST_DEPTH:
+        raise ValueError(f"max_treedepth must be from 1 to {_MOST_DEPTH}")
     if nuts["adaptation"] not in (None, *_RANKS):
         raise ValueError(f"adaptation must be one of {[*_RANKS]}, not {nuts['adaptation']!r}")
     return nuts
@@ -159,7 +166,7 @@ class Job:
                 raise ValueError(f"there are {len(starts)} initvals for {self.chains} chains")
         elif self._given.get("chains") is None:
             self._fill_device()
-        self.tune, self.draws = self._lengths(is_many=self.chains >= run.MANY_CHAINS)
+        self.tune, self.draws = self._lengths(is_many=bool(self.chains >= run.MANY_CHAINS))
         if min(operator.index(self.tune), operator.index(self.draws)) < 0 or self.chains < 1:
             raise ValueError("there must be a chain, and `tune` and `draws` cannot be negative")
         self.groups = self.chains if isinstance(starts, Sequence) else run.group_count(self.chains)
@@ -178,7 +185,7 @@ class Job:
         )
         with _errors_of(self.translation):
             model = _density(self.posterior, self.translation)
-        return Program(model, self.chains, rank, self.nuts["maxdepth"])
+        return Program(model, self.chains, rank, self.nuts["max_treedepth"])
 
     def _fill_device(self) -> None:
         """A multiprocessor takes several chains of a small model in hardly more time than one."""
