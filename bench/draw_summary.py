@@ -70,7 +70,7 @@ def rows_of(page: str) -> list[tuple[str, str, Strip | None, Strip]]:
         (
             "Tensor workloads",
             "JAX or Inductor",
-            speed_ups(tables["H100"]),
+            speed_ups(tables["GPU"]),
             speed_ups(tables["CPU"]),
         ),
         ("Whole programs", "JAX", speed_ups(whole), speed_ups(whole, 1)),
