@@ -52,10 +52,9 @@ def speed_ups(tables: list[Table], which: int = 0) -> Strip:
     return strip_of(dots)
 
 
-def ratios(table: Table, own: int, peers: slice) -> list[float]:
-    """The fastest peer's time over Kiln's, in each row that has both."""
-    rows = [(numbers(row[own]), numbers(" ".join(row[peers]))) for row in table[1:]]
-    return [min(theirs) / ours[0] for ours, theirs in rows if ours]
+def ratios(table: Table, own: int, peer: int) -> list[float]:
+    """The peer's time over Kiln's, in each row that has both."""
+    return [numbers(row[peer])[0] / numbers(row[own])[0] for row in table[1:] if row[own]]
 
 
 def rows_of(page: str) -> list[tuple[str, str, Strip | None, Strip]]:
@@ -63,7 +62,7 @@ def rows_of(page: str) -> list[tuple[str, str, Strip | None, Strip]]:
     tables = tables_by_heading(page)
     on_cpu, on_gpu = (Strip(numbers(row[3]), float(row[2])) for row in tables["NPBench"][0][1:])
     whole = tables["Whole programs"]
-    networks, calls = tables["Networks, transforms and single calls"]
+    networks, (calls, host_calls) = tables["Networks"], tables["Single calls"]
     return [
         ("NPBench: mean and worst only", "JAX; on the CPU, NumPy or Numba", on_gpu, on_cpu),
         ("Other NumPy loops", "NumPy or Numba", None, speed_ups(tables["Twenty others"])),
@@ -77,8 +76,8 @@ def rows_of(page: str) -> list[tuple[str, str, Strip | None, Strip]]:
         (
             "Networks and single calls",
             "JAX, Inductor, NumPy or Numba",
-            strip_of(ratios(networks, 1, slice(2, 4))),
-            strip_of(ratios(networks, 4, slice(5, 6)) + ratios(calls, 1, slice(2, 3))),
+            strip_of(speed_ups(networks).dots + ratios(calls, 1, 2)),
+            strip_of(speed_ups(networks, 1).dots + ratios(calls, 3, 4) + ratios(host_calls, 1, 2)),
         ),
     ]
 
