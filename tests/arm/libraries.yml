@@ -4,6 +4,7 @@ dependencies:
   - sysroot_linux-aarch64=2.39 # Its libmvec has some of the functions, and lacks others.
   - libopenblas
   - libsqlite
+  - libstdcxx
   - python=3.12
   - zlib
   - zstd

@@ -60,30 +60,43 @@ Case subject_of(uint64_t seed) {
   return subject;
 }
 
-class Coverage {
- public:
-  void add(const ir::Graph& graph) {
-    graph.has([&](const ir::Node& node) {
-      names_.insert({name_of(node.op), name_of(node)});
+// A graph on one device has no transfer; tests/python has that. The reference lacks the routines
+// that go to the host.
+std::set<std::string_view> primitives() {
+  std::set<std::string_view> names;
+  for (size_t number = 0; number < ir::kOpCount; ++number)
+    names.insert(name_of(static_cast<ir::Op>(number)));
+  names.erase(name_of(ir::Op::Transfer));
+  for (uint8_t number = 0; is_valid(Routine{number}); ++number) {
+    if (!info(Routine{number}).goes_to_host) names.insert(info(Routine{number}).name);
+  }
+  return names;
+}
+
+// `check` returns whether its case showed anything. A seed's graph differs between processors, with
+// the order in which arguments are evaluated, so more seeds are searched for any primitive that the
+// first `count` have missed.
+void check_every_primitive(int count, const std::function<bool(const Case&, uint64_t)>& check) {
+  std::set<std::string_view> missing = primitives();
+  const auto run = [&](const Case& subject, uint64_t seed) {
+    SCOPED_TRACE(seed);
+    if (!check(subject, seed)) return;
+    subject.graph.has([&](const ir::Node& node) {
+      missing.erase(name_of(node.op));
+      missing.erase(name_of(node));
       return false;
     });
+  };
+  for (const uint64_t seed : reference::seeds(count)) run(subject_of(seed), seed);
+  if (!reference::environment("KILN_TEST_SEEDS").empty()) return;
+  const auto is_missing = [&](const ir::Node& node) {
+    return missing.contains(name_of(node.op)) || missing.contains(name_of(node));
+  };
+  for (int seed = count; seed < 5 * count && !missing.empty(); ++seed) {
+    if (const Case subject = subject_of(seed); subject.graph.has(is_missing)) run(subject, seed);
   }
-  // A graph on one device has no transfer. tests/python has that.
-  void expect_every_primitive() const {
-    if (!reference::environment("KILN_TEST_SEEDS").empty()) return;
-    for (size_t number = 0; number < ir::kOpCount; ++number) {
-      const auto op = static_cast<ir::Op>(number);
-      EXPECT_TRUE(op == ir::Op::Transfer || names_.contains(name_of(op))) << name_of(op);
-    }
-    for (uint8_t number = 0; is_valid(Routine{number}); ++number) {
-      if (info(Routine{number}).goes_to_host) continue;  // The reference has none of these.
-      EXPECT_TRUE(names_.contains(info(Routine{number}).name)) << info(Routine{number}).name;
-    }
-  }
-
- private:
-  std::set<std::string_view> names_;
-};
+  EXPECT_EQ(missing, std::set<std::string_view>());
+}
 
 // Nothing if its sizes would differ from row to row.
 std::optional<Case> mapped(const Case& subject, const std::vector<Axis>& axes) {
@@ -150,16 +163,12 @@ bool check_rows(const Case& subject, uint64_t seed) {
 
 TEST(Vmap, GivesWhatEachRowGivesAlone) {
   reference::UndecidedCount undecided;
-  Coverage coverage;
-  for (const uint64_t seed : reference::seeds(600)) {
-    SCOPED_TRACE(seed);
-    const Case subject = subject_of(seed);
+  check_every_primitive(600, [&](const Case& subject, uint64_t seed) {
     const bool is_decided = check_rows(subject, seed);
     undecided.add(is_decided);
-    if (is_decided) coverage.add(subject.graph);
-  }
+    return is_decided;
+  });
   EXPECT_LE(undecided.count, undecided.ceiling(12));
-  coverage.expect_every_primitive();
 }
 
 // Exact in every float dtype, and of both signs.
@@ -200,13 +209,11 @@ ir::Graph both_ways(const ir::Graph& graph) {
 
 TEST(Jvp, IsTheTransposeOfTheGradient) {
   reference::UndecidedCount undecided;
-  Coverage coverage;
-  for (const uint64_t seed : reference::seeds(1000)) {
-    const Case subject = subject_of(seed);
+  check_every_primitive(1000, [&](const Case& subject, uint64_t /*seed*/) {
     const ir::Graph graph = both_ways(subject.graph);
     // The two sweeps round a half in different places.
     if (graph.outputs.empty() || graph.has([](const ir::Node& x) { return is_half(x.dtype); }))
-      continue;
+      return false;
     ir::verify(graph, false);
     const auto results = unless_raising(graph, subject.inputs);
     const Number forward = results ? results->outputs[0].elements[0] : Number::unknown(0);
@@ -215,16 +222,15 @@ TEST(Jvp, IsTheTransposeOfTheGradient) {
       return x.high - x.low < 1e-2 * (1 + std::abs(x.value));
     };
     undecided.add(is_narrow(forward) && is_narrow(reverse));
-    if (!is_narrow(forward) || !is_narrow(reverse)) continue;
-    coverage.add(subject.graph);
+    if (!is_narrow(forward) || !is_narrow(reverse)) return false;
     // The ranges leave out that the two ways round in different places, perhaps to f32.
     const reference::Real allowed = (forward.high - forward.low) + (reverse.high - reverse.low) +
                                     1e-5 * (1 + std::abs(reverse.value));
     EXPECT_LE(std::abs(forward.value - reverse.value), allowed)
-        << "seed " << seed << ": " << forward.value << " and " << reverse.value;
-  }
+        << forward.value << " and " << reverse.value;
+    return true;
+  });
   EXPECT_LE(undecided.count, undecided.ceiling(35));
-  coverage.expect_every_primitive();
 }
 
 std::vector<double> at_two_and_three(const std::function<Value(const Values&)>& derive) {

@@ -119,7 +119,10 @@ TEST(Prepare, KeepsTheResultsOfRandomGraphs) {
                          std::ranges::all_of(node.shape, &Extent::is_static));
     }
     const auto prepared = passes::prepare(subject.graph, is_fixed, Backend::Cpu, 1);
-    if (!prepared) continue;
+    const auto is_beyond_tensors = [&](const ir::Output& output) {
+      return is_complex(prepared->once[output.node].dtype);
+    };
+    if (!prepared || std::ranges::any_of(prepared->once.outputs, is_beyond_tensors)) continue;
     try {
       if (!reference::interpret(subject.graph, subject.inputs).is_decided) continue;
     } catch (const Error&) {

@@ -35,6 +35,7 @@ set_up_libraries() {
   pip install --quiet --upgrade --only-binary=:all: -r tests/arm/requirements.txt \
     --platform=manylinux{_2_28,2014}_aarch64 --target="$prefix/lib/python3.12/site-packages"
   ln -sf "$prefix"/lib/python3.12/site-packages/nvidia/cu13/lib/* "$prefix/lib"
+  ln -sf "$prefix"/lib/lib{stdc++.so.6,gcc_s.so.1} "$prefix/$sysroot/lib64" # NVRTC needs the system's.
   cp tests/arm/requirements.txt "$prefix"
 }
 
