@@ -102,13 +102,28 @@ Value accumulate(const Value& x, Reduction reduction, Axis axis) {
   return ir::cumulative(array, reduction, position);
 }
 
-// Stable sorts by the imaginary part, by the real part, and last by which of them are NaN.
+// What orders complex numbers, from the key that counts least to the one that counts most.
+Values complex_keys(const Value& z) {
+  return {imag(z), real(z), isnan(real(z)).astype(DType::U8) * 2 + isnan(imag(z))};
+}
+
 Value complex_order(const Value& z, int axis) {
-  Value order = argsort(imag(z), axis);
-  for (const Value& key : {real(z), isnan(real(z)).astype(DType::U8) * 2 + isnan(imag(z))}) {
+  const Values keys = complex_keys(z);
+  Value order = argsort(keys[0], axis);
+  for (const Value& key : {keys[1], keys[2]}) {
     order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis);
   }
   return order;
+}
+
+// `ir::sorts_before`, for complex numbers too.
+Value precedes(const Value& x, const Value& y) {
+  if (!is_complex(x.dtype()) && !is_complex(y.dtype())) return ir::sorts_before(x, y);
+  const Values left = complex_keys(x), right = complex_keys(y);
+  Value is_before = precedes(left[0], right[0]);
+  for (const int i : {1, 2})
+    is_before = precedes(left[i], right[i]) | (~precedes(right[i], left[i]) & is_before);
+  return is_before;
 }
 
 }  // namespace
@@ -230,8 +245,7 @@ Value searchsorted(const Value& sorted, const Value& values, std::string_view si
   const auto halve = [&](const Values& search) -> Values {
     const Value middle = search[0] + ((search[1] + 1) >> 1);
     const Value probe = sorted[middle - 1];
-    const Value is_before =
-        side == "left" ? ir::sorts_before(probe, values) : ~ir::sorts_before(values, probe);
+    const Value is_before = side == "left" ? precedes(probe, values) : ~precedes(values, probe);
     return {where(is_before, middle, search[0]), search[1] >> 1};
   };
   Values search{sorted.graph().zeros(values.shape(), DType::I64), sorted.size()};

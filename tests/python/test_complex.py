@@ -210,6 +210,17 @@ def test_state_callbacks_and_saved_modules(device, tmp_path):
     np.testing.assert_array_equal(np.from_dlpack(kiln.asarray(z, device="cpu")), z, strict=True)
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searching_follows_the_order_of_sorting(device, side):
+    z = np.sort(grid([0, 1, np.inf, np.nan], complex))
+
+    def places(z):
+        pairs = (z, z), (z, z.real), (np.sort(z.real), z), (z, 1), (z, 1j)
+        return [np.searchsorted(*pair, side) for pair in pairs]
+
+    np.testing.assert_equal([*on_host(kiln.jit(places, device=device)(z))], places(z))
+
+
 def test_roots():
     found = kiln.jit(np.roots)(np.array([2.0, -2, 2, -2]))
     np.testing.assert_allclose(np.sort(found.round(12)), [-1j, 1j, 1], atol=1e-12)
