@@ -131,6 +131,13 @@ def test_pools(device, pool, ceil_mode):
     np.testing.assert_allclose(whole, np.nanmean(windows, -1))
 
 
+@pytest.mark.parametrize("pool", [(3, 2, 1), ((2, 4), 1, (1, 2), (1, 2))])
+def test_padding_never_takes_the_gradient_of_a_pool(device, pool):
+    slope = kiln.jit(kiln.grad(lambda x: kiln.nn.max_pool(x, *pool).sum()), device=device)
+    ties = np.zeros((1, 1, 6, 7))
+    np.testing.assert_array_equal(*on_host((slope(ties - np.inf), slope(ties))))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

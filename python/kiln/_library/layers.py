@@ -123,7 +123,12 @@ def _winners(axes: list[_Axis], x: Any) -> tuple[Any, Any]:
     windows = _gathered(np.pad(x, widths, constant_values=-np.inf), positions)
     count = math.prod(axis.taps for axis in axes)
     rows = windows.reshape(*windows.shape[: x.ndim], count)
-    return rows.max(-1), rows.argmax(-1).astype(np.min_scalar_type(count))
+    first_inside: Any = 0  # The padding would win a window that is all -inf.
+    for a in axes:
+        skipped = np.maximum(-((arange(a.windows) * a.stride - a.padding) // a.dilation), 0)
+        first_inside = as_array(first_inside)[..., None] * a.taps + skipped
+    taps = np.maximum(rows.argmax(-1), first_inside)
+    return rows.max(-1), taps.astype(np.min_scalar_type(count))
 
 
 def _to_winners(axes: list[_Axis], winners: Any, gradient: Any) -> tuple[Any]:
