@@ -63,8 +63,9 @@ def test_changing_numbers_stop_causing_compiles(counted):
     assert counted("compiles") <= 9
 
 
-def test_a_device_array_is_never_moved_unasked():
-    x = kiln.asarray([1.0], device="opencl")
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_a_device_array_is_never_moved_unasked(device):
+    x = kiln.asarray([1.0], device=device)
     with pytest.raises(ValueError, match="kiln.asarray"):
         kiln.jit(np.exp, device="cpu")(x)
     assert kiln.jit(lambda: x + 1)().device == x.device

@@ -67,18 +67,24 @@ def test_cuda_source_compiles_without_a_gpu(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("device", "head", "position"),
+    ("device", "kind", "head", "position"),
     [
-        ("cpu", "void broken(double *y)", r"broken\.cc:3"),
-        ("opencl", "__kernel void broken(__global double *y)", "broken does not compile.*:3:"),
-        ("cuda", "__global__ void broken(double *y)", r"broken\.cu\(3\)"),
+        ("cpu", "cpu", "void broken(double *y)", r"broken\.cc:3"),
+        (
+            "opencl",
+            "opencl",
+            "__kernel void broken(__global double *y)",
+            "broken does not compile.*:3:",
+        ),
+        ("cpu", "cuda", "__global__ void broken(double *y)", r"broken\.cu\(3\)"),  # Needs no GPU.
     ],
+    indirect=["device"],
 )
-def test_compile_errors_point_at_the_users_line(device, head, position):
-    broken = kiln.kernel("broken", **{device: f"\n{head} {{\n  *y = misspelt;\n}}"})
-    arch = "sm_90" if device == "cuda" else ""
+def test_compile_errors_point_at_the_users_line(device, kind, head, position):
+    broken = kiln.kernel("broken", **{kind: f"\n{head} {{\n  *y = misspelt;\n}}"})
+    arch = "sm_90" if kind == "cuda" else ""
     with pytest.raises(ValueError, match=f"(?s){position}.*misspelt"):
-        kiln.jit(lambda: broken(outputs=X), device=device, arch=arch)()
+        kiln.jit(lambda: broken(outputs=X), device=kind, arch=arch)()
 
 
 @pytest.mark.parametrize(

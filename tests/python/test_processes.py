@@ -65,10 +65,11 @@ def test_a_pickle_brings_its_modules(device, monkeypatch, counted):
     assert counted("compiles") == compiles
 
 
-def test_a_pickle_recompiles_for_another_target(monkeypatch, counted):
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_a_pickle_recompiles_for_another_target(device, monkeypatch, counted):
     negative = kiln.jit(np.negative)
     negative(1.0)
-    monkeypatch.setenv("KILN_DEVICE", "opencl")
+    monkeypatch.setenv("KILN_DEVICE", device)
     result = pickle.loads(pickle.dumps(negative))(2.0)
     assert (result.device, float(result), counted("compiles")) == ("opencl:0:0", -2, 2)
 
