@@ -235,9 +235,15 @@ def prepare_inductor(work: Workload, device: str, mode: str = "default") -> Prep
     return Prepared(partial(function, *inputs), wait, read, peak_bytes)
 
 
+def prepare_numpy(work: Workload, device: str) -> Prepared:
+    """For a workload that needs only NumPy's own functions, on the CPU."""
+    return Prepared(partial(work.function, np, *work.inputs), id, np.asarray, lambda: None)
+
+
 LIBRARIES: dict[str, Callable[[Workload, str], Prepared]] = {
     "kiln": prepare_kiln,
     "jax": prepare_jax,
     "inductor": prepare_inductor,
     "inductor-graphs": partial(prepare_inductor, mode="reduce-overhead"),
+    "numpy": prepare_numpy,
 }

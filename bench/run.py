@@ -54,7 +54,8 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.shrink is None:
         arguments.shrink = 32 if arguments.device == "cpu" else 1
     if arguments.peers is None:
-        arguments.peers = list(LIBRARIES)[1:] if arguments.device in ("cpu", "cuda") else []
+        compilers = ["jax", "inductor", "inductor-graphs"]
+        arguments.peers = compilers if arguments.device in ("cpu", "cuda") else []
     return arguments
 
 
