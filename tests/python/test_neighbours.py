@@ -140,7 +140,8 @@ assert threads[{str(package / "lib/libscipy_openblas.so")!r}] == 1, threads
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
-def test_a_function_says_which_libraries_it_needs(tmp_path):
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_a_function_says_which_libraries_it_needs(device):
     def needs(function, **options):
         graph = kiln._native.Graph()
         graph.output("y", function(graph, graph.input("a", np.float64, (300, 300))))
@@ -148,7 +149,7 @@ def test_a_function_says_which_libraries_it_needs(tmp_path):
 
     assert needs(lambda graph, a: graph.call("argsort", a)) == []
     assert needs(lambda graph, a: graph.operator("@", a, a)) == ["OpenBLAS"]
-    assert needs(lambda graph, a: graph.operator("-", a), device="opencl") == ["OpenCL driver"]
+    assert needs(lambda graph, a: graph.operator("-", a), device=device) == ["OpenCL driver"]
 
 
 @pytest.mark.parametrize("method", ["__dlpack_device__", "__dlpack__"])
