@@ -98,6 +98,16 @@ bool gathers_along_columns(const ir::ColumnLoop& loop, const ir::Program& progra
          gathered(ir::kRow) < gathered(ir::kColumn);
 }
 
+// Whether neighbouring rows are neighbours in memory too, as the windows of a filter are.
+bool lies_across_rows(const ir::Kernel& kernel, const ir::Program& program) {
+  return std::ranges::all_of(kernel.loops, [&](const ir::ColumnLoop& loop) {
+    return std::ranges::all_of(accesses_of(loop), [&](Expr access) {
+      return program.buffers[access->buffer()].kind == ir::Buffer::Kind::Local ||
+             !access->depends_on(ir::bit(ir::kRow)) || stride_along(access, ir::kRow) == 1;
+    });
+  });
+}
+
 void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int native,
                    const ScheduleOverrides& overrides, Schedule& schedule) {
   int64_t longest = 1;
@@ -113,9 +123,10 @@ void choose_widths(const ir::Kernel& kernel, const ir::Program& program, int nat
   // Along a short row of an uneven length, the tail and the sum of the lanes would dominate.
   const bool has_rows = program.estimate(kernel.rows) >= kFewestRowVectors * native;
   const bool is_short_and_ragged = has_rows && longest < 2 * native && longest % native != 0;
-  // Nor is there a reason to go along short rows that are not in memory.
+  // Nor is there a reason to go along short rows that have no stretch of memory to themselves.
   const bool is_short_and_virtual = has_rows && longest <= cost::kShortLoop &&
-                                    (!walks_own_memory(kernel, program) || is_long_chain(kernel));
+                                    (!walks_own_memory(kernel, program) ||
+                                     lies_across_rows(kernel, program) || is_long_chain(kernel));
   const int64_t shortest =
       is_short_and_ragged || is_short_and_virtual ? longest + 1 : kShortestVectorRow;
   bool across = (row_cost >= kCostlyRowCycles && longest <= kMostColumnsPerRowCycle * row_cost) ||

@@ -269,20 +269,21 @@ Value einsum(std::string_view subscripts, const Values& operands) {
 
 namespace {
 
-constexpr int kRuns = 8, kLongestInRuns = 160;
+constexpr int64_t kFewestRuns = 8, kMostRuns = 32, kUsualRun = 12, kLongestInRuns = 640;
 
 // The products of the taps with each window, as a short loop over runs that are written out. Its
 // vectors then go across windows, where those along one would each end in a sum of their lanes.
 Value sums_in_runs(const Value& x, const Value& taps, const Value& starts) {
-  const int64_t width = taps.shape()[0].factor, run = width / kRuns;
+  const int64_t width = taps.shape()[0].factor;
+  const int64_t count = std::clamp(width / kUsualRun, kFewestRuns, kMostRuns), run = width / count;
   const auto terms = [&](const Value& places) {
     return x[expand_dims(starts, 1) + places] * taps[places];
   };
-  const Value firsts = x.graph().arange(kRuns) * run;
+  const Value firsts = x.graph().arange(count) * run;
   Value runs = terms(firsts);
   for (int64_t i = 1; i < run; ++i) runs = runs + terms(firsts + i);
   return ir::reduce(runs, ir::Reduction::Sum, {1}) +
-         ir::reduce(terms(x.graph().arange(kRuns * run, width)), ir::Reduction::Sum, {1});
+         ir::reduce(terms(x.graph().arange(count * run, width)), ir::Reduction::Sum, {1});
 }
 
 }  // namespace
@@ -327,12 +328,12 @@ Value convolve(const Value& a, const Value& v, std::string_view mode) {
   Value sums = edge(first, end);
   if (width.is_static() && symbols.at_most(width, length)) {
     // Neighbouring sums that run side by side read each of many taps once for all.
-    const int together = length.is_static() && width.factor >= 256 ? 4 : 1;
+    const int together = length.is_static() && width.factor > kLongestInRuns ? 4 : 1;
     const Value stop = together == 1 ? a.size() : a.size() - (a.size() - lead) % together;
     Values columns;
     for (int i = 0; i < together; ++i) {
       const Value rows = graph.arange(lead, stop, together) + i;
-      const bool is_short = width.factor >= 2 * kRuns && width.factor <= kLongestInRuns;
+      const bool is_short = width.factor >= 2 * kFewestRuns && width.factor <= kLongestInRuns;
       columns.push_back(is_short ? sums_in_runs(x, taps, rows - lead) : part(rows, true));
     }
     sums = concatenate({edge(first, lead), ravel(stack(columns, 1)), edge(stop, end)});

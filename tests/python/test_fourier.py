@@ -1,6 +1,7 @@
 """numpy.fft, and the convolutions and spectra of scipy.signal."""
 
 import itertools
+import re
 
 import kiln
 import numpy as np
@@ -129,7 +130,14 @@ def test_welch(device):
     check(spectra, normal(2, 600), device=device, ulps=64)
 
 
-@pytest.mark.parametrize("taps", [5, 43, 301])
+@pytest.mark.parametrize("taps", [5, 43, 301, 701])
 def test_numpys_convolution_of_each_length_is_exact(device, taps):
-    x, v = normal(403).round(), normal(taps, seed=1).round()
+    x, v = normal(max(403, taps + 102)).round(), normal(taps, seed=1).round()
     check(lambda x, v: [np.convolve(x, v, mode) for mode in MODES], x, v, device=device, ulps=0)
+
+
+@pytest.mark.parametrize("arch", ["x86-64-v3", "x86-64-v4", "aarch64"])
+def test_vectors_go_across_the_windows_of_a_filter(arch):
+    """Along a window, each vector would be put together from every twelfth element."""
+    source = kiln.jit(np.convolve, arch=arch).dump(np.ones(10_000), np.ones(101), emit="source")
+    assert "12 * column" in source and not re.search(r"\[0\], p\d+\[12\]", source)
