@@ -127,7 +127,9 @@ def test_openblas_is_loaded_on_import_from_wherever_python_finds_it(tmp_path):
     package = tmp_path / "target" / "scipy_openblas32"
     (package / "lib").mkdir(parents=True)
     (package / "__init__.py").touch()
-    shutil.copy(next(p for p in loaded if "64_" not in p), package / "lib/libscipy_openblas.so")
+    # The wheels of NumPy and SciPy have copies of their own, which load only from where they lie.
+    system = next(path for path in loaded if ".libs/" not in path)
+    shutil.copy(system, package / "lib/libscipy_openblas.so")
     script = f"""
 import kiln, numpy as np, threadpoolctl
 with threadpoolctl.threadpool_limits(1, "blas"):
