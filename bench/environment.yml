@@ -2,9 +2,10 @@
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - jax
-  - jaxlib=*=cpu*
   - pytorch-cpu
   - gxx_linux-64=14
   - scipy
   - matplotlib-base
+  - pip
+  - pip:
+      - jax # conda-forge's 0.10.2 crashes while it compiles, on an AMD EPYC with AVX-512.

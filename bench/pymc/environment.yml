@@ -2,12 +2,12 @@
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - jax
-  - jaxlib=*=cpu*
   - gxx=14
   - openblas
+  - scipy # With it NumPy and SciPy come from here, and share that OpenBLAS.
   - pip
   - pip:
+      - jax
       - pytensor==3.4.*
       - pymc==6.*
       - bambi
