@@ -14,8 +14,11 @@ inline std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// KILN_TEST_SEEDS, which is FIRST:COUNT or one seed; or else the first `count`.
+// KILN_TEST_SEEDS, which is FIRST:COUNT or one seed; or else the first `count`, or
+// KILN_TEST_PERCENT of them.
 inline std::vector<uint64_t> seeds(int count) {
+  const std::string percent = environment("KILN_TEST_PERCENT");
+  if (!percent.empty()) count = (count * std::stoi(percent) + 99) / 100;
   const std::string chosen = environment("KILN_TEST_SEEDS");
   const size_t colon = chosen.find(':');
   if (!chosen.empty()) count = colon == std::string::npos ? 1 : std::stoi(chosen.substr(colon + 1));
