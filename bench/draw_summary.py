@@ -83,7 +83,7 @@ def rows_of(page: str) -> list[tuple[str, str, Strip | None, Strip]]:
 
 
 LABELS, PANEL, GAP, TOP, ROW = 230, 290, 30, 56, 38
-LEAST, MOST = 0.01, 1000
+LEAST, MOST = 0.005, 1000
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -125,7 +125,7 @@ def chart(page: str) -> str:
     for row, (title, peers, _, _) in enumerate(rows):
         marks.append(text(10, TOP + ROW * row + 16, title, 'font-weight="bold"'))
         marks.append(text(10, TOP + ROW * row + 31, peers, 'fill="#555" font-size="11"'))
-    marks += panel(LABELS, "H100 or H200", [row[2] for row in rows])
+    marks += panel(LABELS, "H200", [row[2] for row in rows])
     marks += panel(LABELS + PANEL + GAP, "CPU", [row[3] for row in rows])
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     head = (
